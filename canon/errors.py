@@ -1,0 +1,78 @@
+"""Every deliberate failure. A traceback is for canon's own bugs, never for a bad model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from textwrap import indent
+
+
+class CanonError(Exception):
+    """A refusal: what is wrong, and what to try next."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n  try: {self.hint}" if self.hint else self.message
+
+
+class ModelError(CanonError):
+    """A model's files are missing, damaged, mismatched or past a limit."""
+
+
+class OptionError(CanonError):
+    """An argument does not fit the model, or is wrong in itself."""
+
+
+class OutputError(CanonError):
+    """A result cannot be written."""
+
+
+class RunError(CanonError):
+    """A graph cannot be run on the given inputs."""
+
+
+class InvalidOp(CanonError):
+    """An op's operands or attributes break its own rules."""
+
+
+class Unsupported(CanonError):
+    """An op is valid, but canon cannot honour it."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why one op, or every op of one kind, cannot be compiled."""
+
+    op: str
+    place: str
+    reason: str
+    hint: str | None = None
+    count: int = 1
+
+    def __str__(self) -> str:
+        heading = self.place if self.count == 1 else f"{self.op}, {self.count} times; first at {self.place}"
+        body = f"{self.reason}\ntry: {self.hint}" if self.hint else self.reason
+        return f"{heading}\n{indent(body, '  ')}"
+
+
+class CompileError(CanonError):
+    """Every problem that one pass over a graph found."""
+
+    def __init__(self, summary: str, problems: Sequence[Problem] = ()) -> None:
+        self.problems = _grouped(problems)
+        super().__init__("\n\n".join([summary, *(indent(str(p), "  ") for p in self.problems)]))
+        self.args = (summary, self.problems)
+
+
+def _grouped(problems: Sequence[Problem]) -> tuple[Problem, ...]:
+    groups: dict[tuple[str, str], Problem] = {}
+    for problem in problems:
+        key = (problem.op, problem.reason)
+        if first := groups.get(key):
+            problem = Problem(first.op, first.place, first.reason, first.hint, first.count + problem.count)
+        groups[key] = problem
+    return tuple(groups.values())

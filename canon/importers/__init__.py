@@ -1,0 +1,1 @@
+"""Readers of model files. Only this package knows file formats."""

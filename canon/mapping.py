@@ -1,0 +1,35 @@
+"""Memory-mapped files, so that weights are views and never copies."""
+
+from __future__ import annotations
+
+import mmap
+from pathlib import Path
+from typing import Any
+
+# A map holds a file descriptor, and a model may have thousands of small weight files.
+_SMALLEST_MAPPED = 1 << 20
+
+
+def map_file(path: Path) -> memoryview:
+    """Return a file's bytes, read-only. The map closes with its last view."""
+    with path.open("rb") as file:
+        if path.stat().st_size < _SMALLEST_MAPPED:
+            return memoryview(file.read())
+        try:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError:  # Some network and virtual file systems cannot map.
+            return memoryview(file.read())
+
+
+def release(view: Any) -> None:
+    """Drop the resident pages of the file behind an array or memoryview, if there is one.
+
+    The view stays valid. Where there is no `madvise`, the system evicts the pages when it needs them.
+    """
+    while view is not None and not isinstance(view, mmap.mmap):
+        view = view.obj if isinstance(view, memoryview) else getattr(view, "base", None)
+    advice = getattr(mmap, "MADV_DONTNEED", None)
+    if view is not None and advice is not None:
+        with memoryview(view) as whole:
+            if whole.readonly:  # A private, writable map would lose its changes.
+                view.madvise(advice)
