@@ -1,0 +1,1 @@
+"""Random models that real Paddle saves and runs, compared with canon. See README.md."""

@@ -1,0 +1,1 @@
+"""One module a family. Each is imported under a Paddle Python only."""

@@ -1,0 +1,141 @@
+"""Write drawn cases. Runs under a Paddle Python: 2.6 saves legacy files, 3.x saves PIR."""
+
+import argparse
+import itertools
+import json
+import shutil
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import paddle
+
+from tests.differential.drawing import FORMAT, Draw, recipes
+from tests.differential.worker import Worker, WorkerDied
+
+PLUMBING = {"feed", "fetch", "pd_op.data", "pd_op.feed", "pd_op.fetch", "builtin.parameter"}
+
+
+def flatten(outputs):
+    if isinstance(outputs, list | tuple):
+        return [leaf for output in outputs for leaf in flatten(output)]
+    return [outputs]
+
+
+def build(recipe, seed, run, save_as=None):
+    main, startup = paddle.static.Program(), paddle.static.Program()
+    drawn = Draw(recipe.op, seed, run)
+    with (
+        paddle.static.scope_guard(paddle.static.Scope()),
+        paddle.static.program_guard(main, startup),
+        paddle.utils.unique_name.guard(),
+    ):
+        outputs = flatten(recipe.build(drawn))
+        if save_as:
+            executor = paddle.static.Executor(paddle.CPUPlace())
+            if startup.global_block().ops:
+                executor.run(startup)
+            paddle.static.save_inference_model(str(save_as), drawn.variables, outputs, executor, program=main)
+    return drawn
+
+
+def op_types(block):
+    if FORMAT == "legacy":
+        return {op.type for each in block.program.blocks for op in each.ops}
+    nested = (op_types(inner) for op in block.ops for inner in op.blocks())
+    return {op.name() for op in block.ops}.union(*nested)
+
+
+def run_saved(prefix, feeds):
+    """Return the input names, the op types and the outputs, all from the saved files."""
+    with paddle.static.scope_guard(paddle.static.Scope()):
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        program, names, fetches = paddle.static.load_inference_model(str(prefix), executor)
+        ops = sorted(op_types(program.global_block()) - PLUMBING)
+        # Copies, because an in-place op writes to what it is fed.
+        outputs = executor.run(program, {name: feeds[name].copy() for name in names}, fetches)
+        return list(names), ops, [np.array(output) for output in outputs]
+
+
+def write_case(recipe, seed, folder):
+    prefix = folder / "model" / "inference"
+    first = build(recipe, seed, 0, prefix)
+    passes = [first, build(recipe, seed, 1)] if first.feeds else [first]
+    for drawn in passes:
+        names, ops, outputs = run_saved(prefix, drawn.feeds)
+        arrays = {f"in{i}": drawn.feeds[name] for i, name in enumerate(names)}
+        arrays |= {f"out{i}": output for i, output in enumerate(outputs)}
+        if any(array.dtype == object for array in arrays.values()):
+            raise ValueError("an output was never written")
+        np.savez(folder / f"run{drawn.run}.npz", **arrays)
+    half = any(array.dtype == np.float16 for array in arrays.values())
+    rtol, atol = first.tolerance or ((2e-3, 2e-3) if half else (1e-4, 1e-5))
+    version = f"paddle {paddle.__version__}"
+    about = f"{recipe.op} (seed {seed}): {'; '.join(first.notes)}."
+    spec = {"format": FORMAT, "producer": version, "oracle": version, "about": about, "ops": ops}
+    spec |= {"inputs": names, "rtol": rtol, "atol": atol}
+    (folder / "case.json").write_text(json.dumps(spec), encoding="utf-8")
+
+
+def attempt(family, op, seed, case):
+    """Write one case, whole or not at all. Returns why Paddle rejected it, or None."""
+    paddle.enable_static()
+    recipe = recipes([family])[family, op]
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            write_case(recipe, seed, Path(scratch) / "case")
+        except Exception as error:
+            text = str(error).rpartition("Error Message Summary:")[2].strip("-\n ")
+            return f"{type(error).__name__}: {' '.join(text.split())[:240]}"
+        shutil.rmtree(case, ignore_errors=True)
+        case.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(Path(scratch) / "case", case)
+    return None
+
+
+def turns(chosen, first_seed):
+    """Go round the recipes for ever. Each op counts its own seeds."""
+    for lap in itertools.count():
+        for recipe in chosen:
+            for turn in range(recipe.weight):
+                yield recipe, first_seed + lap * recipe.weight + turn
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="cases go to FOLDER/<family>/<op>.<seed>.<format>")
+    parser.add_argument("--draws", type=int, default=100, help="how many cases to keep")
+    parser.add_argument("--family", action="append", default=[])
+    parser.add_argument("--op", action="append", default=[])
+    parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--reuse", action="store_true", help="count the cases already there")
+    args = parser.parse_args()
+
+    chosen = [recipe for recipe in recipes(args.family).values() if recipe.op in (args.op or [recipe.op])]
+    if not chosen:
+        parser.error(f"no {FORMAT} draw has that family and op")
+    kept, rejected = Counter(), defaultdict(list)
+    with Worker(attempt) as worker:
+        for recipe, seed in itertools.islice(turns(chosen, args.seed), 4 * args.draws):
+            case = args.folder / recipe.family / f"{recipe.op}.{seed}.{FORMAT}"
+            try:
+                reason = (
+                    None if args.reuse and case.exists() else worker(recipe.family, recipe.op, seed, case)
+                )
+            except WorkerDied as death:
+                reason = str(death)
+            if reason:
+                rejected[recipe.op].append(f"seed {seed}, {reason}")
+            else:
+                kept[recipe.op] += 1
+            if kept.total() == args.draws:
+                break
+    for op, reasons in rejected.items():
+        print(f"{op}: {kept[op]} kept, {len(reasons)} rejected; {reasons[0]}")
+    print(f"{FORMAT}: {kept.total()} kept, {sum(map(len, rejected.values()))} rejected by Paddle")
+    return int(kept.total() < args.draws)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
