@@ -1,0 +1,110 @@
+"""The integer path: exact int32 sums, then gemmlowp's fixed-point output stage."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from canon.targets.cpu.info import Activation, TensorInfo
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+INT32 = np.iinfo(np.int32)
+FLOAT32_EXACT = 2**24  # float32 holds every integer up to here
+BLOCK = 2**15  # sums requantized at a time, so that the passes over them stay in the cache
+
+
+def largest_product(lhs: TensorInfo, rhs: TensorInfo) -> int:
+    """The greatest magnitude of one term of a sum, whatever the data."""
+    limits = np.iinfo(lhs.dtype)
+    return math.prod(max(limits.max - x.zero_point, x.zero_point - limits.min) for x in (lhs, rhs))
+
+
+@dataclass(frozen=True, eq=False)
+class OutputStage:
+    """Turns int32 sums into 8 bits, scaling by multiplier * 2**(left_shift - right_shift - 31)."""
+
+    multiplier: NDArray[np.int64]  # one, or one for each column
+    left_shift: NDArray[np.int64]
+    right_shift: NDArray[np.int64]
+    offset: int
+    lower: int
+    upper: int
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, lhs: TensorInfo, rhs: TensorInfo, out: TensorInfo, activation: Activation) -> OutputStage:
+        lhs_scale, rhs_scale, out_scale = (np.asarray(x.scale, np.float64) for x in (lhs, rhs, out))
+        fraction, exponent = np.frexp(lhs_scale * rhs_scale / out_scale)
+        multiplier = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
+        carry = multiplier >> 31  # a fraction just under 1 rounds up to 32 bits
+        multiplier, exponent = multiplier >> carry, exponent + carry
+        shifts = np.clip(exponent, 0, 31), np.clip(-exponent, 0, 32)  # past these, all is saturated or zero
+        bounds = _quantize(activation.lower, out), _quantize(activation.upper, out)
+        return cls(multiplier, *shifts, out.zero_point, *bounds, out.dtype)
+
+    def __call__(self, sums: NDArray[np.int32]) -> NDArray[Any]:
+        result = np.empty(sums.shape, self.dtype)
+        if result.size:
+            source, target = (x.reshape(-1, sums.shape[-1]) for x in (sums, result))
+            rows = math.ceil(BLOCK / sums.shape[-1])
+            for start in range(0, len(source), rows):
+                target[start : start + rows] = self._requantize(source[start : start + rows])
+        return result
+
+    def _requantize(self, sums: NDArray[np.int32]) -> NDArray[np.int64]:
+        x = sums.astype(np.int64)
+        if self.left_shift.any():
+            x <<= self.left_shift
+            x.clip(INT32.min, INT32.max, out=x)
+
+        # SaturatingRoundingDoublingHighMul: ties go up.
+        x *= self.multiplier
+        x += 1 << 30
+        x >>= 31
+
+        # RoundingDivideByPOT: ties go away from zero.
+        x += (x >> 63) & -np.sign(self.right_shift)  # one less if negative, unless nothing is shifted out
+        x += (1 << self.right_shift) >> 1
+        x >>= self.right_shift
+
+        x += self.offset
+        return x.clip(self.lower, self.upper, out=x)
+
+
+@dataclass(frozen=True)
+class QuantizedKernel:
+    """[G, M, K] x [G, K, N] in 8 bits."""
+
+    lhs_zero_point: int
+    rhs_zero_point: int
+    exact_depth: int
+    output_stage: OutputStage
+
+    @classmethod
+    def of(cls, lhs: TensorInfo, rhs: TensorInfo, out: TensorInfo, activation: Activation) -> QuantizedKernel:
+        exact_depth = FLOAT32_EXACT // largest_product(lhs, rhs)
+        return cls(lhs.zero_point, rhs.zero_point, exact_depth, OutputStage.of(lhs, rhs, out, activation))
+
+    def __call__(self, lhs: NDArray[Any], rhs: NDArray[Any]) -> NDArray[Any]:
+        # Within one slice of K no partial sum can be rounded, in whatever order BLAS adds.
+        sums = np.zeros((*lhs.shape[:2], rhs.shape[2]), np.int32)
+        for start in range(0, lhs.shape[2], self.exact_depth):
+            depth = slice(start, start + self.exact_depth)
+            a = np.subtract(lhs[:, :, depth], self.lhs_zero_point, dtype=np.float32)
+            b = np.subtract(rhs[:, depth], self.rhs_zero_point, dtype=np.float32)
+            sums += (a @ b).astype(np.int32)
+        return self.output_stage(sums)
+
+
+def _quantize(bound: float, out: TensorInfo) -> int:
+    """The nearest level, with ties away from zero."""
+    limits = np.iinfo(out.dtype)
+    with np.errstate(over="ignore"):
+        steps = float(np.float32(bound) / np.asarray(out.scale, np.float32))
+    steps = min(max(steps, limits.min - out.zero_point), limits.max - out.zero_point)
+    return out.zero_point + math.trunc(steps + math.copysign(0.5, steps))
