@@ -44,7 +44,8 @@ def locate(
         weights = named
     else:
         raise _missing(named)
-    return Source(program.read(), weights and folders.open(weights), folders.sibling, folders.opened)
+    combined = None if weights is None else folders.open(weights)
+    return Source(program.read(), combined, folders.sibling, folders.opened)
 
 
 def _enter(path: str | os.PathLike[str], is_program: _IsProgram | None = None) -> Entry:
@@ -76,10 +77,12 @@ def _find_program(given: Entry, is_program: _IsProgram) -> Entry:
     for candidates in _searches(given):
         if programs := _programs(candidates, is_program):
             return _only(programs, given)
+        if broken := next(filter(_is_named_as_program, candidates), None):
+            raise explain(broken.read())
         searched += candidates
-    if not searched and not given.is_folder():
-        raise _missing(given)
-    raise _no_program(given, searched)
+    if given.is_folder():
+        raise _no_program(given, given.files() + given.files_below())
+    raise _no_program(given, searched) if searched else _missing(given)
 
 
 def _searches(given: Entry) -> Iterable[list[Entry]]:
@@ -141,6 +144,9 @@ def _suffix(file: Entry) -> str:
 def _find_weights(program: Entry, is_program: _IsProgram) -> Entry | None:
     """Pair by name alone: a stray weights file may fit the program's shapes and still be another model's."""
     files = [file for file in program.parent.files() if file != program]
+    # Case is ignored, unless it alone tells two models apart.
+    rivals = {_stem(file) for file in files if file.name.lower() == program.name.lower()} - {_stem(program)}
+    files = [file for file in files if _stem(file) not in rivals]
     if weights := _first_named(files, _weights_names(program, alone=False)):
         return weights
     if weights := _first_named(files, _PLAIN_WEIGHTS):
@@ -165,7 +171,7 @@ def _weights_names(program: Entry, *, alone: bool) -> list[str]:
 def _first_named(files: Sequence[Entry], names: Iterable[str]) -> Entry | None:
     for name in names:
         if alike := [file for file in files if file.name.lower() == name.lower()]:
-            return max(alike, key=lambda file: (file.name == name, name.startswith(_stem(file))))
+            return max(alike, key=lambda file: file.name == name)
     return None
 
 
@@ -252,8 +258,6 @@ def _no_program(place: Entry, files: Sequence[Entry]) -> ModelError:
             f"{place} holds no model: no files were found in it",
             "give the folder that holds the model itself",
         )
-    if broken := next(filter(_is_named_as_program, files), None):
-        return explain(broken.read())
     held = []
     for file in files:
         try:
