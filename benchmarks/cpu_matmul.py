@@ -8,6 +8,7 @@ import os
 import platform
 import statistics
 import time
+from functools import partial
 
 # The libraries read these as they load.
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", VECLIB_MAXIMUM_THREADS="1")
@@ -41,16 +42,17 @@ def onnxruntime_matmul(lhs, rhs, out):
     return lambda a, b: session.run(None, {"a": a, "b": b})[0]
 
 
-def median_ms(function, operands, repeats):
-    """CPU time where the clock is fine enough, so that other load on the machine counts less."""
-    clock = time.perf_counter if os.name == "nt" else time.process_time
-    function(*operands)
-    times = []
+def median_ms(calls, repeats):
+    """The calls take turns, so that a change in the machine's load falls on all of them alike."""
+    clock = time.perf_counter if os.name == "nt" else time.process_time  # Windows counts CPU time coarsely
+    times = [[] for _ in calls]
     for _ in range(repeats):
-        start = clock()
-        function(*operands)
-        times.append(clock() - start)
-    return 1000 * statistics.median(times)
+        for call, samples in zip(calls, times, strict=True):
+            call()  # warms the caches
+            start = clock()
+            call()
+            samples.append(clock() - start)
+    return [1000 * statistics.median(samples) for samples in times]
 
 
 def measure(dtype, size, repeats):
@@ -68,10 +70,11 @@ def measure(dtype, size, repeats):
     op.configure(lhs, rhs, out)
     peer = onnxruntime_matmul(lhs, rhs, out)
 
-    ours = median_ms(op.run, operands, repeats)
     # numpy's integer loop is sensitive to the right operand's layout, so it gets the better of the two.
-    numpy_ms = min(median_ms(np.matmul, (widened[0], widened[1].copy(order)), repeats) for order in "CF")
-    peer_ms = median_ms(peer, operands, repeats)
+    calls = [partial(op.run, *operands), partial(peer, *operands)]
+    calls += [partial(np.matmul, widened[0], widened[1].copy(order)) for order in "CF"]
+    ours, peer_ms, *by_layout = median_ms(calls, repeats)
+    numpy_ms = min(by_layout)
     gap = np.abs(op.run(*operands).astype(np.float64) - peer(*operands))
     print(
         f"| {dtype} | {size} | {ours:.2f} | {numpy_ms:.2f} | {numpy_ms / ours:.1f} | {peer_ms:.2f} "

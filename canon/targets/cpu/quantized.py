@@ -91,14 +91,19 @@ class QuantizedKernel:
         return cls(lhs.zero_point, rhs.zero_point, exact_depth, OutputStage.of(lhs, rhs, out, activation))
 
     def __call__(self, lhs: NDArray[Any], rhs: NDArray[Any]) -> NDArray[Any]:
-        # Within one slice of K no partial sum can be rounded, in whatever order BLAS adds.
-        sums = np.zeros((*lhs.shape[:2], rhs.shape[2]), np.int32)
-        for start in range(0, lhs.shape[2], self.exact_depth):
-            depth = slice(start, start + self.exact_depth)
-            a = np.subtract(lhs[:, :, depth], self.lhs_zero_point, dtype=np.float32)
-            b = np.subtract(rhs[:, depth], self.rhs_zero_point, dtype=np.float32)
-            sums += (a @ b).astype(np.int32)
+        sums = self._sum_slice(lhs, rhs, 0)
+        for start in range(self.exact_depth, lhs.shape[2], self.exact_depth):
+            sums += self._sum_slice(lhs, rhs, start)
         return self.output_stage(sums)
+
+    def _sum_slice(self, lhs: NDArray[Any], rhs: NDArray[Any], start: int) -> NDArray[np.int32]:
+        """Within one slice of K no partial sum can be rounded, in whatever order BLAS adds."""
+        depth = slice(start, start + self.exact_depth)
+        product: NDArray[np.float32] = np.matmul(
+            np.subtract(lhs[:, :, depth], self.lhs_zero_point, dtype=np.float32),
+            np.subtract(rhs[:, depth], self.rhs_zero_point, dtype=np.float32),
+        )
+        return product.astype(np.int32)
 
 
 def _quantize(bound: float, out: TensorInfo) -> int:
