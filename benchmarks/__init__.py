@@ -1,0 +1,1 @@
+"""Measure canon beside the other converters. Run `python -m benchmarks --help`."""

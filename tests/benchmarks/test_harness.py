@@ -1,0 +1,85 @@
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks.cases import difference
+from benchmarks.measure import ModelResults, Results
+from benchmarks.probes import count_ops
+from benchmarks.process import Failed, timed
+from benchmarks.verdicts import TARGETS, holds
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="the stopwatch needs wait4")
+
+
+def checks(row, **models):
+    return list(TARGETS[row].checks(Results({}, [row], models=models)))
+
+
+def with_times(seconds):
+    return ModelResults(1, runs={tool: [{"seconds": value}] for tool, value in seconds.items()})
+
+
+def with_nodes(counts, wrong=()):
+    files = {
+        tool: {"ops": {"Add": count}, "problem": "wrong" if tool in wrong else None}
+        for tool, count in counts.items()
+    }
+    return ModelResults(1, files=files)
+
+
+def test_wall_time_is_held_against_the_faster_paddle2onnx_and_names_a_peer_that_is_ahead():
+    times = {"canon": 1.0, "paddle2onnx-1.3.1": 2.0, "paddle2onnx-2.1.0": 9.0, "p2o": 0.5}
+    (check,) = checks("time", resnet50=with_times(times))
+    assert (check.against, check.holds, check.ahead) == ("paddle2onnx-1.3.1", True, ("p2o", 0.5))
+    assert holds(checks("time", resnet50=with_times(times | {"canon": 1.1}))) is False
+    assert holds(checks("time", bert_base=with_times(times))) is False
+
+
+def test_a_tool_counts_only_where_it_is_right():
+    counts = {"canon": 10, "p2o": 12, "p2o+onnxslim": 5}
+    assert holds(checks("nodes", m=with_nodes(counts))) is False
+    assert holds(checks("nodes", m=with_nodes(counts, wrong=["p2o+onnxslim"]))) is True
+    assert holds(checks("nodes", m=with_nodes(counts, wrong=["p2o", "p2o+onnxslim"]))) is None
+    assert holds(checks("nodes", m=with_nodes(counts, wrong=list(counts)))) is False
+
+
+def test_latency_within_the_margin_on_every_model_can_still_miss_on_the_mean():
+    close = ModelResults(1, latency={"canon": 1.04, "p2o": 1.0})
+    assert [check.holds for check in checks("latency", a=close, b=close)] == [True, True, False]
+
+
+def test_nodes_are_counted_inside_sub_graphs_and_without_constants(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        g (bool c, float x) => (float y) {
+            y = If(c) <then_branch = t () => (float a) { a = Relu(x) },
+                       else_branch = e () => (float b) { k = Constant<value = float {1}>() b = Relu(k) }>
+        }""")
+    onnx.save(model, tmp_path / "model.onnx")
+    assert count_ops(tmp_path / "model.onnx") == {"Relu": 2, "If": 1}
+
+
+def test_answers_must_agree_in_value_dtype_and_shape():
+    want = np.array([100, 0], np.float32)
+    assert difference(want + np.float32(0.05), want, 0, 1e-3) is None
+    for got in (want + 1, want * np.nan, want.astype(np.float64), want[None]):
+        assert difference(got, want, 0, 1e-3)
+
+
+@posix_only
+def test_peak_memory_is_the_commands_own(tmp_path):
+    ballast = b"x" * 150_000_000
+    small = timed([sys.executable, "-c", "pass"], tmp_path)
+    large = timed([sys.executable, "-c", f"b'x' * {len(ballast)}"], tmp_path)
+    assert small["peak_bytes"] < len(ballast) < large["peak_bytes"]
+
+
+@posix_only
+def test_a_command_that_fails_or_hangs_has_no_time(tmp_path):
+    with pytest.raises(Failed, match="exit status 1: no such op"):
+        timed([sys.executable, "-c", "raise SystemExit('no such op')"], tmp_path)
+    with pytest.raises(Failed, match="stopped after"):
+        timed([sys.executable, "-c", "import time; time.sleep(60)"], tmp_path, limit=0.1)
+    assert not list(tmp_path.iterdir())
