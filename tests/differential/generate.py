@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import re
 import shutil
 import tempfile
 from collections import Counter, defaultdict
@@ -86,7 +87,8 @@ def attempt(family, op, seed, case):
         try:
             write_case(recipe, seed, Path(scratch) / "case")
         except Exception as error:
-            text = str(error).rpartition("Error Message Summary:")[2].strip("-\n ")
+            # An executor's message starts with a stack trace, and ends with the cause.
+            text = re.split(r"\n\s*(?=\w+Error: )", str(error))[-1]
             return f"{type(error).__name__}: {' '.join(text.split())[:240]}"
         shutil.rmtree(case, ignore_errors=True)
         case.parent.mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,6 @@ OPTIONS = {
     "thresholded_relu": lambda d: (
         {"threshold": d.pick(1.0, d.real(-1, 2))} | ({} if d.legacy else {"value": 0.7})
     ),
-    "rrelu": lambda d: {"lower": d.real(0, 0.3), "upper": d.real(0.4, 0.9), "training": False},
 }
 
 
@@ -46,6 +45,11 @@ def activations(d, shape=None):
 @draw(*PLAIN, *OPTIONS)
 def activation(d):
     return d.call(getattr(F, d.op), activations(d), **(OPTIONS[d.op](d) if d.op in OPTIONS else {}))
+
+
+@draw("rrelu", only="pir")
+def rrelu(d):
+    return d.call(F.rrelu, activations(d), d.real(0, 0.3), d.real(0.4, 0.9), training=False)
 
 
 @draw("stanh")

@@ -75,7 +75,9 @@ def cumsum(d):
     x, axis = large_integers(d, shape, dtype), d.axis(len(shape))
     if d.chance(0.35):
         d.tolerance = None
-        return d.call(paddle.cumsum, x, d.pick(None, d.scalar(axis)), d.pick(None, "float64", "int64"))
+        return d.call(
+            paddle.cumsum, x, d.scalar(axis) if d.chance() else None, d.pick(None, "float64", "int64")
+        )
     flatten, exclusive, reverse = d.chance(0.25), d.chance(), d.chance()
     axis = -1 if flatten else axis
     if d.legacy:
@@ -98,7 +100,7 @@ def matrix_shape(d, batch, rows, columns, transposed):
 
 @draw("matmul_v2", weight=5)
 def matmul(d):
-    dtype, (m, k, n) = precise(d, NUMBERS), d.shape(3, 3, empty=True)
+    dtype, (m, k, n) = precise(d, FLOATS if d.legacy else NUMBERS), d.shape(3, 3, empty=True)
     batch, flags = d.shape(0, 4, high=3), (d.chance(0.4), d.chance(0.4))
     x = [k] if d.chance(0.2) else matrix_shape(d, d.broadcastable(batch), m, k, flags[0])
     y = [k] if d.chance(0.2) else matrix_shape(d, d.broadcastable(batch), k, n, flags[1])

@@ -194,10 +194,9 @@ def cast(d):
 def clip(d):
     dtype = d.pick(*NUMBERS)
     number = d.real if dtype in FLOATS else d.integer
-    low, high = d.scalar(number(-2, 0), dtype), d.scalar(number(0, 2), dtype)
-    return d.call(
-        paddle.clip, d.input(d.shape(empty=True), dtype), *d.pick((low, high), (low, None), (None, high))
-    )
+    low = d.scalar(number(-2, 0), dtype) if d.chance(0.75) else None
+    high = d.scalar(number(0, 2), dtype) if d.chance(0.75) else None
+    return d.call(paddle.clip, d.input(d.shape(empty=True), dtype), low, high)
 
 
 @draw("lerp")

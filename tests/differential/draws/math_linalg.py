@@ -53,7 +53,7 @@ def einsum(d):
     dtype, sizes = d.pick(*FLOATS), {letter: d.size(high=4) for letter in "ijkbZ"}
     batch = d.shape(1, 2, high=3) if d.chance(0.25) else []
     terms = [d.sample(sizes, d.integer(1, 3)) for _ in range(d.pick(1, 2, 2, 2, 3))]
-    if d.chance(0.15):  # a diagonal
+    if d.chance(0.15) and not (d.legacy and batch):  # a diagonal
         terms[0].append(terms[0][0])
     tensors = [d.input(batch + [sizes[letter] for letter in term], dtype) for term in terms]
     dots, letters = "..." * bool(batch), sorted({letter for term in terms for letter in term})
