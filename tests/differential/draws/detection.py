@@ -18,10 +18,10 @@ def feed_boxes(d, leading, extent, dtype="float32", **options):
     return d.feed(boxes(d, leading, extent, dtype, **options), [*leading, 4])
 
 
-def share_out(d, total, batch):
-    """How many of `total` boxes each image has. Some may have none."""
-    owners = d.rng.integers(batch, size=total)
-    return d.feed(np.bincount(owners, minlength=batch).astype("int32"), [batch])
+def share_out(d, total, batch, least=0):
+    """How many of `total` boxes each image has. Some may have only `least`."""
+    owners = d.rng.integers(batch, size=total - least * batch)
+    return d.feed(np.bincount(owners, minlength=batch).astype("int32") + least, [batch])
 
 
 def variances(d):
@@ -149,7 +149,10 @@ def roi_pooling(d):
     rois = feed_boxes(
         d, [count], max(shape[2:]) / scale, dtype, least=d.pick(0.01, 0.2), spill=d.pick(0, 0.4)
     )
+    x, counts = d.input(shape, dtype), share_out(d, count, shape[0])
+    if d.legacy and d.op == "psroi_pool":  # 2.6's function forgets to pass the counts on
+        attributes = {"output_channels": channels // (size[0] * size[1]), "spatial_scale": scale}
+        attributes |= {"pooled_height": size[0], "pooled_width": size[1]}
+        return d.legacy_op(d.op, {"X": x, "ROIs": rois, "RoisNum": counts}, {"Out": dtype}, **attributes)
     options = {"sampling_ratio": d.pick(-1, 0, 1, 2, 3), "aligned": d.chance()} if d.op == "roi_align" else {}
-    return d.call(
-        getattr(ops, d.op), d.input(shape, dtype), rois, share_out(d, count, shape[0]), size, scale, **options
-    )
+    return d.call(getattr(ops, d.op), x, rois, counts, size, scale, **options)

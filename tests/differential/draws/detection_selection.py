@@ -105,10 +105,11 @@ def generate_proposals(d):
 
 @draw("distribute_fpn_proposals", weight=2)
 def distribute_fpn_proposals(d):
-    count, lowest = d.size(1, 12), d.integer(1, 3)
+    count, lowest = d.size(3, 12), d.integer(1, 3)
     highest = lowest + d.integer(1, 3)
     rois = d.feed(boxes(d, [count], 2 ** d.values([count, 1], low=5, high=11)), [count, 4])
     reference = d.integer(lowest, highest), d.pick(224, 56, 100)
+    counts = share_out(d, count, d.integer(1, 3), least=int(d.legacy))  # 2.6 refuses an image with no box
     return d.call(
         ops.distribute_fpn_proposals,
         rois,
@@ -116,7 +117,7 @@ def distribute_fpn_proposals(d):
         highest,
         *reference,
         d.chance(),
-        share_out(d, count, d.size(1, 3)),
+        counts,
     )
 
 
