@@ -3,6 +3,7 @@
 import math
 
 import paddle
+from paddle import _C_ops
 from paddle.nn import functional
 
 from tests.differential.drawing import FLOATS, draw, is_static
@@ -124,7 +125,8 @@ def fold(d):
     count = math.prod(window_counts(size, span, stride, [2 * pad for pad in pads]))
     shape = [d.size(1, 2), d.integer(1, 3) * math.prod(kernel), count]
     x = d.input(shape, d.pick(*FLOATS))
-    return d.call(functional.fold, x, size, kernel, stride, pads * d.pick(1, 2), dilation)
+    # 3.3's own function refuses a dynamic batch, which its op takes.
+    return d.call(functional.fold if d.legacy else _C_ops.fold, x, size, kernel, stride, pads * 2, dilation)
 
 
 @draw("im2sequence", only="legacy")
