@@ -36,6 +36,13 @@ def parse_arguments() -> Plan:
     add("--tools", nargs="+", default=list(CONVERTERS), choices=CONVERTERS, help="default: all")
     add("--rows", nargs="+", default=ROWS, choices=ROWS, help="default: all")
     add("--repeats", type=int, default=3, metavar="N", help="most rounds of each conversion (default: 3)")
+    add(
+        "--patience",
+        type=float,
+        default=20,
+        metavar="SECONDS",
+        help="a peer that took longer to write its kept file is not timed again (default: 20)",
+    )
     arguments = parser.parse_args()
 
     cases = arguments.cases.resolve()
@@ -52,7 +59,8 @@ def parse_arguments() -> Plan:
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
     tools = [tool for name, tool in CONVERTERS.items() if name in arguments.tools]
-    return Plan(cases, arguments.work.resolve(), arguments.models, tools, arguments.rows, arguments.repeats)
+    work = arguments.work.resolve()
+    return Plan(cases, work, arguments.models, tools, arguments.rows, arguments.repeats, arguments.patience)
 
 
 def main() -> int:

@@ -55,12 +55,13 @@ def _program(layers: int, width: int) -> dict[str, Any]:
         return {"%": len(ops) + 1, "TT": tensor}
 
     def parameter(name: str) -> int:
-        ops.append({"#": "p", "A": [0, 1, 1, name], "O": next_result(width, width)})
+        ops.append({"#": "p", "A": [0, 1, 1, name], "O": next_result(width, width), "OA": [1, 0, 1]})
         return len(ops)
 
     def op(kind: str, *operands: int, **attributes: tuple[str, object]) -> int:
         named = [{"N": name, "AT": {"#": tag, "D": value}} for name, (tag, value) in attributes.items()]
-        ops.append({"#": kind, "A": named, "I": [{"%": i} for i in operands], "O": [next_result(-1, width)]})
+        inputs = [{"%": operand} for operand in operands]
+        ops.append({"#": kind, "A": named, "I": inputs, "O": [next_result(-1, width)], "OA": []})
         return len(ops)
 
     # Records follow the sorted names, so the numbers are padded.
@@ -77,4 +78,4 @@ def _program(layers: int, width: int) -> dict[str, Any]:
         x = op("1.relu", op("1.matmul", x, weight, transpose_x=no, transpose_y=no))
     op("1.fetch", x, name=("0.a_str", "y"), col=("0.a_i32", 0))
     region = {"#": "region_0", "blocks": [{"#": "block_0", "args": [], "ops": ops}]}
-    return {"base_code": {"magic": "pir", "version": 4, "trainable": False}, "program": {"regions": [region]}}
+    return {"base_code": {"magic": "pir", "version": 4, "trainable": True}, "program": {"regions": [region]}}

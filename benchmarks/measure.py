@@ -26,8 +26,8 @@ INTERPRETED_MODELS = ("resnet50", "ppocrv4_rec")
 SHALLOW, DEEP = "encoder_shallow", "encoder_deep"
 
 # A tool that has spent this long on a model sits out the remaining rounds: long runs vary the least.
-SECONDS_FOR_A_TOOL = 5.0
-SECONDS_FOR_LATENCY = 4.0
+SECONDS_FOR_A_TOOL = 4.0
+SECONDS_FOR_LATENCY = 3.0
 STARTUP_ROUNDS = 15
 
 
@@ -39,6 +39,7 @@ class Plan:
     tools: Sequence[Converter]
     rows: Sequence[str]
     repeats: int
+    patience: float
 
 
 @dataclass
@@ -48,6 +49,7 @@ class ModelResults:
     weights_bytes: int
     files: dict[str, File] = field(default_factory=dict)
     runs: dict[str, list[Usage]] = field(default_factory=dict)
+    timed_earlier: list[str] = field(default_factory=list)
     latency: dict[str, float] = field(default_factory=dict)
     interpreter: dict[str, float] = field(default_factory=dict)
 
@@ -116,15 +118,29 @@ def _measure_model(plan: Plan, case: Case, tools: Sequence[Converter], results: 
 
     if rows & {"time", "memory"}:
         with results.step(f"{case.name}: wall time and memory"):
-            output = plan.work / "timed.onnx"
-            commands = {t.name: t.command(plan.work, case, output) for t in tools if t.name in right}
-            model.runs = _take_turns(commands, plan.work, plan.repeats, output)
+            _time_conversions(plan, case, [tool for tool in tools if tool.name in right], model)
     if "latency" in rows and right:
         with results.step(f"{case.name}: latency"):
             model.latency = apart(probes.latencies, case, right, SECONDS_FOR_LATENCY)
     if "run" in rows and CANON.name in right:
         with results.step(f"{case.name}: canon.run"):
             model.interpreter = apart(probes.interpreter_times, case, right[CANON.name], SECONDS_FOR_LATENCY)
+
+
+def _time_conversions(plan: Plan, case: Case, tools: Sequence[Converter], model: ModelResults) -> None:
+    output = plan.work / "timed.onnx"
+    commands = {}
+    for tool in tools:
+        first = model.files[tool.name]["usage"]
+        assert first  # The file is right, so it was written.
+        # The machine may have been busy then, so the peer gets the lower of the two clocks.
+        seconds = min(first["seconds"], first["cpu_seconds"])
+        if tool is not CANON and seconds > plan.patience:
+            model.runs[tool.name] = [{**first, "seconds": seconds}]
+            model.timed_earlier.append(tool.name)
+        else:
+            commands[tool.name] = tool.command(plan.work, case, output)
+    model.runs |= _take_turns(commands, plan.work, plan.repeats, output)
 
 
 def _measure_canon_alone(plan: Plan, results: Results) -> None:

@@ -50,6 +50,14 @@ def _blocks(results: Results) -> Iterator[str]:
         if name in FIGURES:
             yield _every_tool({case: FIGURES[name](model) for case, model in results.models.items()}, unit)
 
+    if slow := [
+        f"{tool} on {case}" for case, model in results.models.items() for tool in model.timed_earlier
+    ]:
+        yield "## Timed only once"
+        yield (
+            "These were too slow to take turns. Their figure is the lower of the wall time and the processor "
+            f"time of the run that wrote their file: {'; '.join(slow)}."
+        )
     wrong = [
         [case, tool, file["problem"]]
         for case, model in results.models.items()

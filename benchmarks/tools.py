@@ -49,7 +49,7 @@ class Tool:
             else:
                 _call([python, "-m", "pip", "install", *self.requirements])
             # Its status is not checked: some packages ship templates named *.py that are not Python.
-            compileall = [python, "-I", "-m", "compileall", "-qq", "-j0", venv / "lib"]
+            compileall: Command = [python, "-I", "-m", "compileall", "-qq", "-j0", venv / "lib"]
             subprocess.run(compileall, capture_output=True)
             stamp.write_text(wanted, encoding="utf-8")
         return sorted(path.stem for path in venv.glob("lib/*/site-packages/*.dist-info"))
