@@ -55,7 +55,9 @@ def run_saved(prefix, feeds):
         program, names, fetches = paddle.static.load_inference_model(str(prefix), executor)
         ops = sorted(op_types(program.global_block()) - PLUMBING)
         # Copies, because an in-place op writes to what it is fed.
-        outputs = executor.run(program, {name: feeds[name].copy() for name in names}, fetches)
+        outputs = executor.run(
+            program, {name: feeds[name].copy() for name in names}, fetches, return_numpy=False
+        )
         return list(names), ops, [np.array(output) for output in outputs]
 
 

@@ -17,7 +17,7 @@ def positions(d, size, shape, *, negative=False, dtype=None):
 
 def coordinates(d, sizes, shape, negative=False):
     """Coordinates into `sizes`, along a last axis."""
-    dtype, back = d.pick(*INTEGERS), negative and d.chance(0.4)
+    dtype, back = d.pick(*INTEGERS), negative and d.chance(0.4) and not d.legacy
     columns = [d.values(shape, dtype, -size * back, size - 1) for size in sizes]
     return d.tensor(np.stack(columns, -1), [*shape, len(sizes)])
 

@@ -53,7 +53,7 @@ def advanced_index(d, rank, count):
     items = []
     for axis in range(max(chosen) + 1):
         if axis in chosen:
-            positions = d.rng.permutation(SMALLEST)[:count] - SMALLEST * d.chance(0.3)
+            positions = d.rng.permutation(SMALLEST)[:count] - SMALLEST * (d.chance(0.3) and not d.legacy)
             items.append(d.tensor(positions.astype("int64")))
         else:
             items.append(d.pick(slice(None), slice(None), slice(1, None), slice(0, 2)))

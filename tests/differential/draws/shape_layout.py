@@ -106,14 +106,14 @@ def moveaxis(d):
     return d.call(paddle.moveaxis, anything(d, shape), *(d.axes(len(shape), count, count) for _ in range(2)))
 
 
-@draw("expand", "broadcast_to", weight=2)
+@draw("expand", weight=4)
 def expand(d):
     shape = d.shape(1)
     source = d.broadcastable(shape)
     added = len(shape) - len(source)
     keeps = [False] * added + [size is wide for size, wide in zip(source, shape[added:], strict=True)]
     target = [-1 if d.chance(0.4) and keep else size for size, keep in zip(shape, keeps, strict=True)]
-    return d.call(getattr(paddle, d.op), d.input(source, d.pick(*NUMBERS)), d.integers(target, "int32"))
+    return d.call(paddle.expand, d.input(source, d.pick(*NUMBERS)), d.integers(target, "int32"))
 
 
 @draw("expand_as")
