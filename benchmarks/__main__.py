@@ -23,9 +23,7 @@ from benchmarks.verdicts import TARGETS, holds
 def parse_arguments() -> Plan:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add(
-        "--cases", type=Path, required=True, help="holds GROUP/MODEL.FORMAT/case.json, beside tools/recipe.py"
-    )
+    add("--cases", type=Path, required=True, help="holds GROUP/MODEL.FORMAT/case.json, beside tools/recipe.py")
     add(
         "--work",
         type=Path,

@@ -51,9 +51,7 @@ class Case:
         return digest.hexdigest()
 
     def largest_feeds(self) -> Feeds:
-        return max(
-            (feeds for feeds, _ in self._runs()), key=lambda feeds: sum(x.size for x in feeds.values())
-        )
+        return max((feeds for feeds, _ in self._runs()), key=lambda feeds: sum(x.size for x in feeds.values()))
 
     def first_mistake(self, run: Runner) -> str | None:
         """Say how `run` departs from Paddle on any recorded run, or None where it agrees."""

@@ -15,9 +15,7 @@ from benchmarks.tools import CANON, CONVERTERS
 from benchmarks.verdicts import Figures, best_peer
 
 # Colours that the colour-blind can tell apart, and a shape for each as well.
-STYLES = dict(
-    zip(CONVERTERS, [("#D55E00", "D"), ("#0072B2", "o"), ("#56B4E9", "s"), ("#009E73", "^")], strict=True)
-)
+STYLES = dict(zip(CONVERTERS, [("#D55E00", "D"), ("#0072B2", "o"), ("#56B4E9", "s"), ("#009E73", "^")], strict=True))
 # Each panel's title, and its unit, or None for a ratio to the best peer.
 PANELS = {
     "time": ("Time to convert, s", "s"),
@@ -42,9 +40,7 @@ def draw(results: Results, path: Path) -> None:
             colour, marker = STYLES[tool]
             lines = [models.index(model) for model in by_model]
             layer = 3 if tool == CANON.name else 2
-            legend[tool] = axes.scatter(
-                list(by_model.values()), lines, 30, colour, marker=marker, zorder=layer
-            )
+            legend[tool] = axes.scatter(list(by_model.values()), lines, 30, colour, marker=marker, zorder=layer)
         if unit:
             axes.set_xscale("log")
             low, high = axes.get_xlim()
@@ -61,9 +57,7 @@ def draw(results: Results, path: Path) -> None:
     grid[0].set_yticks(range(len(models)), models)
     grid[0].set_ylim(len(models) - 0.5, -0.5)
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(legend), frameon=False)
-    figure.supxlabel(
-        "Left is better. A peer's nodes and latency are its best, with or without onnxslim.", fontsize=9
-    )
+    figure.supxlabel("Left is better. A peer's nodes and latency are its best, with or without onnxslim.", fontsize=9)
     with matplotlib.rc_context({"svg.hashsalt": "canon", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
 

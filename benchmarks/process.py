@@ -58,9 +58,7 @@ def timed(command: Command, scratch: Path, limit: float = TIME_LIMIT) -> Usage:
         raise Failed(f"stopped after {limit:g} s")
     if report["status"]:
         raise Failed(f"exit status {report['status']}: {last_words(done.stderr)}")
-    return Usage(
-        seconds=report["seconds"], cpu_seconds=report["cpu_seconds"], peak_bytes=report["peak_bytes"]
-    )
+    return Usage(seconds=report["seconds"], cpu_seconds=report["cpu_seconds"], peak_bytes=report["peak_bytes"])
 
 
 def apart(function: Callable[..., T], *arguments: Any) -> T:

@@ -50,9 +50,7 @@ def _blocks(results: Results) -> Iterator[str]:
         if name in FIGURES:
             yield _every_tool({case: FIGURES[name](model) for case, model in results.models.items()}, unit)
 
-    if slow := [
-        f"{tool} on {case}" for case, model in results.models.items() for tool in model.timed_earlier
-    ]:
+    if slow := [f"{tool} on {case}" for case, model in results.models.items() for tool in model.timed_earlier]:
         yield "## Timed only once"
         yield (
             "These were too slow to take turns. Their figure is the lower of the wall time and the processor "
@@ -91,9 +89,7 @@ def _cells(check: Check, unit: str) -> list[str]:
 
 def _every_tool(figures: dict[str, Figures], unit: str) -> str:
     tools = sorted({tool for by_tool in figures.values() for tool in by_tool})
-    lines = (
-        [case, *(_amount(by_tool.get(tool), unit) for tool in tools)] for case, by_tool in figures.items()
-    )
+    lines = ([case, *(_amount(by_tool.get(tool), unit) for tool in tools)] for case, by_tool in figures.items())
     return _table(["Every tool", *tools], lines)
 
 

@@ -40,9 +40,7 @@ class Tool:
         if from_checkout or not stamp.exists() or stamp.read_text(encoding="utf-8") != wanted:
             uv = shutil.which("uv")
             if not python.exists():
-                _call(
-                    [uv, "venv", "-p", sys.executable, venv] if uv else [sys.executable, "-m", "venv", venv]
-                )
+                _call([uv, "venv", "-p", sys.executable, venv] if uv else [sys.executable, "-m", "venv", venv])
             if uv:
                 afresh = ["--reinstall-package", "paddle-canon"] if from_checkout else []
                 _call([uv, "pip", "install", "-p", python, *afresh, *self.requirements])

@@ -54,9 +54,7 @@ def holds(checks: list[Check]) -> bool | None:
 
 
 def best_peer(figures: Figures, prefix: str = "") -> tuple[str, float] | None:
-    peers = [
-        (name, value) for name, value in figures.items() if name != CANON.name and name.startswith(prefix)
-    ]
+    peers = [(name, value) for name, value in figures.items() if name != CANON.name and name.startswith(prefix)]
     return min(peers, key=lambda peer: peer[1], default=None)
 
 
@@ -118,22 +116,16 @@ def _startup(results: Results) -> Iterator[Check]:
 def _run(results: Results) -> Iterator[Check]:
     for name, model in results.models.items():
         if Path(name).stem in INTERPRETED_MODELS:
-            yield Check(
-                name, model.interpreter.get("canon"), "onnxruntime", model.interpreter.get("onnxruntime"), 5
-            )
+            yield Check(name, model.interpreter.get("canon"), "onnxruntime", model.interpreter.get("onnxruntime"), 5)
 
 
 TARGETS = {
-    "time": Row(
-        "Wall time", f"at most half of the faster paddle2onnx; on {HEAVY_MODEL}, below every peer", "s", _time
-    ),
+    "time": Row("Wall time", f"at most half of the faster paddle2onnx; on {HEAVY_MODEL}, below every peer", "s", _time),
     "memory": Row("Peak memory", f"on {HEAVY_MODEL}, under half the size of the weights", "MB", _memory),
     "growth": Row("Growth", f"{DEEP} compiles in at most 12 times the time of {SHALLOW}", "s", _growth),
     "large": Row("3 GB of weights", "converts, with external data, in under 500 MB", "MB", _large),
     "nodes": Row("Nodes", "no more than the best peer, with or without onnxslim", "nodes", _nodes),
-    "latency": Row(
-        "Latency", "within 5% of the best peer's file, and no higher on the geometric mean", "ms", _latency
-    ),
+    "latency": Row("Latency", "within 5% of the best peer's file, and no higher on the geometric mean", "ms", _latency),
     "startup": Row("`canon --help`", "at most 0.15 s more than starting Python", "ms", _startup),
     "run": Row("`canon.run`", "within 5 times onnxruntime on one thread", "ms", _run),
 }

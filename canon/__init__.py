@@ -1,3 +1,66 @@
-"""Convert PaddlePaddle models without Paddle."""
+"""Convert PaddlePaddle models without Paddle.
+
+The names in `__all__`, and the modules that docs/api.md lists, are public. All else may change.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from canon.builder import Builder as Builder
+    from canon.conversion import Report as Report, convert as convert, export as export
+    from canon.errors import CanonError as CanonError, InvalidOp as InvalidOp, Unsupported as Unsupported
+    from canon.frontend.parameters import PaddleDType as PaddleDType, Scalar as Scalar
+    from canon.interpreter import run as run
+    from canon.ir.graph import Graph as Graph, Node as Node, Value as Value
+    from canon.ir.sizes import Size as Size
+    from canon.ir.types import TensorType as TensorType
+    from canon.loading import load as load
+    from canon.lowering import canonicalize as canonicalize
+    from canon.primitives.base import Primitive as Primitive
+    from canon.registry import (
+        bridge as bridge,
+        fixed as fixed,
+        handler as handler,
+        importer as importer,
+        legacy as legacy,
+        pir as pir,
+        rewrite as rewrite,
+        target as target,
+    )
+    from canon.rewriting import Declined as Declined
+    from canon.targets.base import Target as Target
+
+# Each name is imported on first use, so that `canon --help` loads neither numpy nor networkx.
+_HOMES = {
+    "builder": ("Builder",),
+    "conversion": ("Report", "convert", "export"),
+    "errors": ("CanonError", "InvalidOp", "Unsupported"),
+    "frontend.parameters": ("PaddleDType", "Scalar"),
+    "interpreter": ("run",),
+    "ir.graph": ("Graph", "Node", "Value"),
+    "ir.sizes": ("Size",),
+    "ir.types": ("TensorType",),
+    "loading": ("load",),
+    "lowering": ("canonicalize",),
+    "primitives.base": ("Primitive",),
+    "registry": ("bridge", "fixed", "handler", "importer", "legacy", "pir", "rewrite", "target"),
+    "rewriting": ("Declined",),
+    "targets.base": ("Target",),
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"canon.{module}"), name)
+        raise AttributeError(f"module 'canon' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

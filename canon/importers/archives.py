@@ -83,9 +83,7 @@ class ArchiveEntry(Entry):
     def read(self) -> File:
         data = self.archive.members[self.parts]
         if data is None:
-            raise ModelError(
-                f"{self} is a link or a device, which canon does not follow in an archive", _UNPACK_IT
-            )
+            raise ModelError(f"{self} is a link or a device, which canon does not follow in an archive", _UNPACK_IT)
         return File(str(self), data)
 
     def on_disk(self) -> Path:
@@ -124,9 +122,7 @@ def _damage_reported(path: Path) -> Iterator[None]:
     except ModelError:
         raise
     except Exception as error:  # On damaged input tarfile and zipfile raise a dozen undocumented types.
-        raise ModelError(
-            f"{path} is a damaged or truncated archive: {error}", "download or copy it again"
-        ) from None
+        raise ModelError(f"{path} is a damaged or truncated archive: {error}", "download or copy it again") from None
 
 
 def _read_tar(stream: IO[bytes], file: File) -> _Members:
@@ -158,9 +154,7 @@ def _check_tar_headers(file: File) -> None:
         if header[-1] in _TAR_EXTENSIONS:
             extension_bytes += max(size, 1)
             if extension_bytes > _MAX_TAR_EXTENSION_BYTES:
-                raise _past_limit(
-                    file, f"has over {_MAX_TAR_EXTENSION_BYTES >> 20} MiB of names and attributes"
-                )
+                raise _past_limit(file, f"has over {_MAX_TAR_EXTENSION_BYTES >> 20} MiB of names and attributes")
         else:
             members += 1
             _check_count(file, members)
@@ -181,9 +175,7 @@ def _read_gzip(stream: IO[bytes], file: File) -> _Members:
             spool.write(chunk)
         tar = File(file.name, spool.view())
         if identify(tar) is not Kind.TAR:
-            raise ModelError(
-                f"{file.name} is a gzip file with no tar archive inside", "unpack it with gunzip"
-            )
+            raise ModelError(f"{file.name} is a gzip file with no tar archive inside", "unpack it with gunzip")
         spool.stream.seek(0)
         yield from _read_tar(spool.stream, tar)
 

@@ -231,24 +231,16 @@ def _missing(entry: Entry) -> ModelError:
     if isinstance(entry, archives.ArchiveEntry):
         top = archives.ArchiveEntry(entry.archive)
         held = _listing(map(str, top.files() + top.files_below()))
-        return ModelError(
-            f"{entry} does not exist. The archive holds:{held}", "give one of its models' paths"
-        )
+        return ModelError(f"{entry} does not exist. The archive holds:{held}", "give one of its models' paths")
     if str(entry).startswith(("http:", "https:")):
-        return ModelError(
-            f"{entry} is a web address, and canon downloads nothing", "download it, and give the file"
-        )
-    return ModelError(
-        f"{entry} does not exist", "check the path; a model's folder, files or archive will all do"
-    )
+        return ModelError(f"{entry} is a web address, and canon downloads nothing", "download it, and give the file")
+    return ModelError(f"{entry} does not exist", "check the path; a model's folder, files or archive will all do")
 
 
 def _is_named_as_program(file: Entry) -> bool:
     if _suffix(file) == ".json":
         stem = _stem(file)
-        return (
-            stem.lower() in ("inference", *_PLAIN_STEMS) or file.parent.child(f"{stem}.pdiparams").is_file()
-        )
+        return stem.lower() in ("inference", *_PLAIN_STEMS) or file.parent.child(f"{stem}.pdiparams").is_file()
     return _suffix(file) == ".pdmodel" or file.name == "__model__"
 
 
@@ -266,9 +258,7 @@ def _no_program(place: Entry, files: Sequence[Entry]) -> ModelError:
         except ModelError as error:
             held.append((Kind.UNKNOWN, error.message))
     held.sort(key=lambda item: list(Kind).index(item[0]))
-    return ModelError(
-        f"{place} holds no model's program. It has:{_listing(line for _, line in held)}", held[0][0].hint
-    )
+    return ModelError(f"{place} holds no model's program. It has:{_listing(line for _, line in held)}", held[0][0].hint)
 
 
 def _listing(lines: Iterable[str]) -> str:

@@ -26,3 +26,5 @@ class Source:
     sibling: Callable[[str], File | None] = lambda name: None
     # The files on disk that were opened so far. No output may replace one of them.
     paths: set[Path] = field(default_factory=set)
+    # Stand ones in for the weights, to look at a model whose weights file is not at hand.
+    placeholders: bool = False

@@ -23,8 +23,7 @@ def with_times(seconds):
 
 def with_nodes(counts, wrong=()):
     files = {
-        tool: {"ops": {"Add": count}, "problem": "wrong" if tool in wrong else None}
-        for tool, count in counts.items()
+        tool: {"ops": {"Add": count}, "problem": "wrong" if tool in wrong else None} for tool, count in counts.items()
     }
     return ModelResults(1, files=files)
 

@@ -245,12 +245,8 @@ class Draw:
         if isinstance(value, list | tuple):
             return f"[{', '.join(map(self.show, value))}]"
         if isinstance(value, slice):
-            return ":".join(
-                "" if end is None else self.show(end) for end in (value.start, value.stop, value.step)
-            )
+            return ":".join("" if end is None else self.show(end) for end in (value.start, value.stop, value.step))
         if isinstance(value, paddle.static.Variable if self.legacy else paddle.pir.Value):
-            fed = (
-                name for name, variable in zip(self.feeds, self.variables, strict=True) if variable is value
-            )
+            fed = (name for name, variable in zip(self.feeds, self.variables, strict=True) if variable is value)
             return next(fed, f"tensor{list(value.shape)}")
         return repr(value)

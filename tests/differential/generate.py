@@ -124,9 +124,7 @@ def main():
         for recipe, seed in itertools.islice(turns(chosen, args.seed), 4 * args.draws):
             case = args.folder / recipe.family / f"{recipe.op}.{seed}.{FORMAT}"
             try:
-                reason = (
-                    None if args.reuse and case.exists() else worker(recipe.family, recipe.op, seed, case)
-                )
+                reason = None if args.reuse and case.exists() else worker(recipe.family, recipe.op, seed, case)
             except WorkerDied as death:
                 reason = str(death)
             if reason:

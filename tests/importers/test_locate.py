@@ -114,9 +114,7 @@ def test_short_weights_are_left_for_the_reader(tmp_path, data, name):
     assert find(write(tmp_path, {**MODEL, "inference.pdiparams": data}) / name).weights.data == data
 
 
-@pytest.mark.parametrize(
-    ("data", "what"), [(LFS_POINTER, "a Git LFS"), (HTML, "an HTML"), (PICKLE, "a pickle")]
-)
+@pytest.mark.parametrize(("data", "what"), [(LFS_POINTER, "a Git LFS"), (HTML, "an HTML"), (PICKLE, "a pickle")])
 @pytest.mark.parametrize("broken", MODEL)
 @pytest.mark.parametrize("given", ["", "inference", *MODEL])
 def test_a_stand_in_is_named_however_the_model_is(tmp_path, data, what, broken, given):
@@ -150,9 +148,7 @@ def test_siblings(tmp_path):
         source.sibling("pointer")
 
 
-@pytest.mark.parametrize(
-    "name", ["..", "../w", "a/../../w", ".. /w", "/w", "//a/b/w", "C:w", "c:/w", "a\\w", "w\0"]
-)
+@pytest.mark.parametrize("name", ["..", "../w", "a/../../w", ".. /w", "/w", "//a/b/w", "C:w", "c:/w", "a\\w", "w\0"])
 def test_a_sibling_stays_in_the_folder(tmp_path, name):
     source = find(write(tmp_path, {"m/__model__": LEGACY, "w": WEIGHTS}) / "m")
     with pytest.raises(ModelError, match="leads out"):
@@ -191,9 +187,7 @@ def test_paths_without_a_model(tmp_path):
     assert "gone does not exist" in refusal(tmp_path / "long" / "gone")
     write(tmp_path, {"best.pdparams": PICKLE, "deploy.yaml": YAML, **{f"{n}.txt": b"?" for n in range(20)}})
     message = refusal(tmp_path)
-    assert all(
-        word in message for word in ("best.pdparams: a pickle", "a YAML", "14 more", "paddle.jit.save")
-    )
+    assert all(word in message for word in ("best.pdparams: a pickle", "a YAML", "14 more", "paddle.jit.save"))
     write(tmp_path, {"a.pdiparams": WEIGHTS, "b.pdmodel": LEGACY})
     assert "a.pdiparams is weights without their program" in refusal(tmp_path / "a.pdiparams")
 

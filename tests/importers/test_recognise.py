@@ -18,9 +18,7 @@ def test_legacy_programs_whole_or_truncated(data):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
-@pytest.mark.parametrize(
-    "order", [("base_code", "program"), ("program", "base_code"), ("notes", "base_code")]
-)
+@pytest.mark.parametrize("order", [("base_code", "program"), ("program", "base_code"), ("notes", "base_code")])
 def test_pir_in_any_encoding_layout_and_order(encoding, order):
     parts = {
         "base_code": {"version": 1, "magic": "pir"},

@@ -65,9 +65,7 @@ class MatMul:
         else:
             kernel = FloatKernel(self._activation, self._fast_math and out.dtype == np.float32)
         transpose_lhs, transpose_rhs = self._transposes
-        self._plan = _Plan(
-            _Operand("lhs", lhs, transpose_lhs), _Operand("rhs", rhs, transpose_rhs), out, kernel
-        )
+        self._plan = _Plan(_Operand("lhs", lhs, transpose_lhs), _Operand("rhs", rhs, transpose_rhs), out, kernel)
         return out
 
     def workspace(self) -> int:

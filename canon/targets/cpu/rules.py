@@ -86,6 +86,4 @@ def _check_quantization(name: str, tensor: TensorInfo, columns: int) -> None:
         raise InvalidOp(f"{name} has {len(tensor.scale)} scales, but takes {allowed}")
     limits = np.iinfo(tensor.dtype)
     if not limits.min <= tensor.zero_point <= limits.max:
-        raise InvalidOp(
-            f"the zero point of {name}, {tensor.zero_point}, is outside the range of {tensor.dtype}"
-        )
+        raise InvalidOp(f"the zero point of {name}, {tensor.zero_point}, is outside the range of {tensor.dtype}")

@@ -64,9 +64,7 @@ class Programs:
 
         def run(a, b):
             *chosen, default = branches(a, b)
-            return nn.case(
-                [(test(a), branch) for (_, test), branch in zip(tests, chosen, strict=True)], default
-            )
+            return nn.case([(test(a), branch) for (_, test), branch in zip(tests, chosen, strict=True)], default)
 
         return f"case({', '.join(question for question, _ in tests)}: {text})", run
 

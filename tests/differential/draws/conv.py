@@ -74,9 +74,7 @@ def conv_transpose(d):
     extra, enlarge = [d.integer(0, step - 1) for step in stride], d.pick(None, "padding", "size")
     if enlarge == "size" and isinstance(pads, list) and (rank == 2 or is_static(layout.spatial(shape))):
         cut = (
-            [2 * pad for pad in pads]
-            if len(pads) == rank
-            else list(map(sum, zip(pads[::2], pads[1::2], strict=True)))
+            [2 * pad for pad in pads] if len(pads) == rank else list(map(sum, zip(pads[::2], pads[1::2], strict=True)))
         )
         terms = zip(layout.spatial(shape), stride, span, cut, extra, strict=True)
         sizes = [type(n)((n - 1) * s + k - c + e) for n, s, k, c, e in terms]

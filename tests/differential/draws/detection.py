@@ -146,9 +146,7 @@ def roi_pooling(d):
     dtype = "float32" if d.legacy and d.op == "roi_pool" else dtype
     channels = d.integer(2, 3) * (size[0] * size[1] if d.op == "psroi_pool" else 1)
     shape, count = Layout(2).shape(d, channels, [4, 4]), d.size(1, 6)
-    rois = feed_boxes(
-        d, [count], max(shape[2:]) / scale, dtype, least=d.pick(0.01, 0.2), spill=d.pick(0, 0.4)
-    )
+    rois = feed_boxes(d, [count], max(shape[2:]) / scale, dtype, least=d.pick(0.01, 0.2), spill=d.pick(0, 0.4))
     x, counts = d.input(shape, dtype), share_out(d, count, shape[0])
     if d.legacy and d.op == "psroi_pool":  # 2.6's function forgets to pass the counts on
         attributes = {"output_channels": channels // (size[0] * size[1]), "spatial_scale": scale}

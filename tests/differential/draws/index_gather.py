@@ -30,9 +30,7 @@ def replaced(shape, axis, size):
 def gather(d):
     shape = d.shape(1)
     x, axis = d.input(shape, d.pick(*NUMBERS, "uint8")), d.integer(0, len(shape) - 1)
-    index = positions(
-        d, shape[axis], d.pick([], d.shape(1, 1, empty=True), [d.size()], [d.size(), 1]), negative=True
-    )
+    index = positions(d, shape[axis], d.pick([], d.shape(1, 1, empty=True), [d.size()], [d.size(), 1]), negative=True)
     return d.call(paddle.gather, x, index, d.scalar(axis - len(shape) * (d.chance(0.3) and not d.legacy)))
 
 
@@ -54,9 +52,7 @@ def index_select(d):
 @draw("index_sample")
 def index_sample(d):
     rows, columns, count = d.shape(3, 3)
-    return d.call(
-        paddle.index_sample, d.input([rows, columns], d.pick(*NUMBERS)), positions(d, columns, [rows, count])
-    )
+    return d.call(paddle.index_sample, d.input([rows, columns], d.pick(*NUMBERS)), positions(d, columns, [rows, count]))
 
 
 @draw("take_along_axis", weight=3)

@@ -77,9 +77,7 @@ def nonzero(d):
     values = d.values(shape, "int32", -1, 1) * (d.legacy or d.chance(0.9))
     if d.legacy:
         values.flat[0] = 1
-    return d.call(
-        paddle.nonzero, d.feed(values.astype(d.pick(*NUMBERS, "bool")), shape), as_tuple=d.chance(0.3)
-    )
+    return d.call(paddle.nonzero, d.feed(values.astype(d.pick(*NUMBERS, "bool")), shape), as_tuple=d.chance(0.3))
 
 
 @draw("searchsorted", "bucketize", weight=2)
@@ -96,6 +94,4 @@ def searchsorted(d):
 def bincount(d):
     shape = [d.size(1, 9)]
     x = d.input(shape, d.pick(*INTEGERS), 0, 6)
-    return d.call(
-        paddle.bincount, x, d.input(shape, d.pick(*NUMBERS)) if d.chance() else None, d.pick(0, 4, 10)
-    )
+    return d.call(paddle.bincount, x, d.input(shape, d.pick(*NUMBERS)) if d.chance() else None, d.pick(0, 4, 10))

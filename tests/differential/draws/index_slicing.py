@@ -28,9 +28,7 @@ def some_slice(d, tensors=True):
     step = d.pick(None, None, None, 2, 3, -1, -2)
     start, end = bounds(d, step or 1)
     ends = (None if d.chance(0.3) else end for end in (start, end))
-    return slice(
-        *(d.scalar(end) if tensors and end is not None and d.chance(0.4) else end for end in ends), step
-    )
+    return slice(*(d.scalar(end) if tensors and end is not None and d.chance(0.4) else end for end in ends), step)
 
 
 def basic_index(d, rank, tensors=True):
@@ -92,9 +90,7 @@ def strided_slice(d):
     steps = [d.pick(1, 2, 3, -1, -2) for _ in axes]
     starts, ends = zip(*(bounds(d, step) for step in steps), strict=True)
     x = d.input(shape, d.pick(*DTYPES))
-    return d.call(
-        paddle.strided_slice, x, axes, *(d.integers(each, "int32") for each in (starts, ends, steps))
-    )
+    return d.call(paddle.strided_slice, x, axes, *(d.integers(each, "int32") for each in (starts, ends, steps)))
 
 
 @draw("getitem", weight=6)

@@ -78,9 +78,7 @@ def lrn(d):
         "beta": d.pick(0.75, 0.5, 1.0),
         "k": d.real(0.5, 2),
     }
-    return d.legacy_op(
-        d.op, {"X": x}, {"Out": x.dtype, "MidOut": x.dtype}, data_format=layout.name, **options
-    )[0]
+    return d.legacy_op(d.op, {"X": x}, {"Out": x.dtype, "MidOut": x.dtype}, data_format=layout.name, **options)[0]
 
 
 @draw("normalize")
@@ -113,9 +111,7 @@ def affine_channel(d):
 def data_norm(d):
     channels, shifted = d.integer(1, 6), d.chance(0.3)
     slots = ["BatchSize", "BatchSum", "BatchSquareSum"] + ["scale_w", "bias"] * shifted
-    inputs = {"X": d.input([d.size(), channels])} | {
-        slot: parameter(d, [channels], low=1, high=9) for slot in slots
-    }
+    inputs = {"X": d.input([d.size(), channels])} | {slot: parameter(d, [channels], low=1, high=9) for slot in slots}
     outputs = dict.fromkeys(("Y", "Means", "Scales"), "float32")
     return d.legacy_op(d.op, inputs, outputs, enable_scale_and_shift=shifted)[0]
 

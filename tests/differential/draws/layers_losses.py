@@ -36,9 +36,7 @@ def class_loss(d):
     labels[0] = 1  # a mean over no labels is undefined
     weight = d.weight(d.values([classes], dtype, 0.5, 2)) if d.chance(0.3) else None
     x, label = d.input([batch, classes], dtype), d.feed(labels, [batch])
-    return d.call(
-        getattr(functional, d.op), x, label, weight, ignore_index=d.pick(-100, 0), reduction=reduction(d)
-    )
+    return d.call(getattr(functional, d.op), x, label, weight, ignore_index=d.pick(-100, 0), reduction=reduction(d))
 
 
 @draw("pointwise_loss", weight=3)
@@ -61,9 +59,7 @@ def pointwise_loss(d):
 @draw("cosine_similarity")
 def cosine_similarity(d):
     dtype, shape = d.pick(*FLOATS), d.shape(2, 4)
-    return d.call(
-        functional.cosine_similarity, d.input(shape, dtype), d.input(shape, dtype), d.axis(len(shape))
-    )
+    return d.call(functional.cosine_similarity, d.input(shape, dtype), d.input(shape, dtype), d.axis(len(shape)))
 
 
 @draw("label_smooth")

@@ -80,9 +80,7 @@ def scaled_dot_product_attention(d):
     query, key, value = (d.input([batch, steps, heads, width], low=-1, high=1) for _ in range(3))
     causal = d.chance(0.3)
     mask = d.input([batch, 1, steps, steps]) if not causal and d.chance() else None
-    return d.call(
-        functional.scaled_dot_product_attention, query, key, value, mask, is_causal=causal, training=False
-    )
+    return d.call(functional.scaled_dot_product_attention, query, key, value, mask, is_causal=causal, training=False)
 
 
 @draw("add_position_encoding", only="legacy")
@@ -102,6 +100,4 @@ def viterbi_decode(d):
 @draw("gather_tree")
 def gather_tree(d):
     dtype, shape = d.pick(*INTEGERS), [d.size(), d.size(1, 3), d.size(1, 4)]
-    return d.call(
-        functional.gather_tree, d.input(shape, dtype, 0, 99), d.input(shape, dtype, 0, shape[2] - 1)
-    )
+    return d.call(functional.gather_tree, d.input(shape, dtype, 0, 99), d.input(shape, dtype, 0, shape[2] - 1))

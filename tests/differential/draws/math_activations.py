@@ -29,9 +29,7 @@ OPTIONS = {
     "hardsigmoid": lambda d: {"slope": d.real(0.05, 1), "offset": d.real(0, 1)},
     "hardtanh": lambda d: {"min": d.real(-3, 0), "max": d.real(0, 3)},
     "softplus": lambda d: {"beta": d.pick(1, d.real(0.3, 3)), "threshold": d.pick(20, d.real(0.5, 4))},
-    "thresholded_relu": lambda d: (
-        {"threshold": d.pick(1.0, d.real(-1, 2))} | ({} if d.legacy else {"value": 0.7})
-    ),
+    "thresholded_relu": lambda d: {"threshold": d.pick(1.0, d.real(-1, 2))} | ({} if d.legacy else {"value": 0.7}),
 }
 
 

@@ -75,9 +75,7 @@ def cumsum(d):
     x, axis = large_integers(d, shape, dtype), d.axis(len(shape))
     if d.chance(0.35):
         d.tolerance = None
-        return d.call(
-            paddle.cumsum, x, d.scalar(axis) if d.chance() else None, d.pick(None, "float64", "int64")
-        )
+        return d.call(paddle.cumsum, x, d.scalar(axis) if d.chance() else None, d.pick(None, "float64", "int64"))
     flatten, exclusive, reverse = d.chance(0.25), d.chance(), d.chance()
     axis = -1 if flatten else axis
     if d.legacy:
@@ -137,8 +135,6 @@ def bmm(d):
 @draw("expand_cast", weight=2)
 def expand_then_cast(d):
     shape = d.shape(1, 4)
-    wide = d.call(
-        paddle.expand, d.input(d.broadcastable(shape), d.pick(*NUMBERS)), d.integers(shape, "int32")
-    )
+    wide = d.call(paddle.expand, d.input(d.broadcastable(shape), d.pick(*NUMBERS)), d.integers(shape, "int32"))
     result = d.call(paddle.cast, wide, d.pick("float32", "float64", "int32", "int64", "bool"))
     return [result, wide] if d.chance(0.3) else result

@@ -150,9 +150,7 @@ def compare(d):
 @draw("isclose", "allclose", "equal_all")
 def closeness(d):
     shape, dtype = d.shape(), d.pick(*(NUMBERS if d.op == "equal_all" else FLOATS))
-    values = (
-        d.pick(quarters, with_specials)(d, shape, dtype) if d.op != "equal_all" else d.values(shape, dtype)
-    )
+    values = d.pick(quarters, with_specials)(d, shape, dtype) if d.op != "equal_all" else d.values(shape, dtype)
     near = np.asarray(values + d.pick(0, 1, 1) * quarters(d, shape, dtype), dtype)
     options = {"rtol": d.pick(1e-5, 0.2137), "atol": d.pick(1e-8, 0.61, 3.1), "equal_nan": d.chance()}
     options = {} if d.op == "equal_all" else options

@@ -42,9 +42,7 @@ def linear(d, op, x, scales, axis, bits, **attributes):
     if d.legacy:
         return d.legacy_op(op, inputs, {"Y": "float32"}, quant_axis=axis, bit_length=bits, **attributes)
     state, top = [d.weight(np.zeros(1, "float32")) for _ in range(2)], 2 ** (bits - 1) - 1
-    return d.call(
-        getattr(_C_ops, op), *inputs.values(), *state, axis, bits, -top - 1, top, *attributes.values()
-    )[0]
+    return d.call(getattr(_C_ops, op), *inputs.values(), *state, axis, bits, -top - 1, top, *attributes.values())[0]
 
 
 # Paddle 3.3's dequantize_linear is at fault on CPU.
@@ -62,11 +60,7 @@ def quantize_linear(d):
         )
     options = {"round_type": d.pick(0, 0, 1), "only_observer": d.legacy and d.chance(0.1)}
     codes = linear(d, "quantize_linear", d.feed(data, shape), scales, axis, bits, **options)
-    return (
-        codes
-        if d.op == "quantize_linear"
-        else linear(d, "dequantize_linear", codes, scales, axis, bits, **options)
-    )
+    return codes if d.op == "quantize_linear" else linear(d, "dequantize_linear", codes, scales, axis, bits, **options)
 
 
 @draw("dequantize_linear", only="legacy")
@@ -100,9 +94,7 @@ def measured_scale(d):
     data = off_halves(d, shape, 1, top - 1)
     data[tuple(slice(None) if index == axis else 0 for index in range(len(shape)))] = d.pick(top, -top)
     x = d.feed(data * along(fixed_scales(d, 1 if axis < 0 else shape[axis]), axis, len(shape)) / top, shape)
-    attributes = {"bit_length": bits, "round_type": d.pick(1, 1, 0)} | (
-        {"quant_axis": axis} if axis >= 0 else {}
-    )
+    attributes = {"bit_length": bits, "round_type": d.pick(1, 1, 0)} | ({"quant_axis": axis} if axis >= 0 else {})
     if d.legacy:
         del attributes["round_type"]
         return d.legacy_op(d.op, {"X": x}, {"Out": "float32", "OutScale": "float32"}, **attributes)

@@ -116,9 +116,7 @@ def affine_grid(d):
     # With aligned corners, Paddle divides by zero on a side of one pixel.
     shape = [batch, 2, *d.shape(rank, rank, low=1 + align_corners)]
     fixed = d.chance(0.7) and is_static(shape)
-    return d.call(
-        functional.affine_grid, theta, shape if fixed else d.feed(np.array(shape, "int32")), align_corners
-    )
+    return d.call(functional.affine_grid, theta, shape if fixed else d.feed(np.array(shape, "int32")), align_corners)
 
 
 @draw("deformable_conv", weight=3)
@@ -145,9 +143,7 @@ def deformable_conv(d):
 @draw("pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
 def shuffle(d):
     layout, factor = Layout.drawn(d, 2), d.integer(1, 3)
-    channel_step, pixel_step = {"pixel_shuffle": (factor**2, 1), "pixel_unshuffle": (1, factor)}.get(
-        d.op, (factor, 1)
-    )
+    channel_step, pixel_step = {"pixel_shuffle": (factor**2, 1), "pixel_unshuffle": (1, factor)}.get(d.op, (factor, 1))
     # Paddle refuses to unshuffle a dynamic size.
     spatial = [d.integer(1, 3) * pixel_step if pixel_step > 1 else d.size() for _ in range(2)]
     x = d.input(layout.arrange(d.size(1, 2), d.integer(1, 3) * channel_step, spatial), d.pick(*FLOATS))
@@ -166,6 +162,4 @@ def temporal_shift(d):
     layout, segments = Layout.drawn(d, 2), d.integer(1, 4)
     shape = layout.arrange(d.size(1, 2, step=segments), d.integer(1, 12), d.shape(2, 2, high=3))
     ratio = d.pick(0.25, 0.125, 0.1, d.real(0.05, 0.49))
-    return d.call(
-        functional.temporal_shift, d.input(shape, d.pick(*FLOATS)), segments, ratio, data_format=layout.name
-    )
+    return d.call(functional.temporal_shift, d.input(shape, d.pick(*FLOATS)), segments, ratio, data_format=layout.name)

@@ -17,9 +17,7 @@ def anything(d, shape):
 def rearrange(d, op, x, inputs=None, **attributes):
     """A raw legacy op whose output has the dtype of `x`. Those named `*2` also write an XShape."""
     if op.endswith("2"):
-        return d.legacy_op(op, {"X": x, **(inputs or {})}, {"Out": x.dtype, "XShape": x.dtype}, **attributes)[
-            0
-        ]
+        return d.legacy_op(op, {"X": x, **(inputs or {})}, {"Out": x.dtype, "XShape": x.dtype}, **attributes)[0]
     return d.legacy_op(op, {"X": x, **(inputs or {})}, {"Out": x.dtype}, **attributes)
 
 
@@ -172,9 +170,7 @@ def concat(d):
 @draw("stack", weight=2)
 def stack(d):
     shape, dtype = d.shape(empty=True), d.pick(*NUMBERS)
-    return d.call(
-        paddle.stack, [d.input(shape, dtype) for _ in range(d.integer(1, 4))], d.axis(len(shape) + 1)
-    )
+    return d.call(paddle.stack, [d.input(shape, dtype) for _ in range(d.integer(1, 4))], d.axis(len(shape) + 1))
 
 
 @draw("split", weight=4)
@@ -188,9 +184,7 @@ def split(d):
         shape[axis] = type(free)(free + sum(sections))
         sections = [d.tensor(np.array([size], "int32")) if d.chance(0.2) else size for size in sections]
         sections.insert(d.integer(0, count - 1), d.pick(-1, free) if is_static([free]) else -1)
-    parts = d.call(
-        paddle.split, anything(d, shape), sections, d.scalar(axis, "int32") if d.chance() else axis
-    )
+    parts = d.call(paddle.split, anything(d, shape), sections, d.scalar(axis, "int32") if d.chance() else axis)
     return parts[-1:] if d.chance(0.2) else parts
 
 

@@ -132,9 +132,7 @@ def test_a_scale_for_each_column(transpose_rhs):
     stored = b.swapaxes(1, 2) if transpose_rhs else b
     result = run(a, stored, lhs, (scales, 2), out, transpose_rhs=transpose_rhs)
     for column, scale in enumerate(scales):
-        np.testing.assert_array_equal(
-            result[..., column], definition(a, b, lhs, (scale, 2), out)[..., column]
-        )
+        np.testing.assert_array_equal(result[..., column], definition(a, b, lhs, (scale, 2), out)[..., column])
 
 
 def test_a_result_of_several_blocks():

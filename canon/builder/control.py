@@ -1,0 +1,85 @@
+"""Branches and loops, written as Python functions. Outer values that a function reads are captured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from canon.builder.core import Scope
+from canon.builder.forms import Forms
+from canon.errors import InvalidOp
+from canon.ir import sizes
+from canon.ir.dtypes import BOOL
+from canon.ir.graph import Graph, Value
+from canon.ir.sizes import Size
+from canon.ir.types import TensorType
+from canon.primitives.control import If, While
+
+Branch = Callable[[], Sequence[Value]]
+
+
+class Builder(Forms):
+    """Adds primitives to a graph. Inside `with builder:`, Python's operators on values work too."""
+
+    def cond(self, condition: Value, then: Branch, otherwise: Branch) -> Sequence[Value]:
+        """Give the results of one branch. The other does not run."""
+        condition = self.scalar(condition, BOOL)
+        if (known := condition.constant) is not None:
+            return then() if known else otherwise()
+        scopes = [self._trace(branch, ()) for branch in (then, otherwise)]
+        captured = list(dict.fromkeys(value for scope in scopes for value in scope.captures))
+        for scope in scopes:
+            graph, own = scope.graph, scope.captures
+            graph.inputs = [own[v] if v in own else graph.add_input(None, v.type) for v in captured]
+        return self.apply_many(If(then=scopes[0].graph, otherwise=scopes[1].graph), condition, *captured)
+
+    def switch(self, index: Size, branches: Sequence[Branch]) -> Sequence[Value]:
+        """Give the results of `branches[index]`."""
+        if isinstance(index, int):
+            return branches[index]()
+        if len(branches) == 1:
+            return branches[0]()
+        return self.cond(self.equal(index, 0), branches[0], lambda: self.switch(index - 1, branches[1:]))
+
+    def loop(self, condition: Value, carried: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Sequence[Value]:
+        """While the condition holds, do `condition, *carried = body(*carried)`. Give the last carried values.
+
+        The body is traced again, with more sizes left open, until its types hold for every trip.
+        """
+        condition = self.scalar(condition, BOOL)
+        if (known := condition.constant) is not None and not known:
+            return carried
+
+        def trip(*values: Value) -> list[Value]:
+            again, *updated = body(*values)
+            if [(v.dtype, v.rank) for v in updated] != [(v.dtype, v.rank) for v in values]:
+                before, after = (", ".join(str(v.type) for v in side) for side in (values, updated))
+                raise InvalidOp(f"a loop must keep each value's dtype and rank, but turns {before} into {after}")
+            return [self.scalar(again, BOOL), *updated]
+
+        shapes = [list(value.shape) for value in carried]
+        opened: set[tuple[int, int]] = set()
+        while True:
+            scope = self._trace(trip, [v.type.with_shape(shape) for v, shape in zip(carried, shapes, strict=True)])
+            updated = enumerate(scope.graph.outputs[1:])
+            varying = {(i, axis) for i, v in updated for axis, size in enumerate(v.shape) if size != shapes[i][axis]}
+            if varying <= opened:
+                return self.apply_many(While(body=scope.graph), condition, *carried, *scope.captures)
+            for i, axis in sorted(varying - opened):
+                shapes[i][axis] = sizes.unknown()
+            opened |= varying
+
+    def _trace(self, function: Callable[..., Sequence[Value]], arguments: Sequence[TensorType]) -> Scope:
+        scope = Scope(Graph())
+        self._scopes.append(scope)
+        try:
+            for value in function(*(self.input(None, t.dtype, t.shape) for t in arguments)):
+                self.output("", value)
+        finally:
+            self._scopes.pop()
+        scope.graph.remove_dead()
+        for outer, inner in list(scope.captures.items()):
+            if not inner.is_used:
+                del scope.captures[outer]
+                scope.graph.inputs.remove(inner)
+                scope.graph.remove_node(inner.producer.id)
+        return scope

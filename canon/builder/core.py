@@ -1,0 +1,223 @@
+"""The one way to add a node: validate, infer types, fold, and record the origin."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import Token
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
+from pydantic import ValidationError
+
+from canon import limits
+from canon.errors import InvalidOp
+from canon.ir import sizes
+from canon.ir.dtypes import Array, DType, as_dtype
+from canon.ir.graph import Graph, Node, Origin, Value
+from canon.ir.operators import active_builder
+from canon.ir.sizes import Expr, Size
+from canon.ir.types import MAX_CONTENT, TensorType
+from canon.primitives.base import Primitive, as_tuple
+
+if TYPE_CHECKING:
+    from canon.builder import Builder
+
+Self = TypeVar("Self", bound="Core")
+
+# Folding may always give this many bytes; beyond it, no more than the operands hold.
+FREE_BYTES = 16 << 10
+# Sizes whose expressions outgrow this are given up, so that inference stays linear in the graph.
+_LONGEST_SIZE_KEY = 600
+
+
+@dataclass
+class Scope:
+    """A graph that is being built, and what the builder remembers about it."""
+
+    graph: Graph
+    # For each value of the enclosing graph that was read here, the input that stands for it.
+    captures: dict[Value, Value] = field(default_factory=dict)
+    # A value whose shape, or else whose content, holds each dynamic size.
+    holders: dict[Expr, Value] = field(default_factory=dict)
+    # Tensors that were already made from sizes.
+    size_tensors: dict[tuple[Size, ...], Value] = field(default_factory=dict)
+
+    def note(self, value: Value) -> None:
+        for size in value.type.shape:
+            if isinstance(size, Expr):
+                self.holders.setdefault(size, value)
+        for element in value.type.content or ():
+            if isinstance(element, Expr) and isinstance(element.atom, sizes.Symbol):
+                self.holders.setdefault(element, value)
+
+
+class Core:
+    def __init__(self, graph: Graph | None = None) -> None:
+        self._scopes = [Scope(Graph() if graph is None else graph)]
+        self._tokens: list[Token[Builder]] = []
+        self._rewritten: Node | None = None
+        self.origin: Origin | None = None
+        self.device: int | None = None
+        for value in self.graph.inputs:
+            self._scopes[0].note(value)
+
+    @classmethod
+    def replacing(cls: type[Self], node: Node) -> Self:
+        """Give a builder for what will stand in place of a node. New ops take its origin and device."""
+        builder = cls(node.graph)
+        builder.origin, builder.device, builder._rewritten = node.origin, node.device, node
+        return builder
+
+    def __enter__(self: Self) -> Self:
+        """Make Python's operators on values add their ops through this builder."""
+        self._tokens.append(active_builder.set(cast("Builder", self)))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        active_builder.reset(self._tokens.pop())
+
+    @contextmanager
+    def at(self, origin: Origin | None, device: int | None = None) -> Iterator[None]:
+        outer = self.origin, self.device
+        self.origin, self.device = origin, device
+        try:
+            yield
+        finally:
+            self.origin, self.device = outer
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that new ops go into: inside a branch or a loop, its sub-graph."""
+        return self._scopes[-1].graph
+
+    def input(self, name: str | None, dtype: DType | str, shape: Sequence[Size | str]) -> Value:
+        """Add an input. A string in the shape names a dynamic size."""
+        dims = tuple(sizes.symbol(size) if isinstance(size, str) else size for size in shape)
+        value = self.graph.add_input(name, TensorType(as_dtype(dtype), dims))
+        self._scopes[-1].note(value)
+        return value
+
+    def output(self, name: str, value: Value) -> None:
+        self.graph.add_output(name, self._local(value))
+
+    def create_const(self, value: Any, dtype: DType | str | None = None) -> Value:
+        """Add a constant. An array of the right dtype is not copied."""
+        array = np.asarray(value)
+        if dtype is not None and array.dtype != (dtype := as_dtype(dtype)):
+            with np.errstate(all="ignore"):
+                array = array.astype(dtype)
+        return self.graph.add_constant(array, origin=self.origin)
+
+    def create_base_op(
+        self, primitive: type[Primitive], inputs: Sequence[Value], **attributes: Any
+    ) -> Value | tuple[Value, ...]:
+        """Add a primitive with these attributes, and give its result, or a tuple if it has several."""
+        try:
+            results = self.apply_many(primitive(**attributes), *inputs)
+        except ValidationError as error:
+            raise InvalidOp(f"{primitive.__name__}: {describe(error)}") from None
+        return results[0] if len(results) == 1 else results
+
+    def apply(self, op: Primitive, *inputs: Value) -> Value:
+        """`create_base_op` for an op that is already made, and has one result."""
+        (result,) = self.apply_many(op, *inputs)
+        return result
+
+    def apply_many(self, op: Primitive, *inputs: Value) -> tuple[Value, ...]:
+        types = [_checked(type_) for type_ in as_tuple(op.infer(*(value.type for value in inputs)))]
+        if (same := op.shortcut(*inputs)) is not None:
+            return (same,)
+        if (arrays := fold(op, inputs, types)) is not None:
+            return tuple(map(self.create_const, arrays))
+        if op.moves:
+            types = _with_moved_content(op, inputs, types)
+        if types and all(t.content is not None and all(type(e) is int for e in t.content) for t in types):
+            return tuple(self.create_const(np.reshape(_integers(t), t.fixed_shape or ())) for t in types)
+        node = self.graph.add_op(op, [self._local(value) for value in inputs], types, self.origin, self.device)
+        for value in node.outputs:
+            self._scopes[-1].note(value)
+        return node.outputs
+
+    def _local(self, value: Value, depth: int = -1) -> Value:
+        """Give the value as the current graph sees it, capturing it if it is an outer one."""
+        scope = self._scopes[depth]
+        if value.producer.graph is scope.graph:
+            return value
+        if (array := value.constant) is not None:
+            return scope.graph.add_constant(array, value.name, value.producer.origin)
+        if scope is self._scopes[0]:
+            raise InvalidOp(f"{value} belongs to another graph, or to a branch or loop that has ended")
+        outer = self._local(value, depth - 1)
+        if outer not in scope.captures:
+            scope.captures[outer] = scope.graph.add_input(None, outer.type)
+        return scope.captures[outer]
+
+
+def describe(error: ValidationError) -> str:
+    """Say in one line which attribute is wrong, and how."""
+    first = error.errors()[0]
+    name = repr(first["loc"][0]) if first["loc"] else "an attribute"
+    if first["type"] == "missing":
+        return f"{name} is missing"
+    return f"{name} is {first['input']!r:.80}, but {first['msg'].replace('Input should', 'should', 1)}"
+
+
+def fold(op: Primitive, inputs: Sequence[Value], types: Sequence[TensorType]) -> list[Array] | None:
+    """Compute an op on constants, unless that would inflate the model."""
+    arrays = [array for value in inputs if (array := value.constant) is not None]
+    if len(arrays) < len(inputs) or not (op.foldable and op.deterministic):
+        return None
+    given = sum(array.nbytes for array in arrays)
+    allowed = min(max(FREE_BYTES, given), limits.MAX_FOLDED_BYTES)
+    # A size that depends on the data is known only afterwards, so such an op folds only if it looks small.
+    if sum(t.nbytes or 0 for t in types) > allowed or (any(t.nbytes is None for t in types) and given > FREE_BYTES):
+        return None
+    try:
+        results = op.compute(arrays, types)
+    except (ValueError, IndexError, ArithmeticError, MemoryError):
+        return None  # The op may lie in a branch that never runs.
+    return results if sum(array.nbytes for array in results) <= allowed else None
+
+
+def _integers(type_: TensorType) -> Array:
+    return np.array(type_.content, np.int64).astype(type_.dtype)
+
+
+def _checked(type_: TensorType) -> TensorType:
+    if type_.rank > limits.MAX_RANK or (type_.nbytes or 0) > limits.MAX_TENSOR_BYTES:
+        raise InvalidOp(f"the result {type_} is past canon's limit on a tensor's rank or size")
+    if any(type(size) is int and size < 0 for size in type_.shape):
+        raise InvalidOp(f"the result would be {type_}")
+    if any(map(_too_long, type_.shape)):
+        return type_.with_shape(sizes.unknown() if _too_long(size) else size for size in type_.shape)
+    return replace(type_, content=None) if any(map(_too_long, type_.content or ())) else type_
+
+
+def _too_long(size: Size | None) -> bool:
+    if isinstance(size, Expr):
+        return len(size.key) > _LONGEST_SIZE_KEY
+    return size is not None and abs(size) >= 2**63
+
+
+def _with_moved_content(op: Primitive, inputs: Sequence[Value], types: list[TensorType]) -> list[TensorType]:
+    """Run an op that only moves elements on the symbolic content of its operands."""
+    moved = range(len(inputs))[op.moves or slice(0)]
+    if all(inputs[i].type.content is None for i in moved):
+        return types
+    if any(t.nbytes is None or t.nbytes > MAX_CONTENT * t.dtype.itemsize for t in types):
+        return types
+    try:
+        operands = [
+            np.array(value.type.elements, object).reshape(value.type.fixed_shape or ())
+            if i in moved
+            else value.constant
+            for i, value in enumerate(inputs)
+        ]
+        if any(operand is None for operand in operands):
+            return types
+        results = as_tuple(op.evaluate(*operands))
+    except (InvalidOp, ValueError, IndexError):
+        return types
+    return [replace(t, content=tuple(np.ravel(r).tolist())) for t, r in zip(types, results, strict=True)]

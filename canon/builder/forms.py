@@ -1,0 +1,277 @@
+"""Short forms. They take negative axes, plain numbers and symbolic sizes, which primitives do not."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from canon.builder.arithmetic import Arithmetic
+from canon.errors import InvalidOp
+from canon.ir import sizes
+from canon.ir.dtypes import INT64, Array, DType, as_dtype, is_float
+from canon.ir.graph import Value
+from canon.ir.sizes import Expr, Size
+from canon.ir.types import Shape, normalize_axis
+from canon.primitives import elementwise as ew
+from canon.primitives.base import Primitive
+from canon.primitives.indexing import Gather, GatherElements, GatherND, NonZero, ScatterND, TopK
+from canon.primitives.linalg import Gemm, MatMul
+from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Reduction, Softmax
+from canon.primitives.shape import Expand, Range, Reshape, Squeeze, Tile, Transpose, Unsqueeze, resolve_shape
+from canon.primitives.slicing import Concat, Pad, Slice, Split
+
+# Whatever is not a Value takes the dtype of the Value beside it.
+Operand: TypeAlias = Value | Expr | float | np.generic | Array
+
+_END = 2**63 - 1
+
+
+def _unary(primitive: type[Primitive]) -> Callable[[Any, Value], Value]:
+    return lambda b, x: b.apply(primitive(), x)
+
+
+def _binary(primitive: type[Primitive]) -> Callable[[Any, Operand, Operand], Value]:
+    return lambda b, x, y: b.apply(primitive(), *b.operands(x, y))
+
+
+def constant_target(source: Shape, target: Shape) -> list[int] | None:
+    """Spell a reshape's target with numbers alone, 0 for "as it is" and -1 for "the rest", if that can be done."""
+    spelt = [
+        0 if source[i : i + 1] == (size,) and (size == 0 or isinstance(size, Expr)) else size if size != 0 else -1
+        for i, size in enumerate(target)
+    ]
+    open_axes = [i for i, size in enumerate(spelt) if isinstance(size, Expr) or size == -1]
+    if len(open_axes) > 1 or (open_axes and target.count(0) > (target[open_axes[0]] == 0)):
+        return None
+    return [-1 if isinstance(size, Expr) else size for size in spelt]
+
+
+class Forms(Arithmetic):
+    # Numbers
+
+    def tensor(self, x: Operand, dtype: DType) -> Value:
+        """Give a number, array, size or value as a value of this dtype."""
+        if isinstance(x, Expr):
+            x = self.squeeze(self.size_tensor([x]), [0])
+        return self.cast(x, dtype) if isinstance(x, Value) else self.create_const(x, dtype)
+
+    def scalar(self, x: Operand, dtype: DType) -> Value:
+        """Give a number, or a tensor of one element, as a 0-d value of this dtype."""
+        return self.reshape(self.tensor(x, dtype), ())
+
+    def operands(self, *operands: Operand) -> list[Value]:
+        """Give numbers the dtype of the first value among them. Values are left as they are."""
+        dtype = next((x.dtype for x in operands if isinstance(x, Value)), INT64)
+        if not is_float(dtype) and any(isinstance(x, float) and not x.is_integer() for x in operands):
+            raise InvalidOp(f"a fraction cannot be combined with {dtype.name}")
+        return [x if isinstance(x, Value) else self.tensor(x, dtype) for x in operands]
+
+    def create_cast(self, x: Value, dtype: DType | str) -> Value:
+        return self.apply(ew.Cast(dtype=as_dtype(dtype)), x)
+
+    cast = create_cast
+
+    def full(self, shape: Sequence[Size], fill: Operand, dtype: DType) -> Value:
+        return self.expand(self.scalar(fill, dtype), shape)
+
+    def arange(self, start: Size, stop: Size | None = None, step: Size = 1, dtype: DType = INT64) -> Value:
+        bounds = (0, start, step) if stop is None else (start, stop, step)
+        return self.cast(self.apply(Range(), *(self.scalar(bound, INT64) for bound in bounds)), dtype)
+
+    # Element by element
+
+    add, sub, mul, div = map(_binary, (ew.Add, ew.Sub, ew.Mul, ew.Div))
+    floor_divide, mod, pow = map(_binary, (ew.FloorDiv, ew.Mod, ew.Pow))
+    maximum, minimum = map(_binary, (ew.Max, ew.Min))
+    equal, less, less_equal = map(_binary, (ew.Equal, ew.Less, ew.LessOrEqual))
+    logical_and, logical_or = map(_binary, (ew.And, ew.Or))
+    logical_not, neg, abs, sign = map(_unary, (ew.Not, ew.Neg, ew.Abs, ew.Sign))
+    floor, ceil, round = map(_unary, (ew.Floor, ew.Ceil, ew.Round))
+    sqrt, exp, log, sin, cos = map(_unary, (ew.Sqrt, ew.Exp, ew.Log, ew.Sin, ew.Cos))
+    tanh, erf, sigmoid, relu = map(_unary, (ew.Tanh, ew.Erf, ew.Sigmoid, ew.Relu))
+
+    def where(self, condition: Value, x: Operand, y: Operand) -> Value:
+        return self.apply(ew.Where(), condition, *self.operands(x, y))
+
+    def clip(self, x: Value, low: Operand, high: Operand) -> Value:
+        return self.apply(ew.Clip(), *self.operands(x, low, high))
+
+    # Products and reductions
+
+    matmul = _binary(MatMul)
+
+    def create_gemm(self, x: Value, y: Value, bias: Value | None = None, **attributes: Any) -> Value:
+        """alpha * x @ y + beta * bias. The attributes are `transpose_x`, `transpose_y`, `alpha` and `beta`."""
+        result = self.create_base_op(Gemm, [x, y] if bias is None else [x, y, bias], **attributes)
+        assert isinstance(result, Value)
+        return result
+
+    def create_softmax(self, x: Value, axis: int = -1, *, log: bool = False) -> Value:
+        return self.apply(Softmax(axis=normalize_axis(axis, x.rank), log=log), x)
+
+    def reduce(self, how: Reduction, x: Value, axes: Iterable[int] | None = None, keepdims: bool = False) -> Value:
+        """Reduce the listed axes, or all of them for None."""
+        listed = range(x.rank) if axes is None else axes
+        return self.apply(Reduce(how=how, axes=_sorted_axes(listed, x.rank), keepdims=keepdims), x)
+
+    def arg_reduce(self, how: Literal["max", "min"], x: Value, axis: int, keepdims: bool = False) -> Value:
+        return self.apply(ArgReduce(how=how, axis=normalize_axis(axis, x.rank), keepdims=keepdims), x)
+
+    def cumsum(self, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+        return self.apply(CumSum(axis=normalize_axis(axis, x.rank), exclusive=exclusive, reverse=reverse), x)
+
+    def top_k(self, x: Value, k: Size, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:
+        op = TopK(axis=normalize_axis(axis, x.rank), largest=largest)
+        values, indices = self.apply_many(op, x, self.size_tensor([k]))
+        return values, indices
+
+    # Shapes
+
+    def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
+        """Give x this shape, in which one size may be -1. A 0 is a size like any other."""
+        target = resolve_shape(x.shape, shape)
+        if target == x.shape:
+            return x
+        if (spelt := constant_target(x.shape, target)) is not None:
+            result = self.apply(Reshape(), x, self.size_tensor(spelt))
+        elif (ones := _inserted_ones(x.shape, target)) is not None:
+            result = self.unsqueeze(x, ones)
+        elif (ones := _inserted_ones(target, x.shape)) is not None:
+            result = self.squeeze(x, ones)
+        else:
+            result = self.apply(Reshape(allow_zero=True), x, self.size_tensor(target))
+        return result
+
+    def flatten(self, x: Value) -> Value:
+        return self.reshape(x, [-1])
+
+    def squeeze(self, x: Value, axes: Iterable[int]) -> Value:
+        return self.apply(Squeeze(axes=_sorted_axes(axes, x.rank)), x)
+
+    def unsqueeze(self, x: Value, axes: Iterable[int]) -> Value:
+        """Insert axes of size 1 at these positions of the result."""
+        axes = list(axes)
+        return self.apply(Unsqueeze(axes=_sorted_axes(axes, x.rank + len(axes))), x)
+
+    def transpose(self, x: Value, perm: Iterable[int]) -> Value:
+        return self.apply(Transpose(perm=tuple(normalize_axis(axis, x.rank) for axis in perm)), x)
+
+    def swap_axes(self, x: Value, first: int, second: int) -> Value:
+        i, j = normalize_axis(first, x.rank), normalize_axis(second, x.rank)
+        return self.transpose(x, [{i: j, j: i}.get(axis, axis) for axis in range(x.rank)])
+
+    def move_axis(self, x: Value, source: int, destination: int) -> Value:
+        perm = list(range(x.rank))
+        perm.insert(normalize_axis(destination, x.rank), perm.pop(normalize_axis(source, x.rank)))
+        return self.transpose(x, perm)
+
+    def expand(self, x: Value, shape: Sequence[Size]) -> Value:
+        """Broadcast x against a shape."""
+        aligned = (None,) * (len(shape) - x.rank) + x.shape[max(x.rank - len(shape), 0) :]
+        # A dynamic size that x already has need not be computed.
+        needed = [
+            1 if isinstance(size, Expr) and size == own else size for size, own in zip(shape, aligned, strict=True)
+        ]
+        return self.apply(Expand(), x, self.size_tensor(needed))
+
+    def tile(self, x: Value, repeats: Sequence[Size]) -> Value:
+        return self.apply(Tile(), x, self.size_tensor(repeats))
+
+    # Cutting and joining
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        if not parts:
+            raise InvalidOp("there is nothing to join")
+        return self.apply(Concat(axis=normalize_axis(axis, parts[0].rank)), *parts)
+
+    def stack(self, parts: Sequence[Value], axis: int = 0) -> Value:
+        return self.concat([self.unsqueeze(part, [axis]) for part in parts], axis)
+
+    def split(self, x: Value, sections: Sequence[Size], axis: int) -> list[Value]:
+        """Cut x into consecutive parts of these sizes."""
+        axis = normalize_axis(axis, x.rank)
+        fixed = tuple(section for section in sections if isinstance(section, int))
+        if len(fixed) == len(sections):
+            return list(self.apply_many(Split(axis=axis, sections=fixed), x))
+        edges = itertools.pairwise([0, *itertools.accumulate(sections)])
+        return [self.slice(x, {axis: builtins.slice(start, stop)}) for start, stop in edges]
+
+    def slice(self, x: Value, cuts: Mapping[int, builtins.slice]) -> Value:
+        """Apply a Python slice, whose bounds may be symbolic, to each of the given axes."""
+        rows = []
+        for axis, cut in sorted((normalize_axis(axis, x.rank), cut) for axis, cut in cuts.items()):
+            step = 1 if cut.step is None else cut.step
+            first, last = (-1, -_END) if sizes.at_most(step, -1) else (0, _END)
+            to_the_end = cut.stop is None or (isinstance(cut.stop, Expr) and cut.stop == x.shape[axis] and step == 1)
+            row = (axis, first if cut.start is None else cut.start, last if to_the_end else cut.stop, step)
+            if row[1:] != (0, _END, 1):
+                rows.append(row)
+        if not rows:
+            return x
+        axes, *bounds = zip(*rows, strict=True)
+        return self.apply(Slice(axes=axes), x, *map(self.size_tensor, bounds))
+
+    def index(self, x: Value, key: Any) -> Value:
+        """x[key], for numpy's basic indexing: sizes, slices, None and one ellipsis."""
+        items = list(key) if isinstance(key, tuple) else [key]
+        gap = next((i for i, item in enumerate(items) if item is ...), len(items))
+        named = sum(item is not None and item is not ... for item in items)
+        items[gap : gap + 1] = [builtins.slice(None)] * (x.rank - named)
+        on_axes = list(enumerate(item for item in items if item is not None))
+        x = self.slice(x, {axis: item for axis, item in on_axes if isinstance(item, builtins.slice)})
+        for axis, item in reversed(on_axes):
+            if not isinstance(item, builtins.slice):
+                x = self.gather(x, self.scalar(item, INT64), axis)
+        kept = [item for item in items if item is None or isinstance(item, builtins.slice)]
+        return self.unsqueeze(x, [axis for axis, item in enumerate(kept) if item is None])
+
+    def pad(
+        self,
+        x: Value,
+        widths: Mapping[int, tuple[Size, Size]],
+        fill: Operand = 0,
+        mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
+    ) -> Value:
+        """Extend each of the given axes by (before, after)."""
+        by_axis = {normalize_axis(axis, x.rank): width for axis, width in widths.items()}
+        pads = [by_axis.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(x.rank)]
+        return self.apply(Pad(mode=mode), x, self.size_tensor(pads), self.scalar(fill, x.dtype))
+
+    # Indexing by tensors
+
+    def gather(self, x: Value, index: Value, axis: int = 0) -> Value:
+        return self.apply(Gather(axis=normalize_axis(axis, x.rank)), x, index)
+
+    def gather_elements(self, x: Value, index: Value, axis: int) -> Value:
+        return self.apply(GatherElements(axis=normalize_axis(axis, x.rank)), x, index)
+
+    def gather_nd(self, x: Value, index: Value) -> Value:
+        return self.apply(GatherND(), x, index)
+
+    def scatter_nd(
+        self, x: Value, index: Value, updates: Value, reduction: Literal["none", "add", "mul", "max", "min"] = "none"
+    ) -> Value:
+        return self.apply(ScatterND(reduction=reduction), x, index, updates)
+
+    nonzero = _unary(NonZero)
+
+
+def _sorted_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    return tuple(sorted(normalize_axis(axis, rank) for axis in axes))
+
+
+def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
+    """Give the axes of `long` to drop to get `short`, if they all have size 1."""
+    rest, ones = list(short), []
+    for axis, size in enumerate(long):
+        if rest[:1] == [size]:
+            rest.pop(0)
+        elif size == 1:
+            ones.append(axis)
+        else:
+            return None
+    return None if rest else ones

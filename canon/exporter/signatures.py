@@ -1,0 +1,71 @@
+"""What each opset's ops take, and onnxruntime runs. tools/generate_onnx_table.py writes the table."""
+
+from __future__ import annotations
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from canon.ir.dtypes import DType, as_dtype
+
+OPSETS = range(11, 24)
+
+# The dtypes that hold every value of a dtype exactly, best first.
+_WIDER = {
+    "bool": "uint8 int32 int64 float32",
+    "int8": "int32 int64 float32 float64",
+    "uint8": "int32 int64 float32 float64",
+    "int16": "int32 int64 float32 float64",
+    "uint16": "int32 int64 float32 float64",
+    "int32": "int64 float64",
+    "uint32": "int64 float64",
+    "float16": "float32 float64",
+    "bfloat16": "float32 float64",
+    "float32": "float64",
+}
+
+
+@dataclass(frozen=True)
+class Signature:
+    # Each input's name and type parameter. The last one stands for any further inputs.
+    inputs: list[list[str]]
+    outputs: list[str]
+    attributes: dict[str, str]
+    types: dict[str, list[str]]
+
+    def input_parameter(self, position: int) -> str:
+        return self.inputs[min(position, len(self.inputs) - 1)][1]
+
+    def output_parameter(self, position: int) -> str:
+        return self.outputs[min(position, len(self.outputs) - 1)]
+
+    def carrier(self, parameter: str, dtype: DType) -> DType | None:
+        """Give the dtype in which to pass a tensor: its own if that runs, or else one that loses nothing."""
+        name, allowed = dtype_name(dtype), self.types[parameter]
+        if name in allowed:
+            return dtype
+        return next((as_dtype(wider) for wider in _WIDER.get(name, "").split() if wider in allowed), None)
+
+
+@functools.cache
+def dtype_name(dtype: DType) -> str:
+    """numpy works out `dtype.name` anew each time, slowly."""
+    return dtype.name
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    table: dict[str, Any] = json.loads(Path(__file__).with_name("onnx_ops.json").read_bytes())
+    return table
+
+
+@functools.cache
+def signature(op_type: str, opset: int) -> Signature | None:
+    keys = (f"{op_type}-{version}" for version in range(opset, 0, -1))
+    row = next((_table()[key] for key in keys if key in _table()), None)
+    if row is None:
+        return None
+    types = {parameter: names.split() for parameter, names in row["types"].items()}
+    return Signature(row["inputs"], row["outputs"], row["attributes"], types)

@@ -1,0 +1,191 @@
+"""Turns a frontend op into the arguments of its handler. The handler's signature is the op's schema."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from canon.builder import Builder
+from canon.builder.core import describe
+from canon.errors import InvalidOp, Unsupported
+from canon.frontend import codes
+from canon.frontend.bookkeeping import is_bookkeeping
+from canon.frontend.parameters import PaddleDType, Region
+from canon.frontend.spelling import Fixed, Spelling
+from canon.ir.graph import Value
+from canon.ir.ops import CAPTURED, FrontendOp
+from canon.ir.sizes import Expr
+
+_ABSENT: Any = object()
+_PLAIN = (bool, int, float, str)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    # Its place among the PIR operands, or None for an attribute.
+    position: int | None
+    # The classes that it, or its items, may have.
+    leaves: frozenset[Any]
+    takes_list: bool
+    takes_single: bool
+
+
+@dataclass(frozen=True)
+class Schema:
+    parameters: tuple[Parameter, ...]
+    # The name of a `*operands` parameter.
+    rest: str | None
+    model: type[BaseModel]
+
+
+def call_handler(
+    b: Builder,
+    function: Callable[..., Any],
+    spelling: Spelling,
+    op: FrontendOp,
+    operands: Sequence[Any],
+    regions: Sequence[Region],
+) -> Any:
+    schema = schema_of(function)
+    given = _Given(op, operands)
+    unclaimed = list(regions)
+    raw: dict[str, Any] = {}
+    for parameter in schema.parameters:
+        if Region in parameter.leaves:
+            found = unclaimed.pop(0) if unclaimed else _ABSENT
+        else:
+            found = given.take(b, parameter, spelling)
+        if found is not _ABSENT:
+            raw[parameter.name] = found
+    rest = given.take_remaining() if schema.rest else []
+    given.refuse_leftovers(spelling)
+    try:
+        validated = schema.model.model_validate(raw)
+    except ValidationError as error:
+        raise InvalidOp(describe(error)) from None
+    arguments = dict(zip((p.name for p in schema.parameters), validated.__dict__.values(), strict=True))
+    positional = [arguments.pop(p.name) for p in schema.parameters if p.position is not None]
+    return function(b, *positional, *rest, **arguments)
+
+
+@functools.cache
+def schema_of(function: Callable[..., Any]) -> Schema:
+    hints = typing.get_type_hints(function, include_extras=True)
+    parameters: list[Parameter] = []
+    fields: dict[str, Any] = {}
+    rest = None
+    for position, (name, declared) in enumerate(list(inspect.signature(function).parameters.items())[1:]):
+        if declared.kind is declared.VAR_POSITIONAL:
+            rest = name
+            continue
+        annotation = hints.get(name, Any)
+        options = list(_alternatives(annotation))
+        lists = [option for option in options if typing.get_origin(option) in (list, tuple, Sequence)]
+        singles = [option for option in options if option not in lists]
+        items = [leaf for option in lists for leaf in _alternatives(typing.get_args(option)[0])]
+        place = None if declared.kind is declared.KEYWORD_ONLY else position
+        leaves = frozenset(singles + items) - {types.NoneType}
+        parameters.append(Parameter(name, place, leaves, bool(lists), bool(set(singles) - {types.NoneType})))
+        default = (
+            declared.default if declared.default is not declared.empty else None if types.NoneType in singles else ...
+        )
+        # Fields go by alias, since an attribute may be called `copy` or `model_name`.
+        fields[f"field{position}"] = (annotation, Field(default, alias=name))
+    config = ConfigDict(arbitrary_types_allowed=True)
+    return Schema(tuple(parameters), rest, create_model(function.__name__, __config__=config, **fields))
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    origin = typing.get_origin(annotation)
+    if origin in (typing.Union, types.UnionType):
+        for option in typing.get_args(annotation):
+            yield from _alternatives(option)
+    elif origin is typing.Literal:
+        yield from map(type, typing.get_args(annotation))
+    else:
+        yield annotation
+
+
+class _Given:
+    """What an op holds, and which of it no parameter has claimed yet."""
+
+    def __init__(self, op: FrontendOp, operands: Sequence[Any]) -> None:
+        self.attributes = op.settings
+        self.slots: dict[str | int, list[Any]] = {}
+        for slot, operand in zip(op.input_slots, operands, strict=True):
+            if slot != CAPTURED:
+                self.slots.setdefault(slot, []).extend(operand if isinstance(operand, list) else [operand])
+        self.claimed: set[str | int] = set()
+
+    def take(self, b: Builder, parameter: Parameter, spelling: Spelling) -> Any:
+        place = spelling.places.get(parameter.name)
+        if isinstance(place, Fixed):
+            return place.value
+        names: list[str | int] = [] if parameter.position is None else [parameter.position]
+        if place is not None:
+            names += [place] if isinstance(place, str) else place
+        elif parameter.name in self.attributes:
+            names.append(parameter.name)
+        else:
+            plain = parameter.name.replace("_", "")
+            names += [s for s in self.slots if isinstance(s, str) and s.lower().replace("_", "") == plain]
+        self.claimed.update(names)
+        empty = _ABSENT
+        for name in names:
+            if name in self.slots:
+                return _from_tensors(b, parameter, self.slots[name])
+            value = self.attributes.get(name, _ABSENT) if isinstance(name, str) else _ABSENT
+            if value is _ABSENT or (PaddleDType in parameter.leaves and value in codes.UNSET):
+                continue
+            if value != []:
+                return _shaped(parameter, value if isinstance(value, list) else [value], isinstance(value, list))
+            empty = [] if parameter.takes_list else _ABSENT
+        return empty
+
+    def take_remaining(self) -> list[Any]:
+        slots = [slot for slot in self.slots if isinstance(slot, int) and slot not in self.claimed]
+        self.claimed.update(slots)
+        return [self.slots[slot][0] if len(self.slots[slot]) == 1 else self.slots[slot] for slot in slots]
+
+    def refuse_leftovers(self, spelling: Spelling) -> None:
+        known = self.claimed | spelling.ignore
+        leftovers = [f"the input {slot!r}" for slot in self.slots if slot not in known]
+        leftovers += [
+            f"the attribute {name}={value!r:.60}"
+            for name, value in self.attributes.items()
+            if name not in known and not is_bookkeeping(name, value)
+        ]
+        if leftovers:
+            raise Unsupported(
+                f"its handler does not honour {' or '.join(leftovers)}",
+                "register a handler that does, with replace=True; see docs/adding-an-op.md",
+            )
+
+
+def _from_tensors(b: Builder, parameter: Parameter, operands: list[Any]) -> Any:
+    if Value in parameter.leaves or not all(isinstance(operand, Value) for operand in operands):
+        return _shaped(parameter, operands, len(operands) != 1)
+    if Expr in parameter.leaves:
+        return _shaped(parameter, [size for operand in operands for size in b.integers(operand)], True)
+    if not parameter.leaves.issubset(_PLAIN):
+        return _shaped(parameter, operands, len(operands) != 1)
+    if any(operand.constant is None for operand in operands):
+        raise Unsupported(
+            f"{parameter.name!r} is known only at run time, and must be a constant",
+            "if it depends on the input sizes, fix them with --input-shape",
+        )
+    return _shaped(parameter, [item for operand in operands for item in operand.constant.ravel().tolist()], True)
+
+
+def _shaped(parameter: Parameter, items: list[Any], was_list: bool) -> Any:
+    """Files differ on whether one item is a list, so give whichever the parameter takes."""
+    single = len(items) == 1 and parameter.takes_single and not (was_list and parameter.takes_list)
+    return items[0] if single else items

@@ -1,0 +1,34 @@
+"""The annotations of a handler's parameters. They say what an operand or attribute becomes.
+
+    Value, list[Value]      tensors, as they are
+    Scalar                  a number, or a tensor of one element
+    Size, list[Size]        integers, which may be known only at run time
+    int, list[float], ...   known at compile time: a tensor in its place must be constant
+    PaddleDType             a dtype from its code or name
+    Region                  a sub-graph, as a function
+
+Any of them may be `| None`. Whatever else a handler gives as a result reaches its users unchanged.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from pydantic import PlainValidator
+
+from canon.frontend.codes import paddle_dtype
+from canon.ir.graph import Graph, Value
+
+Scalar: TypeAlias = Value | bool | int | float
+PaddleDType: TypeAlias = Annotated[np.dtype[Any], PlainValidator(paddle_dtype)]
+
+
+class Region(ABC):
+    """A frontend op's sub-graph. Calling it runs the handlers of its ops, wherever the builder then stands."""
+
+    graph: Graph
+
+    @abstractmethod
+    def __call__(self, *arguments: Any) -> tuple[Any, ...]: ...

@@ -1,0 +1,45 @@
+"""Where one dialect's op keeps what a handler's parameters ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+
+@dataclass(frozen=True)
+class Fixed:
+    value: Any
+
+
+# A slot or attribute by name, several of which the first one present wins, or a value.
+Place: TypeAlias = str | tuple[str, ...] | Fixed
+
+
+@dataclass(frozen=True)
+class Spelling:
+    op: str
+    places: Mapping[str, Place]
+    # The slot that each of the handler's results goes to. None means by position.
+    outputs: tuple[str, ...] | None
+    ignore: frozenset[str]
+
+
+def legacy(op: str, /, *, outputs: Sequence[str] = ("Out",), ignore: Sequence[str] = (), **places: Place) -> Spelling:
+    """Spell an op of a legacy program.
+
+    A parameter that `places` leaves out comes from the attribute of its own name, or else from the slot that
+    matches it apart from case and underscores: `x` from `X`, `rois_num` from `RoisNum`. `ignore` lists the
+    slots and attributes that cannot change the result.
+    """
+    return Spelling(f"legacy.{op}", places, tuple(outputs), frozenset(ignore))
+
+
+def pir(op: str, /, *, ignore: Sequence[str] = (), **places: Place) -> Spelling:
+    """Spell a PIR op. Positional parameters are its operands in order, and the others its attributes by name."""
+    return Spelling(op, places, None, frozenset(ignore))
+
+
+def fixed(value: Any) -> Fixed:
+    """Give a parameter this value, for a behaviour that the spelling implies and no attribute states."""
+    return Fixed(value)

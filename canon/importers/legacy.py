@@ -1,0 +1,194 @@
+"""Reads a legacy program: the protobuf that Paddle 1 and 2 save."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from canon.errors import ModelError
+from canon.frontend.codes import DTYPE_NAMES
+from canon.importers.branches import pair_branches
+from canon.importers.framework import framework
+from canon.importers.program import EXPORT_AGAIN, IF, WHILE, Block, Program, Slot, Statement, Variable, recorded_type
+from canon.importers.recognise import is_legacy_program
+from canon.importers.source import Source
+from canon.importers.weights import read_weights
+from canon.ir.dtypes import as_dtype
+from canon.ir.graph import Graph, Origin, Provenance
+from canon.ir.ops import LEGACY
+from canon.ir.types import UNTYPED
+from canon.registry import importer
+
+_TENSOR, _TENSOR_ARRAY = 7, 13
+# Persistable, and yet not in the weights file: the feed and fetch lists, readers and raw variables.
+_NOT_SAVED = (9, 10, 15, 17)
+# The field that holds an attribute's value, by the attribute's type.
+_FIELDS = [
+    "int",
+    "float",
+    "string",
+    "ints",
+    "floats",
+    "strings",
+    "bool",
+    "bools",
+    "block",
+    "long",
+    "blocks",
+    "longs",
+    "doubles",
+    "var",
+    "vars",
+    "double",
+    "scalar",
+    "scalars",
+]
+# Long, and about the author's machine and training run.
+_UNREAD = frozenset({"op_callstack", "op_role", "op_role_var", "op_device", "with_quant_attr"})
+
+
+@importer("legacy", is_legacy_program)
+def read_legacy(source: Source) -> Graph:
+    from google.protobuf.message import DecodeError
+
+    name = source.program.name
+    try:
+        message = framework().Program.FromString(bytes(source.program.data))
+        reader = _Reader(Program(name), message.blocks)
+        reader.read_main()
+    except (DecodeError, ValueError, LookupError, TypeError) as error:
+        cause = "it is not a whole protobuf message" if isinstance(error, DecodeError) else error
+        raise ModelError(f"{name} is truncated or damaged: {cause}", f"download it again, or {EXPORT_AGAIN}") from None
+    program = reader.program
+    program.check_is_for_inference()
+    arrays = read_weights(source, {program.names[v]: program.types[v] for v in reader.weights})
+    program.weights = {variable: arrays[program.names[variable]] for variable in reader.weights}
+    graph = program.to_graph()
+    graph.provenance = Provenance(name, "legacy", _release(message.version.version))
+    return graph
+
+
+def _release(version: int) -> str:
+    return f"Paddle {version // 10**6}.{version // 1000 % 1000}.{version % 1000}" if version > 0 else "Paddle 1 or 2"
+
+
+def _text(value: Any) -> str:
+    """The protobuf runtime gives bytes for a string that is not UTF-8."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+class _Reader:
+    """A variable is the index of the block that declares it, with its name."""
+
+    def __init__(self, program: Program, blocks: Any) -> None:
+        self.program, self.blocks = program, blocks
+        self.weights: list[Variable] = []
+        self.feeds: list[tuple[int, Variable]] = []
+        self.fetches: list[tuple[int, Variable]] = []
+        self.entered: set[int] = set()
+        self.count = 0
+
+    def read_main(self) -> None:
+        self.program.check_limits(sum(len(block.ops) for block in self.blocks), 0)
+        # A weight is saved even if it is declared in a block that no op runs.
+        self.openings = [self._declare(index, block) for index, block in enumerate(self.blocks)]
+        self.program.main = main = self._block([0])
+        main.arguments = [variable for _, variable in sorted(self.feeds, key=lambda entry: entry[0])]
+        main.results = [variable for _, variable in sorted(self.fetches, key=lambda entry: entry[0])]
+        self.program.output_names = [self.program.names[variable] for variable in main.results]
+
+    def _declare(self, index: int, block: Any) -> list[Statement]:
+        """Record a block's variables, and give the statements that make its tensor arrays."""
+        statements = []
+        for declaration in block.vars:
+            name, type_ = _text(declaration.name), declaration.type
+            variable, kind = (index, name), type_.kind
+            self.program.names[variable], self.program.types[variable] = name, UNTYPED
+            if kind == _TENSOR and (tensor := type_.tensor.desc).data_type in DTYPE_NAMES:
+                self.program.types[variable] = recorded_type(as_dtype(DTYPE_NAMES[tensor.data_type]), tensor.dims)
+            if kind == _TENSOR_ARRAY:
+                settings = {"dtype": type_.tensor_array.desc.data_type}
+                statements.append(
+                    Statement("pd_op.create_array", settings, [], [(0, variable)], Origin("create_array", 0, name))
+                )
+            elif declaration.persistable and kind not in _NOT_SAVED:
+                self.weights.append(variable)
+        return statements
+
+    def _block(self, chain: list[int]) -> Block:
+        """Read the first block of a chain that leads outwards to the main one."""
+        self.program.check_limits(0, len(chain) - 1)
+        if chain[0] in self.entered or not 0 <= chain[0] < len(self.blocks):
+            raise ValueError(f"block {chain[0]} is missing, or is run by two ops")
+        self.entered.add(chain[0])
+        statements = list(self.openings[chain[0]])
+        for op in self.blocks[chain[0]].ops:
+            statement = self._statement(op, chain)
+            if statement.op == "legacy.feed":
+                self.feeds.append((int(statement.attributes["col"]), statement.writes[0][1]))
+            elif statement.op == "legacy.fetch":
+                self.fetches.append((int(statement.attributes["col"]), statement.reads[0][1]))
+            else:
+                statements.append(statement)
+        return Block(pair_branches(statements))
+
+    def _statement(self, op: Any, chain: list[int]) -> Statement:
+        kind, attributes = _text(op.type), {}
+        reads, writes = self._slots(op.inputs, chain), self._slots(op.outputs, chain)
+        for attribute in op.attrs:
+            if (name := attribute.name) in _UNREAD:
+                continue
+            field = _FIELDS[attribute.type]
+            value = _value(field, getattr(attribute, field))
+            if field in ("var", "vars"):
+                reads += [(_text(name), self._resolve(v, chain)) for v in ([value] if field == "var" else value)]
+            else:
+                attributes[_text(name)] = value
+        origin = Origin(kind, self.count, str(attributes.pop("op_namescope", "")).strip("/") or self._layer(writes))
+        self.count += 1
+        statement = Statement(LEGACY + kind, attributes, reads, writes, origin)
+        if isinstance(device := attributes.get("ipu_index"), int) and device >= 0:
+            statement.device = device
+        if kind == "write_to_array":
+            reads.append(("Array", writes[0][1]))
+        elif kind in ("while", "conditional_block", "conditional_block_infer"):
+            self._attach_block(statement, self._block([int(attributes["sub_block"]), *chain]))
+        return statement
+
+    def _attach_block(self, statement: Statement, block: Block) -> None:
+        """Restate a legacy loop or branch as PIR's. The block itself shows what it reads and writes."""
+        (condition,) = (variable for slot, variable in statement.reads if slot in ("Condition", "Cond"))
+        if statement.op == "legacy.while":
+            block.results = [condition]
+            statement.op, statement.blocks = WHILE, [block]
+        elif statement.attributes.get("is_scalar_condition"):
+            statement.op, statement.blocks = IF, [block, Block()]
+        else:
+            statement.blocks = [block]
+            return
+        statement.attributes, statement.reads, statement.writes = {}, [(0, condition)], []
+
+    def _layer(self, writes: list[tuple[Slot, Variable]]) -> str:
+        """A result such as `conv2d_3.tmp_0` is named after its layer."""
+        name = self.program.names[writes[-1][1]] if writes else ""
+        return name.partition(".tmp_")[0] if ".tmp_" in name else ""
+
+    def _slots(self, slots: Any, chain: list[int]) -> list[tuple[Slot, Variable]]:
+        return [(_text(s.name), self._resolve(name, chain)) for s in slots for name in s.variables if name != "@EMPTY@"]
+
+    def _resolve(self, name: Any, chain: list[int]) -> Variable:
+        name, names = _text(name), self.program.names
+        for index in chain:
+            if (index, name) in names:
+                return index, name
+        # Pruning can drop the declaration of a side output.
+        names[0, name] = name
+        return 0, name
+
+
+def _value(field: str, raw: Any) -> Any:
+    if field.endswith("s"):
+        plain = field not in ("strings", "vars", "scalars")
+        return list(raw) if plain else [_value(field[:-1], item) for item in raw]
+    if field == "scalar":
+        return (raw.bool, raw.long, raw.double, complex(raw.complex.real, raw.complex.imaginary))[raw.type - 1]
+    return _text(raw) if field in ("string", "var") else raw

@@ -1,0 +1,182 @@
+"""A program as both of Paddle's formats have it, and its passage into a graph.
+
+In a program, a variable may be written many times, and a block reads and writes its ancestors' variables. In a
+graph, a value is written once and a sub-graph is closed. So what a block writes becomes a result of its op, or a
+carried value of its loop, and what it reads becomes a captured operand.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from canon import limits
+from canon.errors import ModelError
+from canon.ir import sizes
+from canon.ir.dtypes import Array, DType
+from canon.ir.graph import Graph, Origin, Value
+from canon.ir.ops import CAPTURED, FrontendOp
+from canon.ir.types import UNTYPED, TensorType
+
+IF, WHILE = "pd_op.if", "pd_op.while"
+# Stands for a variable on a path that never writes it. Its attributes are the declared `dtype` and `shape`.
+UNDEFINED = "builtin.undefined"
+
+EXPORT_AGAIN = "export the model again with paddle.jit.save or paddle.static.save_inference_model"
+
+Variable: TypeAlias = Hashable
+Slot: TypeAlias = str | int
+
+
+@dataclass
+class Statement:
+    op: str
+    attributes: dict[str, Any]
+    reads: list[tuple[Slot, Variable]]
+    writes: list[tuple[Slot, Variable]]
+    origin: Origin
+    blocks: list[Block] = field(default_factory=list)
+    device: int | None = None
+    # The recorded type of each result, where it is not the variable's.
+    types: list[TensorType] | None = None
+
+
+@dataclass
+class Block:
+    statements: list[Statement] = field(default_factory=list)
+    arguments: list[Variable] = field(default_factory=list)
+    results: list[Variable] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Statement]:
+        for statement in self.statements:
+            yield statement
+            for block in statement.blocks:
+                yield from block.walk()
+
+    def reads(self) -> Iterator[Variable]:
+        yield from self.results
+        for statement in self.walk():
+            yield from (variable for _, variable in statement.reads)
+            yield from (variable for block in statement.blocks for variable in block.results)
+
+    def writes(self) -> Iterator[Variable]:
+        return (variable for statement in self.walk() for _, variable in statement.writes)
+
+
+@dataclass
+class Program:
+    """The main block's arguments are the model's inputs, and its results the outputs."""
+
+    file: str
+    main: Block = field(default_factory=Block)
+    output_names: list[str] = field(default_factory=list)
+    weights: dict[Variable, Array] = field(default_factory=dict)
+    names: dict[Variable, str] = field(default_factory=dict)
+    types: dict[Variable, TensorType] = field(default_factory=dict)
+
+    def check_limits(self, ops: int, depth: int) -> None:
+        for count, limit, what in ((ops, limits.MAX_OPS, "ops"), (depth, limits.MAX_NESTING, "nested blocks")):
+            if count > limit:
+                raise ModelError(f"{self.file} has more than {limit} {what}, which is canon's limit", EXPORT_AGAIN)
+
+    def check_is_for_inference(self) -> None:
+        trains = next((s.origin.op for s in self.main.walk() if s.op.endswith(("_grad", "_grad_"))), None)
+        if trains or not self.main.results:
+            sign = f"the gradient op {trains}" if trains else "no outputs"
+            raise ModelError(f"{self.file} is a training program, not an inference model: it has {sign}", EXPORT_AGAIN)
+
+    def to_graph(self) -> Graph:
+        graph = Graph()
+        values = {variable: self._add_model_input(graph, variable) for variable in self.main.arguments}
+        values |= {v: graph.add_constant(array, self.names.get(v)) for v, array in self.weights.items()}
+        results = _Renaming(self, graph, values, Counter(self.main.reads())).run(self.main, self.main.results)
+        for name, value in zip(self.output_names, results, strict=True):
+            graph.add_output(name, value)
+        return graph
+
+    def _add_model_input(self, graph: Graph, variable: Variable) -> Value:
+        name, type_ = self.names[variable], self.types.get(variable, UNTYPED)
+        if type_ == UNTYPED or name in graph.input_names:
+            raise ModelError(f"the input {name!r} of {self.file} is not a tensor, or is declared twice", EXPORT_AGAIN)
+        shape = (s if isinstance(s, int) else sizes.symbol(f"{name}_dim{i}") for i, s in enumerate(type_.shape))
+        return graph.add_input(name, type_.with_shape(shape))
+
+
+def recorded_type(dtype: DType, dims: Sequence[int]) -> TensorType:
+    """Give the type that a file records, in which a negative size is dynamic."""
+    type_ = TensorType(dtype, tuple(int(n) if n >= 0 else sizes.unknown() for n in dims[: limits.MAX_RANK + 1]))
+    fixed_bytes = sizes.product(n for n in type_.shape if isinstance(n, int) and n) * dtype.itemsize
+    if type_.rank > limits.MAX_RANK or not sizes.at_most(fixed_bytes, limits.MAX_TENSOR_BYTES):
+        raise ValueError(f"the tensor type {type_} is past canon's limit on rank or size")
+    return type_
+
+
+def _distinct(variables: Iterable[Variable]) -> list[Variable]:
+    return list(dict.fromkeys(variables))
+
+
+@dataclass
+class _Renaming:
+    """Fills one graph from one block, keeping track of the value that each variable holds."""
+
+    program: Program
+    graph: Graph
+    values: dict[Variable, Value]
+    read_counts: Counter[Variable]
+
+    def run(self, block: Block, results: Sequence[Variable]) -> list[Value]:
+        for statement in block.statements:
+            if statement.blocks:
+                self._add_with_blocks(statement)
+            else:
+                self._add(statement, statement.reads, statement.writes, ())
+        return [self._read(variable) for variable in results]
+
+    def _add_with_blocks(self, statement: Statement) -> None:
+        inner_reads = Counter(itertools.chain.from_iterable(block.reads() for block in statement.blocks))
+        written = _distinct(itertools.chain.from_iterable(block.writes() for block in statement.blocks))
+        escaping = [v for v in written if v in self.values or self.read_counts[v] > inner_reads[v]]
+        carried = escaping if statement.op == WHILE else []
+        captured = [v for v in _distinct([*inner_reads, *escaping]) if v in self.values and v not in carried]
+        bodies = []
+        for block in statement.blocks:
+            body = Graph()
+            inputs = [*block.arguments, *carried, *captured]
+            values = {v: body.add_input(self.program.names.get(v), self._type(v)) for v in inputs}
+            for value in _Renaming(self.program, body, values, self.read_counts).run(block, block.results + escaping):
+                body.add_output("", value)
+            bodies.append(body)
+        reads = [*statement.reads, *enumerate(carried, len(statement.reads)), *((CAPTURED, v) for v in captured)]
+        self._add(statement, reads, [*statement.writes, *enumerate(escaping, len(statement.writes))], bodies)
+
+    def _add(
+        self,
+        statement: Statement,
+        reads: Sequence[tuple[Slot, Variable]],
+        writes: Sequence[tuple[Slot, Variable]],
+        bodies: Sequence[Graph],
+    ) -> None:
+        slots = (tuple(slot for slot, _ in side) for side in (reads, writes))
+        op = FrontendOp(statement.op, statement.attributes, next(slots), next(slots), tuple(bodies))
+        types = [self._type(variable) for _, variable in writes]
+        types[: len(statement.types or ())] = statement.types or ()
+        node = self.graph.add_op(op, [self._read(v) for _, v in reads], types, statement.origin, statement.device)
+        for (_, variable), value in zip(writes, node.outputs, strict=True):
+            value.name = self.program.names.get(variable)
+            self.values[variable] = value
+
+    def _read(self, variable: Variable) -> Value:
+        if variable not in self.values:
+            type_ = self._type(variable)
+            declared = {"dtype": type_.dtype.name, "shape": [n if isinstance(n, int) else -1 for n in type_.shape]}
+            settings = {"variable": self.program.names.get(variable, str(variable))} | (
+                declared if type_ != UNTYPED else {}
+            )
+            self.values[variable] = self.graph.add_op(FrontendOp(UNDEFINED, settings, (), (0,)), (), [type_]).output
+        return self.values[variable]
+
+    def _type(self, variable: Variable) -> TensorType:
+        return self.program.types.get(variable, UNTYPED)

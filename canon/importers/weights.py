@@ -1,0 +1,118 @@
+"""Reads weights as views of their file.
+
+The file has no names and no checksum. So each record's dtype and shape are checked against the program, and no
+byte may be missing or left over.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Mapping
+
+import numpy as np
+
+from canon import limits
+from canon.errors import ModelError
+from canon.frontend.codes import DTYPE_NAMES
+from canon.importers.framework import framework
+from canon.importers.source import File, Source
+from canon.ir.dtypes import Array, as_dtype
+from canon.ir.sizes import differ
+from canon.ir.types import TensorType
+from canon.mapping import release
+
+_SAME_EXPORT = "use the weights file that was exported together with this program, or name it with --params"
+_LONGEST_DESCRIPTION = 1024
+
+
+def read_weights(source: Source, wanted: Mapping[str, TensorType]) -> dict[str, Array]:
+    if source.placeholders:
+        return {name: _placeholder(type_) for name, type_ in wanted.items()}
+    if source.weights is not None:
+        return _read_file(source.weights, {name: wanted[name] for name in sorted(wanted)}, source)
+    arrays: dict[str, Array] = {}
+    for name, type_ in wanted.items():
+        if (file := source.sibling(name)) is None:
+            lack = f"the file of the weight {name!r} is missing" if arrays else "no weights file lies beside it"
+            raise ModelError(
+                f"{source.program.name} has {len(wanted)} weights, but {lack}",
+                "put the weights beside the program, under its name, or give them with --params FILE",
+            )
+        arrays |= _read_file(file, {name: type_}, source)
+    return arrays
+
+
+def _placeholder(type_: TensorType) -> Array:
+    shape = [size if isinstance(size, int) else 1 for size in type_.shape]
+    return np.broadcast_to(np.ones((), type_.dtype), shape)
+
+
+def _read_file(file: File, wanted: Mapping[str, TensorType], source: Source) -> dict[str, Array]:
+    reader = _Reader(file)
+    arrays: dict[str, Array] = {}
+    mismatch = f"{file.name} does not belong to {source.program.name}"
+    for name, type_ in wanted.items():
+        if reader.at_end:
+            problem = f"{mismatch}, or is cut short: it holds {len(arrays)} of {len(wanted)} weights"
+            raise ModelError(problem if arrays else f"{file.name} is empty", _SAME_EXPORT)
+        arrays[name] = array = reader.record(name)
+        if not _matches(array, type_):
+            found = TensorType(array.dtype, array.shape)
+            raise ModelError(f"{mismatch}: the weight {name!r} should be {type_}, but is {found}", _SAME_EXPORT)
+        release(file.data)
+    if not reader.at_end:
+        extra = len(file.data) - reader.position
+        raise ModelError(f"{mismatch}: {extra} bytes are left after its {len(wanted)} weights", _SAME_EXPORT)
+    return {name: array.reshape(wanted[name].fixed_shape or array.shape) for name, array in arrays.items()}
+
+
+def _matches(array: Array, type_: TensorType) -> bool:
+    same_shape = array.ndim == type_.rank and not any(map(differ, array.shape, type_.shape))
+    # Paddle 2.5 made scalars 0-d, and files of that time mix the two forms.
+    return array.dtype == type_.dtype and (same_shape or {array.shape, type_.shape} == {(), (1,)})
+
+
+class _Reader:
+    def __init__(self, file: File) -> None:
+        self.file, self.position, self.weight = file, 0, ""
+
+    @property
+    def at_end(self) -> bool:
+        return self.position == len(self.file.data)
+
+    def record(self, weight: str) -> Array:
+        from google.protobuf.message import DecodeError
+
+        self.weight = weight
+        version, lod_levels = struct.unpack("<IQ", self._take(12))
+        self._expect(version == 0 and lod_levels <= limits.MAX_RANK)
+        for _ in range(lod_levels):
+            self._take(*struct.unpack("<Q", self._take(8)))
+        version, length = struct.unpack("<Ii", self._take(8))
+        self._expect(version == 0 and 0 <= length <= _LONGEST_DESCRIPTION)
+        try:
+            description = framework().TensorDesc.FromString(bytes(self._take(length)))
+        except DecodeError:
+            description = None
+        self._expect(description is not None and description.data_type in DTYPE_NAMES)
+        dtype, shape = as_dtype(DTYPE_NAMES[description.data_type]), tuple(description.dims)
+        self._expect(len(shape) <= limits.MAX_RANK and min(shape, default=0) >= 0)
+        self._expect(math.prod(filter(None, shape)) <= limits.MAX_TENSOR_BYTES)
+        return np.frombuffer(self._take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+
+    def _take(self, count: int) -> memoryview:
+        start, self.position = self.position, self.position + count
+        if (lacking := self.position - len(self.file.data)) > 0:
+            raise ModelError(
+                f"{self.file.name} is truncated: the weight {self.weight!r} lacks {lacking} bytes",
+                "download or copy the file again",
+            )
+        return self.file.data[start : self.position]
+
+    def _expect(self, sound: bool) -> None:
+        if not sound:
+            raise ModelError(
+                f"{self.file.name} is damaged, or holds no Paddle weights: the header of {self.weight!r} is invalid",
+                _SAME_EXPORT,
+            )

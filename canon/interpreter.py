@@ -1,0 +1,82 @@
+"""Runs a primitive graph with numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from canon.errors import RunError
+from canon.ir.dtypes import Array, is_float, is_integer
+from canon.ir.graph import Graph, Node, Value
+from canon.ir.sizes import Expr
+from canon.primitives.base import Primitive
+
+Observer = Callable[[Node, Sequence[Array]], None]
+
+
+def run(graph: Graph, feeds: Mapping[str, Any]) -> list[Array]:
+    """Run a canonical graph on arrays given by input name, and give its outputs in the model's order."""
+    outputs = Schedule(graph).run(check_feeds(graph, feeds))
+    # A result may be a view of an input or of the weights file.
+    return [array if array.flags.owndata and array.flags.writeable else array.copy() for array in outputs]
+
+
+def check_feeds(graph: Graph, feeds: Mapping[str, Any]) -> list[Array]:
+    """Give read-only views of the feeds in the graph's order, after checking them against its input types."""
+    wanted = dict(zip(graph.input_names, graph.inputs, strict=True))
+    signature = "give " + (", ".join(f"{name}: {value.type}" for name, value in wanted.items()) or "no input")
+    if unknown := [name for name in feeds if name not in wanted]:
+        raise RunError(f"the model has no input named {unknown[0]!r}", signature)
+    arrays: list[Array] = []
+    bound: dict[Expr, int] = {}
+    for name, value in wanted.items():
+        if name not in feeds:
+            raise RunError(f"the input {name!r} is missing", signature)
+        array = np.asarray(feeds[name])
+        plain_numbers = not isinstance(feeds[name], np.ndarray | np.generic) and array.dtype.kind in "if"
+        if plain_numbers and (is_float(value.dtype) or (is_integer(value.dtype) and is_integer(array.dtype))):
+            array = array.astype(value.dtype)
+        pairs = zip(value.shape, array.shape, strict=False)
+        fits = all(n == (bound.setdefault(size, n) if isinstance(size, Expr) else size) for size, n in pairs)
+        if array.dtype != value.dtype or array.ndim != value.rank or not fits:
+            raise RunError(f"the input {name!r} is {array.dtype.name}{list(array.shape)}", signature)
+        arrays.append(array.view())
+        arrays[-1].flags.writeable = False
+    return arrays
+
+
+class Schedule:
+    """A graph's ops in running order, each with the values that it is the last to need."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.inputs, self.outputs = graph.inputs, graph.outputs
+        nodes = graph.ordered()
+        self.constants = {v: v.constant for node in nodes for v in node.outputs if v.constant is not None}
+        self.steps: list[tuple[Node, Primitive, list[Value]]] = []
+        needed = set(self.outputs)
+        for node in reversed([node for node in nodes if node.is_computation]):
+            if not isinstance(node.op, Primitive):
+                raise RunError(f"{node.op.kind} is a frontend op", "call canon.canonicalize(graph) first")
+            self.steps.append((node, node.op, list({*node.inputs, *node.outputs} - needed)))
+            needed.update(node.inputs)
+        self.steps.reverse()
+
+    def run(self, arguments: Sequence[Array], observe: Observer | None = None) -> list[Array]:
+        arrays = self.constants | dict(zip(self.inputs, arguments, strict=True))
+        for node, op, finished in self.steps:
+            try:
+                results = op.compute([arrays[v] for v in node.inputs], [v.type for v in node.outputs])
+            except (ValueError, IndexError, ArithmeticError, MemoryError) as error:
+                shapes = ", ".join(str(list(arrays[v].shape)) for v in node.inputs)
+                raise RunError(
+                    f"{node.origin or op.kind} failed on operands of shapes {shapes}: {error}",
+                    "check that the inputs have sizes and values that the model accepts",
+                ) from error
+            arrays.update(zip(node.outputs, results, strict=True))
+            if observe:
+                observe(node, results)
+            for value in finished:
+                del arrays[value]
+        return [arrays[value] for value in self.outputs]

@@ -1,0 +1,54 @@
+"""Element types are numpy's. Those that numpy lacks come from `ml_dtypes`, which is slow to import."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PlainValidator
+
+from canon.errors import InvalidOp
+
+Array: TypeAlias = NDArray[Any]
+
+BOOL = np.dtype(np.bool_)
+INT8, INT16, INT32, INT64 = map(np.dtype, ("int8", "int16", "int32", "int64"))
+UINT8, UINT16, UINT32, UINT64 = map(np.dtype, ("uint8", "uint16", "uint32", "uint64"))
+FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
+
+_EXTENDED = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+
+
+def as_dtype(spec: Any) -> np.dtype[Any]:
+    """Return the dtype for a dtype, a numpy scalar type or a name."""
+    if isinstance(spec, np.dtype):
+        return spec
+    if spec in _EXTENDED:
+        import ml_dtypes
+
+        spec = getattr(ml_dtypes, spec)
+    if not isinstance(spec, type) and not (isinstance(spec, str) and spec in np.sctypeDict):
+        raise InvalidOp(f"{spec!r} is not a dtype")
+    return np.dtype(spec)
+
+
+DType: TypeAlias = Annotated[np.dtype[Any], PlainValidator(as_dtype)]
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype.type.__name__ in _EXTENDED
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def lowest(dtype: DType) -> float:
+    """Return the value that no other of this dtype is below."""
+    return int(np.iinfo(dtype).min) if is_integer(dtype) else False if dtype == BOOL else -np.inf
+
+
+def highest(dtype: DType) -> float:
+    """Return the value that no other of this dtype is above."""
+    return int(np.iinfo(dtype).max) if is_integer(dtype) else True if dtype == BOOL else np.inf

@@ -1,0 +1,278 @@
+"""The graph: a networkx multigraph whose nodes are ops, with an edge for each operand."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import networkx as nx
+
+from canon.ir.dtypes import Array, DType
+from canon.ir.operators import Operators
+from canon.ir.ops import Constant, Input, Op, Output
+from canon.ir.types import Shape, TensorType
+
+if TYPE_CHECKING:
+    _MultiDiGraph = nx.MultiDiGraph[int]
+else:
+    _MultiDiGraph = nx.MultiDiGraph
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The op in the user's model that a node came from."""
+
+    op: str
+    index: int
+    layer: str = ""
+
+    def __str__(self) -> str:
+        return f"op {self.index}, {self.op}" + (f", in {self.layer}" if self.layer else "")
+
+    @property
+    def label(self) -> str:
+        """A name for the op, such as `backbone/stage3/conv2d.87`."""
+        return f"{self.layer}/{self.op.removeprefix('pd_op.')}.{self.index}".lstrip("/")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The model that a graph came from."""
+
+    name: str = "the graph"
+    format: str = ""
+    producer: str = ""
+    paths: frozenset[Path] = frozenset()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Value(Operators):
+    """One result of one node."""
+
+    producer: Node
+    type: TensorType
+    # The tensor's name in the user's model, if it has a counterpart there.
+    name: str | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def constant(self) -> Array | None:
+        op = self.producer.op
+        return op.array if type(op) is Constant else None
+
+    def uses(self) -> Iterator[tuple[Node, int]]:
+        """Yield each node that reads this value, with the operand's position."""
+        graph = self.producer.graph
+        for user_id, positions in graph.succ[self.producer.id].items():
+            user = graph.node(user_id)
+            yield from ((user, i) for i in map(int, positions) if user.inputs[i] is self)
+
+    @property
+    def users(self) -> list[Node]:
+        return list(dict.fromkeys(user for user, _ in self.uses()))
+
+    @property
+    def is_used(self) -> bool:
+        return next(self.uses(), None) is not None
+
+    @property
+    def has_one_use(self) -> bool:
+        return len(list(itertools.islice(self.uses(), 2))) == 1
+
+    def __repr__(self) -> str:
+        return f"<{self.type} from {self.producer.op.kind}>"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    graph: Graph
+    id: int
+    op: Op
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...] = ()
+    origin: Origin | None = None
+    device: int | None = None
+    # The origins of other ops whose work a rewrite moved into this one.
+    absorbed: frozenset[Origin] = field(default=frozenset())
+
+    @property
+    def output(self) -> Value:
+        (value,) = self.outputs
+        return value
+
+    @property
+    def is_alive(self) -> bool:
+        return self.id in self.graph
+
+    @property
+    def is_computation(self) -> bool:
+        return type(self.op) not in (Input, Output, Constant)
+
+    def __repr__(self) -> str:
+        return f"<node {self.id}: {self.op.kind}>"
+
+
+class Graph(_MultiDiGraph):
+    """Ops and the flow of values between them.
+
+    Node ids are integers, and `graph.nodes[id]["node"]` is the `Node`. An edge runs from a producer to a
+    user, and its key is the operand's position. Any networkx algorithm may read a graph; change one only
+    through a `Builder` and the methods here.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.inputs: list[Value] = []
+        self.output_nodes: list[Node] = []
+        self.provenance = Provenance()
+        # Written into the exported file.
+        self.metadata: dict[str, str] = {}
+        self.next_id = 0
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [node.inputs[0] for node in self.output_nodes]
+
+    @property
+    def input_names(self) -> list[str]:
+        return [value.name or f"input_{i}" for i, value in enumerate(self.inputs)]
+
+    @property
+    def output_names(self) -> list[str]:
+        ops = [node.op for node in self.output_nodes]
+        return [op.name or f"output_{i}" for i, op in enumerate(ops) if isinstance(op, Output)]
+
+    def node(self, node_id: int) -> Node:
+        node: Node = self.nodes[node_id]["node"]
+        return node
+
+    def add_op(
+        self,
+        op: Op,
+        inputs: Sequence[Value],
+        types: Iterable[TensorType],
+        origin: Origin | None = None,
+        device: int | None = None,
+    ) -> Node:
+        """Add a node unchecked. A `Builder` validates, infers and folds first."""
+        node = Node(self, self.next_id, op, tuple(inputs), (), origin, device)
+        node.outputs = tuple(Value(node, type_) for type_ in types)
+        self.next_id += 1
+        self.add_node(node.id, node=node)
+        for position, value in enumerate(inputs):
+            self.add_edge(value.producer.id, node.id, position)
+        return node
+
+    def add_input(self, name: str | None, type_: TensorType) -> Value:
+        value = self.add_op(Input(), (), [type_]).output
+        value.name = name
+        self.inputs.append(value)
+        return value
+
+    def add_output(self, name: str, value: Value) -> None:
+        self.output_nodes.append(self.add_op(Output(name), [value], ()))
+
+    def add_constant(self, array: Array, name: str | None = None, origin: Origin | None = None) -> Value:
+        value = self.add_op(Constant(array), (), [TensorType.of(array)], origin).output
+        value.name = name
+        return value
+
+    def set_input(self, node: Node, position: int, value: Value) -> None:
+        self.remove_edge(node.inputs[position].producer.id, node.id, position)
+        self.add_edge(value.producer.id, node.id, position)
+        node.inputs = (*node.inputs[:position], value, *node.inputs[position + 1 :])
+
+    def replace(self, old: Value, new: Value) -> None:
+        """Make every user of `old` read `new`, which must not itself depend on `old`."""
+        for user, position in list(old.uses()):
+            self.set_input(user, position, new)
+        if new.name is None and type(new.producer.op) is not Input:
+            new.name = old.name
+
+    def prune(self, candidates: Iterable[Node]) -> list[Node]:
+        """Remove the unused among these nodes, and whatever only they used. Return what was removed."""
+        stack, removed = list(candidates), []
+        while stack:
+            node = stack.pop()
+            if node.is_alive and not self.succ[node.id] and type(node.op) not in (Input, Output):
+                self.remove_node(node.id)
+                removed.append(node)
+                stack.extend(value.producer for value in node.inputs)
+        return removed
+
+    def remove_dead(self) -> None:
+        self.prune(self.nodes_since(0))
+
+    def nodes_since(self, first_id: int) -> list[Node]:
+        """Return the living nodes that were added since `next_id` had this value."""
+        return [self.node(i) for i in range(first_id, self.next_id) if i in self]
+
+    def ordered(self) -> list[Node]:
+        """Return the nodes with producers first, and otherwise as near as can be to the model's order."""
+        done: dict[int, Node] = {}
+        for _, data in self.nodes(data=True):
+            stack = [data["node"]]
+            while stack:
+                node = stack[-1]
+                waiting = [v.producer for v in reversed(node.inputs) if v.producer.id not in done]
+                if waiting:
+                    stack += waiting
+                else:
+                    done[node.id] = stack.pop()
+        return list(done.values())
+
+    def walk(self) -> Iterator[Node]:
+        """Yield every node in order, those of sub-graphs too."""
+        for node in self.ordered():
+            yield node
+            for region in node.op.regions:
+                yield from region.walk()
+
+    def count_ops(self) -> int:
+        return sum(node.is_computation for node in self.walk())
+
+    def blank(self) -> Graph:
+        """Return an empty graph that stands for the same model."""
+        graph = Graph()
+        graph.provenance, graph.metadata = self.provenance, dict(self.metadata)
+        return graph
+
+    def clone(self) -> Graph:
+        """Return a graph that can be changed without changing this one. Constants are shared."""
+        graph = self.blank()
+        twins = {value: graph.add_input(value.name, value.type) for value in self.inputs}
+        for node in self.ordered():
+            if type(node.op) not in (Input, Output):
+                twin = graph.add_copy(node, [twins[value] for value in node.inputs])
+                twins.update(zip(node.outputs, twin.outputs, strict=True))
+        for name, value in zip(self.output_names, self.outputs, strict=True):
+            graph.add_output(name, twins[value])
+        return graph
+
+    def add_copy(self, node: Node, inputs: Sequence[Value]) -> Node:
+        """Add a node like one of another graph, on operands of this one."""
+        op = node.op.with_regions([r.clone() for r in node.op.regions]) if node.op.regions else node.op
+        twin = self.add_op(op, inputs, [value.type for value in node.outputs], node.origin, node.device)
+        twin.absorbed = node.absorbed
+        for old, new in zip(node.outputs, twin.outputs, strict=True):
+            new.name = old.name
+        return twin
+
+    def __str__(self) -> str:
+        from canon.ir.printing import format_graph
+
+        return format_graph(self)

@@ -1,0 +1,104 @@
+"""The type of a value, and the small checks that type rules share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, cast
+
+import numpy as np
+
+from canon.errors import InvalidOp
+from canon.ir import sizes
+from canon.ir.dtypes import Array, DType
+from canon.ir.sizes import Size
+
+Shape: TypeAlias = tuple[Size, ...]
+Content: TypeAlias = tuple[Size | None, ...]
+
+# Integer tensors up to this many elements carry their content, which is how shape arithmetic is understood.
+MAX_CONTENT = 32
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+    # The elements of a small integer tensor in row-major order, with None for each unknown one.
+    content: Content | None = None
+
+    @classmethod
+    def of(cls, array: Array) -> TensorType:
+        small = array.dtype.kind == "i" and array.size <= MAX_CONTENT
+        return cls(array.dtype, array.shape, tuple(array.ravel().tolist()) if small else None)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> Size:
+        return sizes.product(self.shape)
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        """The shape, if no size in it is dynamic."""
+        return cast("tuple[int, ...]", self.shape) if all(type(s) is int for s in self.shape) else None
+
+    @property
+    def nbytes(self) -> int | None:
+        shape = self.fixed_shape
+        return None if shape is None else math.prod(shape) * self.dtype.itemsize
+
+    @property
+    def elements(self) -> Content:
+        """The content of a short list of integers, such as a shape operand."""
+        if self.content is not None:
+            return self.content
+        count = self.numel
+        if not isinstance(count, int) or count > MAX_CONTENT:
+            raise InvalidOp(f"a short list of integers with a fixed length is needed, not {self}")
+        return (None,) * count
+
+    def with_shape(self, shape: Iterable[Size]) -> TensorType:
+        return TensorType(self.dtype, tuple(shape))
+
+    def with_size(self, axis: int, size: Size) -> TensorType:
+        return self.with_shape(size if i == axis else s for i, s in enumerate(self.shape))
+
+    def with_dtype(self, dtype: DType) -> TensorType:
+        return TensorType(dtype, self.shape)
+
+    def __str__(self) -> str:
+        return "untyped" if self == UNTYPED else f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+
+# A frontend value that is no tensor, or whose type the file does not record.
+UNTYPED = TensorType(np.dtype(object), ())
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidOp(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def check_axes(axes: Sequence[int], rank: int) -> None:
+    """A primitive's axes are distinct and never negative, so that equal ops look equal."""
+    if len(set(axes)) != len(axes) or not all(0 <= axis < rank for axis in axes):
+        raise InvalidOp(f"axes {list(axes)} must be distinct and lie in [0, {rank})")
+
+
+def common_dtype(*types: TensorType) -> DType:
+    if any(t.dtype != types[0].dtype for t in types):
+        raise InvalidOp(f"the operands must have one dtype, but are {', '.join(map(str, types))}")
+    return types[0].dtype
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result: list[Size] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            result[axis] = sizes.broadcast(result[axis], size)
+    return tuple(result)

@@ -1,0 +1,1 @@
+"""The closed set of ops that back ends know. Each file holds one family."""

@@ -1,0 +1,325 @@
+"""Arithmetic, comparison and logic, element by element, with numpy's broadcasting."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from canon.errors import InvalidOp
+from canon.ir import sizes
+from canon.ir.dtypes import BOOL, INT32, INT64, Array, DType, is_float, is_integer
+from canon.ir.graph import Value
+from canon.ir.sizes import Size
+from canon.ir.types import TensorType, broadcast_shapes, common_dtype
+from canon.primitives.base import Primitive
+
+if TYPE_CHECKING:
+    from canon.builder import Builder
+    from canon.exporter.writer import Name, OnnxWriter
+
+# Which dtypes an op takes, by the words that an error uses for them.
+_DOMAINS: dict[str, Callable[[DType], bool]] = {
+    "any": lambda dtype: True,
+    "numeric": lambda dtype: is_float(dtype) or is_integer(dtype),
+    "float": is_float,
+    "integer": is_integer,
+    "bool": lambda dtype: dtype == BOOL,
+}
+
+
+class Elementwise(Primitive):
+    """An op on operands of one dtype. Unless it says otherwise, its ONNX op has its own name."""
+
+    function: ClassVar[Callable[..., Any]]
+    domain: ClassVar[str] = "numeric"
+    gives_bool: ClassVar[bool] = False
+    commutative: ClassVar[bool] = False
+    # The same function on symbolic sizes; it gives None where it cannot tell.
+    on_sizes: ClassVar[Callable[..., Size | None] | None] = None
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        dtype = common_dtype(*operands)
+        if not _DOMAINS[self.domain](dtype):
+            raise InvalidOp(f"{self.kind} takes {self.domain} operands, not {dtype.name}")
+        shape = broadcast_shapes(*(x.shape for x in operands))
+        on_sizes = type(self).on_sizes
+        if on_sizes and dtype in (INT32, INT64) and len(shape) <= 1 and all(x.content for x in operands):
+            count = max(len(x.elements) for x in operands)
+            rows = zip(*(x.elements * (count // len(x.elements)) for x in operands), strict=True)
+            return TensorType(dtype, shape, tuple(None if None in row else on_sizes(*row) for row in rows))
+        return TensorType(BOOL if self.gives_bool else dtype, shape)
+
+    def evaluate(self, *operands: Any, **_: Any) -> Any:
+        return type(self).function(*operands)
+
+    def to_onnx(self, out: OnnxWriter, *operands: Any, **_: Any) -> Name:
+        return out.node(self.kind, *operands, **dict(self))
+
+
+class FloatFunction(Elementwise):
+    domain = "float"
+
+
+def _unchanged_by(x: Value, other: Value, neutral: int) -> Value | None:
+    """Give x if `other` holds only the neutral element, and does not make the result any larger."""
+    array = other.constant
+    if array is None or array.ndim > x.rank or not array.size or array.flat[0] != neutral:
+        return None
+    fits = all(n in (1, size) for n, size in zip(array.shape[::-1], x.shape[::-1], strict=False))
+    return x if fits and (array == neutral).all() else None
+
+
+def _either_unchanged(x: Value, y: Value, neutral: int) -> Value | None:
+    return x if _unchanged_by(x, y, neutral) is x else _unchanged_by(y, x, neutral)
+
+
+class Add(Elementwise):
+    function, on_sizes, commutative = np.add, operator.add, True
+
+    def shortcut(self, x: Value, y: Value) -> Value | None:
+        return _either_unchanged(x, y, 0)
+
+
+class Sub(Elementwise):
+    function, on_sizes = np.subtract, operator.sub
+
+    def shortcut(self, x: Value, y: Value) -> Value | None:
+        return _unchanged_by(x, y, 0)
+
+
+class Mul(Elementwise):
+    function, on_sizes, commutative = np.multiply, operator.mul, True
+
+    def shortcut(self, x: Value, y: Value) -> Value | None:
+        return _either_unchanged(x, y, 1)
+
+
+def _never_negative(*types: TensorType) -> bool:
+    return all(t.content and all(e is not None and sizes.at_most(0, e) for e in t.content) for t in types)
+
+
+class Div(Elementwise):
+    """Division. Integers are truncated towards zero."""
+
+    @staticmethod
+    def on_sizes(x: Size, y: Size) -> Size | None:
+        return x // y if y != 0 and sizes.at_most(0, x) and sizes.at_most(0, y) else None
+
+    def evaluate(self, x: Array, y: Array) -> Any:
+        return (x - np.fmod(x, y)) // y if is_integer(x.dtype) else x / y
+
+    def shortcut(self, x: Value, y: Value) -> Value | None:
+        return _unchanged_by(x, y, 1)
+
+
+class FloorDiv(Elementwise):
+    """Integer division, rounded down."""
+
+    function, domain = np.floor_divide, "integer"
+
+    @staticmethod
+    def on_sizes(x: Size, y: Size) -> Size | None:
+        return x // y if y != 0 else None
+
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        if _never_negative(x.type, y.type):
+            return x / y
+        quotient = x / y
+        rest = x - quotient * y
+        return quotient - b.cast(~b.equal(rest, 0) & ~b.equal(rest < 0, y < 0), x.dtype)
+
+    def shortcut(self, x: Value, y: Value) -> Value | None:
+        return _unchanged_by(x, y, 1)
+
+
+class Mod(Elementwise):
+    """The remainder, with the divisor's sign."""
+
+    function = np.mod
+
+    @staticmethod
+    def on_sizes(x: Size, y: Size) -> Size | None:
+        return x % y if y != 0 else None
+
+    def to_onnx(self, out: OnnxWriter, x: Name, y: Name) -> Name:
+        if is_integer(x.dtype):
+            return out.node("Mod", x, y)
+        # For floats ONNX has only the remainder with the dividend's sign.
+        rest = out.node("Mod", x, y, fmod=1)
+        opposed = out.node("Less", out.node("Mul", out.node("Sign", rest), y), out.const(0, x.dtype))
+        return out.node("Where", opposed, out.node("Add", rest, y), rest)
+
+
+class Pow(Elementwise):
+    def evaluate(self, x: Array, y: Array) -> Any:
+        if not is_integer(x.dtype):
+            return np.power(x, y)
+        # A negative power of an integer is truncated like any other fraction.
+        return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.abs(y)))
+
+    def shortcut(self, x: Value, y: Value) -> Value | None:
+        return _unchanged_by(x, y, 1)
+
+
+class Max(Elementwise):
+    function, on_sizes, commutative = np.maximum, sizes.maximum, True
+
+
+class Min(Elementwise):
+    function, on_sizes, commutative = np.minimum, sizes.minimum, True
+
+
+class Clip(Elementwise):
+    """min(max(x, low), high), with scalar bounds."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        if any(bound.rank for bound in operands[1:]):
+            raise InvalidOp("the bounds of Clip must be scalars")
+        return super().infer(*operands)
+
+    def evaluate(self, x: Array, low: Array, high: Array) -> Any:
+        return np.minimum(np.maximum(x, low), high)
+
+    def decompose(self, b: Builder, x: Value, low: Value, high: Value) -> Value:
+        x = b.where(x < low, low, x)
+        return b.where(x > high, high, x)
+
+
+class Neg(Elementwise):
+    function, on_sizes = np.negative, operator.neg
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return 0 - x
+
+
+class Abs(Elementwise):
+    function = np.abs
+
+
+class Sign(Elementwise):
+    function = np.sign
+
+
+class Floor(FloatFunction):
+    function = np.floor
+
+
+class Ceil(FloatFunction):
+    function = np.ceil
+
+
+class Round(FloatFunction):
+    """Round to the nearest integer, and halves to the even one."""
+
+    function = np.rint
+
+
+class Sqrt(FloatFunction):
+    function = np.sqrt
+
+
+class Exp(FloatFunction):
+    function = np.exp
+
+
+class Log(FloatFunction):
+    function = np.log
+
+
+class Sin(FloatFunction):
+    function = np.sin
+
+
+class Cos(FloatFunction):
+    function = np.cos
+
+
+class Tanh(FloatFunction):
+    function = np.tanh
+
+
+class Erf(FloatFunction):
+    function = np.vectorize(math.erf, otypes=[np.float64])
+
+
+class Sigmoid(FloatFunction):
+    def evaluate(self, x: Array) -> Any:
+        return 1 / (1 + np.exp(-x))
+
+
+class Relu(Elementwise):
+    def evaluate(self, x: Array) -> Any:
+        return np.maximum(x, 0)
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return b.maximum(x, 0)
+
+
+class Equal(Elementwise):
+    function, domain, gives_bool, commutative = np.equal, "any", True, True
+
+
+class Less(Elementwise):
+    function, gives_bool = np.less, True
+
+
+class LessOrEqual(Elementwise):
+    function, gives_bool = np.less_equal, True
+
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+        return ~(y < x) if is_integer(x.dtype) else (x < y) | b.equal(x, y)
+
+
+class And(Elementwise):
+    function, domain, commutative = np.logical_and, "bool", True
+
+    def shortcut(self, x: Value, y: Value) -> Value | None:
+        return _either_unchanged(x, y, True)
+
+
+class Or(Elementwise):
+    function, domain, commutative = np.logical_or, "bool", True
+
+    def shortcut(self, x: Value, y: Value) -> Value | None:
+        return _either_unchanged(x, y, False)
+
+
+class Not(Elementwise):
+    function, domain = np.logical_not, "bool"
+
+
+class Where(Primitive):
+    def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
+        if condition.dtype != BOOL:
+            raise InvalidOp(f"the condition must be bool, not {condition}")
+        return TensorType(common_dtype(x, y), broadcast_shapes(condition.shape, x.shape, y.shape))
+
+    def evaluate(self, condition: Array, x: Array, y: Array) -> Array:
+        return np.where(condition, x, y)
+
+    def to_onnx(self, out: OnnxWriter, condition: Name, x: Name, y: Name) -> Name:
+        return out.node("Where", condition, x, y)
+
+
+class Cast(Primitive):
+    """Convert as C does: floats are truncated, integers wrap, and whatever is not zero is true."""
+
+    dtype: DType
+
+    def infer(self, x: TensorType) -> TensorType:
+        symbolic = x.dtype in (INT32, INT64) and self.dtype in (INT32, INT64)
+        fits = symbolic and all(not isinstance(e, int) or -(2**31) <= e < 2**31 for e in x.content or ())
+        return TensorType(self.dtype, x.shape, x.content if fits else None)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.astype(self.dtype)
+
+    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+        return out.cast(x, self.dtype)
+
+    def shortcut(self, x: Value) -> Value | None:
+        return x if x.dtype == self.dtype else None

@@ -1,0 +1,156 @@
+"""Ops that read or write elements chosen by an index tensor. A negative index counts from the end."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from canon.errors import InvalidOp
+from canon.ir import sizes
+from canon.ir.dtypes import INT32, INT64, Array
+from canon.ir.types import TensorType, check_axes, common_dtype
+from canon.primitives.base import Primitive
+from canon.primitives.shape import FIRST
+
+if TYPE_CHECKING:
+    from canon.exporter.writer import Name, OnnxWriter
+
+
+def _check_index(index: TensorType) -> None:
+    if index.dtype not in (INT32, INT64):
+        raise InvalidOp(f"an index must be int32 or int64, not {index}")
+
+
+def _depth(x: TensorType, index: TensorType) -> int:
+    """Give the number of axes of x that each row of the index addresses."""
+    _check_index(index)
+    depth = index.shape[-1] if index.rank else None
+    if not isinstance(depth, int) or not 1 <= depth <= x.rank:
+        raise InvalidOp(f"the last size of the index {index} must be fixed, and from 1 to the rank of {x}")
+    return depth
+
+
+class Gather(Primitive):
+    """numpy's `take`: the index's axes stand in place of `axis`."""
+
+    axis: int
+    moves = FIRST
+
+    def infer(self, x: TensorType, index: TensorType) -> TensorType:
+        check_axes([self.axis], x.rank)
+        _check_index(index)
+        return x.with_shape(x.shape[: self.axis] + index.shape + x.shape[self.axis + 1 :])
+
+    def evaluate(self, x: Array, index: Array) -> Array:
+        return x[(slice(None),) * self.axis + (index, ...)]
+
+    def to_onnx(self, out: OnnxWriter, x: Name, index: Name) -> Name:
+        return out.node("Gather", x, index, axis=self.axis)
+
+
+class GatherElements(Primitive):
+    """One element of x for each of the index, which has x's rank and is no larger on the other axes."""
+
+    axis: int
+    moves = FIRST
+
+    def infer(self, x: TensorType, index: TensorType) -> TensorType:
+        check_axes([self.axis], x.rank)
+        _check_index(index)
+        if index.rank != x.rank:
+            raise InvalidOp(f"the index {index} must have the rank of {x}")
+        return x.with_shape(index.shape)
+
+    def evaluate(self, x: Array, index: Array) -> Array:
+        grid = np.indices(index.shape, sparse=True)
+        return x[(*grid[: self.axis], index, *grid[self.axis + 1 :])]
+
+    def to_onnx(self, out: OnnxWriter, x: Name, index: Name) -> Name:
+        return out.node("GatherElements", x, index, axis=self.axis)
+
+
+class GatherND(Primitive):
+    """Each row along the index's last axis addresses the leading axes of x."""
+
+    moves = FIRST
+
+    def infer(self, x: TensorType, index: TensorType) -> TensorType:
+        return x.with_shape(index.shape[:-1] + x.shape[_depth(x, index) :])
+
+    def evaluate(self, x: Array, index: Array) -> Array:
+        return x[(*np.moveaxis(index, -1, 0), ...)]
+
+    def to_onnx(self, out: OnnxWriter, x: Name, index: Name) -> Name:
+        return out.node("GatherND", x, index)
+
+
+class ScatterND(Primitive):
+    """A copy of x with `updates` at the places that `GatherND` would read."""
+
+    reduction: Literal["none", "add", "mul", "max", "min"] = "none"
+
+    def infer(self, x: TensorType, index: TensorType, updates: TensorType) -> TensorType:
+        wanted = index.shape[:-1] + x.shape[_depth(x, index) :]
+        if updates.rank != len(wanted) or any(map(sizes.differ, updates.shape, wanted)):
+            raise InvalidOp(f"the updates {updates} must have the shape {list(wanted)}")
+        return TensorType(common_dtype(x, updates), x.shape)
+
+    def evaluate(self, x: Array, index: Array, updates: Array) -> Array:
+        result, places = x.copy(), tuple(np.moveaxis(index, -1, 0))
+        if self.reduction == "none":
+            result[places] = updates
+        else:
+            combine = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+            combine[self.reduction].at(result, places, updates)
+        return result
+
+    def to_onnx(self, out: OnnxWriter, x: Name, index: Name, updates: Name) -> Name:
+        if self.reduction in ("max", "min"):
+            out.require(18, f"scattering with {self.reduction}")
+        reduction = None if self.reduction == "none" else self.reduction
+        return out.node("ScatterND", x, index, updates, reduction=reduction)
+
+
+class NonZero(Primitive):
+    """The coordinates of the elements that are not zero, in row-major order, as [rank, count]."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        if not x.rank:
+            raise InvalidOp("NonZero needs at least one axis")
+        return TensorType(INT64, (x.rank, sizes.unknown()))
+
+    def evaluate(self, x: Array) -> Array:
+        return np.array(np.nonzero(x), INT64)
+
+    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+        return out.node("NonZero", x)
+
+
+class TopK(Primitive):
+    """The k largest or smallest along an axis, in order, with their indices. Of equal values the first wins."""
+
+    axis: int
+    largest: bool = True
+
+    def infer(self, x: TensorType, k: TensorType) -> tuple[TensorType, TensorType]:
+        check_axes([self.axis], x.rank)
+        if k.dtype != INT64 or k.shape != (1,):
+            raise InvalidOp(f"k must be int64[1], not {k}")
+        count = sizes.unknown() if k.elements[0] is None else k.elements[0]
+        if sizes.at_most(count, -1) or sizes.at_most(x.shape[self.axis] + 1, count):
+            raise InvalidOp(f"k is {count}, but axis {self.axis} of {x} has {x.shape[self.axis]} elements")
+        values = x.with_size(self.axis, count)
+        return values, values.with_dtype(INT64)
+
+    def evaluate(self, x: Array, k: Array) -> tuple[Array, Array]:
+        if self.largest:  # Sorting the reversed axis keeps ties in order without negating, which can overflow.
+            backwards = np.argsort(np.flip(x, self.axis), self.axis, kind="stable")
+            order = x.shape[self.axis] - 1 - np.flip(backwards, self.axis)
+        else:
+            order = np.argsort(x, self.axis, kind="stable")
+        order = order.take(range(k.item()), self.axis)
+        return np.take_along_axis(x, order, self.axis), order
+
+    def to_onnx(self, out: OnnxWriter, x: Name, k: Name) -> tuple[Name, ...]:
+        return out.nodes("TopK", x, k, count=2, axis=self.axis, largest=self.largest)

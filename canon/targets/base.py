@@ -1,0 +1,132 @@
+"""A target is a legality test, with bridges that rewrite what is illegal into what is legal."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from canon import registry
+from canon.builder import Builder
+from canon.errors import CanonError, CompileError, Problem
+from canon.exporter.assembly import Assembly
+from canon.exporter.signatures import OPSETS
+from canon.exporter.streaming import Progress, save
+from canon.exporter.writer import Name, OnnxWriter
+from canon.ir.graph import Graph, Node
+from canon.lowering import problem_at
+from canon.primitives.base import NoOnnxForm, Primitive
+from canon.rewriting import Declined, Replacement, Rewrite, attempt
+
+DEFAULT_OPSET = 17
+# Bridges may chain, but a chain this long is a cycle.
+_LONGEST_CHAIN = 24
+
+
+@dataclass
+class Fit:
+    """How a graph came to lie on a target."""
+
+    # The ops that the target does not take, with the reasons.
+    illegal: dict[Node, str] = field(default_factory=dict)
+    # For a target that splits the model, the name of each op's part, such as "npu 0" or "host 1".
+    parts: dict[Node, str] = field(default_factory=dict)
+    # A few lines for the terminal, and what `--report` writes as JSON.
+    summary: list[str] = field(default_factory=list)
+    report: dict[str, Any] = field(default_factory=dict)
+
+
+class Target:
+    """The simplest target: whatever one ONNX opset can say and onnxruntime can run. Others narrow it."""
+
+    name = "onnx"
+
+    def __init__(self, opset: int = DEFAULT_OPSET) -> None:
+        self.opset = opset
+
+    def objection(self, node: Node) -> str | None:
+        """Say why the node is illegal, or give None."""
+        try:
+            OnnxWriter(self.opset, descend=False).write(node, [Name.of(value) for value in node.inputs])
+        except NoOnnxForm as error:
+            return error.message
+        return None
+
+    def fit(self, graph: Graph) -> Fit:
+        """Rewrite a clean graph, in place, into what the target takes. Nothing is written."""
+        return Fit(illegal=legalize(graph, self))
+
+    def write(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
+        """Write a fitted graph, whole or not at all, and give the files."""
+        if fit.illegal:
+            problems = [problem_at(node, reason) for node, reason in fit.illegal.items()]
+            raise refusal(graph, f"the target {self.name!r}", problems)
+        return save(Assembly(graph, self.opset), output, graph.provenance.paths, progress)
+
+
+def legalize(graph: Graph, target: Target) -> dict[Node, str]:
+    """Rewrite the graph in place, and give the nodes that are still illegal, with the reasons.
+
+    An illegal node goes to the target's bridge for its primitive, and if that declines, is decomposed.
+    """
+    illegal: dict[Node, str] = {}
+    queue = deque((node, 0) for node in graph.ordered())
+    while queue:
+        node, depth = queue.popleft()
+        if not (node.is_alive and node.is_computation):
+            continue
+        if (reason := target.objection(node)) is not None:
+            outcome = _bridge(node, target) if depth < _LONGEST_CHAIN else Declined("its bridges form a cycle")
+            if isinstance(outcome, Rewrite):
+                outcome.commit()
+                queue.extendleft((added, depth + 1) for added in reversed(outcome.added))
+                continue
+            illegal[node] = f"{reason}; {outcome.reason}" if outcome.reason else reason
+        for region in node.op.regions:
+            illegal |= legalize(region, target)
+    return {node: reason for node, reason in illegal.items() if node.is_alive}
+
+
+def _bridge(node: Node, target: Target) -> Rewrite | Declined:
+    # A plain opset has no built-in bridges, so it need not import the other targets.
+    table = registry.bridges.peek() if type(target) is Target else registry.bridges
+    bridges = [table[kind, target.name] for kind in type(node.op).__mro__ if (kind, target.name) in table]
+    declined = Declined()
+    for bridge in (*bridges, _decompose):
+        first_id = node.graph.next_id
+        try:
+            outcome = attempt(node, bridge, node, target)
+        except CanonError as error:
+            node.graph.prune(node.graph.nodes_since(first_id))
+            outcome = Declined(error.message)
+        if isinstance(outcome, Rewrite):
+            return outcome
+        declined = declined if declined.reason else outcome
+    return declined
+
+
+def _decompose(b: Builder, node: Node, target: Target) -> Replacement | None:
+    assert isinstance(node.op, Primitive)
+    return node.op.decompose(b, *node.inputs)
+
+
+def refusal(graph: Graph, what: str, problems: list[Problem]) -> CompileError:
+    count = f"{len(problems)} of {graph.count_ops()}"
+    return CompileError(f"{count} ops from {graph.provenance.name} cannot be compiled for {what}", problems)
+
+
+def fit_opset(graph: Graph, opset: int | None) -> int:
+    """Make the graph legal, in place, at this opset; or for None, at the first from the default on that works."""
+    first = DEFAULT_OPSET if opset is None else opset
+    if not (illegal := legalize(graph, Target(first))):
+        return first
+    works = next((n for n in range(first + 1, OPSETS.stop) if not legalize(graph, Target(n))), None)
+    if opset is None and works is not None:
+        return works
+    hint = (
+        f"--opset {works}, the lowest that works"
+        if works
+        else "no opset up to 23 has it; cut the model before it with --outputs"
+    )
+    raise refusal(graph, f"opset {first}", [problem_at(node, reason, hint) for node, reason in illegal.items()])

@@ -1,0 +1,16 @@
+"""Small helpers for messages."""
+
+from __future__ import annotations
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name from a model cannot drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KB", "MB"):
+        if count < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} GB"

@@ -1,0 +1,171 @@
+"""The decorators that extend canon, and their look-ups. The built-ins use nothing that a plugin cannot."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from canon.errors import CanonError
+from canon.frontend.spelling import Spelling, fixed, legacy, pir
+
+if TYPE_CHECKING:
+    from canon.importers.source import File, Source
+    from canon.ir.graph import Graph
+    from canon.ir.ops import Op
+    from canon.targets.base import Target
+
+__all__ = ["bridge", "fixed", "handler", "importer", "legacy", "pir", "rewrite", "target"]
+
+Key = TypeVar("Key", bound=Hashable)
+Entry = TypeVar("Entry")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class RegistryError(CanonError):
+    """Two registrations claim one name."""
+
+
+class Table(Mapping[Key, Entry], Generic[Key, Entry]):
+    """Registrations of one kind. The built-in ones are imported on first use, from every module of a package."""
+
+    def __init__(self, what: str, package: str) -> None:
+        self._what, self._package = what, package
+        self._entries: dict[Key, Entry] = {}
+        self._loaded = False
+
+    def add(self, key: Key, entry: Entry, *, module: str, replace: bool) -> None:
+        if not module.startswith("canon."):
+            self.load()
+        if key in self._entries and not replace:
+            raise RegistryError(f"there is already a {self._what} for {key!r}", "pass replace=True to replace it")
+        self._entries[key] = entry
+
+    def load(self) -> dict[Key, Entry]:
+        if not self._loaded:
+            package = importlib.import_module(self._package)
+            for module in pkgutil.iter_modules(package.__path__, f"{self._package}."):
+                importlib.import_module(module.name)
+            self._loaded = True
+        return self._entries
+
+    def peek(self) -> Mapping[Key, Entry]:
+        """Give what is registered so far, without importing the built-ins."""
+        return self._entries
+
+    def __getitem__(self, key: Key) -> Entry:
+        return self.load()[key]
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(list(self.load()))
+
+    def __len__(self) -> int:
+        return len(self.load())
+
+
+@dataclass(frozen=True, eq=False)
+class Handler:
+    function: Callable[..., Any]
+    spelling: Spelling
+
+
+@dataclass(frozen=True)
+class Pattern:
+    name: str
+    function: Callable[..., Any]
+    roots: tuple[type[Op], ...]
+    default: bool
+    mandatory: bool
+
+
+@dataclass(frozen=True)
+class Importer:
+    name: str
+    recognises: Callable[[File], bool]
+    read: Callable[[Source], Graph]
+
+
+handlers: Table[str, Handler] = Table("handler", "canon.handlers")
+patterns: Table[str, Pattern] = Table("pattern", "canon.patterns")
+importers: Table[str, Importer] = Table("importer", "canon.importers")
+targets: Table[str, Callable[..., Target]] = Table("target", "canon.targets")
+bridges: Table[tuple[type[Op], str], Callable[..., Any]] = Table("bridge", "canon.targets")
+
+
+def handler(*ops: str | Spelling, replace: bool = False) -> Callable[[Function], Function]:
+    """Register `function(b, *operands, **attributes)` as the meaning of these frontend ops.
+
+    A plain string is a PIR op such as `"pd_op.relu"`; `legacy(...)` and `pir(...)` give other spellings.
+    """
+
+    def register(function: Function) -> Function:
+        for op in ops:
+            spelling = pir(op) if isinstance(op, str) else op
+            handlers.add(spelling.op, Handler(function, spelling), module=function.__module__, replace=replace)
+        return function
+
+    return register
+
+
+def find_handler(op: str) -> Handler | None:
+    """An in-place op such as `pd_op.relu_` is served by the plain op's handler, unless it has its own."""
+    return handlers.get(op) or handlers.get(op.removesuffix("_"))
+
+
+def rewrite(
+    root: type[Op] | tuple[type[Op], ...],
+    *,
+    name: str | None = None,
+    default: bool = True,
+    mandatory: bool = False,
+    replace: bool = False,
+) -> Callable[[Function], Function]:
+    """Register `function(b, node)` as a pattern. It gives the node's replacement, or `Declined(reason)`."""
+
+    def register(function: Function) -> Function:
+        roots = root if isinstance(root, tuple) else (root,)
+        pattern = Pattern(name or function.__name__, function, roots, default or mandatory, mandatory)
+        patterns.add(pattern.name, pattern, module=function.__module__, replace=replace)
+        return function
+
+    return register
+
+
+def bridge(primitive: type[Op], target: str, *, replace: bool = False) -> Callable[[Function], Function]:
+    """Register `function(b, node, target)` for a primitive that the named target finds illegal.
+
+    It gives a replacement that is nearer to legal, or `Declined(reason)`.
+    """
+
+    def register(function: Function) -> Function:
+        bridges.add((primitive, target), function, module=function.__module__, replace=replace)
+        return function
+
+    return register
+
+
+def target(name: str, *, replace: bool = False) -> Callable[[Function], Function]:
+    """Register a `Target` class, or a function that makes a target from its options."""
+
+    def register(factory: Function) -> Function:
+        targets.add(name, factory, module=factory.__module__, replace=replace)
+        return factory
+
+    return register
+
+
+def importer(name: str, recognises: Callable[[File], bool], *, replace: bool = False) -> Callable[[Function], Function]:
+    """Register `function(source)`, which gives a frontend graph, for the files that `recognises` accepts."""
+
+    def register(function: Function) -> Function:
+        importers.add(name, Importer(name, recognises, function), module=function.__module__, replace=replace)
+        return function
+
+    return register
+
+
+def load_builtins() -> None:
+    for table in (handlers, patterns, importers, targets):
+        table.load()

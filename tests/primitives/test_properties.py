@@ -1,0 +1,76 @@
+"""Each primitive's type rule, numpy meaning, ONNX form and decomposition agree with one another."""
+
+import importlib
+import pkgutil
+
+import pytest
+
+import canon
+import canon.primitives
+from canon.ir.types import TensorType
+from canon.primitives.base import Primitive, as_tuple
+from canon.rewriting import Rewrite, attempt
+from tests.primitives import samplers
+from tests.support.graphs import assert_same, run_onnx
+from tests.support.sampling import SAMPLERS, Const, Draw
+
+SEEDS = range(12)
+OPSETS = (11, 13, 17, 18, 21, 23)
+
+for package in (canon.primitives, samplers):
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+
+
+def concrete(base):
+    for class_ in base.__subclasses__():
+        if class_.__module__.startswith("canon.primitives."):
+            yield from concrete(class_) if class_.__subclasses__() else [class_]
+
+
+def one_op_graph(op, operands, dynamic):
+    """With `dynamic`, the first size of the first operand is symbolic, if the op allows it."""
+    graph, inputs, feeds = canon.Graph(), [], {}
+    for i, operand in enumerate(operands):
+        if isinstance(operand, Const):
+            inputs.append(graph.add_constant(operand.array))
+            continue
+        shape = ("n", *operand.shape[1:]) if dynamic and i == 0 and operand.ndim else operand.shape
+        inputs.append(canon.Builder(graph).input(f"x{i}", operand.dtype, shape))
+        feeds[f"x{i}"] = operand
+    node = graph.add_op(op, inputs, as_tuple(op.infer(*(value.type for value in inputs))))
+    for i, value in enumerate(node.outputs):
+        graph.add_output(f"y{i}", value)
+    return graph, node, feeds
+
+
+@pytest.mark.parametrize("primitive", list(concrete(Primitive)), ids=lambda class_: class_.__name__)
+def test_meanings_agree(primitive):
+    exported = 0
+    for seed in SEEDS:
+        op, *operands = SAMPLERS[primitive](Draw(seed), primitive)
+        graph, node, feeds = one_op_graph(op, operands, dynamic=seed % 2)
+        want = canon.run(graph, feeds)
+        for array, value in zip(want, node.outputs, strict=True):
+            assert array.ndim == value.rank
+            assert all(n == size for n, size in zip(array.shape, value.shape, strict=True) if isinstance(size, int))
+
+        def check(got, want=want, op=op):
+            if op.deterministic:
+                assert_same(got, want)
+            else:
+                assert [TensorType(a.dtype, a.shape) for a in got] == [TensorType(a.dtype, a.shape) for a in want]
+
+        try:
+            got = run_onnx(graph, feeds, OPSETS[seed // 2 % len(OPSETS)])
+        except canon.CanonError:
+            pass  # Refusing is allowed, but not for most draws.
+        else:
+            exported += 1
+            check(got)
+
+        outcome = attempt(node, op.decompose, *node.inputs)
+        if isinstance(outcome, Rewrite):
+            outcome.commit()
+            check(canon.run(graph, feeds))
+    assert exported > len(SEEDS) // 2

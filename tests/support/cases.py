@@ -1,0 +1,33 @@
+"""A case is a folder with a Paddle model, `case.json`, and the inputs and Paddle's outputs in `run*.npz`."""
+
+import functools
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import canon
+from tests.support.graphs import assert_same, onnx_runner
+
+
+def runs(case):
+    """Yield the feeds and the expected outputs of each run."""
+    names = json.loads((case / "case.json").read_bytes())["inputs"]
+    for path in sorted(case.glob("run*.npz")):
+        with np.load(path) as arrays:
+            feeds = {name: arrays[f"in{i}"] for i, name in enumerate(names)}
+            yield feeds, [arrays[f"out{i}"] for i in range(len(arrays.files) - len(names))]
+
+
+def check_case(case, engine, opset=None, **options):
+    """Raise AssertionError if canon departs from Paddle, or CanonError if it refuses."""
+    spec = json.loads((case / "case.json").read_bytes())
+    with tempfile.TemporaryDirectory() as scratch:
+        if engine == "onnx":
+            canon.convert(case / "model", Path(scratch, "model.onnx"), opset=opset, **options)
+            run = onnx_runner(Path(scratch, "model.onnx"))
+        else:
+            run = functools.partial(canon.run, canon.canonicalize(canon.load(case / "model")))
+        for feeds, want in runs(case):
+            assert_same(run(feeds), want, spec["rtol"], spec["atol"])

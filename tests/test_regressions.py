@@ -1,0 +1,15 @@
+"""Cases that the differential test once found canon wrong on. Their outputs are Paddle's."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.cases import check_case
+
+CASES = sorted(path.parent for path in Path(__file__).parent.glob("cases/regressions/*/case.json"))
+
+
+@pytest.mark.parametrize("engine", ["onnx", "numpy"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_gives_paddles_answer(case, engine):
+    check_case(case, engine)
