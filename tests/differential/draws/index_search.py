@@ -45,7 +45,11 @@ def kthvalue(d):
     shape, k = d.shape(1), d.integer(1, 4)
     axis = d.axis(len(shape))
     shape[axis] = d.size(k, k + 3)
-    return d.call(paddle.kthvalue, untied(d, shape), k, axis, keepdim=d.chance())
+    x, keepdim = untied(d, shape), d.chance()
+    if d.legacy:  # the API of 2.6 does not save keepdim
+        outputs = {"Out": x.dtype, "Indices": "int64"}
+        return d.legacy_op("kthvalue", {"X": x}, outputs, k=k, axis=axis, keepdim=keepdim)
+    return d.call(paddle.kthvalue, x, k, axis, keepdim=keepdim)
 
 
 @draw("median")

@@ -99,6 +99,8 @@ def tensor_pow(d):
 @draw("heaviside", "atan2")
 def other_binary(d):
     shapes = [d.shape(1)] * 2 if d.op == "atan2" and d.legacy else shape_pair(d)
+    if d.legacy:  # 2.6 swaps heaviside's operands when the first has the lower rank
+        shapes = sorted(shapes, key=len, reverse=True)
     return d.call(getattr(paddle, d.op), *operands(d, shapes, d.pick(*NUMBERS)))
 
 
@@ -128,17 +130,15 @@ def mixed_floats(d):
     return d.call(d.pick(operator.add, operator.sub, operator.mul), x, y)
 
 
-@draw(*LEGACY_ARITHMETIC, "elementwise_floordiv", "compare_with_axis", only="legacy")
+# No comparisons: 2.6 ignores their axis.
+@draw(*LEGACY_ARITHMETIC, "elementwise_floordiv", only="legacy")
 def legacy_axis(d):
     shape = d.shape(1, 5, high=4)
     axis = d.integer(0, len(shape) - 1)
     part = [1 if d.chance(0.15) else size for size in shape[axis : d.integer(axis + 1, len(shape))]]
     dtype = d.pick(*(INTEGERS if "floordiv" in d.op else NUMBERS))
-    # 2.6 swaps the operands of some ops when X is the smaller.
-    may_swap = not any(word in d.op for word in ("mod", "pow", "floordiv"))
-    x, y = operands(d, (part, shape) if may_swap and d.chance(0.3) else (shape, part), dtype)
-    op, result = (d.pick(*COMPARISONS), "bool") if d.op == "compare_with_axis" else (d.op, dtype)
-    return d.legacy_op(op, {"X": x, "Y": y}, {"Out": result}, axis=axis)
+    x, y = operands(d, (part, shape) if d.chance(0.3) else (shape, part), dtype)
+    return d.legacy_op(d.op, {"X": x, "Y": y}, {"Out": dtype}, axis=axis)
 
 
 @draw(*COMPARISONS)
@@ -213,7 +213,8 @@ def logit(d):
 @draw("increment")
 def increment(d):
     dtype = d.pick(*NUMBERS)
-    return d.call(paddle.increment, d.input([1], dtype) * 2, d.pick(1.0, -3.0, 2.5))
+    function = paddle.increment if d.legacy else paddle._C_ops.increment  # 3.3 saves the API's call wrongly
+    return d.call(function, d.input([1], dtype) * 2, d.pick(1.0, -3.0, 2.5))
 
 
 @draw("in_place", only="pir", weight=2)

@@ -45,7 +45,10 @@ def cross(d):
 @draw("trace")
 def trace(d):
     shape = d.shape(2, low=3)
-    return d.call(paddle.trace, d.input(shape, d.pick(*NUMBERS)), d.integer(-2, 2), *d.axes(len(shape), 2, 2))
+    axes = d.axes(len(shape), 2, 2)
+    if d.legacy:  # 2.6 takes the wrong diagonal when the axes descend
+        axes.sort(key=lambda axis: axis % len(shape))
+    return d.call(paddle.trace, d.input(shape, d.pick(*NUMBERS)), d.integer(-2, 2), *axes)
 
 
 @draw("einsum", weight=5)
