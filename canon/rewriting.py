@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from canon.builder import Builder
-from canon.builder.arithmetic import SizeOutOfReach
+from canon.errors import CanonError
 from canon.ir import sizes
 from canon.ir.graph import Node, Value
 from canon.ir.types import TensorType
@@ -21,7 +21,10 @@ class Declined:
     reason: str = ""
 
 
-Replacement: TypeAlias = Value | Sequence[Value] | Declined
+# In a sequence, None stands for a result that nothing reads.
+Replacement: TypeAlias = Value | Sequence[Value | None] | Declined
+
+NO_MATCH = Declined()
 
 
 @dataclass(frozen=True)
@@ -29,21 +32,25 @@ class Rewrite:
     """A replacement that is built, but that no user reads yet."""
 
     node: Node
-    values: tuple[Value, ...]
+    values: tuple[Value | None, ...]
     added: list[Node]
+
+    def pairs(self) -> Iterator[tuple[Value, Value]]:
+        """Yield each result that is replaced, with what replaces it."""
+        return ((old, new) for old, new in zip(self.node.outputs, self.values, strict=True) if new is not None)
 
     def commit(self) -> list[Node]:
         """Rewire the node's users, and give the nodes that this leaves dead."""
-        graph = self.node.graph
-        for old, new in zip(self.node.outputs, self.values, strict=True):
-            if new.producer in self.added and new.constant is None:
+        graph, added = self.node.graph, set(self.added)
+        for old, new in self.pairs():
+            if new.producer in added and new.constant is None:
                 new.type = _refined(new.type, old.type)
             graph.replace(old, new)
         removed = graph.prune([self.node, *self.added])
-        gone = [node for node in removed if node.is_computation and node not in self.added]
-        origins = frozenset(origin for node in gone for origin in (node.origin, *node.absorbed) if origin)
-        for value in self.values:
-            value.producer.absorbed |= origins - {value.producer.origin}
+        gone = [node for node in removed if node.is_computation and node not in added]
+        if origins := frozenset(origin for node in gone for origin in (node.origin, *node.absorbed) if origin):
+            for _, new in self.pairs():
+                new.producer.absorbed |= origins - {new.producer.origin}
         return removed
 
     def discard(self) -> None:
@@ -52,24 +59,45 @@ class Rewrite:
 
 def attempt(node: Node, build: Callable[..., Replacement | None], *arguments: object) -> Rewrite | Declined:
     """Have `build(b, *arguments)` make what would replace a node, and check that it has the node's types."""
-    graph, first_id = node.graph, node.graph.next_id
+    with Builder.replacing(node) as b:
+        return attempt_with(b, node, build, *arguments)
+
+
+def attempt_with(
+    b: Builder, node: Node, build: Callable[..., Replacement | None], *arguments: object
+) -> Rewrite | Declined:
+    """`attempt` with a builder that is already at work. It can serve again only if nothing was built."""
+    graph = node.graph
+    first_id = graph.next_id
     try:
-        with Builder.replacing(node) as b:
-            result = build(b, *arguments)
-    except SizeOutOfReach as error:
+        result = build(b, *arguments)
+    except CanonError as error:
         result = Declined(error.message)
     if result is None or isinstance(result, Declined):
-        graph.prune(graph.nodes_since(first_id))
-        return result or Declined()
-    values: tuple[Value, ...] = as_tuple(result)
-    before, after = ([value.type for value in side] for side in (node.outputs, values))
-    if len(before) != len(after) or not all(map(_compatible, before, after)):
-        raise TypeError(f"a rewrite of {node.op.kind} turned {list(map(str, before))} into {list(map(str, after))}")
-    return Rewrite(node, values, graph.nodes_since(first_id))
+        if graph.next_id > first_id:
+            graph.prune(graph.nodes_since(first_id))
+        return result or NO_MATCH
+    rewrite = Rewrite(node, as_tuple(result), graph.nodes_since(first_id))
+    if len(rewrite.values) != len(node.outputs) or not all(map(_stands_for, rewrite.values, node.outputs)):
+        before = [str(value.type) for value in node.outputs]
+        after = [str(value.type) if isinstance(value, Value) else repr(value) for value in rewrite.values]
+        rewrite.discard()
+        raise TypeError(f"a rewrite of {node.op.kind} turned {before} into {after}")
+    if all(new is old for new, old in zip(rewrite.values, node.outputs, strict=True)):
+        rewrite.discard()
+        return NO_MATCH
+    if any(value.producer is node for added in rewrite.added for value in added.inputs):
+        rewrite.discard()
+        raise TypeError(f"a rewrite of {node.op.kind} reads the result that it replaces")
+    return rewrite
 
 
-def _compatible(a: TensorType, b: TensorType) -> bool:
-    return a.dtype == b.dtype and a.rank == b.rank and not any(map(sizes.differ, a.shape, b.shape))
+def _stands_for(new: Value | None, old: Value) -> bool:
+    if not isinstance(new, Value):
+        return new is None and not old.is_used
+    if new.dtype != old.dtype or new.rank != old.rank:
+        return False
+    return new.shape == old.shape or not any(map(sizes.differ, new.shape, old.shape))
 
 
 def _refined(new: TensorType, old: TensorType) -> TensorType:

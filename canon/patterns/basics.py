@@ -1,0 +1,48 @@
+"""Patterns for every op: dead code, constants and identities. The builder does the same as ops are first made."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.builder.core import fold
+from canon.ir.graph import Node
+from canon.ir.ops import Op
+from canon.primitives.base import Primitive
+from canon.registry import rewrite
+from canon.rewriting import NO_MATCH, Declined, Replacement
+
+
+@rewrite(root=Op, mandatory=True)
+def dead_code(b: Builder, node: Node) -> Replacement:
+    """Drop an op that no output depends on. Left in, it could fail at run time, or be refused by a target."""
+    return NO_MATCH if node.graph.succ[node.id] else [None] * len(node.outputs)
+
+
+@rewrite(root=Primitive)
+def fold_constants(b: Builder, node: Node) -> Replacement:
+    """op(constants) -> constant, unless the result is larger than both its operands and 16 KiB."""
+    op = node.op
+    assert isinstance(op, Primitive)
+    if any(value.constant is None for value in node.inputs) or not (op.foldable and op.deterministic):
+        return NO_MATCH
+    if (arrays := fold(op, node.inputs, [value.type for value in node.outputs])) is None:
+        return Declined("the result would inflate the file")
+    return [b.create_const(array) for array in arrays]
+
+
+@rewrite(root=Primitive)
+def fold_sizes(b: Builder, node: Node) -> Replacement:
+    """Shape arithmetic whose result is proved to be a list of numbers -> constant."""
+    for value in node.outputs:
+        if value.type.content is None or any(type(element) is not int for element in value.type.content):
+            return NO_MATCH
+    return [b.create_const(np.reshape(v.type.elements, v.type.fixed_shape or ()), v.dtype) for v in node.outputs]
+
+
+@rewrite(root=Primitive)
+def drop_identity(b: Builder, node: Node) -> Replacement:
+    """x * 1, x + 0, a cast to x's own dtype, a slice of everything, and the like -> x."""
+    assert isinstance(node.op, Primitive)
+    same = node.op.shortcut(*node.inputs)
+    return NO_MATCH if same is None else same

@@ -1,0 +1,208 @@
+"""Chooses patterns, and applies them from a queue of changed nodes."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from canon import registry
+from canon.builder import Builder
+from canon.errors import CompileError, OptionError
+from canon.ir.graph import Graph, Node
+from canon.ir.ops import Input, Op, Output
+from canon.patterns.devices import crosses_devices
+from canon.patterns.retyping import retype
+from canon.registry import Pattern
+from canon.rewriting import Declined, Rewrite, attempt_with
+
+# A graph that needs more rewrites than this for each of its nodes is going round in circles.
+_REWRITES_PER_NODE = 50
+# How many nodes downstream of a change are looked at again. The longest built-in match spans nine.
+_REACH = 12
+# Patterns ask whether a value has few uses, so losing one matters only to a value that has few left.
+_FEW_USERS = 3
+
+
+@dataclass
+class Explanation:
+    """What fired, and the near misses that are left in the result."""
+
+    fired: Counter[str] = field(default_factory=Counter)
+    declined: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def __str__(self) -> str:
+        lines = ["Patterns that fired:" if self.fired else "No pattern fired."]
+        lines += [f"{count:>7}  {name}" for name, count in self.fired.most_common()]
+        if self.declined:
+            lines.append("Near misses:")
+            lines += [f"{count:>7}  {name}: {reason}" for (name, reason), count in self.declined.most_common()]
+        return "\n".join(lines)
+
+
+def select_patterns(*, optimize: bool = True, enable: Iterable[str] = (), disable: Iterable[str] = ()) -> list[Pattern]:
+    """Give the default patterns, or without `optimize` the mandatory ones, with these switched on and off."""
+    on, off = _known(enable), _known(disable)
+    for name in off:
+        if registry.patterns[name].mandatory:
+            raise OptionError(f"the pattern {name!r} is mandatory, so it cannot be disabled", "canon patterns")
+        if name in on:
+            raise OptionError(f"the pattern {name!r} is both enabled and disabled", "name it only once")
+    chosen = [
+        pattern
+        for name, pattern in registry.patterns.items()
+        if pattern.mandatory or name in on or (optimize and pattern.default and name not in off)
+    ]
+    return sorted(chosen, key=_precedence)
+
+
+def apply_patterns(graph: Graph, patterns: Iterable[Pattern]) -> Explanation:
+    """Rewrite a graph and its sub-graphs in place, until no pattern applies."""
+    driver = _Driver(list(patterns))
+    driver.clean(graph)
+    for node in graph.walk() if driver.near_misses else ():
+        driver.explanation.declined.update(driver.near_misses.get(node, ()))
+    return driver.explanation
+
+
+def optimize(graph: Graph, *, enable: Iterable[str] = (), disable: Iterable[str] = ()) -> Graph:
+    """Give a cleaner graph that computes the same as this canonical one, which is left unchanged."""
+    patterns = select_patterns(enable=enable, disable=disable)
+    result = graph.clone()
+    apply_patterns(result, patterns)
+    return result
+
+
+def _known(names: Iterable[str]) -> list[str]:
+    listed = [names] if isinstance(names, str) else list(names)
+    for name in listed:
+        if name not in registry.patterns:
+            import difflib
+
+            near = " or ".join(difflib.get_close_matches(name, list(registry.patterns)))
+            raise OptionError(f"there is no pattern named {name!r}", near or "canon patterns, which lists them")
+    return listed
+
+
+def _precedence(pattern: Pattern) -> tuple[bool, bool, str]:
+    """Order by file, and within one as written, so that the result does not depend on what was imported first."""
+    module = pattern.function.__module__
+    return not pattern.mandatory, module.startswith("canon."), module
+
+
+class _Queue:
+    """The nodes of one graph that are still to be looked at, each at most once."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self.nodes, self.members = deque(nodes), set(nodes)
+        # Those with an operand whose type has changed.
+        self.stale: set[Node] = set()
+
+    def pop(self) -> Node:
+        node = self.nodes.popleft()
+        self.members.remove(node)
+        return node
+
+    def put_first(self, nodes: Iterable[Node]) -> None:
+        fresh = [node for node in dict.fromkeys(nodes) if node not in self.members and node.is_alive]
+        self.members.update(fresh)
+        self.nodes.extendleft(reversed(fresh))
+
+    def with_downstream(self, nodes: Iterable[Node]) -> list[Node]:
+        """Give the nodes, and those after them whose match may reach back to them."""
+        found = [node for node in dict.fromkeys(nodes) if node not in self.members and node.is_alive]
+        limit = len(found) + _REACH
+        for node in found:
+            for user in map(node.graph.node, node.graph.succ[node.id]):
+                if len(found) >= limit:
+                    return found
+                if user not in self.members and user not in found:
+                    found.append(user)
+        return found
+
+
+class _Driver:
+    def __init__(self, patterns: list[Pattern]) -> None:
+        self.explanation = Explanation()
+        self.near_misses: dict[Node, list[tuple[str, str]]] = {}
+        self._patterns = patterns
+        self._by_root: dict[type[Op], list[Pattern]] = {Input: [], Output: []}
+        self._cleaned: set[Graph] = set()
+        self._budget = 0
+        self._latest: deque[str] = deque(maxlen=_REWRITES_PER_NODE // 2)
+
+    def clean(self, graph: Graph) -> None:
+        nodes = graph.ordered()
+        self._budget = self._budget or _REWRITES_PER_NODE * (len(nodes) + _region_nodes(nodes))
+        self._cleaned.add(graph)
+        queue = _Queue(nodes)
+        placed = any(node.device is not None for node in nodes)
+        while queue.nodes:
+            node = queue.pop()
+            if not node.is_alive:
+                continue
+            for region in node.op.regions:
+                if region not in self._cleaned:
+                    self.clean(region)
+                    queue.stale.add(node)
+            if node in queue.stale:
+                queue.stale.remove(node)
+                users = [user for value in retype(node) for user in value.users]
+                queue.stale.update(users)
+                queue.put_first(users)
+            if rewrite := self._first_rewrite(node, placed):
+                self._commit(rewrite, queue)
+
+    def _first_rewrite(self, node: Node, placed: bool) -> Rewrite | None:
+        kind = type(node.op)
+        if kind not in self._by_root:
+            self._by_root[kind] = [p for p in self._patterns if any(root in kind.__mro__ for root in p.roots)]
+        self.near_misses.pop(node, None)
+        waiting = deque(self._by_root[kind])
+        while waiting:
+            # A builder remembers what it made, so it serves only until a pattern builds and then declines.
+            first_id = node.graph.next_id
+            with Builder.replacing(node) as b:
+                while waiting and node.graph.next_id == first_id:
+                    pattern = waiting.popleft()
+                    outcome = attempt_with(b, node, pattern.function, node)
+                    if isinstance(outcome, Rewrite):
+                        if not (placed and crosses_devices(outcome)):
+                            self._count(pattern)
+                            return outcome
+                        outcome.discard()
+                        outcome = Declined("the ops are on different devices")
+                    if outcome.reason:
+                        self.near_misses.setdefault(node, []).append((pattern.name, outcome.reason))
+        return None
+
+    def _count(self, pattern: Pattern) -> None:
+        self.explanation.fired[pattern.name] += 1
+        self._latest.append(pattern.name)
+        self._budget -= 1
+        if self._budget == 1:
+            names = sorted(set(self._latest))
+            raise CompileError(
+                f"the rewrites do not come to an end; these keep firing: {', '.join(names)}\n"
+                f"  try: --disable-pattern {max(names, key=self._latest.count)}"
+            )
+
+    def _commit(self, rewrite: Rewrite, queue: _Queue) -> None:
+        graph = rewrite.node.graph
+        users = {old: old.users for old, _ in rewrite.pairs()}
+        removed = rewrite.commit()
+        changed = []
+        for old, new in rewrite.pairs():
+            changed += users[old]
+            if new.type != old.type:
+                queue.stale.update(users[old])
+        for producer in (value.producer for node in removed for value in node.inputs if value.constant is None):
+            if producer.is_alive and len(graph.succ[producer.id]) <= _FEW_USERS + len(producer.outputs) - 1:
+                changed += map(graph.node, graph.succ[producer.id])
+                changed += [producer] * (len(producer.outputs) > 1)
+        added = set(rewrite.added)
+        queue.put_first([*rewrite.added, *queue.with_downstream(node for node in changed if node not in added)])
+
+
+def _region_nodes(nodes: list[Node]) -> int:
+    return sum(1 for node in nodes for region in node.op.regions for _ in region.walk())
