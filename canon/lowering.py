@@ -136,7 +136,7 @@ class _Lowering:
         if (found := registry.find_handler(op.name)) is None:
             raise _Reported
         captured = [operand for slot, operand in zip(slots, operands, strict=True) if slot == CAPTURED]
-        regions = [_Region(self, body, captured) for body in op.bodies]
+        regions = [_Region(self, body, captured, [v.is_used for v in node.outputs]) for body in op.bodies]
         results = call_handler(self.b, found.function, found.spelling, op, operands, regions)
         return _distribute(results if isinstance(results, tuple) else (results,), op, found.spelling.outputs)
 
@@ -157,7 +157,8 @@ def _distribute(results: tuple[Any, ...], op: FrontendOp, names: Sequence[str] |
 
 
 class _Region(Region):
-    def __init__(self, lowering: _Lowering, graph: Graph, captured: Sequence[Any]) -> None:
+    def __init__(self, lowering: _Lowering, graph: Graph, captured: Sequence[Any], used: Sequence[bool]) -> None:
+        self.results_used = used
         self.graph, self._lowering, self._captured = graph, lowering, captured
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from canon.builder import Builder
-from canon.errors import InvalidOp
 from canon.ir.graph import Value
-from canon.registry import handler, legacy
+from canon.registry import handler, legacy, pir
+
+_PRINT_SETTINGS = (
+    *("first_n", "message", "summarize", "print_phase", "is_forward"),
+    *(f"print_tensor_{part}" for part in ("name", "type", "shape", "layout", "lod")),
+)
 
 
 @handler("builtin.combine")
@@ -23,16 +29,18 @@ def pick(b: Builder, values: list[Value], *, index: int) -> Value:
     return values[index]
 
 
-@handler("pd_op.assign", "pd_op.share_data", legacy("assign"), legacy("share_data"))
-def assign(b: Builder, x: Value) -> Value:
+@handler(
+    *("pd_op.assign", "pd_op.assign_array", "pd_op.share_data"),
+    *(legacy("assign"), legacy("share_data")),
+    *(pir(f"pd_op.{op}", ignore=["dst_place_type"]) for op in ("memcpy", "memcpy_d2h", "memcpy_h2d")),
+    *(legacy(op, ignore=["dst_place_type"]) for op in ("memcpy", "memcpy_d2h", "memcpy_h2d")),
+    pir("pd_op.print", ignore=_PRINT_SETTINGS),
+    legacy("print", x="In", ignore=_PRINT_SETTINGS),
+)
+def assign(b: Builder, x: Any) -> Any:
     return x
 
 
 @handler("pd_op.assign_out_")
-def assign_out(b: Builder, x: Value, overwritten: Value) -> Value:
+def assign_out(b: Builder, x: Any, overwritten: Any) -> Any:
     return x
-
-
-@handler("builtin.undefined")
-def undefined(b: Builder, *, variable: str, dtype: str = "", shape: list[int] | None = None) -> Value:
-    raise InvalidOp(f"the variable {variable!r} is read, but never written")

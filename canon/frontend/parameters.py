@@ -13,6 +13,7 @@ Any of them may be `| None`. Whatever else a handler gives as a result reaches i
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -29,6 +30,8 @@ class Region(ABC):
     """A frontend op's sub-graph. Calling it runs the handlers of its ops, wherever the builder then stands."""
 
     graph: Graph
+    # Whether anything reads each result of the op that owns this region.
+    results_used: Sequence[bool]
 
     @abstractmethod
     def __call__(self, *arguments: Any) -> tuple[Any, ...]: ...

@@ -22,7 +22,7 @@ from canon.ir.ops import CAPTURED, FrontendOp
 from canon.ir.types import UNTYPED, TensorType
 
 IF, WHILE = "pd_op.if", "pd_op.while"
-# Stands for a variable on a path that never writes it. Its attributes are the declared `dtype` and `shape`.
+# Stands for a variable on a path that never writes it.
 UNDEFINED = "builtin.undefined"
 
 EXPORT_AGAIN = "export the model again with paddle.jit.save or paddle.static.save_inference_model"
@@ -170,12 +170,8 @@ class _Renaming:
 
     def _read(self, variable: Variable) -> Value:
         if variable not in self.values:
-            type_ = self._type(variable)
-            declared = {"dtype": type_.dtype.name, "shape": [n if isinstance(n, int) else -1 for n in type_.shape]}
-            settings = {"variable": self.program.names.get(variable, str(variable))} | (
-                declared if type_ != UNTYPED else {}
-            )
-            self.values[variable] = self.graph.add_op(FrontendOp(UNDEFINED, settings, (), (0,)), (), [type_]).output
+            op = FrontendOp(UNDEFINED, {"variable": self.program.names.get(variable, str(variable))}, (), (0,))
+            self.values[variable] = self.graph.add_op(op, (), [self._type(variable)]).output
         return self.values[variable]
 
     def _type(self, variable: Variable) -> TensorType:
