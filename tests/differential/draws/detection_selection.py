@@ -128,9 +128,10 @@ def collect_fpn_proposals(d):
     inputs = {
         "MultiLevelRois": [feed_boxes(d, [count], 60) for count in counts],
         "MultiLevelScores": [d.feed(level, [count, 1]) for level, count in zip(values, counts, strict=True)],
-        "MultiLevelRoIsNum": [share_out(d, count, batch) for count in counts],
+        "MultiLevelRoIsNum": [share_out(d, count, batch, least=1) for count in counts],
     }
-    keep = d.pick(100, d.integer(1, 8))
+    # The counts are undefined when an image keeps no box.
+    keep = 100 if batch > 1 else d.pick(100, d.integer(1, 8), d.integer(1, 4))
     if d.legacy:
         return d.legacy_op(d.op, inputs, {"FpnRois": "float32", "RoisNum": "int32"}, post_nms_topN=keep)
     return d.call(_C_ops.collect_fpn_proposals, *inputs.values(), keep)
