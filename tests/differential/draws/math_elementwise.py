@@ -130,7 +130,6 @@ def mixed_floats(d):
     return d.call(d.pick(operator.add, operator.sub, operator.mul), x, y)
 
 
-# No comparisons: 2.6 ignores their axis.
 @draw(*LEGACY_ARITHMETIC, "elementwise_floordiv", only="legacy")
 def legacy_axis(d):
     shape = d.shape(1, 5, high=4)
@@ -139,6 +138,16 @@ def legacy_axis(d):
     dtype = d.pick(*(INTEGERS if "floordiv" in d.op else NUMBERS))
     x, y = operands(d, (part, shape) if d.chance(0.3) else (shape, part), dtype)
     return d.legacy_op(d.op, {"X": x, "Y": y}, {"Out": dtype}, axis=axis)
+
+
+@draw("compare_with_axis", only="legacy", weight=2)
+def compare_with_axis(d):
+    # All sizes are equal, because 2.6 takes the values by `axis` but the output's shape by numpy's rule.
+    size, rank = d.size(2, 3), d.integer(2, 4)
+    axis = d.integer(0, rank - 1)
+    shapes = d.sample(([size] * rank, [size] * d.integer(1, rank - axis)), 2)
+    x, y = operands(d, shapes, d.pick(*NUMBERS))
+    return d.legacy_op(d.pick(*COMPARISONS), {"X": x, "Y": y}, {"Out": "bool"}, axis=axis)
 
 
 @draw(*COMPARISONS)
@@ -215,6 +224,13 @@ def increment(d):
     dtype = d.pick(*NUMBERS)
     function = paddle.increment if d.legacy else paddle._C_ops.increment  # 3.3 saves the API's call wrongly
     return d.call(function, d.input([1], dtype) * 2, d.pick(1.0, -3.0, 2.5))
+
+
+@draw("in_place_attributes", only="pir")
+def in_place_attributes(d):
+    x = d.call(paddle._C_ops.scale_, d.input([1, *d.shape(1)]) * 0.5, d.real(2, 4), d.real(-1, 1), d.chance())
+    x = d.call(paddle._C_ops.clip_, x, d.real(-3, 0), d.real(0, 3))
+    return d.call(paddle._C_ops.cast_, d.call(paddle._C_ops.squeeze_, x, [0]), paddle.float64)
 
 
 @draw("in_place", only="pir", weight=2)

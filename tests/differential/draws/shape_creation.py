@@ -156,3 +156,22 @@ def fill_diagonal(d):
     if d.legacy:
         return d.legacy_op("fill_diagonal", {"X": x}, {"Out": x.dtype}, value=value, offset=offset, wrap=wrap)
     return d.call(paddle._C_ops.fill_diagonal, x, value, offset, wrap)
+
+
+@draw("unspecified_values")
+def unspecified_values(d):
+    """Only the shapes of these tensors can be compared."""
+    made = d.call(d.pick(paddle.empty, paddle.rand, paddle.randn), d.integers(d.shape(1)), d.pick(*FLOATS))
+    return beside_an_input(d, paddle.ones_like(made))
+
+
+@draw("shape_int32", "share_data", only="pir")
+def unexposed(d):
+    function = paddle._C_ops.shape if d.op == "shape_int32" else paddle._C_ops.share_data_
+    return d.call(function, d.input(d.shape(1), d.pick(*NUMBERS)) * 2)
+
+
+@draw("fill_zeros_like", "share_data", only="legacy")
+def legacy_unexposed(d):
+    x = d.input(d.shape(1), d.pick(*NUMBERS))
+    return d.legacy_op(d.op, {"X": x}, {"Out": x.dtype})
