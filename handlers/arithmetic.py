@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
+
 from canon.builder import Builder
 from canon.frontend.parameters import PaddleDType, Scalar
-from canon.ir.dtypes import FLOAT32
+from canon.handlers.binary import promoted
+from canon.ir.dtypes import BOOL, FLOAT32, highest, is_integer, lowest
 from canon.ir.graph import Value
 from canon.registry import handler, legacy
 
@@ -35,3 +38,36 @@ def add_n(b: Builder, inputs: list[Value]) -> Value:
 @handler("pd_op.cast", legacy("cast", dtype="out_dtype", ignore=["in_dtype"]))
 def cast(b: Builder, x: Value, *, dtype: PaddleDType) -> Value:
     return b.create_cast(x, dtype)
+
+
+@handler("pd_op.increment", legacy("increment", value="step"))
+def increment(b: Builder, x: Value, *, value: float = 1.0) -> Value:
+    return x + through_float32(b, value, x)
+
+
+@handler("pd_op.clip", legacy("clip", low=("Min", "min"), high=("Max", "max")))
+def clip(b: Builder, x: Value, low: Scalar, high: Scalar) -> Value:
+    return b.clip(x, _bound(b, low, x), _bound(b, high, x))
+
+
+def _bound(b: Builder, bound: Scalar, x: Value) -> Value:
+    """Paddle writes "no bound" as a huge float, which must not wrap when the data are integers."""
+    known = b.scalar(bound, bound.dtype).constant if isinstance(bound, Value) else np.asarray(bound)
+    if known is None or not is_integer(x.dtype):
+        return b.scalar(bound, x.dtype)
+    return b.scalar(min(max(known.item(), lowest(x.dtype)), highest(x.dtype)), x.dtype)
+
+
+@handler("pd_op.where", legacy("where"))
+def where(b: Builder, condition: Value, x: Value, y: Value) -> Value:
+    return b.where(b.cast(condition, BOOL), *promoted(b, x, y))
+
+
+@handler("pd_op.masked_fill")
+def masked_fill(b: Builder, x: Value, mask: Value, value: Value) -> Value:
+    return b.where(b.cast(mask, BOOL), b.cast(value, x.dtype), x)
+
+
+@handler("pd_op.lerp", legacy("lerp"))
+def lerp(b: Builder, x: Value, y: Value, weight: Value) -> Value:
+    return x + b.cast(weight, x.dtype) * (y - x)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,11 +10,12 @@ import numpy as np
 
 from canon.errors import InvalidOp
 from canon.ir import sizes
-from canon.ir.dtypes import BOOL, INT32, INT64, Array, DType, is_float, is_integer
+from canon.ir.dtypes import BOOL, FLOAT64, INT32, INT64, Array, DType, is_float, is_integer
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, broadcast_shapes, common_dtype
 from canon.primitives.base import Primitive
+from canon.primitives.erf import erf, erf_by_series
 
 if TYPE_CHECKING:
     from canon.builder import Builder
@@ -168,9 +168,15 @@ class Pow(Elementwise):
 class Max(Elementwise):
     function, on_sizes, commutative = np.maximum, sizes.maximum, True
 
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value | None:
+        return b.where(x < y, y, x) if is_integer(x.dtype) else None
+
 
 class Min(Elementwise):
     function, on_sizes, commutative = np.minimum, sizes.minimum, True
+
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value | None:
+        return b.where(y < x, y, x) if is_integer(x.dtype) else None
 
 
 class Clip(Elementwise):
@@ -243,7 +249,10 @@ class Tanh(FloatFunction):
 
 
 class Erf(FloatFunction):
-    function = np.vectorize(math.erf, otypes=[np.float64])
+    function = erf
+
+    def decompose(self, b: Builder, x: Value) -> Value | None:
+        return erf_by_series(b, x) if x.dtype == FLOAT64 else None
 
 
 class Sigmoid(FloatFunction):
