@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from canon.errors import InvalidOp
 from canon.ir import sizes
-from canon.ir.dtypes import INT32, INT64, Array
+from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array, is_float
+from canon.ir.graph import Value
+from canon.ir.sizes import Size
 from canon.ir.types import TensorType, check_axes, common_dtype
-from canon.primitives.base import Primitive
+from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.shape import FIRST
 
 if TYPE_CHECKING:
+    from canon.builder import Builder
     from canon.exporter.writer import Name, OnnxWriter
+
+# How a scatter joins an update to what is already there. "none" overwrites it.
+Combination: TypeAlias = Literal["none", "add", "mul", "max", "min"]
 
 
 def _check_index(index: TensorType) -> None:
@@ -29,6 +35,26 @@ def _depth(x: TensorType, index: TensorType) -> int:
     if not isinstance(depth, int) or not 1 <= depth <= x.rank:
         raise InvalidOp(f"the last size of the index {index} must be fixed, and from 1 to the rank of {x}")
     return depth
+
+
+def _places(index: Array, axis: int) -> tuple[Array, ...]:
+    grid = np.indices(index.shape, sparse=True)
+    return (*grid[:axis], index, *grid[axis + 1 :])
+
+
+def _scattered(x: Array, places: tuple[Array, ...], updates: Array, how: Combination) -> Array:
+    result = x.copy()
+    if how == "none":
+        result[places] = updates
+    else:
+        combine: Any = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[how]
+        combine.at(result, places, updates)
+    return result
+
+
+def _from_start(b: Builder, index: Value, size: Size) -> Value:
+    index = b.cast(index, INT64)
+    return b.where(index < 0, index + size, index)
 
 
 class Gather(Primitive):
@@ -63,8 +89,7 @@ class GatherElements(Primitive):
         return x.with_shape(index.shape)
 
     def evaluate(self, x: Array, index: Array) -> Array:
-        grid = np.indices(index.shape, sparse=True)
-        return x[(*grid[: self.axis], index, *grid[self.axis + 1 :])]
+        return x[_places(index, self.axis)]
 
     def to_onnx(self, out: OnnxWriter, x: Name, index: Name) -> Name:
         return out.node("GatherElements", x, index, axis=self.axis)
@@ -88,7 +113,7 @@ class GatherND(Primitive):
 class ScatterND(Primitive):
     """A copy of x with `updates` at the places that `GatherND` would read."""
 
-    reduction: Literal["none", "add", "mul", "max", "min"] = "none"
+    reduction: Combination = "none"
 
     def infer(self, x: TensorType, index: TensorType, updates: TensorType) -> TensorType:
         wanted = index.shape[:-1] + x.shape[_depth(x, index) :]
@@ -97,19 +122,61 @@ class ScatterND(Primitive):
         return TensorType(common_dtype(x, updates), x.shape)
 
     def evaluate(self, x: Array, index: Array, updates: Array) -> Array:
-        result, places = x.copy(), tuple(np.moveaxis(index, -1, 0))
-        if self.reduction == "none":
-            result[places] = updates
-        else:
-            combine = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-            combine[self.reduction].at(result, places, updates)
-        return result
+        return _scattered(x, tuple(np.moveaxis(index, -1, 0)), updates, self.reduction)
 
     def to_onnx(self, out: OnnxWriter, x: Name, index: Name, updates: Name) -> Name:
-        if self.reduction in ("max", "min"):
-            out.require(18, f"scattering with {self.reduction}")
-        reduction = None if self.reduction == "none" else self.reduction
-        return out.node("ScatterND", x, index, updates, reduction=reduction)
+        if self.reduction != "none":
+            raise NoOnnxForm("onnxruntime's threads lose updates when ScatterND combines several at one place")
+        return out.node("ScatterND", x, index, updates)
+
+    def decompose(self, b: Builder, x: Value, index: Value, updates: Value) -> Value:
+        depth, count = _depth(x.type, index.type), sizes.product(index.shape[:-1])
+        width = sizes.product(x.shape[depth:])
+        row = b.scalar(0, INT64)
+        for axis, size in enumerate(x.shape[:depth]):
+            row = row * size + _from_start(b, index[..., axis], size)
+        rows = b.expand(b.reshape(row, [count, 1]), [count, width])
+        operands = b.reshape(x, [sizes.product(x.shape[:depth]), width]), rows, b.reshape(updates, [count, width])
+        return b.reshape(b.apply(ScatterElements(axis=0, reduction=self.reduction), *operands), x.shape)
+
+
+class ScatterElements(Primitive):
+    """A copy of x with `updates` at the places that `GatherElements` would read."""
+
+    axis: int
+    reduction: Combination = "none"
+
+    def infer(self, x: TensorType, index: TensorType, updates: TensorType) -> TensorType:
+        wanted = GatherElements(axis=self.axis).infer(x, index).shape
+        if updates.rank != len(wanted) or any(map(sizes.differ, updates.shape, wanted)):
+            raise InvalidOp(f"the updates {updates} must have the shape of the index {index}")
+        return TensorType(common_dtype(x, updates), x.shape)
+
+    def evaluate(self, x: Array, index: Array, updates: Array) -> Array:
+        return _scattered(x, _places(index, self.axis), updates, self.reduction)
+
+    def to_onnx(self, out: OnnxWriter, x: Name, index: Name, updates: Name) -> Name:
+        if self.reduction == "none":
+            return out.node("ScatterElements", x, index, updates, axis=self.axis)
+        out.require(18 if self.reduction in ("max", "min") else 16, f"scattering with {self.reduction}")
+        # onnxruntime lists the narrow floats and bool, but fails to combine them.
+        wide = FLOAT32 if x.dtype == BOOL or (is_float(x.dtype) and x.dtype.itemsize < 4) else x.dtype
+        operands = out.cast(x, wide), index, out.cast(updates, wide)
+        return out.cast(out.node("ScatterElements", *operands, axis=self.axis, reduction=self.reduction), x.dtype)
+
+    def decompose(self, b: Builder, x: Value, index: Value, updates: Value) -> Value | None:
+        """Combine one layer of updates at a time: within a layer, no two meet."""
+        if self.reduction == "none":
+            return None
+        combine = {"add": b.add, "mul": b.mul, "max": b.maximum, "min": b.minimum}[self.reduction]
+        count, wide = index.shape[self.axis], INT32 if x.dtype == BOOL else x.dtype
+
+        def trip(i: Value, result: Value) -> list[Value]:
+            places, layer = (b.gather(operand, i[None], self.axis) for operand in (index, updates))
+            layer = combine(b.gather_elements(result, places, self.axis), b.cast(layer, wide))
+            return [i + 1 < count, i + 1, b.apply(ScatterElements(axis=self.axis), result, places, layer)]
+
+        return b.cast(b.loop(b.less(0, count), [b.scalar(0, INT64), b.cast(x, wide)], trip)[1], x.dtype)
 
 
 class NonZero(Primitive):
