@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from canon.ir.types import TensorType as TensorType
     from canon.loading import load as load
     from canon.lowering import canonicalize as canonicalize
+    from canon.patterns.driver import optimize as optimize
     from canon.primitives.base import Primitive as Primitive
     from canon.registry import (
         bridge as bridge,
@@ -47,6 +48,7 @@ _HOMES = {
     "ir.types": ("TensorType",),
     "loading": ("load",),
     "lowering": ("canonicalize",),
+    "patterns.driver": ("optimize",),
     "primitives.base": ("Primitive",),
     "registry": ("bridge", "fixed", "handler", "importer", "legacy", "pir", "rewrite", "target"),
     "rewriting": ("Declined",),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 
 from canon import limits, registry
@@ -11,8 +10,7 @@ from canon.importers.locate import locate
 from canon.importers.recognise import explain
 from canon.importers.source import File, Source
 from canon.ir.graph import Graph
-
-PathLike = str | os.PathLike[str]
+from canon.options import PathLike
 
 
 def load(model: PathLike | bytes, params: PathLike | bytes | None = None) -> Graph:

@@ -64,11 +64,11 @@ class Arithmetic(Core):
 
     def _read(self, holder: Value | None, run: list[Size]) -> list[Value]:
         if holder is None:
-            groups = itertools.groupby(run, lambda size: isinstance(size, Expr))
-            nested = [
-                map(self._compute, group) if dynamic else [self.size_tensor(list(group))] for dynamic, group in groups
-            ]
-            return list(itertools.chain.from_iterable(nested))
+            parts: list[Value] = []
+            for dynamic, group in itertools.groupby(run, lambda size: isinstance(size, Expr)):
+                alike = list(group)
+                parts += map(self._compute, alike) if dynamic else [self.size_tensor(alike)]
+            return parts
         if all(size in holder.shape for size in run):
             made = self._scopes[-1].size_tensors
             if holder.shape not in made:

@@ -1,0 +1,35 @@
+"""Arrays in files, as the commands read and write them."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from canon.errors import OptionError
+from canon.ir.dtypes import Array
+from canon.outputs import drafting
+
+
+def read_feeds(files: Mapping[str, Path]) -> dict[str, Array]:
+    return {name: _read_array(path) for name, path in files.items()}
+
+
+def _read_array(path: Path) -> Array:
+    try:
+        with path.open("rb") as file:
+            array: Array = np.lib.format.read_array(file, allow_pickle=False)
+    except (OSError, ValueError, EOFError, SyntaxError, MemoryError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise OptionError(f"cannot read an array from {path}: {cause}", "save one with numpy.save") from None
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def write_arrays(path: Path, arrays: Iterable[tuple[str, Array]], inputs: Iterable[Path]) -> None:
+    """Write an .npz file. `numpy.savez` would take an output named `file` for its own argument."""
+    with drafting(path, inputs) as draft, zipfile.ZipFile(draft.file, "w") as archive:
+        for name, array in dict(arrays).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)

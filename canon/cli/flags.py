@@ -1,0 +1,105 @@
+"""Flags that several commands share. Those of `conversion_flags` are the fields of `Options`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from canon.errors import OptionError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _pairs(parse: Callable[[str], Any] = str) -> Callable[[click.Context, click.Parameter, tuple[str, ...]], Any]:
+    def callback(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+        found = {}
+        for text in given:
+            key, equals, value = text.partition("=")
+            if not key or not equals:
+                raise click.BadParameter(f"{text!r} is not of the form {parameter.metavar}")
+            if key in found:
+                raise click.BadParameter(f"{key!r} is given twice")
+            found[key] = parse(value)
+        return found
+
+    return callback
+
+
+def _names(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    return [name.strip() for text in given for name in text.split(",") if name.strip()]
+
+
+def _shape(text: str) -> list[int | str]:
+    parts = [part.strip() for part in text.strip("[]() ").split(",") if part.strip()]
+    for part in parts:
+        if not (part.isidentifier() or part == "-1" or (part.isascii() and part.isdigit() and len(part) < 20)):
+            raise click.BadParameter(f"{part!r} is not a size; write a shape such as x=1,3,48,width")
+    return [part if part.isidentifier() else int(part) for part in parts]
+
+
+def _setting(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _text_or_file(text: str) -> str:
+    if not text.startswith("@"):
+        return text
+    try:
+        return Path(text[1:]).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise OptionError(f"cannot read {text[1:]}: {error}", "name a text file in UTF-8") from None
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _many(*names: str, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(*names, multiple=True, **settings)
+
+
+model_flags = _together(
+    click.argument("model"),
+    click.option("--params", metavar="FILE", help="Weights that do not lie beside the program."),
+    _many(
+        "--input-shape",
+        "input_shapes",
+        metavar="NAME=SIZES",
+        callback=_pairs(_shape),
+        help="Set an input's sizes, as in x=1,3,48,320. A name or -1 is a dynamic size.",
+    ),
+    _many("--outputs", metavar="A,B", callback=_names, help="Cut the model at these tensors."),
+    _many("--rename", metavar="OLD=NEW", callback=_pairs(), help="Rename an input or an output."),
+)
+
+target_flags = _together(
+    click.option("--opset", type=click.IntRange(11, 23), help="[default: 17, or the lowest higher one that works]"),
+    click.option("--target", metavar="NAME|FILE.toml", help="Fit the model to a target; see `canon targets`."),
+    _many(
+        "--target-option", "target_options", metavar="KEY=VALUE", callback=_pairs(_setting), help="Set up the target."
+    ),
+)
+
+conversion_flags = _together(
+    model_flags,
+    target_flags,
+    click.option("--fp16", is_flag=True, help="Halve the weights. Inputs and outputs stay float32."),
+    click.option("--optimize/--no-optimize", default=True, help="Apply all default patterns, or only mandatory ones."),
+    _many("--enable-pattern", "enable_patterns", metavar="NAME", callback=_names, help="See `canon patterns`."),
+    _many("--disable-pattern", "disable_patterns", metavar="NAME", callback=_names, help="See `canon patterns`."),
+    _many("--metadata", metavar="KEY=VALUE", callback=_pairs(_text_or_file), help="Add metadata; KEY=@FILE reads it."),
+)
+
+input_flag = _many("--input", "input_files", metavar="NAME=FILE.npy", callback=_pairs(Path), help="An input's array.")
