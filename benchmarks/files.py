@@ -9,7 +9,7 @@ from typing import TypedDict, cast
 
 from benchmarks import probes
 from benchmarks.cases import Case
-from benchmarks.process import Command, Failed, Usage, apart, timed
+from benchmarks.process import Command, Failed, Unfinished, Usage, apart, timed
 from benchmarks.tools import CANON, ONNXSLIM, Converter
 
 SLIMMED = "+onnxslim"
@@ -20,6 +20,7 @@ class File(TypedDict):
     problem: str | None  # None where the file gives Paddle's answers.
     ops: dict[str, int]
     usage: Usage | None  # Of the one step that wrote the file, or None if that failed.
+    unfinished: bool  # The step was stopped, so `usage` is a lower bound.
 
 
 def file_path(work: Path, case: Case, name: str) -> Path:
@@ -55,10 +56,13 @@ def _cached(work: Path, case: Case, command: Command, path: Path, key: list[str]
 def _make(work: Path, case: Case, command: Command, path: Path) -> File:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
-    file = File(path=str(path), problem=None, ops={}, usage=None)
+    file = File(path=str(path), problem=None, ops={}, usage=None, unfinished=False)
     try:
         file["usage"] = timed(command, work)
         file["ops"], file["problem"] = apart(probes.examine, case, path)
+    except Unfinished as stop:
+        file["problem"], file["usage"], file["unfinished"] = str(stop), stop.usage, True
+        path.unlink(missing_ok=True)
     except Failed as failure:
         file["problem"] = str(failure)
     print(f"{case.name}: {path.stem}: {file['problem'] or 'right'}", file=sys.stderr, flush=True)

@@ -44,7 +44,7 @@ class Plan:
 
 @dataclass
 class ModelResults:
-    """Times are in seconds. Only files that are right have `runs` and `latency`."""
+    """Times are in seconds. A file that is wrong has no `runs` and no `latency`."""
 
     weights_bytes: int
     files: dict[str, File] = field(default_factory=dict)
@@ -118,7 +118,7 @@ def _measure_model(plan: Plan, case: Case, tools: Sequence[Converter], results: 
 
     if rows & {"time", "memory"}:
         with results.step(f"{case.name}: wall time and memory"):
-            _time_conversions(plan, case, [tool for tool in tools if tool.name in right], model)
+            _time_conversions(plan, case, tools, model)
     if "latency" in rows and right:
         with results.step(f"{case.name}: latency"):
             model.latency = apart(probes.latencies, case, right, SECONDS_FOR_LATENCY)
@@ -131,11 +131,15 @@ def _time_conversions(plan: Plan, case: Case, tools: Sequence[Converter], model:
     output = plan.work / "timed.onnx"
     commands = {}
     for tool in tools:
-        first = model.files[tool.name]["usage"]
-        assert first  # The file is right, so it was written.
+        file = model.files[tool.name]
+        # A peer that was stopped might have been right, so it counts with the time that it had used.
+        stopped = file["unfinished"] and tool is not CANON
+        first = file["usage"]
+        if first is None or (file["problem"] and not stopped):
+            continue
         # The machine may have been busy then, so the peer gets the lower of the two clocks.
         seconds = min(first["seconds"], first["cpu_seconds"])
-        if tool is not CANON and seconds > plan.patience:
+        if stopped or (tool is not CANON and seconds > plan.patience):
             model.runs[tool.name] = [{**first, "seconds": seconds}]
             model.timed_earlier.append(tool.name)
         else:

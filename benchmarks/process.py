@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,7 @@ T = TypeVar("T")
 Command = Sequence[str | Path]
 
 STOPWATCH = Path(__file__).with_name("stopwatch.py")
-TIME_LIMIT = 900.0
+PROCESSOR_SECONDS = 150
 ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
 )
@@ -35,13 +36,21 @@ class Usage(TypedDict):
     peak_bytes: int
 
 
+class Unfinished(Failed):
+    """A command was stopped at the limit. What it had used is a lower bound on what it needs."""
+
+    def __init__(self, message: str, usage: Usage) -> None:
+        super().__init__(message)
+        self.usage = usage
+
+
 def user_environment() -> dict[str, str]:
     """Return the environment without what would change where Python finds code, or keeps bytecode."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     return kept | {"ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0"}
 
 
-def timed(command: Command, scratch: Path, limit: float = TIME_LIMIT) -> Usage:
+def timed(command: Command, scratch: Path, limit: int = PROCESSOR_SECONDS) -> Usage:
     """Run a command in an empty folder that is then removed: paddle2onnx leaves large files where it runs."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         done = subprocess.run(
@@ -54,11 +63,13 @@ def timed(command: Command, scratch: Path, limit: float = TIME_LIMIT) -> Usage:
     if done.returncode:
         raise Failed(last_words(done.stderr))
     report = json.loads(done.stdout)
-    if report["seconds"] >= limit:
-        raise Failed(f"stopped after {limit:g} s")
-    if report["status"]:
-        raise Failed(f"exit status {report['status']}: {last_words(done.stderr)}")
-    return Usage(seconds=report["seconds"], cpu_seconds=report["cpu_seconds"], peak_bytes=report["peak_bytes"])
+    status = report.pop("status")
+    usage: Usage = report
+    if status == -signal.SIGXCPU:
+        raise Unfinished(f"stopped after {limit} s of processor time", usage)
+    if status:
+        raise Failed(f"exit status {status}: {last_words(done.stderr)}")
+    return usage
 
 
 def apart(function: Callable[..., T], *arguments: Any) -> T:

@@ -42,7 +42,7 @@ def _blocks(results: Results) -> Iterator[str]:
     )
     for name, checks in rows.items():
         unit = TARGETS[name].unit
-        yield f"## {TARGETS[name].title} ({unit})"
+        yield f"## {TARGETS[name].title}" + ("" if unit == "nodes" else f" ({unit})")
         yield _table(
             ["", "canon", "Against", "Its figure", "Ratio", "Limit", "Holds", "Peer ahead"],
             (_cells(check, unit) for check in checks),
@@ -54,7 +54,7 @@ def _blocks(results: Results) -> Iterator[str]:
         yield "## Timed only once"
         yield (
             "These were too slow to take turns. Their figure is the lower of the wall time and the processor "
-            f"time of the run that wrote their file: {'; '.join(slow)}."
+            f"time of their first run, and only a lower bound where that was stopped: {'; '.join(slow)}."
         )
     wrong = [
         [case, tool, file["problem"]]

@@ -6,18 +6,18 @@ started straight from the harness, every tool would seem at least as large as th
 
 import json
 import os
-import signal
+import resource
 import sys
 import time
 
 
 def main(limit: str, *command: str) -> None:
+    # A limit on processor time means the same on a busy machine. The child inherits it.
+    resource.setrlimit(resource.RLIMIT_CPU, (int(limit), int(limit) + 5))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     start = time.perf_counter()
     child = os.posix_spawn(command[0], command, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
-    signal.signal(signal.SIGALRM, lambda *_: os.kill(child, signal.SIGKILL))
-    signal.setitimer(signal.ITIMER_REAL, float(limit))
     _, status, usage = os.wait4(child, 0)
-    signal.setitimer(signal.ITIMER_REAL, 0)
     report = {
         "seconds": time.perf_counter() - start,
         "cpu_seconds": usage.ru_utime + usage.ru_stime,

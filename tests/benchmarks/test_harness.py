@@ -76,9 +76,9 @@ def test_peak_memory_is_the_commands_own(tmp_path):
 
 
 @posix_only
-def test_a_command_that_fails_or_hangs_has_no_time(tmp_path):
+def test_a_command_that_fails_or_never_ends_is_a_failure(tmp_path):
     with pytest.raises(Failed, match="exit status 1: no such op"):
         timed([sys.executable, "-c", "raise SystemExit('no such op')"], tmp_path)
     with pytest.raises(Failed, match="stopped after"):
-        timed([sys.executable, "-c", "import time; time.sleep(60)"], tmp_path, limit=0.1)
+        timed([sys.executable, "-c", "while True: pass"], tmp_path, limit=1)
     assert not list(tmp_path.iterdir())
