@@ -49,7 +49,8 @@ def _cached(work: Path, case: Case, command: Command, path: Path, key: list[str]
         if kept["key"] == key and (kept["file"]["problem"] or path.exists()):
             return cast(File, kept["file"] | {"path": str(path)})
     file = _make(work, case, command, path)
-    record.write_text(json.dumps({"key": key, "file": file}, indent=1), encoding="utf-8")
+    if Path(command[0]).exists():  # A tool that is not installed has not been tried.
+        record.write_text(json.dumps({"key": key, "file": file}, indent=1), encoding="utf-8")
     return file
 
 
