@@ -148,6 +148,8 @@ def tensor_array(d):
         d.call(array_write, d.input(shape, dtype), index(position), array)
     if d.chance():
         return join(d, array, len(shape))
+    if d.chance(0.4):
+        return d.call(array.__getitem__, d.integer(0, count - 1)) * 2
     position = d.tensor(d.values([1], "int64", 0, count - 1))
     return d.call(array_read, array, position) * 2, array_length(array)
 
