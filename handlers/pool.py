@@ -1,0 +1,247 @@
+"""Pooling of every kind, and unpooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.errors import InvalidOp, Unsupported
+from canon.handlers.images import Layout, PaddingAlgorithm, all_fixed, channels_first, resolve_pads
+from canon.ir import sizes
+from canon.ir.dtypes import INT32, INT64
+from canon.ir.graph import Value
+from canon.ir.sizes import Size
+from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
+from canon.primitives.windows import Window, gather_windows, patches, windows_of
+from canon.registry import handler, legacy, pir
+
+Kind: TypeAlias = Literal["max", "avg"]
+
+
+@handler("pd_op.pool2d", "pd_op.pool3d", legacy("pool2d", kernel_size="ksize"), legacy("pool3d", kernel_size="ksize"))
+def pool(
+    b: Builder,
+    x: Value,
+    kernel_size: list[Size],
+    *,
+    pooling_type: Kind,
+    strides: list[int],
+    paddings: list[int],
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    data_format: Layout = "NCHW",
+) -> Value:
+    x, restore = channels_first(b, x, data_format)
+    if global_pooling or adaptive:
+        return restore(_adaptive_pool(b, x, [1] * (x.rank - 2) if global_pooling else kernel_size, pooling_type))
+    if all_fixed(kernel_size) is None:
+        raise Unsupported(
+            "'kernel_size' is known only at run time, and must be a constant",
+            "if it depends on the input sizes, fix them with --input-shape",
+        )
+    stated = windows_of(kernel_size, strides, resolve_pads(x, kernel_size, strides, paddings, padding_algorithm))
+    # SAME's pads make the windows cover the input, so rounding up adds one only where they leave gaps.
+    ceil_mode &= padding_algorithm != "SAME" or any(window.stride > window.kernel for window in stated)
+    windows = _covering(x, stated, ceil_mode)
+    if pooling_type == "max" or exclusive:
+        return restore(_pool(b, x, windows, pooling_type, same=padding_algorithm == "SAME" and not ceil_mode))
+    return restore(_inclusive_average(b, x, windows))
+
+
+def _covering(x: Value, windows: Sequence[Window], ceil_mode: bool) -> list[Window]:
+    """Pad the end of each axis for every window that Paddle makes, so that rounding down counts them all."""
+    result = []
+    for window, size in zip(windows, x.shape[2:], strict=True):
+        slack = size + window.before + window.after - window.kernel
+        more: Size = 0
+        # Paddle's division rounds towards zero, so a window a little larger than the input still gives a result.
+        if isinstance(slack, int) and slack < 0:
+            more = -slack if -slack < window.stride * (1 + ceil_mode) - ceil_mode else 0
+        elif ceil_mode:
+            more = -slack % window.stride
+            more = more if isinstance(more, int) else window.stride - 1
+        result.append(replace(window, after=window.after + more))
+    return result
+
+
+def _pool(
+    b: Builder, x: Value, windows: Sequence[Window], kind: Kind, *, include_pads: bool = False, same: bool = False
+) -> Value:
+    kernel, strides = tuple(w.kernel for w in windows), tuple(w.stride for w in windows)
+    pads = all_fixed([*(w.before for w in windows), *(w.after for w in windows)])
+    if pads is None and not same:
+        raise Unsupported(
+            "'ceil_mode' with SAME padding and a stride above the kernel needs fixed sizes",
+            "fix them with --input-shape",
+        )
+    same, pads = pads is None, pads or (0, 0) * len(windows)
+    if kind == "max":
+        return b.apply(MaxPool(kernel=kernel, strides=strides, pads=pads, same=same), x)
+    include_pads &= any(pads)
+    return b.apply(AveragePool(kernel=kernel, strides=strides, pads=pads, same=same, include_pads=include_pads), x)
+
+
+def _inclusive_average(b: Builder, x: Value, windows: Sequence[Window]) -> Value:
+    """Paddle's divisor counts the padding before an axis, and only as much again after it."""
+    if all_fixed([w.before for w in windows] + [w.after for w in windows]) is not None:
+        if all(sizes.at_most(w.after, w.before) for w in windows):
+            return _pool(b, x, windows, "avg", include_pads=True)
+        if all(w.before == 0 for w in windows):
+            return _pool(b, x, windows, "avg")
+    bare = [replace(w, before=0, after=0) for w in windows]
+    result = _pool(b, b.pad(x, {axis: (w.before, w.after) for axis, w in enumerate(windows, 2)}), bare, "avg")
+    for axis, (w, size) in enumerate(zip(windows, x.shape[2:], strict=True), 2):
+        starts = b.arange(result.shape[axis], dtype=x.dtype) * w.stride
+        counted = b.minimum(b.scalar(size + 2 * w.before, x.dtype) - starts, w.kernel)
+        result = result * b.unsqueeze(w.kernel / counted, range(1, x.rank - axis))
+    return result
+
+
+def _adaptive_pool(b: Builder, x: Value, spatial: Sequence[Size], kind: Kind) -> Value:
+    if len(spatial) != x.rank - 2 or any(sizes.at_most(count, 0) for count in spatial):
+        raise InvalidOp(f"{x.type} cannot be pooled to the sizes {list(spatial)}")
+    if kind == "avg" and set(spatial) == {1}:
+        return b.apply(GlobalAveragePool(), x)
+    regular = list(map(_regular_window, x.shape[2:], spatial))
+    x = _pool(b, x, [window or Window(1) for window in regular], kind)
+    left = {axis: count for axis, count in enumerate(spatial, 2) if regular[axis - 2] is None}
+    if whole := [axis for axis, count in left.items() if count == 1]:
+        x = b.reduce("max" if kind == "max" else "mean", x, whole, keepdims=True)
+    for axis, count in left.items():
+        if count == 1:
+            continue
+        positions, last = _adaptive_positions(b, x.shape[axis], count)
+        values = b.gather(x, b.minimum(positions, last), axis)
+        if kind == "max":
+            x = b.reduce("max", values, [axis + 1])
+            continue
+        inside = b.unsqueeze(positions <= last, range(2, values.rank - axis))
+        total = b.reduce("sum", b.where(inside, values, 0), [axis + 1])
+        x = total / b.reduce("sum", b.cast(inside, x.dtype), [1])
+    return x
+
+
+def _regular_window(size: Size, count: Size) -> Window | None:
+    """Give the plain window that adaptive pooling amounts to, if there is one."""
+    if isinstance(ratio := size // count, int) and ratio > 0 and ratio * count == size:
+        return Window(ratio, ratio)
+    # Window i starts at i * ratio + i * remainder // count, and is one longer wherever the division is not exact.
+    if isinstance(ratio, int) and ratio > 0 and size - ratio * count == 1:
+        return Window(ratio + 1, ratio)
+    return None
+
+
+def _adaptive_positions(b: Builder, size: Size, count: Size) -> tuple[Value, Value]:
+    """Give [count, longest] positions from each window's start, and [count, 1] with the last that belongs to it."""
+    edges = b.arange(count)[:, None] * size
+    return edges // count + b.arange(size // count + 2), (edges + (size - 1)) // count
+
+
+@handler(
+    "pd_op.max_pool2d_with_index",
+    "pd_op.max_pool3d_with_index",
+    legacy("max_pool2d_with_index", kernel_size="ksize", outputs=["Out", "Mask"]),
+    legacy("max_pool3d_with_index", kernel_size="ksize", outputs=["Out", "Mask"]),
+)
+def max_pool_with_index(
+    b: Builder,
+    x: Value,
+    *,
+    kernel_size: list[int],
+    strides: list[int],
+    paddings: list[int],
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    ceil_mode: bool = False,
+) -> tuple[Value, Value]:
+    """The index counts within one channel of one image, and names the first of equal maxima."""
+    spatial = x.shape[2:]
+    if global_pooling or adaptive:
+        target = [1] * len(spatial) if global_pooling else kernel_size
+        result = _adaptive_pool(b, x, target, "max")
+        positions = [b.minimum(*_adaptive_positions(b, *axis)) for axis in zip(spatial, target, strict=True)]
+    else:
+        pads = resolve_pads(x, kernel_size, strides, paddings, "EXPLICIT")
+        windows = _covering(x, windows_of(kernel_size, strides, pads), ceil_mode)
+        result = _pool(b, x, windows, "max")
+        # In place of the padding, the edge is read again: that changes neither the maximum nor which comes first.
+        axes = zip(windows, spatial, result.shape[2:], strict=True)
+        positions = [b.clip(w.positions(b, count) - w.before, 0, size - 1) for w, size, count in axes]
+
+    def by_tap(image: Value) -> Value:
+        read = gather_windows(b, image, positions)
+        return b.reshape(read, (*read.shape[:2], sizes.product(read.shape[2 : x.rank]), *read.shape[x.rank :]))
+
+    values = by_tap(x)
+    numbers = by_tap(b.reshape(b.arange(sizes.product(spatial), dtype=INT32), (1, 1, *spatial)))
+    best = b.arg_reduce("max", values, 2, keepdims=True)
+    return result, b.squeeze(b.gather_elements(b.expand(numbers, values.shape), best, 2), [2])
+
+
+@handler(pir("pd_op.lp_pool2d", ignore=["exclusive", "pooling_type"]))
+def lp_pool(
+    b: Builder,
+    x: Value,
+    *,
+    kernel_size: list[int],
+    strides: list[int],
+    paddings: list[int],
+    norm_type: float,
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    ceil_mode: bool = False,
+    global_pooling: bool = False,
+    adaptive: Literal[False] = False,
+    data_format: Layout = "NCHW",
+) -> Value:
+    """Paddle takes no absolute value."""
+    if norm_type == 0:
+        raise InvalidOp("'norm_type' must not be 0")
+    x, restore = channels_first(b, x, data_format)
+    if global_pooling:
+        if math.isinf(norm_type):
+            return restore(b.reduce("max", x, range(2, x.rank), keepdims=True))
+        return restore(b.reduce("sum", x**norm_type, range(2, x.rank), keepdims=True) ** (1 / norm_type))
+    pads = resolve_pads(x, kernel_size, strides, paddings, padding_algorithm)
+    windows = _covering(x, windows_of(kernel_size, strides, pads), ceil_mode)
+    if math.isinf(norm_type):
+        return restore(b.reduce("max", patches(b, x, windows, -np.inf), range(2, x.rank)))
+    return restore(b.reduce("sum", patches(b, x**norm_type, windows), range(2, x.rank)) ** (1 / norm_type))
+
+
+@handler(
+    pir("pd_op.unpool", paddings="padding"),
+    "pd_op.unpool3d",
+    legacy("unpool"),
+    legacy("unpool3d"),
+)
+def unpool(
+    b: Builder,
+    x: Value,
+    indices: Value,
+    output_size: list[Size] | None = None,
+    *,
+    ksize: list[int],
+    strides: list[int],
+    paddings: list[int],
+    unpooling_type: Literal["max"] = "max",
+    data_format: Literal["NCHW", "NCDHW"] = "NCHW",
+) -> Value:
+    if output_size and any(size != 0 for size in output_size):
+        spatial = output_size[2 - x.rank :]
+    else:
+        windows = windows_of(ksize, strides, resolve_pads(x, ksize, strides, paddings, "EXPLICIT"))
+        spatial = [
+            (n - 1) * w.stride + w.kernel - w.before - w.after for n, w in zip(x.shape[2:], windows, strict=True)
+        ]
+    planes, area = sizes.product(x.shape[:2]), sizes.product(spatial)
+    places = b.reshape(b.cast(indices, INT64), (planes, sizes.product(x.shape[2:]))) + b.arange(planes)[:, None] * area
+    flat = b.scatter_nd(b.full([planes * area], 0, x.dtype), b.reshape(places, (-1, 1)), b.flatten(x))
+    return b.reshape(flat, (*x.shape[:2], *spatial))
