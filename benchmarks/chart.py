@@ -48,6 +48,7 @@ def draw(results: Results, path: Path) -> None:
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter(NullFormatter())
         else:
+            axes.locator_params(axis="x", nbins=4)
             axes.axvline(1, color="#888888", linewidth=1, zorder=1)
         axes.set_title(title, fontsize=10)
         axes.grid(color="#E8E8E8")
