@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from canon import registry
 from canon.builder import Builder
-from canon.errors import CanonError, CompileError, Problem, Unsupported
+from canon.errors import CanonError, CompileError, Problem
 from canon.frontend.binding import call_handler
-from canon.frontend.parameters import Region
+from canon.frontend.parameters import Region, Unavailable
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.ops import CAPTURED, Constant, FrontendOp, Input
 from canon.ir.types import UNTYPED
@@ -32,7 +31,7 @@ def canonicalize(graph: Graph) -> Graph:
             if isinstance(result, Value):
                 b.output(name, result)
             elif not lowering.problems:
-                reason = result.reason if isinstance(result, _Unavailable) else "it is a list, not a tensor"
+                reason = result.reason if isinstance(result, Unavailable) else "it is a list, not a tensor"
                 lowering.problems.append(
                     Problem("fetch", f"the output {name!r}", reason, "choose others with --outputs")
                 )
@@ -67,12 +66,8 @@ def _needed(graph: Graph, *, nested: bool = False) -> list[Node]:
     return nodes + inner
 
 
-@dataclass(frozen=True)
-class _Unavailable:
-    """A result that no handler gave. That matters only if something reads it."""
-
-    reason: str
-    reported: bool = False
+# The result of an op whose problem is already on the list.
+_FAILED = Unavailable("It depends on an op that cannot be converted.")
 
 
 class _Reported(Exception):
@@ -113,10 +108,7 @@ class _Lowering:
             self._report(node, operands, reason, "if Paddle runs this model, report it; CANON_DEBUG=1 shows where")
         self.failures += 1
         # Going on with the types that the file records finds the later problems in the same run.
-        return [
-            _Unavailable("", reported=True) if v.type == UNTYPED else self.b.input(None, v.dtype, v.shape)
-            for v in node.outputs
-        ]
+        return [_FAILED if v.type == UNTYPED else self.b.input(None, v.dtype, v.shape) for v in node.outputs]
 
     def _report(self, node: Node, operands: list[Any], reason: str, hint: str | None) -> None:
         problem = problem_at(node, reason, hint)
@@ -126,16 +118,14 @@ class _Lowering:
 
     def _lower(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         op = node.op
-        slots = op.input_slots if isinstance(op, FrontendOp) else (None,) * len(operands)
-        for slot, operand in zip(slots, operands, strict=True):
-            if isinstance(operand, _Unavailable) and slot != CAPTURED:
-                raise _Reported if operand.reported else Unsupported(operand.reason)
+        if any(operand is _FAILED for operand in operands):
+            raise _Reported
         if not isinstance(op, FrontendOp):
             assert isinstance(op, Primitive)
             return self.b.apply_many(op.with_regions([region.clone() for region in op.regions]), *operands)
         if (found := registry.find_handler(op.name)) is None:
             raise _Reported
-        captured = [operand for slot, operand in zip(slots, operands, strict=True) if slot == CAPTURED]
+        captured = [operand for slot, operand in zip(op.input_slots, operands, strict=True) if slot == CAPTURED]
         regions = [_Region(self, body, captured, [v.is_used for v in node.outputs]) for body in op.bodies]
         results = call_handler(self.b, found.function, found.spelling, op, operands, regions)
         return _distribute(results if isinstance(results, tuple) else (results,), op, found.spelling.outputs)
@@ -149,7 +139,7 @@ def _distribute(results: tuple[Any, ...], op: FrontendOp, names: Sequence[str] |
         queues[slot] = list(result) if names and isinstance(result, list) else [result]
     found = [queues[slot].pop(0) if queues.get(slot) else None for slot in op.output_slots]
     return [
-        _Unavailable(f"It needs the result {slot!r} of {op.kind}, which canon does not compute.")
+        Unavailable(f"It needs the result {slot!r} of {op.kind}, which canon does not compute.")
         if result is None
         else result
         for slot, result in zip(op.output_slots, found, strict=True)
@@ -164,9 +154,6 @@ class _Region(Region):
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         known = self._lowering.failures
         results = self._lowering.inline(self.graph, [*arguments, *self._captured])
-        missing = [result for result in results if isinstance(result, _Unavailable)]
-        if self._lowering.failures > known or any(result.reported for result in missing):
+        if self._lowering.failures > known:
             raise _Reported
-        if missing:
-            raise Unsupported(missing[0].reason)
         return results

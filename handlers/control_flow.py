@@ -7,16 +7,16 @@ tensors of one dtype and rank on every path. A `_Layout` learns, while the paths
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from canon.builder import Builder
 from canon.errors import Unsupported
-from canon.frontend.parameters import Region
-from canon.handlers.tensor_array import ItemShape, Listed, Packed, TensorArray, common_shape, item_shape
+from canon.frontend.parameters import Region, Unavailable
+from canon.handlers.tensor_array import ItemShape, Packed, TensorArray, common_shape, item_shape
 from canon.ir.dtypes import BOOL, DType
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
@@ -27,15 +27,12 @@ _NO_VALUE = 1.77113e27
 _MOST_TRACES = 16
 
 
+Variable: TypeAlias = Value | TensorArray | Unavailable
+
+
 @dataclass(frozen=True)
-class Unset:
-    variable: str = ""
-
-    def __repr__(self) -> str:
-        return f"the variable {self.variable!r}, which is never written"
-
-
-Variable: TypeAlias = Value | TensorArray | Unset
+class Unset(Unavailable):
+    """No value on this path. Unlike other unavailable results, it may be replaced by anything."""
 
 
 @dataclass(frozen=True)
@@ -45,42 +42,39 @@ class _Form:
     dtype: DType
     shape: ItemShape
     is_array: bool = False
-    # A stand-in for "no value yet" gives way to whatever another path has.
-    stand_in: bool = False
 
     @classmethod
     def of(cls, b: Builder, variable: Variable) -> _Form | None:
+        """Give None for a variable that holds nothing yet."""
         if isinstance(variable, Value):
-            array = variable.constant
-            stand_in = array is not None and array.size == 1 and bool(np.isclose(array.item(), _NO_VALUE))
-            return cls(variable.dtype, item_shape(variable), stand_in=stand_in)
-        if isinstance(variable, Unset) or variable.length == 0:
+            unassigned = _is_number(variable) and np.isclose(np.asarray(variable.constant), _NO_VALUE).all()
+            return None if unassigned else cls(variable.dtype, item_shape(variable))
+        if isinstance(variable, Unavailable) or variable.length == 0:
             return None
         packed = variable.packed(b)
         return cls(packed.data.dtype, packed.item, is_array=True)
 
-    def join(self, later: _Form) -> _Form:
-        if self.stand_in or later.stand_in:
-            return later if self.stand_in else self
-        if self.is_array and later.is_array and self.dtype == later.dtype:
-            return replace(self, shape=common_shape(self.shape, later.shape))
-        widens = self.dtype.kind == later.dtype.kind == "i" or self.dtype == later.dtype
-        single = {self.shape, later.shape} == {(), (1,)}
-        if self.is_array or later.is_array or not widens or not (single or len(self.shape) == len(later.shape)):
-            raise Unsupported(f"a variable is {self} on one path and {later} on another, which ONNX cannot express")
-        return replace(self, dtype=np.promote_types(self.dtype, later.dtype))
+    def join(self, other: _Form) -> _Form | None:
+        """Give a form that serves both, if there is one."""
+        same_rank = len(self.shape) == len(other.shape)
+        if self.is_array or other.is_array:
+            fits = self.is_array == other.is_array and self.dtype == other.dtype and same_rank
+            return replace(self, shape=common_shape(self.shape, other.shape)) if fits else None
+        widens = self.dtype == other.dtype or self.dtype.kind == other.dtype.kind == "i"
+        fits = widens and (same_rank or {self.shape, other.shape} == {(), (1,)})
+        return replace(self, dtype=np.promote_types(self.dtype, other.dtype)) if fits else None
 
     def pack(self, b: Builder, variable: Variable) -> list[Value]:
-        if self.is_array:
-            if isinstance(variable, TensorArray) and variable.length != 0:
-                array = variable.packed(b)
-            else:
-                array = Packed.empty(b, self.dtype, self.shape)
-            return [array.data, array.table]
         own = _Form.of(b, variable)
-        if not isinstance(variable, Value) or own is None or (own.stand_in and not self.stand_in):
+        fits = own is not None and self.join(own) is not None
+        if self.is_array:
+            empty = Packed.empty(b, self.dtype, self.shape)
+            array = variable.packed(b) if fits and isinstance(variable, TensorArray) else empty
+            return [array.data, array.table]
+        if not (fits and isinstance(variable, Value)):
             return [b.full([1 if size is None else size for size in self.shape], 0, self.dtype)]
-        return [b.cast(variable if variable.rank == len(self.shape) else b.reshape(variable, [1] * len(self.shape)), self.dtype)]
+        shape = variable.shape if variable.rank == len(self.shape) else [1] * len(self.shape)
+        return [b.cast(b.reshape(variable, shape), self.dtype)]
 
     def unpack(self, values: Iterator[Value]) -> Variable:
         return Packed(next(values), next(values), self.shape) if self.is_array else next(values)
@@ -89,16 +83,45 @@ class _Form:
         return f"{'an array of ' * self.is_array}{self.dtype.name} of rank {len(self.shape)}"
 
 
+def _is_number(variable: Variable) -> bool:
+    return isinstance(variable, Value) and variable.constant is not None and variable.constant.size == 1
+
+
+@dataclass
+class _Slot:
+    """What the paths so far have shown of one variable."""
+
+    form: _Form | None = None
+    # What the variable is while it has no form.
+    absent: Variable = field(default=Unset("It reads a variable that no path has written."))
+    # Whether it is passed at all. Reading one that was given up is an error, and ignoring it is fine.
+    given_up: bool = False
+
+    def meet(self, b: Builder, variable: Variable, *, yielding: bool) -> None:
+        if self.given_up:
+            return
+        if isinstance(variable, Unavailable) and not isinstance(variable, Unset):
+            self.form, self.absent, self.given_up = None, variable, True
+        elif (own := _Form.of(b, variable)) is None:
+            self.absent = variable if isinstance(variable, TensorArray) else self.absent
+        elif self.form is None:
+            self.form = None if yielding else own
+            self.absent = variable if yielding else self.absent
+        elif (joined := self.form.join(own)) is not None:
+            self.form = joined
+        elif not yielding:
+            reason = f"It reads a variable that is {self.form} on one path and {own} on another."
+            self.meet(b, Unavailable(f"{reason} ONNX cannot express that."), yielding=False)
+
+
 class _Retrace(Exception):
     """A path has changed the layout that an earlier one was traced with."""
 
 
 class _Layout:
     def __init__(self, b: Builder, live: Sequence[bool]) -> None:
-        self.b, self.live = b, live
-        self.forms: list[_Form | None] = [None] * len(live)
-        # What stands for a variable that no path sets, or that nothing needs.
-        self.absent: list[Variable] = [Unset()] * len(live)
+        self.b = b
+        self.slots = [_Slot(given_up=not needed) for needed in live]
         self._in_use = False
 
     def settle(self, trace: Callable[[], Sequence[Value]]) -> tuple[Variable, ...]:
@@ -110,27 +133,25 @@ class _Layout:
                 continue
         raise Unsupported("the types of its variables keep changing from trip to trip")
 
-    def pack(self, variables: Sequence[Variable]) -> list[Value]:
-        before = list(self.forms)
-        for i, (variable, live) in enumerate(zip(variables, self.live, strict=True)):
-            form, own = self.forms[i], _Form.of(self.b, variable) if live else None
-            self.forms[i] = form.join(own) if form and own else form or own
-            if isinstance(variable, Listed) and not variable.items:
-                self.absent[i] = variable
-        if self._in_use and self.forms != before:
+    def pack(self, variables: Sequence[Variable], yielding: Container[int] = ()) -> list[Value]:
+        """`yielding` holds the positions of mere stand-ins, which give way to the type that other paths have."""
+        before = [(slot.form, slot.given_up) for slot in self.slots]
+        for i, (slot, variable) in enumerate(zip(self.slots, variables, strict=True)):
+            slot.meet(self.b, variable, yielding=i in yielding)
+        if self._in_use and before != [(slot.form, slot.given_up) for slot in self.slots]:
             raise _Retrace
         self._in_use = True
-        pairs = zip(self.forms, variables, strict=True)
-        return [value for form, variable in pairs if form for value in form.pack(self.b, variable)]
+        pairs = zip(self.slots, variables, strict=True)
+        return [value for slot, variable in pairs if slot.form for value in slot.form.pack(self.b, variable)]
 
     def unpack(self, values: Sequence[Value]) -> tuple[Variable, ...]:
         rest = iter(values)
-        return tuple(form.unpack(rest) if form else absent for form, absent in zip(self.forms, self.absent, strict=True))
+        return tuple(slot.form.unpack(rest) if slot.form else slot.absent for slot in self.slots)
 
 
 @handler("builtin.undefined")
 def undefined(b: Builder, *, variable: str) -> Unset:
-    return Unset(variable)
+    return Unset(f"It reads the variable {variable!r}, which is never written.")
 
 
 @handler("pd_op.if")
@@ -148,18 +169,20 @@ def while_(b: Builder, condition: Value, *carried: Any, body: Region) -> tuple[A
     read = [argument.is_used for argument in body.graph.inputs[: len(carried)]]
     layout = _Layout(b, [is_read or is_used for is_read, is_used in zip(read, body.results_used, strict=True)])
 
+    # Paddle gives a variable that is first assigned in the body a number to start with.
+    stand_ins = {i for i, variable in enumerate(carried) if not read[i] and _is_number(variable)}
+
     def trip(*values: Value) -> list[Value]:
         again, *updated = body(*layout.unpack(values))
         return [again, *layout.pack(updated)]
 
-    return layout.settle(lambda: b.loop(condition, layout.pack(carried), trip))
+    return layout.settle(lambda: b.loop(condition, layout.pack(carried, stand_ins), trip))
 
 
-@handler("pd_op.select_input", legacy("select_input", options="X"))
-def select_input(b: Builder, mask: Size, options: list[Variable], *more: Any) -> Variable:
-    options = [*options, *more]
+@handler(legacy("select_input", options="X"))
+def select_input(b: Builder, mask: Size, options: list[Any]) -> Variable:
     if isinstance(mask, int):
-        return options[mask]
+        return cast(Variable, options[mask])
     layout = _Layout(b, [True])
 
     def select() -> Sequence[Value]:

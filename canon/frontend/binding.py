@@ -17,7 +17,7 @@ from canon.builder.core import describe
 from canon.errors import InvalidOp, Unsupported
 from canon.frontend import codes
 from canon.frontend.bookkeeping import is_bookkeeping
-from canon.frontend.parameters import PaddleDType, Region
+from canon.frontend.parameters import PaddleDType, Region, Unavailable
 from canon.frontend.spelling import Fixed, Spelling
 from canon.ir.graph import Value
 from canon.ir.ops import CAPTURED, FrontendOp
@@ -171,6 +171,9 @@ class _Given:
 
 
 def _from_tensors(b: Builder, parameter: Parameter, operands: list[Any]) -> Any:
+    for operand in operands:
+        if isinstance(operand, Unavailable) and Any not in parameter.leaves:
+            raise Unsupported(operand.reason)
     if Value in parameter.leaves or not all(isinstance(operand, Value) for operand in operands):
         return _shaped(parameter, operands, len(operands) != 1)
     if Expr in parameter.leaves:

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,13 @@ from canon.ir.graph import Graph, Value
 
 Scalar: TypeAlias = Value | bool | int | float
 PaddleDType: TypeAlias = Annotated[np.dtype[Any], PlainValidator(paddle_dtype)]
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """A result that is not there. That is an error only when it reaches a parameter that is not annotated `Any`."""
+
+    reason: str
 
 
 class Region(ABC):
