@@ -17,9 +17,16 @@ from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm, LocalRespo
 from canon.registry import handler, legacy, pir
 
 Layout: TypeAlias = Literal["NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC", "AnyLayout"]
+DropoutMode: TypeAlias = Literal["downgrade_in_infer", "downscale_in_infer", "upscale_in_train"]
 
 _BATCH_NORM_OUTPUTS = ("Y", "MeanOut", "VarianceOut")
+_OUTPUT_GRID = ("quant_round_type", "quant_max_bound", "quant_min_bound")
 _RANDOM_STATE = ("Seed", "seed", "fix_seed")
+
+
+def require_inference(drops_nothing: bool) -> None:
+    if not drops_nothing:
+        raise Unsupported("with is_test=False it drops elements at random", "call model.eval() before saving the model")
 
 
 def _channel_axis(x: Value, layout: Layout) -> int:
@@ -85,11 +92,9 @@ def batch_norm(
     return b.move_axis(b.cast(y, x.dtype), 1, axis), mean, variance
 
 
-@handler("pd_op.layer_norm", legacy("layer_norm", outputs=("Y",)))
-def layer_norm(
-    b: Builder, x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
-) -> Value:
-    axis = normalize_axis(begin_norm_axis, x.rank)
+def normalize_layer(b: Builder, x: Value, scale: Value | None, bias: Value | None, epsilon: float, axis: int) -> Value:
+    """Paddle's scale and bias are flat, however many axes are normalised."""
+    axis = normalize_axis(axis, x.rank)
     inner = x.shape[axis:]
     if len(inner) == 1 and (known := scale if scale is not None else bias) is not None:
         inner = (known.type.numel,)
@@ -97,6 +102,14 @@ def layer_norm(
     if bias is not None:
         weights.append(_weight(b, bias, 0, inner, x.dtype))
     return b.apply(LayerNorm(axis=axis, epsilon=epsilon), x, *weights)
+
+
+@handler("pd_op.layer_norm", legacy("layer_norm", outputs=("Y", "Mean", "Variance")))
+def layer_norm(
+    b: Builder, x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
+) -> tuple[Value, Value, Value]:
+    mean, variance = _moments(b, x, range(normalize_axis(begin_norm_axis, x.rank), x.rank))
+    return normalize_layer(b, x, scale, bias, epsilon, begin_norm_axis), mean, variance
 
 
 @handler("pd_op.instance_norm", legacy("instance_norm", outputs=("Y",)))
@@ -130,6 +143,42 @@ def group_norm(
         y = b.reshape(instance_norm(b, grouped, None, None, epsilon=epsilon), x.shape)
         y = _scale_and_shift(b, y, scale, bias, 1)
     return b.move_axis(y, 1, axis)
+
+
+# Paddle 3.3 gave the name rms_norm to an op of x and a scale, and a new name to the op that had it.
+@handler(
+    pir("pd_op.rms_norm", ignore=_OUTPUT_GRID),
+    pir("pd_op.fused_rms_norm_quant", ignore=_OUTPUT_GRID),
+    "pd_op.fused_rms_norm_ext",
+    legacy("rms_norm", outputs=("out", "residual_out"), ignore=_OUTPUT_GRID),
+)
+def rms_norm(
+    b: Builder,
+    x: Value,
+    bias: Value | None,
+    residual: Value | None,
+    norm_weight: Value | None,
+    norm_bias: Value | None,
+    *,
+    epsilon: float = 1e-5,
+    begin_norm_axis: int | None = None,
+    normalized_shape: list[int] | None = None,
+    quant_scale: float = -1.0,
+) -> tuple[Value, Value | None]:
+    if quant_scale > 0:
+        raise Unsupported(f"quant_scale={quant_scale} asks for a quantized result, which is not supported")
+    if begin_norm_axis is None:
+        bias, norm_weight, begin_norm_axis = None, bias, -len(normalized_shape or [0])
+    inner = x.shape[normalize_axis(begin_norm_axis, x.rank) :]
+    if residual is not None:
+        x = x + residual if bias is None else x + residual + b.reshape(bias, inner)
+    elif bias is not None:
+        raise Unsupported("a bias without a residual is not supported")
+    wide = b.cast(x, working_dtype(x.dtype))
+    y = b.cast(wide / b.sqrt(b.reduce("mean", wide**2, range(-len(inner), 0), keepdims=True) + epsilon), x.dtype)
+    y = y if norm_weight is None else y * _weight(b, norm_weight, 1, inner, x.dtype)
+    y = y if norm_bias is None else y + _weight(b, norm_bias, 0, inner, x.dtype)
+    return y, None if residual is None else x
 
 
 @handler("pd_op.lrn", legacy("lrn"))
@@ -211,11 +260,8 @@ def dropout(
     p: Scalar = 0.5,
     *,
     is_test: bool = True,
-    mode: Literal["downgrade_in_infer", "downscale_in_infer", "upscale_in_train"] = "downgrade_in_infer",
+    mode: DropoutMode = "downgrade_in_infer",
 ) -> Value:
     rate = b.scalar(p, FLOAT32)
-    if not is_test and (rate.constant is None or rate.constant != 0):
-        raise Unsupported(
-            "with is_test=False it drops elements at random", "call model.eval() before the model is saved"
-        )
+    require_inference(is_test or (rate.constant is not None and not rate.constant))
     return x if mode == "upscale_in_train" else x * b.cast(1 - rate, x.dtype)

@@ -1,0 +1,78 @@
+"""Recurrent layers."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from canon.builder import Builder
+from canon.errors import InvalidOp
+from canon.handlers.norms import require_inference
+from canon.ir.dtypes import INT32
+from canon.ir.graph import Value
+from canon.primitives.elementwise import Cast
+from canon.primitives.recurrent import Cell, Recurrent
+from canon.primitives.shape import Expand
+from canon.registry import handler, legacy, pir
+
+# Each mode's cell, and where Paddle keeps each of that cell's gates.
+_MODES: dict[str, tuple[Cell, tuple[int, ...]]] = {
+    "LSTM": ("lstm", (0, 3, 1, 2)),
+    "GRU": ("gru", (1, 0, 2)),
+    "RNN_TANH": ("tanh", (0,)),
+    "RNN_RELU": ("relu", (0,)),
+}
+# The weights say the sizes again.
+_IMPLIED = ("seed", "input_size", "hidden_size")
+
+
+def _is_zero(x: Value) -> bool:
+    while isinstance(x.producer.op, Expand | Cast):
+        x = x.producer.inputs[0]
+    return x.constant is not None and not x.constant.any()
+
+
+@handler(
+    pir("pd_op.rnn", ignore=_IMPLIED),
+    legacy("rnn", x="Input", outputs=("Out", "DropoutState", "State"), ignore=_IMPLIED),
+)
+def rnn(
+    b: Builder,
+    x: Value,
+    pre_state: list[Value],
+    weight_list: list[Value],
+    sequence_length: Value | None,
+    dropout_state_in: Value | None,
+    *,
+    mode: Literal["LSTM", "GRU", "RNN_TANH", "RNN_RELU"] = "RNN_TANH",
+    num_layers: int = 1,
+    is_bidirec: bool = False,
+    dropout_prob: float = 0.0,
+    is_test: bool = True,
+) -> tuple[Value, Value | None, list[Value]]:
+    """The weight list holds two matrices for each layer and direction, and then two biases for each."""
+    require_inference(is_test or num_layers == 1 or not dropout_prob)
+    directions, (cell, order) = 1 + is_bidirec, _MODES[mode]
+    count = num_layers * directions
+    if len(weight_list) != 4 * count or not count:
+        raise InvalidOp(f"{count} layers and directions need {4 * count} weights, not {len(weight_list)}")
+
+    def reordered(weight: Value) -> Value:
+        gates = b.split(weight, [weight.shape[0] // len(order)] * len(order), 0)
+        return b.concat([gates[i] for i in order], 0)
+
+    weights = [reordered(weight) for weight in weight_list]
+    matrices, biases = weights[: 2 * count], weights[2 * count :]
+    lengths = [] if sequence_length is None else [b.cast(b.flatten(sequence_length), INT32)]
+    # Leaving out zero states saves computing their dynamic shape.
+    initial = [] if all(map(_is_zero, pre_state)) else pre_state
+    finals = []
+    for first in range(0, count, directions):
+        own = range(first, first + directions)
+        w, r = (b.stack([matrices[2 * i + side] for i in own]) for side in (0, 1))
+        bias = b.stack([b.concat(biases[2 * i : 2 * i + 2], 0) for i in own])
+        states = [state[own.start : own.stop] if num_layers > 1 else state for state in initial]
+        y, *last = b.apply_many(Recurrent(cell=cell, padded=bool(lengths)), x, w, r, bias, *lengths, *states)
+        time, _, batch, hidden = y.shape
+        x = b.reshape(b.swap_axes(y, 1, 2), (time, batch, 2 * hidden)) if is_bidirec else b.squeeze(y, [1])
+        finals.append(last)
+    return x, dropout_state_in, [b.concat(layers, 0) for layers in zip(*finals, strict=True)]
