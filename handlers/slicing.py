@@ -10,6 +10,7 @@ from canon.errors import InvalidOp
 from canon.frontend.parameters import PaddleDType
 from canon.handlers.creation import LEGACY_VALUES, literal
 from canon.handlers.scattering import put_slices
+from canon.handlers.tensor_array import TensorArray, slice_array
 from canon.ir import sizes
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Value
@@ -72,13 +73,15 @@ def _read(b: Builder, x: Value, key: Key) -> Value:
 )
 def slice_(
     b: Builder,
-    x: Value,
+    x: Value | TensorArray,
     starts: list[Size],
     ends: list[Size],
     *,
     axes: list[int],
     decrease_axis: list[int] | None = None,
-) -> Value:
+) -> Value | TensorArray:
+    if isinstance(x, TensorArray):
+        return slice_array(b, x, starts, ends, bool(decrease_axis))
     return _read(b, x, _key(b, x, axes, (starts, ends, None), decrease_axis))
 
 

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
+import numpy as np
+
 from canon.builder import Builder
-from canon.ir.dtypes import INT64
+from canon.ir import sizes
+from canon.ir.dtypes import FLOAT32, INT32, INT64, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
@@ -25,3 +30,57 @@ def top_k(b: Builder, x: Value, k: Size = 1, *, axis: int = -1, largest: bool = 
 def argsort(b: Builder, x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
     """Equal values always keep their order."""
     return top_k(b, x, x.shape[normalize_axis(axis, x.rank)] if x.rank else 1, axis=axis, largest=descending)
+
+
+@handler("pd_op.kthvalue", legacy("kthvalue", outputs=_WITH_INDICES))
+def kthvalue(b: Builder, x: Value, *, k: int = 1, axis: int = -1, keepdim: bool = False) -> tuple[Value, ...]:
+    smallest = top_k(b, x, k, axis=axis, largest=False)
+    last = b.create_const([k - 1] if keepdim else k - 1, INT64)
+    return tuple(b.gather(part, last, axis) for part in smallest) if x.rank else smallest
+
+
+@handler("pd_op.mode", legacy("mode", outputs=_WITH_INDICES))
+def mode(b: Builder, x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, ...]:
+    """The smallest of the most frequent values, and where it last occurs."""
+    if x.rank == 0:
+        return argsort(b, x)
+    values, order = argsort(b, b.move_axis(x, axis, -1))
+    counts = b.reduce("sum", b.cast(b.equal(values[..., None], values[..., None, :]), INT64), [-1])
+    first = b.arg_reduce("max", counts, -1, keepdims=True)
+    last = first + b.gather_elements(counts, first, -1) - 1
+    found = (b.gather_elements(part, last, -1) for part in (values, order))
+    return tuple(b.move_axis(part, -1, axis) if keepdim else b.squeeze(part, [-1]) for part in found)
+
+
+@handler("pd_op.median")
+def median(
+    b: Builder, x: Value, *, axis: list[int] | None = None, keepdim: bool = True, mode: Literal["avg", "min"] = "avg"
+) -> tuple[Value, Value | None]:
+    """Of an even count, "avg" takes the mean of the middle two, and "min" the lower one. NaN prevails."""
+    reduced = [normalize_axis(each, x.rank) for each in axis] if axis and x.rank else list(range(x.rank))
+    kept = [each for each in range(x.rank) if each not in reduced]
+    count = sizes.product(x.shape[each] for each in reduced)
+    rows = b.reshape(b.transpose(x, kept + reduced), [*(x.shape[each] for each in kept), count])
+    values, order = argsort(b, rows)
+    middle, where = values[..., (count - 1) // 2], order[..., (count - 1) // 2]
+    if mode == "avg":
+        dtype = x.dtype if is_float(x.dtype) else FLOAT32
+        middle = (b.cast(middle, dtype) + b.cast(values[..., count // 2], dtype)) / 2
+    if is_float(x.dtype):
+        missing = b.cast(~b.equal(rows, rows), INT32)
+        spoilt = b.reduce("max", missing, [-1]) > 0
+        middle, where = b.where(spoilt, np.nan, middle), b.where(spoilt, b.arg_reduce("max", missing, -1), where)
+    ones = reduced if keepdim else []
+    return b.unsqueeze(middle, ones), b.unsqueeze(where, ones) if mode == "min" else None
+
+
+@handler("pd_op.searchsorted", legacy("searchsorted"))
+def searchsorted(
+    b: Builder, sorted_sequence: Value, values: Value, *, out_int32: bool = False, right: bool = False
+) -> Value:
+    """Count the edges that do not lie after each value. NaN lies after them all."""
+    dtype = np.promote_types(sorted_sequence.dtype, values.dtype)
+    edges, sought = b.cast(sorted_sequence, dtype), b.cast(values, dtype)[..., None]
+    edges = edges[..., None, :] if edges.rank > 1 else edges
+    after = b.cast(sought < edges if right else sought <= edges, INT32)
+    return b.cast(edges.shape[-1] - b.reduce("sum", after, [-1]), INT32 if out_int32 else INT64)

@@ -181,3 +181,26 @@ class Pad(Primitive):
 
     def shortcut(self, x: Value, pads: Value, fill: Value) -> Value | None:
         return x if all(amount == 0 for amount in pads.type.elements) else None
+
+
+class Triangle(Primitive):
+    """Keep what lies on and above (or below) a diagonal of the last two axes, and make the rest zero."""
+
+    upper: bool
+    # How far the diagonal lies to the right of the main one.
+    offset: int = 0
+
+    def infer(self, x: TensorType) -> TensorType:
+        if x.rank < 2:
+            raise InvalidOp(f"a triangle needs a matrix, not {x}")
+        return x.with_shape(x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return (np.triu if self.upper else np.tril)(x, self.offset)
+
+    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+        return out.node("Trilu", x, out.const(self.offset) if self.offset else None, upper=self.upper)
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        diagonal, column = b.arange(self.offset, x.shape[-2] + self.offset)[:, None], b.arange(x.shape[-1])
+        return b.where(column < diagonal if self.upper else diagonal < column, 0, x)
