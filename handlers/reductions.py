@@ -11,15 +11,17 @@ from typing import Literal
 import numpy as np
 
 from canon.builder import Builder
+from canon.errors import Unsupported
 from canon.frontend.parameters import PaddleDType
 from canon.frontend.spelling import Place, Spelling
 from canon.handlers.binary import is_nan
 from canon.ir import sizes
-from canon.ir.dtypes import BOOL, INT32, INT64, is_float
+from canon.ir.dtypes import BOOL, INT8, INT16, INT32, INT64, UINT8, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
-from canon.primitives.reduce import Reduction
+from canon.primitives.elementwise import Cast
+from canon.primitives.reduce import Reduce, Reduction
 from canon.registry import fixed, handler, legacy, pir
 
 
@@ -44,6 +46,18 @@ def over_axes(b: Builder, x: Value, axes: Sequence[Size] | None, function: Calla
         return [function(list(choice))]
 
     return b.switch(chosen, [functools.partial(branch, choice) for choice in choices])[0]
+
+
+def reduced(b: Builder, how: Reduction, x: Value, axes: Sequence[int], keepdim: bool = False) -> Value:
+    """`b.reduce`, for integers of any size too."""
+    if is_float(x.dtype) or how in ("max", "min"):
+        return b.reduce(how, x, axes, keepdim)
+    if how == "mean":
+        return reduced(b, "sum", x, axes, keepdim) / sizes.product(x.shape[axis] for axis in axes)
+    # Sizes, and sums of masks and of widened integers, are small enough for the plain op.
+    widened = isinstance(x.producer.op, Cast) and x.producer.inputs[0].dtype in (BOOL, INT8, UINT8, INT16, INT32)
+    huge = x.dtype == INT64 and x.type.content is None and not (widened and how == "sum")
+    return b.apply(Reduce(how=how, axes=tuple(axes), keepdims=keepdim, huge=huge), x)
 
 
 def legacy_reduction(op: str, **places: Place) -> Spelling:
@@ -79,9 +93,7 @@ def reduce(
     x = x if dtype is None else b.cast(x, dtype)
 
     def along(axes: list[int]) -> Value:
-        if how == "mean" and not is_float(x.dtype):
-            return b.reduce("sum", x, axes, keepdim) / sizes.product(x.shape[i] for i in axes)
-        return b.reduce(how, x, axes, keepdim)
+        return reduced(b, how, x, axes, keepdim)
 
     return over_axes(b, x, None if reduce_all else axis, along)
 
@@ -132,6 +144,18 @@ def logsumexp(
         return result if keepdim else b.squeeze(result, axes)
 
     return over_axes(b, x, None if reduce_all else axis, along)
+
+
+@handler("pd_op.reduce_as")
+def reduce_as(b: Builder, x: Value, target: Value) -> Value:
+    """Sum over the axes along which the target would broadcast to x."""
+    extra = x.rank - target.rank
+    pairs = list(enumerate(zip(x.shape[extra:], target.shape, strict=True)))
+    if any(size != own and not isinstance(size, int) for _, (own, size) in pairs):
+        raise Unsupported("the target's dynamic sizes decide which axes are summed", "fix them with --input-shape")
+    axes = [*range(extra), *(extra + axis for axis, (_, size) in pairs if size == 1)]
+    x = b.cast(x, INT64) if x.dtype in (BOOL, INT32) else x
+    return b.squeeze(reduced(b, "sum", x, axes, keepdim=True), range(extra))
 
 
 @handler(

@@ -14,7 +14,7 @@ from canon.ir.dtypes import BOOL, FLOAT64, INT32, INT64, Array, DType, is_float,
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, broadcast_shapes, common_dtype
-from canon.primitives.base import Primitive
+from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.erf import erf, erf_by_series
 
 if TYPE_CHECKING:
@@ -154,12 +154,36 @@ class Mod(Elementwise):
         return out.node("Where", opposed, out.node("Add", rest, y), rest)
 
 
+def _integer_power(b: Builder, x: Value, y: Value) -> Value:
+    """Square and multiply. Only 0, 1 and -1 have a power past 63 that does not overflow, so six bits do."""
+    exponent = b.abs(y)
+    exponent = b.where(exponent < 64, exponent, exponent % 2 + 62)
+    result, square = b.scalar(1, x.dtype), x
+    for bit in range(6):
+        is_set = b.equal(exponent / 2**bit % 2, 1)
+        if is_set.constant is None or is_set.constant.any():
+            result *= square if is_set.constant is not None and is_set.constant.all() else b.where(is_set, square, 1)
+        square *= square
+    if y.constant is None or (y.constant < 0).any():
+        result = b.where((y < 0) & ~b.equal(b.abs(x), 1), 0, result)
+    shape = broadcast_shapes(x.shape, y.shape)
+    return result if result.shape == shape else b.expand(result, shape)
+
+
 class Pow(Elementwise):
     def evaluate(self, x: Array, y: Array) -> Any:
         if not is_integer(x.dtype):
             return np.power(x, y)
         # A negative power of an integer is truncated like any other fraction.
         return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.abs(y)))
+
+    def to_onnx(self, out: OnnxWriter, x: Name, y: Name) -> Name:
+        if is_integer(x.dtype):
+            raise NoOnnxForm("onnxruntime raises integers to a power in float64")
+        return out.node("Pow", x, y)
+
+    def decompose(self, b: Builder, x: Value, y: Value) -> Value | None:
+        return _integer_power(b, x, y) if is_integer(x.dtype) else None
 
     def shortcut(self, x: Value, y: Value) -> Value | None:
         return _unchanged_by(x, y, 1)

@@ -43,6 +43,12 @@ class MatMul(Primitive):
         return matmul(x, y)
 
     def to_onnx(self, out: OnnxWriter, x: Name, y: Name) -> Name:
+        # onnxruntime folds a Transpose into the product, and gets that wrong when the other operand is a vector.
+        rank = max(len(x.shape), len(y.shape))
+        if len(x.shape) == 1 < rank:
+            return out.node("Squeeze", out.node("MatMul", out.node("Unsqueeze", x, axes=[0]), y), axes=[rank - 2])
+        if len(y.shape) == 1 < rank:
+            return out.node("Squeeze", out.node("MatMul", x, out.node("Unsqueeze", y, axes=[1])), axes=[rank - 1])
         return out.node("MatMul", x, y)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:

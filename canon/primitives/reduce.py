@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from canon.errors import InvalidOp
-from canon.ir.dtypes import BOOL, INT64, Array, highest, is_float, lowest
+from canon.ir import sizes
+from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array, DType, highest, is_float, lowest
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, check_axes
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.scan import running_product
 
 if TYPE_CHECKING:
     from canon.builder import Builder
@@ -21,10 +26,21 @@ if TYPE_CHECKING:
 
 Reduction: TypeAlias = Literal["sum", "mean", "max", "min", "prod"]
 
+_ON_SIZES: dict[str, Callable[[Size, Size], Size]] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "max": sizes.maximum,
+    "min": sizes.minimum,
+}
+
 
 def _reduced(x: TensorType, axes: Sequence[int], keepdims: bool) -> TensorType:
     check_axes(axes, x.rank)
     return x.with_shape(1 if i in axes else s for i, s in enumerate(x.shape) if keepdims or i not in axes)
+
+
+def _accumulator(x: Array) -> DType:
+    return FLOAT32 if is_float(x.dtype) and x.itemsize < 4 else x.dtype
 
 
 class Reduce(Primitive):
@@ -33,24 +49,47 @@ class Reduce(Primitive):
     how: Reduction
     axes: tuple[int, ...]
     keepdims: bool = False
+    # Whether an integer sum or product may pass 2 ** 53. onnxruntime computes both in float64.
+    huge: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
         if (self.how == "mean" and not is_float(x.dtype)) or (x.dtype == BOOL and self.how in ("sum", "prod")):
             raise InvalidOp(f"the {self.how} of {x} is not defined")
-        return _reduced(x, self.axes, self.keepdims)
+        result = _reduced(x, self.axes, self.keepdims)
+        known = [element for element in x.content or () if element is not None]
+        if known and len(known) == x.numel and result.numel == 1 and x.dtype in (INT32, INT64):
+            return replace(result, content=(functools.reduce(_ON_SIZES[self.how], known),))
+        return result
 
     def evaluate(self, x: Array) -> Any:
         if self.how == "max":
             return x.max(self.axes, keepdims=self.keepdims, initial=lowest(x.dtype))
         if self.how == "min":
             return x.min(self.axes, keepdims=self.keepdims, initial=highest(x.dtype))
-        wide = np.float32 if is_float(x.dtype) and x.itemsize < 4 else x.dtype
         combine: Any = np.multiply if self.how == "prod" else np.add
-        total = combine.reduce(x, self.axes, wide, keepdims=self.keepdims)
+        total = combine.reduce(x, self.axes, _accumulator(x), keepdims=self.keepdims)
         return total / math.prod(x.shape[axis] for axis in self.axes) if self.how == "mean" else total
 
     def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+        if self.huge:
+            raise NoOnnxForm("onnxruntime rounds integer sums and products to 53 bits")
+        if self.how == "mean" and any(x.shape[axis] == 0 for axis in self.axes):
+            raise NoOnnxForm("onnxruntime takes the mean of nothing for 0")
         return out.node(f"Reduce{self.how.title()}", x, axes=self.axes, keepdims=self.keepdims)
+
+    def decompose(self, b: Builder, x: Value) -> Value | None:
+        if self.how == "mean":
+            return b.reduce("sum", x, self.axes, self.keepdims) / sizes.product(x.shape[axis] for axis in self.axes)
+        if not self.huge or self.how in ("max", "min"):
+            return None
+        # The last running result is exact.
+        for axis in reversed(self.axes):
+            if not sizes.at_most(1, x.shape[axis]):
+                neutral = b.full(x.type.with_size(axis, 1).shape, self.how == "prod", x.dtype)
+                x = b.concat([x, neutral], axis)
+            running = b.cumsum(x, axis) if self.how == "sum" else running_product(b, x, axis)
+            x = b.gather(running, b.create_const([-1] if self.keepdims else -1, INT64), axis)
+        return x
 
     def shortcut(self, x: Value) -> Value | None:
         return None if self.axes else x
@@ -90,7 +129,7 @@ class CumSum(Primitive):
 
     def evaluate(self, x: Array) -> Array:
         rows = np.moveaxis(x, self.axis, 0)[:: -1 if self.reverse else 1]
-        sums = np.cumsum(rows, 0, x.dtype)
+        sums = np.cumsum(rows, 0, _accumulator(x))
         if self.exclusive:
             sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
         return np.moveaxis(sums[:: -1 if self.reverse else 1], 0, self.axis)
@@ -112,7 +151,7 @@ class Softmax(Primitive):
         return x.with_shape(x.shape)
 
     def evaluate(self, x: Array) -> Any:
-        shifted = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+        shifted = x.astype(_accumulator(x), copy=False)
         shifted = shifted - shifted.max(self.axis, keepdims=True, initial=-np.inf)
         powers = np.exp(shifted)
         total = powers.sum(self.axis, keepdims=True)
