@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from canon import registry
 from canon.builder import Builder
-from canon.errors import CanonError, CompileError, Problem
+from canon.errors import CompileError, OptionError, Problem
 from canon.exporter.assembly import Assembly
 from canon.exporter.signatures import OPSETS
 from canon.exporter.streaming import Progress, save
@@ -18,6 +19,9 @@ from canon.ir.graph import Graph, Node
 from canon.lowering import problem_at
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.rewriting import Declined, Replacement, Rewrite, attempt
+
+if TYPE_CHECKING:
+    from canon.options import Options
 
 DEFAULT_OPSET = 17
 # Bridges may chain, but a chain this long is a cycle.
@@ -44,6 +48,14 @@ class Target:
 
     def __init__(self, opset: int = DEFAULT_OPSET) -> None:
         self.opset = opset
+
+    @classmethod
+    def from_options(cls, options: Options) -> Target:
+        """Make a registered class's target. One that has settings reads `options.target_options` here."""
+        if options.target_options:
+            given = ", ".join(map(repr, options.target_options))
+            raise OptionError(f"the target {options.target!r} has no options, but got {given}", "leave them out")
+        return cls() if options.opset is None or cls.__init__ is not Target.__init__ else cls(options.opset)
 
     def objection(self, node: Node) -> str | None:
         """Say why the node is illegal, or give None."""
@@ -91,15 +103,12 @@ def legalize(graph: Graph, target: Target) -> dict[Node, str]:
 def _bridge(node: Node, target: Target) -> Rewrite | Declined:
     # A plain opset has no built-in bridges, so it need not import the other targets.
     table = registry.bridges.peek() if type(target) is Target else registry.bridges
-    bridges = [table[kind, target.name] for kind in type(node.op).__mro__ if (kind, target.name) in table]
+    # A target inherits the bridges of those that it derives from.
+    names = dict.fromkeys([target.name, *(kind.name for kind in type(target).__mro__ if issubclass(kind, Target))])
+    bridges = [table[kind, name] for name in names for kind in type(node.op).__mro__ if (kind, name) in table]
     declined = Declined()
     for bridge in (*bridges, _decompose):
-        first_id = node.graph.next_id
-        try:
-            outcome = attempt(node, bridge, node, target)
-        except CanonError as error:
-            node.graph.prune(node.graph.nodes_since(first_id))
-            outcome = Declined(error.message)
+        outcome = attempt(node, bridge, node, target)
         if isinstance(outcome, Rewrite):
             return outcome
         declined = declined if declined.reason else outcome
@@ -109,6 +118,21 @@ def _bridge(node: Node, target: Target) -> Rewrite | Declined:
 def _decompose(b: Builder, node: Node, target: Target) -> Replacement | None:
     assert isinstance(node.op, Primitive)
     return node.op.decompose(b, *node.inputs)
+
+
+def require_fixed_inputs(graph: Graph, target: Target) -> None:
+    """Refuse a graph with a dynamic input, and say which flags would fix it."""
+    inputs = zip(graph.input_names, graph.inputs, strict=True)
+    if dynamic := {name: value for name, value in inputs if value.type.fixed_shape is None}:
+        found = " and ".join(f"{name!r} is {value.type}" for name, value in dynamic.items())
+        flags = " ".join(
+            "--input-shape " + shlex.quote(f"{name}={','.join(str(s) if isinstance(s, int) else '1' for s in v.shape)}")
+            for name, v in dynamic.items()
+        )
+        raise OptionError(
+            f"the target {target.name!r} needs fixed sizes, but the input {found}",
+            f"{flags} (with the sizes that you need in place of the dynamic ones)",
+        )
 
 
 def refusal(graph: Graph, what: str, problems: list[Problem]) -> CompileError:

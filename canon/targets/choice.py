@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from canon import registry
 from canon.errors import OptionError
 from canon.options import Options
@@ -9,8 +11,27 @@ from canon.targets.base import Target
 
 
 def choose_target(options: Options) -> Target:
-    if isinstance(options.target, Target):
-        return options.target
-    if options.target not in registry.targets:
-        raise OptionError(f"there is no target named {options.target!r}", "canon targets")
-    return registry.targets[str(options.target)](options)
+    target = options.target if isinstance(options.target, Target) else _make(options)
+    if target is options.target and options.target_options:
+        raise OptionError("target options are given for a target that is already made", "give the target by its name")
+    if options.opset not in (None, target.opset):
+        raise OptionError(
+            f"the target {target.name!r} writes opset {target.opset}, not {options.opset}", "leave out --opset"
+        )
+    return target
+
+
+def _make(options: Options) -> Target:
+    """A registered function is called with the options, and so is a registered class's `from_options`."""
+    if not isinstance(options.target, str | os.PathLike):
+        raise OptionError(f"{options.target!r} is not a target", "a name, the path of a profile, or a Target")
+    spec = os.fspath(options.target)
+    name = "npu" if spec.lower().endswith(".toml") else spec
+    if name not in registry.targets:
+        known = ", ".join(sorted(registry.targets))
+        raise OptionError(f"there is no target named {name!r}", f"one of {known}, or a profile that ends in .toml")
+    factory = registry.targets[name]
+    target: Target = getattr(factory, "from_options", factory)(options)
+    if target.name == Target.name:
+        target.name = name
+    return target
