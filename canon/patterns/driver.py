@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from canon import registry
@@ -58,9 +58,9 @@ def select_patterns(*, optimize: bool = True, enable: Iterable[str] = (), disabl
 
 def apply_patterns(graph: Graph, patterns: Iterable[Pattern]) -> Explanation:
     """Rewrite a graph and its sub-graphs in place, until no pattern applies."""
-    driver = _Driver(list(patterns))
+    driver = _Driver(list(patterns), list(_all_nodes(graph)))
     driver.clean(graph)
-    for node in graph.walk() if driver.near_misses else ():
+    for node in _all_nodes(graph) if driver.near_misses else ():
         driver.explanation.declined.update(driver.near_misses.get(node, ()))
     return driver.explanation
 
@@ -122,21 +122,19 @@ class _Queue:
 
 
 class _Driver:
-    def __init__(self, patterns: list[Pattern]) -> None:
+    def __init__(self, patterns: list[Pattern], nodes: list[Node]) -> None:
         self.explanation = Explanation()
         self.near_misses: dict[Node, list[tuple[str, str]]] = {}
         self._patterns = patterns
         self._by_root: dict[type[Op], list[Pattern]] = {Input: [], Output: []}
         self._cleaned: set[Graph] = set()
-        self._budget = 0
+        self._budget = _REWRITES_PER_NODE * len(nodes)
+        self._has_devices = any(node.device is not None for node in nodes)
         self._latest: deque[str] = deque(maxlen=_REWRITES_PER_NODE // 2)
 
     def clean(self, graph: Graph) -> None:
-        nodes = graph.ordered()
-        self._budget = self._budget or _REWRITES_PER_NODE * (len(nodes) + _region_nodes(nodes))
         self._cleaned.add(graph)
-        queue = _Queue(nodes)
-        placed = any(node.device is not None for node in nodes)
+        queue = _Queue(graph.ordered())
         while queue.nodes:
             node = queue.pop()
             if not node.is_alive:
@@ -150,10 +148,10 @@ class _Driver:
                 users = [user for value in retype(node) for user in value.users]
                 queue.stale.update(users)
                 queue.put_first(users)
-            if rewrite := self._first_rewrite(node, placed):
+            if rewrite := self._first_rewrite(node):
                 self._commit(rewrite, queue)
 
-    def _first_rewrite(self, node: Node, placed: bool) -> Rewrite | None:
+    def _first_rewrite(self, node: Node) -> Rewrite | None:
         kind = type(node.op)
         if kind not in self._by_root:
             self._by_root[kind] = [p for p in self._patterns if any(root in kind.__mro__ for root in p.roots)]
@@ -167,7 +165,7 @@ class _Driver:
                     pattern = waiting.popleft()
                     outcome = attempt_with(b, node, pattern.function, node)
                     if isinstance(outcome, Rewrite):
-                        if not (placed and crosses_devices(outcome)):
+                        if not (self._has_devices and crosses_devices(outcome)):
                             self._count(pattern)
                             return outcome
                         outcome.discard()
@@ -180,7 +178,7 @@ class _Driver:
         self.explanation.fired[pattern.name] += 1
         self._latest.append(pattern.name)
         self._budget -= 1
-        if self._budget == 1:
+        if self._budget < 0:
             names = sorted(set(self._latest))
             raise CompileError(
                 f"the rewrites do not come to an end; these keep firing: {', '.join(names)}\n"
@@ -188,21 +186,26 @@ class _Driver:
             )
 
     def _commit(self, rewrite: Rewrite, queue: _Queue) -> None:
-        graph = rewrite.node.graph
+        graph, added = rewrite.node.graph, set(rewrite.added)
         users = {old: old.users for old, _ in rewrite.pairs()}
         removed = rewrite.commit()
         changed = []
         for old, new in rewrite.pairs():
             changed += users[old]
+            if len(new.producer.outputs) > 1 and new.producer in added:
+                # The siblings may find a use for the other results.
+                changed += [user for operand in new.producer.inputs[:1] for user in operand.users]
             if new.type != old.type:
                 queue.stale.update(users[old])
         for producer in (value.producer for node in removed for value in node.inputs if value.constant is None):
             if producer.is_alive and len(graph.succ[producer.id]) <= _FEW_USERS + len(producer.outputs) - 1:
                 changed += map(graph.node, graph.succ[producer.id])
                 changed += [producer] * (len(producer.outputs) > 1)
-        added = set(rewrite.added)
         queue.put_first([*rewrite.added, *queue.with_downstream(node for node in changed if node not in added)])
 
 
-def _region_nodes(nodes: list[Node]) -> int:
-    return sum(1 for node in nodes for region in node.op.regions for _ in region.walk())
+def _all_nodes(graph: Graph) -> Iterator[Node]:
+    for node in map(graph.node, graph):
+        yield node
+        for region in node.op.regions:
+            yield from _all_nodes(region)

@@ -1,0 +1,62 @@
+"""Identities of arithmetic and logic that span two ops."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.ir.dtypes import FLOAT32, FLOAT64, is_integer
+from canon.ir.graph import Node
+from canon.patterns.matching import NEEDED_ELSEWHERE, feeds_rounding, made_by, with_constant
+from canon.primitives import elementwise as ew
+from canon.primitives.base import Primitive
+from canon.registry import rewrite
+from canon.rewriting import NO_MATCH, Declined, Replacement
+
+_OWN_INVERSE = (ew.Neg, ew.Not)
+_IDEMPOTENT = (ew.Abs, ew.Relu, ew.Floor, ew.Ceil, ew.Round, ew.Sign)
+# Factors within this range neither overflow nor vanish on a value that the two steps would have kept.
+_MODERATE = 2.0**20
+
+
+@rewrite(root=(*_OWN_INVERSE, *_IDEMPOTENT))
+def repeated_op(b: Builder, node: Node) -> Replacement:
+    """-(-x) -> x, not not x -> x, relu(relu(x)) -> relu(x), and the like."""
+    (x,) = node.inputs
+    if not made_by(x, type(node.op)):
+        return NO_MATCH
+    return x.producer.inputs[0] if type(node.op) in _OWN_INVERSE else x
+
+
+@rewrite(root=ew.Where)
+def simplify_where(b: Builder, node: Node) -> Replacement:
+    """where(not c, x, y) -> where(c, y, x); where(true, x, y) -> x"""
+    condition, x, y = node.inputs
+    if made_by(condition, ew.Not):
+        return b.where(condition.producer.inputs[0], y, x)
+    known = condition.constant
+    if known is None or (known.any() and not known.all()):
+        return NO_MATCH
+    chosen = x if known.all() else y
+    return chosen if chosen.shape == node.output.shape else NO_MATCH
+
+
+@rewrite(root=(ew.Add, ew.Mul))
+def merge_scalar_steps(b: Builder, node: Node) -> Replacement:
+    """(x * a) * c -> x * (a * c); and for integers, (x + a) + c -> x + (a + c)"""
+    assert isinstance(node.op, Primitive)
+    outer = with_constant(node)
+    if outer is None or not made_by(outer[0], type(node.op)) or (inner := with_constant(outer[0].producer)) is None:
+        return NO_MATCH
+    factors = [array for _, value in (inner, outer) if (array := value.constant) is not None]
+    if min(array.size for array in factors) != 1:
+        return NO_MATCH
+    if not is_integer(dtype := node.output.dtype):
+        # Float sums stay apart: in (1 - x) + 1e-10 the second step would be rounded away.
+        if type(node.op) is ew.Add or dtype not in (FLOAT32, FLOAT64) or max(a.size for a in factors) != 1:
+            return NO_MATCH
+        if not all(1 / _MODERATE < np.abs(array).item() < _MODERATE for array in factors) or feeds_rounding(node):
+            return Declined("the last digits, or an overflow, could matter")
+    if not outer[0].has_one_use:
+        return NEEDED_ELSEWHERE
+    return b.apply(node.op, inner[0], b.apply(node.op, inner[1], outer[1]))

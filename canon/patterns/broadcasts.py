@@ -1,0 +1,47 @@
+"""Expanding later, or not at all, since element-wise ops broadcast by themselves."""
+
+from __future__ import annotations
+
+from canon.builder import Builder
+from canon.ir.graph import Node
+from canon.ir.types import broadcast_shapes
+from canon.patterns.matching import made_by
+from canon.primitives import elementwise as ew
+from canon.primitives.base import Primitive
+from canon.primitives.shape import Expand
+from canon.registry import rewrite
+from canon.rewriting import NO_MATCH, Replacement
+
+_BROADCASTING = (ew.Add, ew.Sub, ew.Mul, ew.Div, ew.Max, ew.Min, ew.Equal, ew.Less, ew.LessOrEqual, ew.And, ew.Or)
+
+
+@rewrite(root=(*_BROADCASTING, ew.Where))
+def drop_expand(b: Builder, node: Node) -> Replacement:
+    """x + expand(y, shape) -> x + y, if the result has the same shape."""
+    assert isinstance(node.op, Primitive)
+    for position, wide in enumerate(node.inputs):
+        if made_by(wide, Expand):
+            operands = [*node.inputs[:position], wide.producer.inputs[0], *node.inputs[position + 1 :]]
+            # Only the very same sizes prove it: any other may turn out to be 1.
+            columns = range(-1, -wide.rank - 1, -1)
+            held = all(
+                wide.shape[axis] == 1 or any(v.rank >= -axis and v.shape[axis] == wide.shape[axis] for v in operands)
+                for axis in columns
+            )
+            if held and len(broadcast_shapes(*(value.shape for value in operands))) == node.output.rank:
+                return b.apply(node.op, *operands)
+    return NO_MATCH
+
+
+@rewrite(root=ew.Elementwise)
+def compute_before_expand(b: Builder, node: Node) -> Replacement:
+    """op(expand(x, shape), scalars) -> expand(op(x, scalars), shape)"""
+    assert isinstance(node.op, Primitive)
+    tensors = [value for value in node.inputs if value.rank]
+    if len(tensors) != 1 or not made_by(wide := tensors[0], Expand) or not wide.has_one_use:
+        return NO_MATCH
+    # Were the result empty, an integer division by zero that never happened would happen now.
+    if type(node.op) in (ew.Div, ew.FloorDiv, ew.Mod) and wide.dtype.kind in "iu":
+        return NO_MATCH
+    x, shape = wide.producer.inputs
+    return b.apply(Expand(), b.apply(node.op, *(x if value is wide else value for value in node.inputs)), shape)

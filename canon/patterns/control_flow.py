@@ -1,0 +1,134 @@
+"""Branches and loops lose what they do not need, and see the constants that they are given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from canon.builder import Builder
+from canon.ir.graph import Graph, Node, Value
+from canon.ir.ops import Input, Output
+from canon.patterns.matching import made_by
+from canon.primitives.control import ControlFlow, If, While
+from canon.primitives.elementwise import Not
+from canon.registry import rewrite
+from canon.rewriting import NO_MATCH, Replacement
+
+
+@rewrite(root=(If, While))
+def constant_condition(b: Builder, node: Node) -> Replacement:
+    """A branch on a constant -> the side that is taken; a loop that never starts -> its first values."""
+    condition, *operands = node.inputs
+    if (known := condition.constant) is None:
+        return NO_MATCH
+    if isinstance(node.op, While):
+        return NO_MATCH if known else operands[: node.op.carried]
+    region = node.op.regions[0 if known else 1]
+    return _copy_into(b.graph, region, dict(zip(region.inputs, operands, strict=True)), region.outputs)
+
+
+@rewrite(root=If)
+def trim_branches(b: Builder, node: Node) -> Replacement:
+    """A branch gives only results that are used, that differ between its sides, and each once."""
+    assert isinstance(node.op, If)
+    condition, *captured = node.inputs
+    then, otherwise = node.op.regions
+    if made_by(condition, Not):
+        return b.apply_many(If(then=otherwise, otherwise=then), condition.producer.inputs[0], *captured)
+    outside = [dict(zip(region.inputs, captured, strict=True)) for region in node.op.regions]
+    pairs = list(zip(then.outputs, otherwise.outputs, strict=True))
+    results: dict[tuple[Value, Value], Value] = {}
+    for first, second in pairs:
+        if first in outside[0] and outside[0][first] is outside[1].get(second):
+            results[first, second] = outside[0][first]
+    kept = list(
+        dict.fromkeys(p for p, old in zip(pairs, node.outputs, strict=True) if old.is_used and p not in results)
+    )
+    if len(kept) == len(pairs):
+        return NO_MATCH
+    if kept:
+        regions = [_rebuilt(r, r.inputs, [pair[side] for pair in kept]) for side, r in enumerate(node.op.regions)]
+        results.update(zip(kept, b.apply_many(node.op.with_regions(regions), *node.inputs), strict=True))
+    return [results.get(pair) for pair in pairs]
+
+
+@rewrite(root=While)
+def trim_loop(b: Builder, node: Node) -> Replacement:
+    """A loop carries only values that it changes, and that its condition or a used result depends on."""
+    assert isinstance(node.op, While)
+    body, count = node.op.body, node.op.carried
+    condition, *operands = node.inputs
+    again, *updated = body.outputs
+    constant = [i for i in range(count) if updated[i] is body.inputs[i]]
+    used = [i for i in range(count) if node.outputs[i].is_used and i not in constant]
+    needed = _reachable([again, *(updated[i] for i in used)], dict(zip(body.inputs, updated, strict=False)))
+    carried = [i for i in range(count) if i in used or (body.inputs[i] in needed and i not in constant)]
+    if len(carried) == count:
+        return NO_MATCH
+    results = {i: operands[i] for i in constant}
+    if used:
+        order = [*carried, *constant, *range(count, len(operands))]
+        trimmed = _rebuilt(body, [body.inputs[i] for i in order], [again, *(updated[i] for i in carried)])
+        finals = b.apply_many(While(body=trimmed), condition, *(operands[i] for i in order))
+        results.update(zip(carried, finals, strict=True))
+    return [results.get(i) for i in range(count)]
+
+
+@rewrite(root=(If, While))
+def trim_captures(b: Builder, node: Node) -> Replacement:
+    """A branch or loop takes only the outer values that it reads, each once, and holds constants itself."""
+    assert isinstance(node.op, ControlFlow)
+    operands, regions = node.inputs[1:], node.op.regions
+    carried = node.op.carried if isinstance(node.op, While) else 0
+    places: dict[Value, int] = {}
+    for i in range(carried, len(operands)):
+        if operands[i].constant is None and any(region.inputs[i].is_used for region in regions):
+            places.setdefault(operands[i], i)
+    kept = [*range(carried), *places.values()]
+    if len(kept) == len(operands):
+        return NO_MATCH
+    trimmed = []
+    for region in regions:
+        graph = Graph()
+        twins = {region.inputs[i]: graph.add_input(region.inputs[i].name, region.inputs[i].type) for i in kept}
+        for inner, outer in zip(region.inputs[carried:], operands[carried:], strict=True):
+            if (array := outer.constant) is not None:
+                twins[inner] = graph.add_constant(array, outer.name, outer.producer.origin)
+            elif outer in places:
+                twins[inner] = twins[region.inputs[places[outer]]]
+        trimmed.append(_finished(graph, _copy_into(graph, region, twins, region.outputs)))
+    return b.apply_many(node.op.with_regions(trimmed), node.inputs[0], *(operands[i] for i in kept))
+
+
+def _reachable(values: Iterable[Value], next_trip: Mapping[Value, Value]) -> set[Value]:
+    """Give these values and all that they depend on, also by way of an earlier trip of a loop."""
+    found: set[Value] = set()
+    stack = list(values)
+    while stack:
+        if (value := stack.pop()) not in found:
+            found.add(value)
+            stack += [next_trip[value]] if value in next_trip else value.producer.inputs
+    return found
+
+
+def _copy_into(graph: Graph, region: Graph, twins: dict[Value, Value], results: Sequence[Value]) -> list[Value]:
+    """Copy the ops that some results of a region need, given a twin for each input that they read."""
+    needed = {value.producer for value in _reachable(results, {})}
+    for node in region.ordered():
+        if node in needed and type(node.op) not in (Input, Output):
+            twin = graph.add_copy(node, [twins[value] for value in node.inputs])
+            twins.update(zip(node.outputs, twin.outputs, strict=True))
+    return [twins[value] for value in results]
+
+
+def _rebuilt(region: Graph, inputs: Sequence[Value], results: Sequence[Value]) -> Graph:
+    """Give a copy of a region with these of its inputs and results."""
+    graph = Graph()
+    twins = {value: graph.add_input(value.name, value.type) for value in inputs}
+    return _finished(graph, _copy_into(graph, region, twins, results))
+
+
+def _finished(graph: Graph, results: Iterable[Value]) -> Graph:
+    for value in results:
+        graph.add_output("", value)
+    graph.remove_dead()
+    return graph

@@ -1,0 +1,97 @@
+"""Layer normalisation, recognised from its parts."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.ir.dtypes import FLOAT32
+from canon.ir.graph import Node, Value
+from canon.patterns.formulas import line, scalar_step
+from canon.patterns.matching import AFFINE_STEPS, NEEDED_ELSEWHERE, affine, is_near, made_by, number
+from canon.primitives.elementwise import Div, Mul, Pow, Sqrt, Sub
+from canon.primitives.norm import LayerNorm
+from canon.primitives.reduce import Reduce
+from canon.registry import rewrite
+from canon.rewriting import NO_MATCH, Declined, Replacement
+
+
+@rewrite(root=(Div, Mul))
+def layer_norm(b: Builder, node: Node) -> Replacement:
+    """(x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + epsilon), over the last axes -> layer_norm(x)"""
+    centred, other = node.inputs
+    if type(node.op) is Mul and not made_by(centred, Sub):
+        centred, other = other, centred
+    # Runtimes take a LayerNorm's statistics in float32, which for any other dtype is not what the parts do.
+    if not made_by(centred, Sub) or centred.dtype != FLOAT32:
+        return NO_MATCH
+    x, mean = centred.producer.inputs
+    radicand = _under_root(other) if type(node.op) is Div else _under_inverse_root(other)
+    if radicand is None or (step := scalar_step(radicand)) is None or step[1] != 1:
+        return NO_MATCH
+    variance, _, epsilon = step
+    first, second = _mean_of(mean), _mean_of(variance)
+    if first is None or second is None or first[0] is not x or not _is_square(second[0], centred):
+        return NO_MATCH
+    axes = first[1]
+    shape = x.type.with_shape(x.shape[axes[0] :]).fixed_shape
+    if second[1] != axes or axes != tuple(range(axes[0], x.rank)) or node.output.shape != x.shape:
+        return Declined("the statistics are not taken over the last axes")
+    if not shape or not math.prod(shape) or epsilon < 0:
+        return Declined("the normalised sizes are not fixed, or epsilon is negative")
+    if not (other.has_one_use and radicand.has_one_use):
+        return NEEDED_ELSEWHERE
+    return b.apply(LayerNorm(axis=axes[0], epsilon=epsilon), x, b.create_const(np.ones(shape, x.dtype)))
+
+
+@rewrite(root=AFFINE_STEPS)
+def fold_into_layer_norm(b: Builder, node: Node) -> Replacement:
+    """layer_norm(x, scale, bias) * a + c -> layer_norm(x, scale * a, bias * a + c)"""
+    if not any(made_by(value, LayerNorm) for value in node.inputs) or (step := affine(node)) is None:
+        return NO_MATCH
+    op, (x, *operands) = step.x.producer.op, step.x.producer.inputs
+    assert isinstance(op, LayerNorm)
+    weights = [array for value in operands if (array := value.constant) is not None]
+    if len(weights) < len(operands):
+        return Declined("the scale or the bias is not constant")
+    scale, bias = weights if len(weights) == 2 else (weights[0], np.zeros_like(weights[0]))
+    scale, bias = scale * step.scale, bias * step.scale + step.shift
+    shape = weights[0].shape
+    if scale.size != weights[0].size or bias.size != weights[0].size:
+        return Declined("the constant varies along an axis that is not normalised")
+    if not step.x.has_one_use:
+        return NEEDED_ELSEWHERE
+    arrays = [scale, bias] if bias.any() else [scale]
+    return b.apply(op, x, *(b.create_const(array.reshape(shape), x.dtype) for array in arrays))
+
+
+def _under_root(value: Value) -> Value | None:
+    operands = value.producer.inputs
+    return operands[0] if made_by(value, Sqrt) or (made_by(value, Pow) and number(operands[1]) == 0.5) else None
+
+
+def _under_inverse_root(value: Value) -> Value | None:
+    operands = value.producer.inputs
+    if made_by(value, Div) and number(operands[0]) == 1:
+        return _under_root(operands[1])
+    return operands[0] if made_by(value, Pow) and number(operands[1]) == -0.5 else None
+
+
+def _mean_of(value: Value) -> tuple[Value, tuple[int, ...]] | None:
+    """Give the operand and the axes of a mean that keeps its axes, or of a sum that is divided by its count."""
+    value, scale, shift = line(value)
+    match value.producer:
+        case Node(op=Reduce(how="mean" | "sum" as how, axes=axes, keepdims=True), inputs=(x,)) if shift == 0:
+            count = 1 if how == "mean" else x.type.with_shape(x.shape[axis] for axis in axes).numel
+            if isinstance(count, int) and is_near(scale * count, 1, x.dtype):
+                return x, axes
+    return None
+
+
+def _is_square(value: Value, x: Value) -> bool:
+    operands = value.producer.inputs
+    if made_by(value, Pow):
+        return operands[0] is x and number(operands[1]) == 2
+    return made_by(value, Mul) and operands[0] is x and operands[1] is x

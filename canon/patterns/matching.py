@@ -1,0 +1,121 @@
+"""Questions that several patterns ask of a graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from canon.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
+from canon.ir.graph import Node, Value
+from canon.ir.ops import Op
+from canon.primitives.elementwise import Add, Cast, Ceil, Div, Equal, Floor, Less, LessOrEqual, Mul, Neg, Round, Sub
+from canon.primitives.norm import BatchNorm
+from canon.primitives.quantize import Quantize
+from canon.rewriting import Declined
+
+NEEDED_ELSEWHERE = Declined("the value in between is needed elsewhere")
+# The floats whose constants patterns compute with.
+FLOATS = (FLOAT16, FLOAT32, FLOAT64)
+# No scale or bias is longer than this. A larger constant is a weight, which is left unread.
+_LONGEST_VECTOR = 1 << 16
+_ROUNDING = (Cast, Ceil, Floor, Round, Equal, Less, LessOrEqual, Quantize)
+
+
+def made_by(value: Value, *kinds: type[Op]) -> bool:
+    # Several times faster than `isinstance`, which for a primitive goes through pydantic's metaclass.
+    return type(value.producer.op) in kinds
+
+
+def number(value: Value) -> float | None:
+    """Give the number that a constant of one element holds."""
+    array = value.constant
+    return array.item() if array is not None and array.size == 1 and array.dtype in FLOATS else None
+
+
+def is_near(actual: float | None, wanted: float, dtype: DType) -> bool:
+    """Tell whether a number is the wanted one but for rounding to this dtype."""
+    return actual is not None and abs(actual - wanted) <= 2 * float(np.finfo(dtype).eps) * abs(wanted)
+
+
+def with_constant(node: Node) -> tuple[Value, Value] | None:
+    """Give the other operand and the constant one, if just one of two is constant and it broadcasts to the other."""
+    x, constant = node.inputs if node.inputs[0].constant is None else node.inputs[::-1]
+    fits = x.constant is None and constant.constant is not None and x.shape == node.output.shape
+    return (x, constant) if fits else None
+
+
+@dataclass(frozen=True)
+class Affine:
+    """x * scale + shift. The two float64 arrays broadcast to x."""
+
+    x: Value
+    scale: Array
+    shift: Array
+
+    @property
+    def scales(self) -> bool:
+        return bool((self.scale != 1).any())
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
+
+    def along(self, axis: int) -> tuple[Array, Array] | None:
+        """Give the scale and the shift as one number for each index of an axis, if they vary along no other."""
+        size, vectors = self.x.shape[axis], []
+        for array in (self.scale, self.shift):
+            shape = (1,) * (self.x.rank - array.ndim) + array.shape
+            if not isinstance(size, int) or array.size != shape[axis]:
+                return None
+            vectors.append(np.broadcast_to(array.ravel(), size))
+        return vectors[0], vectors[1]
+
+
+AFFINE_STEPS = (Add, Sub, Mul, Div, Neg, BatchNorm)
+_ONE, _ZERO = np.ones(()), np.zeros(())
+
+
+def affine(node: Node) -> Affine | None:
+    """Read a float op as x * scale + shift, with finite constants."""
+    kind = type(node.op)
+    if kind not in AFFINE_STEPS or node.output.dtype not in FLOATS:
+        return None
+    with np.errstate(all="ignore"):
+        step = _batch_norm(node) if kind is BatchNorm else _arithmetic(node)
+    return step if step and np.isfinite(step.scale).all() and np.isfinite(step.shift).all() else None
+
+
+def _arithmetic(node: Node) -> Affine | None:
+    kind = type(node.op)
+    if kind is Neg:
+        return Affine(node.inputs[0], -_ONE, _ZERO)
+    if (pair := with_constant(node)) is None or (array := pair[1].constant) is None:
+        return None
+    x, is_first = pair[0], pair[0] is node.inputs[0]
+    if not 0 < array.size <= _LONGEST_VECTOR:
+        return None
+    constant = array.astype(FLOAT64)
+    if kind is Add:
+        return Affine(x, _ONE, constant)
+    if kind is Sub:
+        return Affine(x, _ONE, -constant) if is_first else Affine(x, -_ONE, constant)
+    if kind is Mul:
+        return Affine(x, constant, _ZERO)
+    return Affine(x, 1 / constant, _ZERO) if is_first else None
+
+
+def _batch_norm(node: Node) -> Affine | None:
+    assert isinstance(node.op, BatchNorm)
+    x, *operands = node.inputs
+    vectors = [array.astype(FLOAT64) for value in operands if (array := value.constant) is not None]
+    if len(vectors) < len(operands) or x.shape != node.output.shape:
+        return None
+    scale, bias, mean, variance = (vector.reshape(len(vector), *(1,) * (x.rank - 2)) for vector in vectors)
+    factor = scale / np.sqrt(variance + node.op.epsilon)
+    return Affine(x, factor, bias - mean * factor)
+
+
+def feeds_rounding(node: Node) -> bool:
+    """Tell whether a result is rounded or compared next, so that a change in its last digit could grow."""
+    return any(type(user.op) in _ROUNDING for user, _ in node.output.uses())

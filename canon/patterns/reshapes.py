@@ -1,0 +1,74 @@
+"""Ops that only give the same elements another shape."""
+
+from __future__ import annotations
+
+from canon.builder import Builder
+from canon.builder.forms import constant_target
+from canon.ir.graph import Node, Value
+from canon.ir.types import Shape
+from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
+from canon.registry import rewrite
+from canon.rewriting import NO_MATCH, Declined, Replacement
+
+RESHAPES = (Reshape, Squeeze, Unsqueeze)
+
+
+@rewrite(root=(*RESHAPES, Transpose))
+def merge_reshapes(b: Builder, node: Node) -> Replacement:
+    """reshape(reshape(x)) -> reshape(x), or x. Squeezes count, and so do transposes that move only ones."""
+    inner, shape = node.inputs[0].producer, node.output.shape
+    if not _is_reshape(node):
+        return NO_MATCH
+    if type(node.op) is Reshape and node.inputs[0].shape == shape:
+        return node.inputs[0]
+    if not _is_reshape(inner):
+        return NO_MATCH
+    x = inner.inputs[0]
+    if (ones := added_ones(x.shape, shape)) is not None:
+        return b.unsqueeze(x, ones)
+    if (ones := added_ones(shape, x.shape)) is not None:
+        return b.squeeze(x, ones)
+    spelt = constant_target(x.shape, shape)
+    # Beside a copied size that turns out to be 0, a -1 has no one meaning. It is kept, but never brought in.
+    if spelt is not None and (0 not in spelt or -1 not in spelt or _has_open_size(node) or _has_open_size(inner)):
+        return b.reshape(x, shape)
+    if isinstance(node.op, Reshape) and node.op.allow_zero:
+        return b.apply(node.op, x, node.inputs[1])
+    return Declined("one reshape would need sizes that are computed at run time")
+
+
+@rewrite(root=Reshape)
+def resolve_reshape(b: Builder, node: Node) -> Replacement:
+    """reshape(x, computed shape) -> reshape(x, constant), where 0 and -1 can stand for the dynamic sizes."""
+    x, target = node.inputs
+    if target.constant is not None or constant_target(x.shape, node.output.shape) is None:
+        return NO_MATCH
+    return b.reshape(x, node.output.shape)
+
+
+def added_ones(short: Shape, long: Shape) -> list[int] | None:
+    """Give the axes at which `long` has a 1 more than `short`, if they differ in nothing else."""
+    ones: list[int] = []
+    for axis, size in enumerate(long):
+        if short[axis - len(ones) :][:1] != (size,):
+            ones.append(axis)
+    return ones if len(long) - len(ones) == len(short) and all(long[axis] == 1 for axis in ones) else None
+
+
+def dropped_axes(value: Value) -> list[int] | None:
+    """Give the axes of size 1 that the op which makes this value drops, if it does no more than that."""
+    op = value.producer.op
+    if type(op) is Squeeze:
+        return list(op.axes)
+    return added_ones(value.shape, value.producer.inputs[0].shape) if type(op) is Reshape else None
+
+
+def _is_reshape(node: Node) -> bool:
+    if type(node.op) is Transpose:
+        moved = [axis for axis in node.op.perm if node.inputs[0].shape[axis] != 1]
+        return moved == sorted(moved)
+    return type(node.op) in RESHAPES
+
+
+def _has_open_size(node: Node) -> bool:
+    return type(node.op) is Reshape and -1 in node.inputs[1].type.elements

@@ -1,0 +1,57 @@
+"""Shape arithmetic that symbolic sizes show to be roundabout."""
+
+from __future__ import annotations
+
+from canon.builder import Builder
+from canon.ir import sizes
+from canon.ir.graph import Node, Value
+from canon.patterns.matching import made_by
+from canon.primitives.base import Primitive
+from canon.primitives.indexing import Gather
+from canon.primitives.shape import ShapeOf
+from canon.primitives.slicing import Slice
+from canon.registry import rewrite
+from canon.rewriting import NO_MATCH, Replacement
+
+_LOOK_BACK = 16
+
+
+@rewrite(root=Primitive)
+def reuse_sizes(b: Builder, node: Node) -> Replacement:
+    """Shape arithmetic that ends where it began, such as a cast to int32 and back -> the earlier value."""
+    if len(node.outputs) != 1 or not _holds_sizes(node.output):
+        return NO_MATCH
+    earlier = list(node.inputs)
+    for value in earlier:
+        if value.type == node.output.type:
+            return value
+        if value.type.content is not None and len(earlier) < _LOOK_BACK:
+            earlier += value.producer.inputs
+    return NO_MATCH
+
+
+@rewrite(root=(ShapeOf, Gather, Slice))
+def sizes_from_inputs(b: Builder, node: Node) -> Replacement:
+    """shape(x)[i] -> shape(input)[j], for a size that an input has too, so that equal reads merge."""
+    whole = node.output if type(node.op) is ShapeOf else node.inputs[0]
+    if not made_by(whole, ShapeOf) or not _holds_sizes(node.output) or node.output.rank > 1:
+        return NO_MATCH
+    wanted = node.output.type.elements
+    for source in node.graph.inputs:
+        if source is whole.producer.inputs[0]:
+            break
+        if source.shape == wanted and node.output.rank:
+            return b.apply(ShapeOf(), source)
+        if whole is not node.output and all(size in source.shape for size in wanted):
+            places = [source.shape.index(size) for size in wanted]
+            index = b.create_const(places if node.output.rank else places[0], "int64")
+            return b.gather(b.apply(ShapeOf(), source), index)
+    return NO_MATCH
+
+
+def _holds_sizes(value: Value) -> bool:
+    """Sizes fit any integer dtype that a model keeps them in. Other run-time integers may wrap around."""
+    content = value.type.content
+    if not content:
+        return False
+    return all(e is not None and all(symbol.bounds[0] >= 0 for symbol in sizes.symbols(e)) for e in content)
