@@ -92,6 +92,12 @@ def resolve_shape(source: Shape, target: Sequence[Size]) -> Shape:
     if isinstance(total, int) and isinstance(part, int) and total % part:
         dynamic = [size for size in source if not isinstance(size, int)]
         raise InvalidOp(f"{list(source)} cannot be reshaped to {list(target)}" + " for every size" * bool(dynamic))
+    loosened = sorted({str(symbol) for symbol in sizes.symbols(total) if symbol.loosened})
+    if loosened and rest * part != total:
+        raise InvalidOp(
+            f"{list(source)} cannot be reshaped to {list(target)} for every size",
+            f"keep {' and '.join(loosened)} fixed in --input-shape",
+        )
     return tuple(rest if size == -1 else size for size in target)
 
 
