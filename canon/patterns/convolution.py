@@ -1,0 +1,106 @@
+"""What a convolution can do at no cost: scale and shift its channels, and pad."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.ir.dtypes import FLOAT16, Array
+from canon.ir.graph import Node, Value
+from canon.patterns.matching import AFFINE_STEPS, NEEDED_ELSEWHERE, affine, made_by, number
+from canon.patterns.weights import new_bias, readable, rescaled
+from canon.primitives.conv import Conv, Convolution, ConvTranspose
+from canon.primitives.quantize import Dequantize
+from canon.primitives.slicing import Pad
+from canon.registry import rewrite
+from canon.rewriting import NO_MATCH, Declined, Replacement
+
+_NOT_BY_CHANNEL = Declined("the constant varies along more than the channels")
+_PADDED = Declined("the padding would be shifted too")
+# A shift ahead of a convolution may be what centres the data. Done afterwards, a large one cancels many digits.
+_LARGEST_SHIFT = 16
+_SMALLEST_DIVISOR = 1e-6
+
+
+@rewrite(root=AFFINE_STEPS)
+def fold_into_conv(b: Builder, node: Node) -> Replacement:
+    """batch_norm(conv(x)), conv(x) + bias, conv(x) * scale -> conv(x), with other weights."""
+    if not any(made_by(value, Conv, ConvTranspose) for value in node.inputs) or (step := affine(node)) is None:
+        return NO_MATCH
+    op, (x, weight, *bias) = step.x.producer.op, step.x.producer.inputs
+    assert isinstance(op, Convolution)
+    if (vectors := step.along(1)) is None:
+        return _NOT_BY_CHANNEL
+    if not step.x.has_one_use:
+        return NEEDED_ELSEWHERE
+    scale, shift = vectors
+    offset = readable(bias[0]) * scale + shift if bias else shift
+    if step.scales:
+        weight = _by_channel(b, weight, scale, op.groups, leading=isinstance(op, Conv))
+    return b.apply(op, x, weight, *new_bias(b, offset, x))
+
+
+@rewrite(root=Conv)
+def fold_input_into_conv(b: Builder, node: Node) -> Replacement:
+    """conv(x * scale + shift) -> conv(x), with other weights. Where it pads, only the scale is folded."""
+    op, (between, weight, *bias) = node.op, node.inputs
+    assert isinstance(op, Conv)
+    if between.dtype == FLOAT16 or (step := affine(between.producer)) is None or made_by(step.x, Dequantize):
+        return NO_MATCH
+    if (vectors := step.along(1)) is None:
+        return _NOT_BY_CHANNEL
+    if not between.has_one_use:
+        return NEEDED_ELSEWHERE
+    (scale, shift), array = vectors, readable(weight)
+    if not step.shifts:
+        return b.apply(op, step.x, _by_channel(b, weight, scale, op.groups, leading=False), *bias)
+    if op.same or any(op.pads):
+        return _scale_past_shift(b, node, step.x, shift) if not step.scales else _PADDED
+    if np.abs(shift).max() > _LARGEST_SHIFT:
+        return Declined("the shift is so large that precision would be lost")
+    taps = array.sum(tuple(range(2, array.ndim)), np.float64).reshape(op.groups, -1, array.shape[1])
+    offset = (taps * shift.reshape(op.groups, 1, -1)).sum(2).ravel() + (readable(bias[0]) if bias else 0)
+    return b.apply(op, step.x, _by_channel(b, weight, scale, op.groups, leading=False), *new_bias(b, offset, step.x))
+
+
+def _scale_past_shift(b: Builder, node: Node, scaled: Value, shift: Array) -> Replacement:
+    """conv(x * a + c) -> conv(x + c / a), with the weights times a."""
+    op, (_, weight, *bias) = node.op, node.inputs
+    assert isinstance(op, Conv)
+    step = affine(scaled.producer) if scaled.has_one_use else None
+    if (
+        step is None
+        or step.shifts
+        or (vectors := step.along(1)) is None
+        or np.abs(vectors[0]).min() < _SMALLEST_DIVISOR
+    ):
+        return _PADDED
+    offset = shift / vectors[0]
+    offset = offset[0] if (offset == offset[0]).all() else offset.reshape(-1, *(1,) * (scaled.rank - 2))
+    return b.apply(op, step.x + offset, _by_channel(b, weight, vectors[0], op.groups, leading=False), *bias)
+
+
+@rewrite(root=Conv)
+def fold_pad_into_conv(b: Builder, node: Node) -> Replacement:
+    """conv(pad(x, zeros)) -> conv(x), with wider padding."""
+    op, (padded, *weights) = node.op, node.inputs
+    assert isinstance(op, Conv)
+    match padded.producer:
+        case Node(op=Pad(mode=mode), inputs=(x, pads, fill)):
+            if mode != "constant" or number(fill) != 0:
+                return Declined("the padding is not zeros")
+            if pads.constant is None or op.same:
+                return Declined("the padding is known only at run time")
+            widths = pads.constant.reshape(2, -1)
+            if widths[:, :2].any():
+                return Declined("the batch or the channels are padded")
+            total = widths[:, 2:].ravel() + op.pads
+            return b.apply(op.model_copy(update={"pads": tuple(total.tolist())}), x, *weights)
+    return NO_MATCH
+
+
+def _by_channel(b: Builder, weight: Value, scale: Array, groups: int, *, leading: bool) -> Value:
+    """Scale the channels on a weight's first axis, or else those on its second, which holds one group's."""
+    first, second = readable(weight).shape[:2]
+    factor = scale.reshape(groups, -1, 1, 1) if leading else scale.reshape(groups, 1, -1, 1)
+    return rescaled(b, weight, factor, (groups, first // groups, second, -1))

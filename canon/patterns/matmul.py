@@ -1,0 +1,120 @@
+"""What a matrix product can do at no cost: transpose its operands, scale its columns, and add a bias."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.ir.dtypes import FLOAT32
+from canon.ir.graph import Node, Value
+from canon.patterns.formulas import scalar_step
+from canon.patterns.matching import (
+    AFFINE_STEPS,
+    FLOATS,
+    NEEDED_ELSEWHERE,
+    affine,
+    feeds_rounding,
+    made_by,
+    with_constant,
+)
+from canon.patterns.reshapes import RESHAPES
+from canon.patterns.weights import new_bias, readable, rescaled
+from canon.primitives.base import Primitive
+from canon.primitives.elementwise import Add, Div, Mul
+from canon.primitives.linalg import Gemm, MatMul
+from canon.primitives.shape import Transpose
+from canon.registry import rewrite
+from canon.rewriting import NO_MATCH, Declined, Replacement
+
+# A larger matrix stays a view of its file: a language model's are most of its size, and runtimes scale for free.
+_LARGEST_RESCALED_BYTES = 1 << 20
+_TOO_LARGE = Declined("the weights are too large to copy")
+_MOST_MOVES = 4
+
+
+@rewrite(root=Add)
+def matmul_to_gemm(b: Builder, node: Node) -> Replacement:
+    """x @ y + bias -> gemm(x, y, bias), for matrices."""
+    for product, bias in (node.inputs, node.inputs[::-1]):
+        if (gemm := _as_gemm(product.producer)) is None or len(product.producer.inputs) > 2:
+            continue
+        if product.shape != node.output.shape or any(
+            n not in (1, m) for n, m in zip(bias.shape[::-1], product.shape[::-1], strict=False)
+        ):
+            return Declined("the bias may be larger than the product")
+        if not product.has_one_use:
+            return NEEDED_ELSEWHERE
+        return b.apply(gemm.model_copy(update={"beta": 1.0}), *product.producer.inputs, bias)
+    return NO_MATCH
+
+
+@rewrite(root=(MatMul, Gemm))
+def transpose_into_gemm(b: Builder, node: Node) -> Replacement:
+    """transpose(x) @ y -> gemm(x, y), with its flag set, for matrices."""
+    flipped = [made_by(value, Transpose) for value in node.inputs[:2]]
+    if not any(flipped) or (gemm := _as_gemm(node)) is None:
+        return NO_MATCH
+    x, y = (value.producer.inputs[0] if flip else value for value, flip in zip(node.inputs, flipped, strict=False))
+    flags = {"transpose_x": gemm.transpose_x != flipped[0], "transpose_y": gemm.transpose_y != flipped[1]}
+    return b.apply(gemm.model_copy(update=flags), x, y, *node.inputs[2:])
+
+
+@rewrite(root=AFFINE_STEPS)
+def fold_into_gemm(b: Builder, node: Node) -> Replacement:
+    """batch_norm(gemm(x, w)), gemm(x, w) + bias, gemm(x, w) * scale -> gemm(x, w), with other weights."""
+    if node.output.rank != 2 or not any(made_by(value, Gemm, MatMul) for value in node.inputs):
+        return NO_MATCH
+    if (step := affine(node)) is None or (gemm := _as_gemm(step.x.producer)) is None or feeds_rounding(node):
+        return NO_MATCH
+    x, weight, *bias = step.x.producer.inputs
+    if (vectors := step.along(1)) is None:
+        return Declined("the constant varies along the rows")
+    if not step.x.has_one_use:
+        return NEEDED_ELSEWHERE
+    (scale, shift), alpha = vectors, gemm.alpha
+    offset = readable(bias[0]) * scale * gemm.beta + shift if bias else shift
+    if not step.scales or _is_small(weight):
+        weight = rescaled(b, weight, scale[:, None] if gemm.transpose_y else scale)
+    elif step.scale.size == 1 and x.dtype == FLOAT32 and step.scale.item() != 0:
+        alpha *= step.scale.item()
+    else:
+        return _TOO_LARGE
+    return b.apply(gemm.model_copy(update={"alpha": alpha, "beta": 1.0}), x, weight, *new_bias(b, offset, x))
+
+
+@rewrite(root=(Mul, Div))
+def scale_into_matmul(b: Builder, node: Node) -> Replacement:
+    """reshape(x @ w + bias) * s -> reshape(x @ (w * s) + bias * s), as for the queries of attention."""
+    if (step := scalar_step(node.output)) is None:
+        return NO_MATCH
+    value, factor = step[0], np.asarray(step[1])
+    moves: list[Node] = []
+    while made_by(value, Transpose, *RESHAPES) and len(moves) < _MOST_MOVES:
+        moves.append(value.producer)
+        value = value.producer.inputs[0]
+    biased = with_constant(value.producer) if made_by(value, Add) else None
+    product = value if biased is None else biased[0]
+    if not made_by(product, MatMul) or product.producer.inputs[1].constant is None or feeds_rounding(node):
+        return NO_MATCH
+    x, weight = product.producer.inputs
+    if not all(between.has_one_use for between in (product, value, *(move.output for move in moves))):
+        return NEEDED_ELSEWHERE
+    if not _is_small(weight):
+        return _TOO_LARGE
+    result = x @ rescaled(b, weight, factor)
+    if biased is not None:
+        result = result + rescaled(b, biased[1], factor)
+    for move in reversed(moves):
+        assert isinstance(move.op, Primitive)
+        result = b.apply(move.op, result, *move.inputs[1:])
+    return result
+
+
+def _as_gemm(node: Node) -> Gemm | None:
+    if type(node.op) is MatMul and node.output.dtype in FLOATS and all(value.rank == 2 for value in node.inputs):
+        return Gemm()
+    return node.op if type(node.op) is Gemm else None
+
+
+def _is_small(weight: Value) -> bool:
+    return weight.constant is not None and weight.constant.nbytes <= _LARGEST_RESCALED_BYTES
