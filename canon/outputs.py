@@ -21,6 +21,7 @@ class Draft:
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:
     with _reporting(path):
+        path = path.resolve()
         if path.is_dir():
             raise OutputError(f"the output {path} is a folder", "give the name of a file")
         if path.exists() and not path.is_file():

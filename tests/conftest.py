@@ -1,8 +1,17 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def single_ops(tmp_path_factory):
+    """The folder that holds `core/` and `ops/`, with a case in each sub-folder."""
+    from tests.support.cases import unpack_single_ops
+
+    return unpack_single_ops(tmp_path_factory.mktemp("cases"))

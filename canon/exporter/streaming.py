@@ -35,8 +35,11 @@ def save(assembly: Assembly, path: Path, protected: frozenset[Path], progress: P
         if external:
             with drafting(path.with_name(f"{path.name}.data"), protected) as data:
                 _write_external(assembly, data, progress)
+                write(assembly, draft.file)
+                draft.file.flush()  # A full disk must show before the data file is put in place.
             files.append(data.path)
-        write(assembly, draft.file, progress)
+        else:
+            write(assembly, draft.file, progress)
     _remove_stale_data(path, keep=files)
     return files
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,25 @@ import numpy as np
 
 import canon
 from tests.support.graphs import assert_same, onnx_runner
+
+ROOT = Path(__file__).parents[2]
+DIGITS = ROOT / "examples" / "digits"
+# Some 2,000 small cases, which Paddle saved and ran for this project.
+SINGLE_OPS = ROOT / "tests" / "cases" / "single_ops.tar.xz"
+
+
+def single_op_names():
+    with tarfile.open(SINGLE_OPS) as archive:
+        return [name.removesuffix("/case.json") for name in archive.getnames() if name.endswith("/case.json")]
+
+
+def unpack_single_ops(folder):
+    with tarfile.open(SINGLE_OPS) as archive:
+        for member in archive:
+            if member.isfile():
+                (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return folder
 
 
 def runs(case):

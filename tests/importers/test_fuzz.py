@@ -1,0 +1,111 @@
+"""A damaged model converts, or is refused with a CanonError. CANON_FUZZ_COUNT=20000 gives the full run."""
+
+import json
+import os
+import random
+
+import pytest
+
+import canon
+from canon.importers.framework import framework
+
+COUNT = int(os.environ.get("CANON_FUZZ_COUNT", "600"))
+SLICES = 4
+NUMBERS = [0, 1, -1, 2, -2, 3, 7, 100, -100, 2**31 - 1, -(2**31)]
+JSON_VALUES = [*NUMBERS, 2**62, 10**30, 0.5, 1e300, True, None, "", "x", "\ud800", "float64", [], [0], [[]], {}]
+
+
+def mutate_bytes(rng, data):
+    data, at = bytearray(data), rng.randrange(len(data))
+    match rng.randrange(4):
+        case 0:
+            del data[at:]
+        case 1:
+            del data[at : at + rng.randint(1, 8)]
+        case 2:
+            data[at:at] = rng.randbytes(rng.randint(1, 8))
+        case _:
+            data[at] = rng.choice([0, 1, 127, 128, 255, data[at] ^ 1 << rng.randrange(8)])
+    return bytes(data)
+
+
+def json_places(node):
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(child, dict | list):
+            yield from json_places(child)
+
+
+def mutate_json(rng, data):
+    document = json.loads(data)
+    places = list(json_places(document))
+    numeric = [(parent, key) for parent, key in places if type(parent[key]) is int]
+    if rng.random() < 0.5:
+        parent, key = rng.choice(numeric)
+        parent[key] = rng.choice(NUMBERS)
+    else:
+        (parent, key), (other, other_key) = rng.choice(places), rng.choice(places)
+        parent[key] = rng.choice([rng.choice(JSON_VALUES), json.loads(json.dumps(other[other_key]))])
+        if rng.random() < 0.2:
+            del parent[key]
+    return json.dumps(document).encode()
+
+
+def message_places(message):
+    for field, value in message.ListFields():
+        yield message, field.name
+        if field.message_type:
+            for child in [value] if hasattr(value, "ListFields") else value:
+                yield from message_places(child)
+
+
+def mutate_protobuf(rng, data):
+    program = framework().Program.FromString(data)
+    places = list(message_places(program))
+    texts = [getattr(message, name) for message, name in places if isinstance(getattr(message, name), str)]
+    message, name = rng.choice(places)
+    value = getattr(message, name)
+
+    def other(old):
+        return rng.choice(texts) if isinstance(old, str) else type(old)(rng.choice(NUMBERS))
+
+    if isinstance(value, str | int | float):
+        setattr(message, name, other(value))
+    elif hasattr(value, "ListFields"):
+        message.ClearField(name)
+    elif isinstance(value[0], str | int | float) and rng.random() < 0.6:
+        value[rng.randrange(len(value))] = other(value[0])
+    elif rng.random() < 0.5:
+        del value[rng.randrange(len(value))]
+    else:
+        value.append(rng.choice(value))
+    return program.SerializeToString()
+
+
+def damaged_model(rng, folder):
+    files = {path.suffix: path.read_bytes() for path in folder.iterdir()}
+    program, weights = files.get(".json") or files[".pdmodel"], files.get(".pdiparams")
+    kind = rng.random()
+    if kind < 0.1 and weights:
+        return program, mutate_bytes(rng, weights)
+    if kind < 0.3:
+        return mutate_bytes(rng, program), weights
+    return (mutate_json if ".json" in files else mutate_protobuf)(rng, program), weights
+
+
+@pytest.mark.parametrize("part", range(SLICES))
+def test_damage_gives_success_or_a_refusal(single_ops, tmp_path, part):
+    folders = sorted({path.parent for end in ("json", "pdmodel") for path in single_ops.glob(f"*/*/model/*.{end}")})
+    converted, escapes = 0, []
+    for seed in range(part, COUNT, SLICES):
+        rng = random.Random(seed)
+        program, weights = damaged_model(rng, rng.choice(folders))
+        try:
+            canon.convert(program, tmp_path / "out.onnx", params=weights)
+            converted += 1
+        except canon.CanonError:
+            pass
+        except Exception as error:
+            escapes.append(f"seed {seed}: {error!r}")
+    assert not escapes
+    assert 0 < converted < COUNT / SLICES
