@@ -12,6 +12,7 @@ from canon.builder import Builder
 from canon.handlers.quantized_codes import dequantize, integer_codes, step_of
 from canon.ir.graph import Node, Value
 from canon.primitives.base import Primitive
+from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
 
@@ -50,9 +51,9 @@ def _channel_axes(node: Node) -> tuple[int, int] | None:
         return 1, 0 if node.op.transpose_y else 1
     if isinstance(node.op, MatMul) and weight.rank > 1:
         return node.output.rank - 1, weight.rank - 1
-    if node.op.kind == "Conv":
+    if isinstance(node.op, Conv):
         return 1, 0
-    if node.op.kind == "ConvTranspose" and weight.shape[1] == node.output.shape[1]:
+    if isinstance(node.op, ConvTranspose) and weight.shape[1] == node.output.shape[1]:
         return 1, 1
     return None
 

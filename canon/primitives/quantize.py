@@ -106,3 +106,22 @@ class Dequantize(_Linear):
         else:
             steps = b.cast(x, wide) - self._along(b, x, b.cast(zero_point, wide))
         return b.cast(steps * self._along(b, x, b.cast(scale, wide)), scale.dtype)
+
+
+class Fence(Primitive):
+    """x itself, written so that a runtime's optimizer does not match a pattern across it."""
+
+    foldable: ClassVar[bool] = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+        # Optimizers drop an Identity, but not a sum of one term.
+        return out.node("Sum", x)
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        return x

@@ -1,0 +1,140 @@
+"""Keeps a quantized model's answers under onnxruntime's default optimizer.
+
+onnxruntime turns the ops between Dequantize and Quantize into integer kernels. Most of that is exact, and is the
+point of quantizing. Each rule here stops or mends one fusion that is not, and leaves the others alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from canon.ir.dtypes import INT8, INT32, UINT8, Array
+from canon.ir.graph import Graph, Node, Value
+from canon.primitives.base import Primitive, as_tuple
+from canon.primitives.conv import Conv, Convolution
+from canon.primitives.elementwise import Add, Cast
+from canon.primitives.linalg import Gemm, MatMul
+from canon.primitives.pool import MaxPool
+from canon.primitives.quantize import Dequantize, Fence, Quantize
+from canon.primitives.reduce import Softmax
+from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
+from canon.primitives.slicing import Slice
+
+# The ops across which onnxruntime copies a Quantize and Dequantize pair.
+_TRANSPARENT = (MaxPool, Reshape, Slice, Squeeze, Transpose, Unsqueeze)
+# Without VNNI, x86 adds two products of a uint8 and an int8 in an int16, which holds them only up to this weight.
+_LARGEST_SAFE_WEIGHT = 64
+
+
+def guard_quantized_ops(graph: Graph, opset: int) -> None:
+    """Rewrite, in place, a graph that is legal at this opset. It computes the same afterwards."""
+    nodes = list(graph.walk())
+    if not any(isinstance(node.op, Dequantize) for node in nodes):
+        return
+    for node in nodes:
+        if node.inputs and _quantized_activation(node.inputs[0]) and _fuses_badly(node, opset):
+            _fence(node, 0)
+        if isinstance(node.op, Convolution | Gemm | MatMul) and (weight := _dequantizer(node.inputs[1])):
+            _guard_weight(node, weight)
+
+
+def _fuses_badly(node: Node, opset: int) -> bool:
+    """Whether an op must not see that its first operand was quantized."""
+    if isinstance(node.op, Quantize | Softmax):
+        # Two pairs in a row become one with a third step, and the integer softmax is a step off.
+        return True
+    # From opset 21 on, the copy of an int8 pair is ill-typed, and the model does not load.
+    if opset >= 21 and (isinstance(node.op, _TRANSPARENT) or _becomes_reshaped_gemm(node)):
+        return True
+    if isinstance(node.op, Convolution | Gemm | MatMul):
+        # Weights that the model keeps as floats would be quantized too.
+        return node.inputs[1].constant is not None or _bias_overflows(node)
+    return False
+
+
+def _guard_weight(layer: Node, dequantizer: Node) -> None:
+    codes = dequantizer.inputs[0]
+    is_product = not isinstance(layer.op, Convolution)
+    if _quantized_activation(layer.inputs[0]) is None:
+        # A product with quantized weights would quantize its other operand on the fly.
+        if is_product and codes.constant is not None:
+            _fence(layer, 1)
+    elif codes.constant is None:
+        # Codes that are read once become uint8. Others stay int8, and their sums saturate.
+        if not (codes.has_one_use and dequantizer.output.has_one_use and layer.inputs[1].has_one_use):
+            _fence(layer, 1)
+    elif _saturates(codes.constant) and (is_product or _runs_on_integers(layer)):
+        _make_unsigned(dequantizer)
+
+
+def _saturates(codes: Array) -> bool:
+    return codes.dtype == INT8 and max(int(codes.max(initial=0)), -int(codes.min(initial=0))) > _LARGEST_SAFE_WEIGHT
+
+
+def _dequantizer(x: Value) -> Node | None:
+    while isinstance(x.producer.op, _TRANSPARENT):
+        x = x.producer.inputs[0]
+    return x.producer if isinstance(x.producer.op, Dequantize) else None
+
+
+def _quantized_activation(x: Value) -> Node | None:
+    node = _dequantizer(x)
+    return node if node is not None and node.inputs[1].rank == 0 else None
+
+
+def _readers(x: Value) -> Iterator[Node]:
+    for user in x.users:
+        yield from _readers(user.outputs[0]) if isinstance(user.op, _TRANSPARENT) else [user]
+
+
+def _runs_on_integers(conv: Node) -> bool:
+    """Whether a convolution becomes the integer kernel that can saturate. The depthwise one cannot."""
+    depthwise = isinstance(conv.op, Conv) and conv.inputs[1].shape[:2] == (conv.op.groups, 1) and conv.op.groups > 1
+    return not depthwise and any(isinstance(reader.op, Quantize) for reader in _readers(conv.output))
+
+
+def _becomes_reshaped_gemm(node: Node) -> bool:
+    return isinstance(node.op, MatMul) and node.inputs[0].rank != 2 and bool(_biases(node))
+
+
+def _biases(layer: Node) -> list[Value]:
+    if not isinstance(layer.op, MatMul):
+        return list(layer.inputs[2:])
+    return [x for user in layer.output.users if isinstance(user.op, Add) for x in user.inputs if x is not layer.output]
+
+
+def _bias_overflows(layer: Node) -> bool:
+    """The bias is rounded to an int32 count of input step * weight step, which a dead channel makes tiny."""
+    dequantizers = [node for x in layer.inputs[:2] if (node := _dequantizer(x))]
+    steps = [np.abs(step).ravel() for node in dequantizers if (step := node.inputs[1].constant) is not None]
+    if len(steps) != 2:
+        return False
+    room = 2.0**30 * steps[0] * steps[1]
+    biases = [np.abs(bias.constant).ravel() for bias in _biases(layer) if bias.constant is not None]
+    return any(np.any(bias >= (room if bias.size == room.size else room.min())) for bias in biases)
+
+
+def _add(near: Node, op: Primitive, *inputs: Value) -> Value:
+    """A builder would fold what must stay in the file."""
+    (type_,) = as_tuple(op.infer(*(x.type for x in inputs)))
+    return near.graph.add_op(op, inputs, [type_], near.origin, near.device).output
+
+
+def _fence(node: Node, position: int) -> None:
+    node.graph.set_input(node, position, _add(node, Fence(), node.inputs[position]))
+
+
+def _make_unsigned(dequantizer: Node) -> None:
+    """The file keeps its int8 weights. They become uint8 as the model loads, and those kernels are exact."""
+    graph = dequantizer.graph
+    for position in (0, 2):
+        signed = dequantizer.inputs[position]
+        if position == 2 and signed.constant is not None:
+            unsigned = graph.add_constant(np.asarray(signed.constant.astype(INT32) + 128, UINT8))
+        else:
+            wide, shift = _add(dequantizer, Cast(dtype=INT32), signed), graph.add_constant(np.array(128, INT32))
+            unsigned = _add(dequantizer, Cast(dtype=UINT8), _add(dequantizer, Add(), wide, shift))
+        graph.set_input(dequantizer, position, unsigned)
+        graph.prune([signed.producer])
