@@ -12,6 +12,7 @@ from canon import registry
 from canon.builder import Builder
 from canon.errors import CompileError, OptionError, Problem
 from canon.exporter.assembly import Assembly
+from canon.exporter.quantized import guard_quantized_ops
 from canon.exporter.signatures import OPSETS
 from canon.exporter.streaming import Progress, save
 from canon.exporter.writer import Name, OnnxWriter
@@ -144,9 +145,11 @@ def fit_opset(graph: Graph, opset: int | None) -> int:
     """Make the graph legal, in place, at this opset; or for None, at the first from the default on that works."""
     first = DEFAULT_OPSET if opset is None else opset
     if not (illegal := legalize(graph, Target(first))):
+        guard_quantized_ops(graph, first)
         return first
     works = next((n for n in range(first + 1, OPSETS.stop) if not legalize(graph, Target(n))), None)
     if opset is None and works is not None:
+        guard_quantized_ops(graph, works)
         return works
     hint = (
         f"--opset {works}, the lowest that works"
