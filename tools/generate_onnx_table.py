@@ -25,9 +25,14 @@ def dtypes(type_strings):
     return {name for name in names if not re.fullmatch(r"string|complex\d+|u?int[24]|float4.*", name)}
 
 
+def serves(first, last, version):
+    """A kernel whose range is open serves only the version that it starts at."""
+    return first == version or first < version <= last < 2**31 - 1
+
+
 def kernel_types(kernels, schema):
     supported = defaultdict(set)
-    found = [k for k in kernels[schema.name] if k.version_range[0] <= schema.since_version <= k.version_range[1]]
+    found = [kernel for kernel in kernels[schema.name] if serves(*kernel.version_range, schema.since_version)]
     for kernel in found:
         for parameter, type_strings in kernel.type_constraints.items():
             supported[parameter] |= dtypes(type_strings)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -138,6 +139,9 @@ class Forms(Arithmetic):
             return x
         if (spelt := constant_target(x.shape, target)) is not None:
             result = self.apply(Reshape(), x, self.size_tensor(spelt))
+            if result.constant is None:  # The -1 may stand for a size that is better known.
+                exact = [want if isinstance(want, int) else got for want, got in zip(target, result.shape, strict=True)]
+                result.type = replace(result.type, shape=tuple(exact))
         elif (ones := _inserted_ones(x.shape, target)) is not None:
             result = self.unsqueeze(x, ones)
         elif (ones := _inserted_ones(target, x.shape)) is not None:

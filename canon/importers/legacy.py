@@ -12,6 +12,7 @@ from canon.importers.program import EXPORT_AGAIN, IF, WHILE, Block, Program, Slo
 from canon.importers.recognise import is_legacy_program
 from canon.importers.source import Source
 from canon.importers.weights import read_weights
+from canon.ir import sizes
 from canon.ir.dtypes import as_dtype
 from canon.ir.graph import Graph, Origin, Provenance
 from canon.ir.ops import LEGACY
@@ -44,6 +45,7 @@ _FIELDS = [
 ]
 # Long, and about the author's machine and training run.
 _UNREAD = frozenset({"op_callstack", "op_role", "op_role_var", "op_device", "with_quant_attr"})
+_PADDLEOCR_PLACEHOLDERS = ((3, 32, 100), (3, 640, 640))
 
 
 @importer("legacy", is_legacy_program)
@@ -60,11 +62,21 @@ def read_legacy(source: Source) -> Graph:
         raise ModelError(f"{name} is truncated or damaged: {cause}", f"download it again, or {EXPORT_AGAIN}") from None
     program = reader.program
     program.check_is_for_inference()
+    if not message.version.version:
+        _open_placeholder_sizes(program)
     arrays = read_weights(source, {program.names[v]: program.types[v] for v in reader.weights})
     program.weights = {variable: arrays[program.names[variable]] for variable in reader.weights}
     graph = program.to_graph()
     graph.provenance = Provenance(name, "legacy", _release(message.version.version))
     return graph
+
+
+def _open_placeholder_sizes(program: Program) -> None:
+    """PaddleOCR 2.0 exported every model with one of two image sizes, and then fed it others: Paddle never checks."""
+    for variable in program.main.arguments:
+        type_ = program.types.get(variable, UNTYPED)
+        if program.names[variable] == "x" and type_.shape[1:] in _PADDLEOCR_PLACEHOLDERS:
+            program.types[variable] = type_.with_shape([*type_.shape[:2], sizes.unknown(), sizes.unknown()])
 
 
 def _release(version: int) -> str:

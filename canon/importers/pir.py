@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
+import numpy as np
+
 from canon.errors import ModelError
 from canon.importers.program import EXPORT_AGAIN, Block, Program, Statement, recorded_type
 from canon.importers.recognise import is_pir_program
@@ -62,6 +64,7 @@ def read_pir(source: Source) -> Graph:
     program.check_is_for_inference()
     arrays = read_weights(source, {program.names[v]: program.types[v] for v in reader.parameters})
     program.weights = {variable: arrays[program.names[variable]] for variable in reader.parameters}
+    program.weights |= {variable: np.empty(0, np.uint8) for variable in reader.unsaved}
     graph = program.to_graph()
     graph.provenance = Provenance(name, f"PIR version {version}", _FIRST_WRITTEN_BY.get(version, "Paddle 3"))
     return graph
@@ -73,6 +76,8 @@ class _Reader:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.parameters: list[int] = []
+        # Scratch state, such as an RNN's for dropout, which the weights file does not hold.
+        self.unsaved: list[int] = []
         self.storage: dict[int, int] = {}
         self.inputs: list[tuple[int, int]] = []
         self.fetches: list[tuple[int, str, int]] = []
@@ -91,7 +96,9 @@ class _Reader:
         for op in body["ops"]:
             self.count += 1
             if op["#"] == "p":
-                self.parameters.append(self._define(op["O"]["%"], op["O"]["TT"], op["A"][3]))
+                variable = self._define(op["O"]["%"], op["O"]["TT"], op["A"][3])
+                persistable = not op["A"][3].endswith("__non_persistable")
+                (self.parameters if persistable else self.unsaved).append(variable)
                 continue
             dialect, _, short = op["#"].partition(".")
             name = f"{_DIALECTS.get(dialect, dialect)}.{short}"

@@ -93,3 +93,11 @@ def test_limit_on_a_tensors_size(tmp_path):
     model.output(model.op("full", shape=[1 << 30, 1 << 30], value=1.0, dtype="float32"))
     with pytest.raises(canon.CanonError, match="limit"):
         canon.convert(model.save(tmp_path), tmp_path / "out.onnx")
+
+
+@pytest.mark.parametrize(("version", "shape"), [(0, "x_dim2, x_dim3"), (2006002, "32, 100")])
+def test_paddleocr_2_0s_placeholder_size_is_dynamic(single_ops, version, shape):
+    program = legacy_program(single_ops, "ops/relu.plain.legacy")
+    program.version.version = version
+    next(v for v in program.blocks[0].vars if v.name == "x").type.tensor.desc.dims[:] = [-1, 3, 32, 100]
+    assert str(canon.load(program.SerializeToString()).inputs[0].type) == f"float32[x_dim0, 3, {shape}]"
