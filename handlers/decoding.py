@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from canon.builder import Builder
+from canon.errors import Unsupported
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
@@ -26,6 +27,33 @@ def gather_tree(b: Builder, ids: Value, parents: Value) -> Value:
     return b.gather_elements(ids, _trace_back(b, b.cast(parents, INT64), last, steps), 2)
 
 
+def _best_paths(
+    b: Builder, emissions: Value, transition: Value, ends: tuple[Value, Value] | None, lengths: Value, steps: Size
+) -> tuple[Value, Value]:
+    """Viterbi's algorithm. `ends` scores the first and the last tag. A path is zero past its length."""
+    batch, time, tags = emissions.shape
+    lengths = b.reshape(b.cast(lengths, INT64), (batch, 1))
+
+    def step(t: Value, scores: Value) -> list[Value]:
+        moves, alive = b.unsqueeze(scores, [2]) + transition, t < lengths
+        best = b.reduce("max", moves, [1]) + b.gather(emissions, t, 1)
+        # A sequence that has ended stays at its tag.
+        return [b.where(alive, b.arg_reduce("max", moves, 1), b.arange(tags)), b.where(alive, best, scores)]
+
+    first = emissions[:, 0] if ends is None else emissions[:, 0] + ends[0]
+    parents, scores = scan(b, step, [first], b.full((time, batch, tags), 0, INT64), (1, steps))
+    if ends is not None:
+        scores = b.where(lengths > 0, scores + ends[1], scores)
+    path = _trace_back(b, parents, b.arg_reduce("max", scores, 1, keepdims=True), steps)
+    return b.reduce("max", scores, [1]), b.where(b.arange(steps) < lengths, b.swap_axes(b.squeeze(path, [2]), 0, 1), 0)
+
+
+def _padded_lengths(b: Builder, lengths: Value | None, name: str) -> Value:
+    if lengths is None:
+        raise Unsupported(f"without {name} it reads LoD tensors, which ONNX lacks", f"pad the batch, and pass {name}")
+    return b.reshape(b.cast(lengths, INT64), (-1, 1))
+
+
 @handler(
     "pd_op.viterbi_decode",
     legacy("viterbi_decode", potentials="Input", lengths="Length", outputs=("Scores", "Path")),
@@ -33,22 +61,38 @@ def gather_tree(b: Builder, ids: Value, parents: Value) -> Value:
 def viterbi_decode(
     b: Builder, potentials: Value, transition: Value, lengths: Value, *, include_bos_eos_tag: bool = True
 ) -> tuple[Value, Value]:
-    """The paths are as long as the longest sequence, and zero past their own."""
-    batch, time, tags = potentials.shape
+    """The paths are as long as the longest sequence."""
     (longest,) = b.integers(b.reduce("max", lengths))
-    lengths = b.reshape(b.cast(lengths, INT64), (batch, 1))
+    ends = (transition[-1], transition[-2]) if include_bos_eos_tag else None
+    return _best_paths(b, potentials, transition, ends, lengths, longest)
 
-    def step(t: Value, scores: Value) -> list[Value]:
-        moves, alive = b.unsqueeze(scores, [2]) + transition, t < lengths
-        best = b.reduce("max", moves, [1]) + b.gather(potentials, t, 1)
-        # A sequence that has ended stays at its tag.
-        return [b.where(alive, b.arg_reduce("max", moves, 1), b.arange(tags)), b.where(alive, best, scores)]
 
-    # The last row scores the first tag, and the row before it the last tag.
-    first = potentials[:, 0] + transition[-1] if include_bos_eos_tag else potentials[:, 0]
-    parents, scores = scan(b, step, [first], b.full((time, batch, tags), 0, INT64), (1, longest))
-    if include_bos_eos_tag:
-        scores = b.where(lengths > 0, scores + transition[-2], scores)
-    times = b.arange(longest)
-    path = _trace_back(b, parents, b.arg_reduce("max", scores, 1, keepdims=True), longest)
-    return b.reduce("max", scores, [1]), b.where(times < lengths, b.swap_axes(b.squeeze(path, [2]), 0, 1), 0)
+@handler("pd_op.crf_decoding", legacy("crf_decoding", outputs=("ViterbiPath",)))
+def crf_decoding(b: Builder, emission: Value, transition: Value, label: Value | None, length: Value | None) -> Value:
+    """Give the best paths, or with labels, 1 wherever they agree."""
+    lengths, steps = _padded_lengths(b, length, "Length"), emission.shape[1]
+    _, path = _best_paths(b, emission, transition[2:], (transition[0], transition[1]), lengths, steps)
+    if label is None:
+        return path
+    return b.cast(b.equal(path, b.reshape(label, path.shape)) & (b.arange(steps) < lengths), INT64)
+
+
+@handler("pd_op.ctc_align", legacy("ctc_align", tokens="Input", outputs=("Output", "OutputLength")))
+def ctc_align(
+    b: Builder,
+    tokens: Value,
+    input_length: Value | None,
+    *,
+    blank: int = 0,
+    merge_repeated: bool = True,
+    padding_value: int = 0,
+) -> tuple[Value, Value]:
+    """Drop blanks and repeats, and move what is left to the front of each row."""
+    lengths, steps = _padded_lengths(b, input_length, "InputLength"), tokens.shape[1]
+    times = b.arange(steps)
+    kept = ~b.equal(tokens, blank) & (times < lengths)
+    if merge_repeated:
+        kept = kept & ~b.equal(tokens, b.pad(tokens, {1: (1, 0)}, -1)[:, :steps])
+    counts = b.reduce("sum", b.cast(kept, INT64), [1], keepdims=True)
+    _, order = b.top_k(b.where(kept, times, times + steps), steps, largest=False)
+    return b.where(times < counts, b.gather_elements(tokens, order, 1), padding_value), b.cast(counts, tokens.dtype)

@@ -114,6 +114,11 @@ def huber_loss(b: Builder, x: Value, y: Value, *, delta: float) -> tuple[Value, 
     return b.where(distance <= delta, 0.5 * residual * residual, delta * (distance - 0.5 * delta)), residual
 
 
+@handler("pd_op.hinge_loss", legacy("hinge_loss", outputs=("Loss",)))
+def hinge_loss(b: Builder, logits: Value, labels: Value) -> Value:
+    return b.relu(1 - logits * (2 * labels - 1))
+
+
 @handler("pd_op.label_smooth", legacy("label_smooth"))
 def label_smooth(b: Builder, x: Value, prior_dist: Value | None, *, epsilon: float = 0.0) -> Value:
     # Paddle does the arithmetic on epsilon in float32.

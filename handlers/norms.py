@@ -20,7 +20,6 @@ Layout: TypeAlias = Literal["NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC"
 DropoutMode: TypeAlias = Literal["downgrade_in_infer", "downscale_in_infer", "upscale_in_train"]
 
 _BATCH_NORM_OUTPUTS = ("Y", "MeanOut", "VarianceOut")
-_OUTPUT_GRID = ("quant_round_type", "quant_max_bound", "quant_min_bound")
 _RANDOM_STATE = ("Seed", "seed", "fix_seed")
 
 
@@ -121,7 +120,7 @@ def instance_norm(b: Builder, x: Value, scale: Value | None, bias: Value | None,
     return b.apply(InstanceNorm(epsilon=epsilon), x, *weights)
 
 
-@handler("pd_op.group_norm", legacy("group_norm", outputs=("Y",), data_format="data_layout"))
+@handler("pd_op.group_norm", legacy("group_norm", outputs=("Y", "Mean", "Variance"), data_format="data_layout"))
 def group_norm(
     b: Builder,
     x: Value,
@@ -131,54 +130,18 @@ def group_norm(
     groups: int,
     epsilon: float = 1e-5,
     data_format: Layout = "NCHW",
-) -> Value:
+) -> tuple[Value, Value, Value]:
     axis = _channel_axis(x, data_format)
     x = b.move_axis(x, axis, 1)
     if groups < 1 or sizes.differ(x.shape[1] % groups, 0):
         raise InvalidOp(f"{x.shape[1]} channels do not make {groups} equal groups")
+    grouped = b.reshape(x, (x.shape[0], groups, sizes.product(x.shape[1:]) // groups))
     if x.shape[1] == groups:
         y = instance_norm(b, x, scale, bias, epsilon=epsilon)
     else:
-        grouped = b.reshape(x, (x.shape[0], groups, sizes.product(x.shape[1:]) // groups))
         y = b.reshape(instance_norm(b, grouped, None, None, epsilon=epsilon), x.shape)
         y = _scale_and_shift(b, y, scale, bias, 1)
-    return b.move_axis(y, 1, axis)
-
-
-# Paddle 3.3 gave the name rms_norm to an op of x and a scale, and a new name to the op that had it.
-@handler(
-    pir("pd_op.rms_norm", ignore=_OUTPUT_GRID),
-    pir("pd_op.fused_rms_norm_quant", ignore=_OUTPUT_GRID),
-    "pd_op.fused_rms_norm_ext",
-    legacy("rms_norm", outputs=("out", "residual_out"), ignore=_OUTPUT_GRID),
-)
-def rms_norm(
-    b: Builder,
-    x: Value,
-    bias: Value | None,
-    residual: Value | None,
-    norm_weight: Value | None,
-    norm_bias: Value | None,
-    *,
-    epsilon: float = 1e-5,
-    begin_norm_axis: int | None = None,
-    normalized_shape: list[int] | None = None,
-    quant_scale: float = -1.0,
-) -> tuple[Value, Value | None]:
-    if quant_scale > 0:
-        raise Unsupported(f"quant_scale={quant_scale} asks for a quantized result, which is not supported")
-    if begin_norm_axis is None:
-        bias, norm_weight, begin_norm_axis = None, bias, -len(normalized_shape or [0])
-    inner = x.shape[normalize_axis(begin_norm_axis, x.rank) :]
-    if residual is not None:
-        x = x + residual if bias is None else x + residual + b.reshape(bias, inner)
-    elif bias is not None:
-        raise Unsupported("a bias without a residual is not supported")
-    wide = b.cast(x, working_dtype(x.dtype))
-    y = b.cast(wide / b.sqrt(b.reduce("mean", wide**2, range(-len(inner), 0), keepdims=True) + epsilon), x.dtype)
-    y = y if norm_weight is None else y * _weight(b, norm_weight, 1, inner, x.dtype)
-    y = y if norm_bias is None else y + _weight(b, norm_bias, 0, inner, x.dtype)
-    return y, None if residual is None else x
+    return b.move_axis(y, 1, axis), *_moments(b, grouped, [2])
 
 
 @handler("pd_op.lrn", legacy("lrn"))
@@ -252,6 +215,7 @@ def spectral_norm(
 @handler(
     pir("pd_op.dropout", ignore=_RANDOM_STATE),
     legacy("dropout", p="dropout_prob", mode="dropout_implementation", ignore=_RANDOM_STATE),
+    legacy("dropout_nd", p="dropout_prob", mode="dropout_implementation", ignore=(*_RANDOM_STATE, "axis")),
 )
 def dropout(
     b: Builder,

@@ -56,6 +56,12 @@ def spread(b: Builder, step: Value, axis: int | None, rank: int) -> Value:
     return step if axis is None else along(b, step, axis, rank)
 
 
+def _zero_point(b: Builder, step: Value, dtype: DType) -> Value:
+    """Runtimes want a stored one, even where it is too long for the builder to fold."""
+    shape = step.type.fixed_shape
+    return b.full(step.shape, 0, dtype) if shape is None else b.create_const(np.zeros(shape, dtype))
+
+
 def quantize(b: Builder, x: Value, scale: Value, axis: int | None, grid: Grid, *, within_scale: bool = False) -> Value:
     """Give x's codes in x's dtype. `within_scale` promises that no magnitude in x is above its scale."""
     wide = b.cast(x, working_dtype(x.dtype))
@@ -73,7 +79,7 @@ def quantize(b: Builder, x: Value, scale: Value, axis: int | None, grid: Grid, *
         high = spread(b, scale if grid.halves_away else divisor, axis, x.rank)
         low = high * (grid.low / grid.top)
         wide = b.clip(wide, low, high) if axis is None else b.minimum(b.maximum(wide, low), high)
-    return b.cast(b.apply(Quantize(axis=axis), wide, step, b.full(step.shape, 0, grid.dtype)), x.dtype)
+    return b.cast(b.apply(Quantize(axis=axis), wide, step, _zero_point(b, step, grid.dtype)), x.dtype)
 
 
 def _rounded_weights(b: Builder, x: Value, divisor: Value, scale: Value, axis: int | None, grid: Grid) -> Value:
@@ -117,7 +123,7 @@ def dequantize(b: Builder, x: Value, step: Value, axis: int | None) -> Value:
     # Runtimes take the two ops for a pair only if their steps agree to the last bit.
     if (own := step_of(codes)) is not None and _differ_by_rounding(own, wide):
         wide = own
-    return b.cast(b.apply(Dequantize(axis=axis), codes, wide, b.full(wide.shape, 0, codes.dtype)), step.dtype)
+    return b.cast(b.apply(Dequantize(axis=axis), codes, wide, _zero_point(b, wide, codes.dtype)), step.dtype)
 
 
 def _differ_by_rounding(first: Value, second: Value) -> bool:

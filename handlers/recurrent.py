@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal
 
 from canon.builder import Builder
@@ -76,3 +77,35 @@ def rnn(
         x = b.reshape(b.swap_axes(y, 1, 2), (time, batch, 2 * hidden)) if is_bidirec else b.squeeze(y, [1])
         finals.append(last)
     return x, dropout_state_in, [b.concat(layers, 0) for layers in zip(*finals, strict=True)]
+
+
+@handler("pd_op.gru_unit", legacy("gru_unit", x="Input", outputs=("Gate", "ResetHiddenPrev", "Hidden")))
+def gru_unit(
+    b: Builder,
+    x: Value,
+    hidden_prev: Value,
+    weight: Value,
+    bias: Value | None,
+    *,
+    activation: Literal[0, 1, 2, 3] = 2,
+    gate_activation: Literal[0, 1, 2, 3] = 1,
+    origin_mode: bool = False,
+) -> tuple[Value, Value, Value]:
+    """One step. Whatever its shape says, the weight holds the gates' matrix, and then the candidate's."""
+    functions: tuple[Callable[[Value], Value], ...] = (lambda value: value, b.sigmoid, b.tanh, b.relu)
+    width = weight.shape[0]
+    for_gates, for_candidate = b.split(b.flatten(weight), [2 * width * width, width * width], 0)
+    gates, candidate = b.split(x if bias is None else x + bias, [2 * width, width], 1)
+    gates = functions[gate_activation](gates + hidden_prev @ b.reshape(for_gates, (width, 2 * width)))
+    update, reset = b.split(gates, [width, width], 1)
+    remembered = reset * hidden_prev
+    candidate = functions[activation](candidate + remembered @ b.reshape(for_candidate, (width, width)))
+    start, end = (candidate, hidden_prev) if origin_mode else (hidden_prev, candidate)
+    return b.concat([gates, candidate], 1), remembered, start + update * (end - start)
+
+
+@handler(legacy("lstm_unit", outputs=("C", "H")))
+def lstm_unit(b: Builder, x: Value, c_prev: Value, *, forget_bias: float = 0.0) -> tuple[Value, Value]:
+    admit, forget, emit, candidate = b.split(x, [c_prev.shape[1]] * 4, 1)
+    memory = b.sigmoid(forget + forget_bias) * c_prev + b.sigmoid(admit) * b.tanh(candidate)
+    return memory, b.sigmoid(emit) * b.tanh(memory)
