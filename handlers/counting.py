@@ -59,3 +59,30 @@ def bincount(b: Builder, x: Value, weights: Value | None = None, minlength: Size
         amounts = b.cast(weights, FLOAT32 if weights.dtype == FLOAT32 else FLOAT64)
     (largest,) = b.integers(b.reduce("max", b.pad(x, {0: (0, 1)}, -1)))
     return put_slices(b, b.full([sizes.maximum(largest + 1, minlength)], 0, amounts.dtype), x, amounts, 0, "add")
+
+
+@handler(pir("pd_op.histogram", low="min", high="max"), legacy("histogram", low="min", high="max"))
+def histogram(
+    b: Builder,
+    x: Value,
+    weight: Value | None = None,
+    *,
+    bins: int = 100,
+    low: float = 0,
+    high: float = 0,
+    density: bool = False,
+) -> Value:
+    """Equal bounds stand for the range of the data. The last bin includes its upper edge."""
+    x = b.flatten(x)
+    first, last = b.scalar(low, x.dtype), b.scalar(high, x.dtype)
+    if first.constant == last.constant:
+        first, last = b.reduce("min", x), b.reduce("max", x)
+        margin = b.cast(b.equal(first, last), x.dtype)
+        first, last = first - margin, last + margin
+    inside = (x >= first) & (x <= last)
+    places = b.cast((b.where(inside, x, first) - first) * bins / (last - first), INT64)
+    amounts = b.cast(inside, FLOAT32 if density else INT64)
+    if weight is not None:
+        amounts = b.where(inside, b.cast(b.flatten(weight), FLOAT32), 0)
+    totals = put_slices(b, b.full([bins], 0, amounts.dtype), b.minimum(places, bins - 1), amounts, 0, "add")
+    return totals * (bins / b.cast(last - first, FLOAT32) / b.reduce("sum", totals)) if density else totals

@@ -15,7 +15,7 @@ from canon.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_integer
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.primitives.elementwise import Cast
-from canon.registry import fixed, handler, legacy, pir
+from canon.registry import handler, legacy
 
 # Legacy ops keep a tensor's elements in the one of these attributes that suits its dtype.
 LEGACY_VALUES = ("values", *(f"{kind}_values" for kind in ("bool", "int32", "int64", "fp16", "fp32", "fp64")))
@@ -119,16 +119,14 @@ def assign_value(
     return literal(b, values, shape, dtype)
 
 
-@handler(pir("pd_op.arange", precise=fixed(True)), legacy("range"))
-def arange(
-    b: Builder, start: Value, end: Value, step: Value, *, dtype: PaddleDType | None = None, precise: bool = False
-) -> Value:
-    """With `precise`, the number of elements is worked out in float64."""
+@handler("pd_op.arange", legacy("range"))
+def arange(b: Builder, start: Value, end: Value, step: Value, *, dtype: PaddleDType | None = None) -> Value:
     dtype = start.dtype if dtype is None else dtype
     first, last, stride = (_whole(b, bound) for bound in (start, end, step))
     if first is not None and last is not None and stride is not None:
         return b.arange(first, last, stride, dtype)
-    low, high, unit = (b.scalar(bound, FLOAT64 if precise else dtype) for bound in (start, end, step))
+    # ONNX's Range counts in float64, and so may give one element more than Paddle does.
+    low, high, unit = (b.scalar(bound, start.dtype) for bound in (start, end, step))
     (count,) = b.integers(b.ceil((high - low) / unit))
     return b.scalar(start, dtype) + b.arange(count, dtype=dtype) * b.scalar(step, dtype)
 

@@ -31,11 +31,6 @@ def reshape(b: Builder, x: Value, shape: list[Size], *, empty_keeps_zeros: bool 
     return b.reshape(x, shape)
 
 
-@handler("pd_op.view_shape", legacy("view_shape", x="input"))
-def view_shape(b: Builder, x: Value, *, dims: list[Size]) -> Value:
-    return reshape(b, x, dims)
-
-
 @handler("pd_op.flatten", legacy("flatten_contiguous_range"))
 def flatten(b: Builder, x: Value, *, start_axis: int = 1, stop_axis: int = 1) -> Value:
     if x.rank == 0:

@@ -8,7 +8,7 @@ from canon.builder import Builder
 from canon.errors import Unsupported
 from canon.handlers.gathering import as_index
 from canon.ir import sizes
-from canon.ir.dtypes import BOOL, INT64, highest, lowest
+from canon.ir.dtypes import BOOL, INT64, highest, is_float, lowest
 from canon.ir.graph import Value
 from canon.ir.types import broadcast_shapes, normalize_axis
 from canon.primitives.indexing import Combination, ScatterElements
@@ -101,7 +101,7 @@ def put_along_axis(
     if reduce != "mean":
         return result
     counts = b.maximum(put(b.full(x.shape, int(include_self), x.dtype), 1, "add"), 1)
-    return result / counts
+    return result / counts if is_float(x.dtype) else result // counts
 
 
 _COMBINATIONS: dict[str, Combination] = {

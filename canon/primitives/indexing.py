@@ -193,6 +193,9 @@ class NonZero(Primitive):
     def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
         return out.node("NonZero", x)
 
+    def decompose(self, b: Builder, x: Value) -> Value | None:
+        return None if x.dtype == BOOL else b.nonzero(b.cast(x, BOOL))
+
 
 class TopK(Primitive):
     """The k largest or smallest along an axis, in order, with their indices. Of equal values the first wins."""
