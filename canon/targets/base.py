@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import shlex
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from canon.exporter.streaming import Progress, save
 from canon.exporter.writer import Name, OnnxWriter
 from canon.ir.graph import Graph, Node
 from canon.lowering import problem_at
+from canon.patterns.driver import apply_patterns
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.rewriting import Declined, Replacement, Rewrite, attempt
 
@@ -46,6 +48,10 @@ class Target:
     """The simplest target: whatever one ONNX opset can say and onnxruntime can run. Others narrow it."""
 
     name = "onnx"
+    # What a refusal suggests.
+    advice: str | None = None
+    # The patterns that the user left on, for `tidy`. The pipeline sets them.
+    patterns: Sequence[registry.Pattern] = ()
 
     def __init__(self, opset: int = DEFAULT_OPSET) -> None:
         self.opset = opset
@@ -66,6 +72,10 @@ class Target:
             return error.message
         return None
 
+    def veto(self, node: Node) -> str | None:
+        """Say why no rewrite of an illegal node can help, as with a dtype that the target lacks, or give None."""
+        return None
+
     def fit(self, graph: Graph) -> Fit:
         """Rewrite a clean graph, in place, into what the target takes. Nothing is written."""
         return Fit(illegal=legalize(graph, self))
@@ -73,9 +83,12 @@ class Target:
     def write(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
         """Write a fitted graph, whole or not at all, and give the files."""
         if fit.illegal:
-            problems = [problem_at(node, reason) for node, reason in fit.illegal.items()]
+            problems = [problem_at(node, reason, self.advice) for node, reason in fit.illegal.items()]
             raise refusal(graph, f"the target {self.name!r}", problems)
-        return save(Assembly(graph, self.opset), output, graph.provenance.paths, progress)
+        return save(self.assemble(graph), output, graph.provenance.paths, progress)
+
+    def assemble(self, graph: Graph) -> Assembly:
+        return Assembly(graph, self.opset)
 
 
 def legalize(graph: Graph, target: Target) -> dict[Node, str]:
@@ -90,6 +103,9 @@ def legalize(graph: Graph, target: Target) -> dict[Node, str]:
         if not (node.is_alive and node.is_computation):
             continue
         if (reason := target.objection(node)) is not None:
+            if (final := target.veto(node)) is not None:
+                illegal[node] = final
+                continue
             outcome = _bridge(node, target) if depth < _LONGEST_CHAIN else Declined("its bridges form a cycle")
             if isinstance(outcome, Rewrite):
                 outcome.commit()
@@ -119,6 +135,21 @@ def _bridge(node: Node, target: Target) -> Rewrite | Declined:
 def _decompose(b: Builder, node: Node, target: Target) -> Replacement | None:
     assert isinstance(node.op, Primitive)
     return node.op.decompose(b, *node.inputs)
+
+
+def tidy(graph: Graph, target: Target, patterns: Iterable[registry.Pattern]) -> None:
+    """Clean up after bridges, in place. A rewrite is taken only if all its new ops are legal, so none is undone."""
+
+    def keeping_legal(pattern: registry.Pattern) -> registry.Pattern:
+        def rewrite(b: Builder, node: Node) -> Replacement | None:
+            first_id = node.graph.next_id
+            replacement: Replacement | None = pattern.function(b, node)
+            added = (new for new in node.graph.nodes_since(first_id) if new.is_computation)
+            return None if any(map(target.objection, added)) else replacement
+
+        return replace(pattern, function=rewrite)
+
+    apply_patterns(graph, map(keeping_legal, patterns))
 
 
 def require_fixed_inputs(graph: Graph, target: Target) -> None:

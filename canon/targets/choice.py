@@ -7,6 +7,7 @@ import os
 from canon import registry
 from canon.errors import OptionError
 from canon.options import Options
+from canon.patterns.driver import select_patterns
 from canon.targets.base import Target
 
 
@@ -18,6 +19,9 @@ def choose_target(options: Options) -> Target:
         raise OptionError(
             f"the target {target.name!r} writes opset {target.opset}, not {options.opset}", "leave out --opset"
         )
+    target.patterns = select_patterns(
+        optimize=options.optimize, enable=options.enable_patterns, disable=options.disable_patterns
+    )
     return target
 
 
