@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -41,3 +43,6 @@ def main() -> None:
     """Convert PaddlePaddle models to ONNX, without Paddle."""
     # onnxruntime starts a telemetry uploader when it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    # Imports and graphs make many objects and little garbage, so the collector's usual rounds only cost time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)

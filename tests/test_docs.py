@@ -1,0 +1,33 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import canon
+from tests.support.cases import ROOT
+from tests.support.run_page import examples
+
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    command = [sys.executable, "-m", "tests.support.run_page", page]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))]
+    assert links
+    assert [f"{page.name}: {link}" for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_public_name_is_documented():
+    text = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert [name for name in canon.__all__ if not re.search(rf"`{name}\b", text) or not getattr(canon, name)] == []
