@@ -18,7 +18,7 @@ def _both(*ops: str) -> list[str | Spelling]:
     return [*(f"pd_op.{op}" for op in ops), *(legacy(op, x="Input", outputs=["Output"]) for op in ops)]
 
 
-@handler(*_both("conv2d", "depthwise_conv2d", "conv3d", "depthwise_conv3d"))
+@handler(*_both("conv2d", "depthwise_conv2d", "conv3d"), "pd_op.depthwise_conv2d_bias", "pd_op.depthwise_conv3d_bias")
 def conv(
     b: Builder,
     x: Value,

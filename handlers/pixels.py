@@ -13,8 +13,8 @@ from canon.ir import sizes
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.primitives.conv import ConvTranspose
+from canon.primitives.interpolation import scale_size
 from canon.primitives.pixels import DepthToSpace
-from canon.primitives.resize import scale_size
 from canon.primitives.windows import counts, patches, windows_of
 from canon.registry import handler, legacy, pir
 

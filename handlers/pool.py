@@ -13,10 +13,10 @@ from canon.builder import Builder
 from canon.errors import InvalidOp, Unsupported
 from canon.handlers.images import Layout, PaddingAlgorithm, all_fixed, channels_first, resolve_pads
 from canon.ir import sizes
-from canon.ir.dtypes import INT32, INT64
+from canon.ir.dtypes import FLOAT32, INT32, INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
-from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
+from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool, empty_maximum
 from canon.primitives.windows import Window, gather_windows, patches, windows_of
 from canon.registry import handler, legacy, pir
 
@@ -40,20 +40,30 @@ def pool(
     data_format: Layout = "NCHW",
 ) -> Value:
     x, restore = channels_first(b, x, data_format)
-    if global_pooling or adaptive:
+    if global_pooling or (adaptive and pooling_type == "avg"):
         return restore(_adaptive_pool(b, x, [1] * (x.rank - 2) if global_pooling else kernel_size, pooling_type))
     if all_fixed(kernel_size) is None:
         raise Unsupported(
             "'kernel_size' is known only at run time, and must be a constant",
             "if it depends on the input sizes, fix them with --input-shape",
         )
+    if adaptive:
+        return restore(_first_windows(b, x, windows_of(kernel_size, strides, [0, 0] * len(strides))))
     stated = windows_of(kernel_size, strides, resolve_pads(x, kernel_size, strides, paddings, padding_algorithm))
     # SAME's pads make the windows cover the input, so rounding up adds one only where they leave gaps.
     ceil_mode &= padding_algorithm != "SAME" or any(window.stride > window.kernel for window in stated)
     windows = _covering(x, stated, ceil_mode)
-    if pooling_type == "max" or exclusive:
-        return restore(_pool(b, x, windows, pooling_type, same=padding_algorithm == "SAME" and not ceil_mode))
-    return restore(_inclusive_average(b, x, windows))
+    same = padding_algorithm == "SAME" and not ceil_mode
+    if pooling_type == "max":
+        return restore(_pool(b, x, windows, "max", same=same))
+    return restore(_average(b, x, windows, exclusive, same))
+
+
+def _first_windows(b: Builder, x: Value, windows: Sequence[Window]) -> Value:
+    """Paddle's "adaptive" maximum does not adapt: it keeps the first places of a window of the result's size."""
+    positions = [w.positions(b, w.kernel) for w in windows]
+    widths = {axis: (0, w.kernel * w.stride) for axis, w in enumerate(windows, 2)}
+    return b.reduce("max", gather_windows(b, b.pad(x, widths, empty_maximum(x.dtype)), positions), range(2, x.rank))
 
 
 def _covering(x: Value, windows: Sequence[Window], ceil_mode: bool) -> list[Window]:
@@ -78,10 +88,8 @@ def _pool(
     kernel, strides = tuple(w.kernel for w in windows), tuple(w.stride for w in windows)
     pads = all_fixed([*(w.before for w in windows), *(w.after for w in windows)])
     if pads is None and not same:
-        raise Unsupported(
-            "'ceil_mode' with SAME padding and a stride above the kernel needs fixed sizes",
-            "fix them with --input-shape",
-        )
+        x = b.pad(x, _widths(windows), empty_maximum(x.dtype) if kind == "max" else 0)
+        pads = (0, 0) * len(windows)
     same, pads = pads is None, pads or (0, 0) * len(windows)
     if kind == "max":
         return b.apply(MaxPool(kernel=kernel, strides=strides, pads=pads, same=same), x)
@@ -89,18 +97,23 @@ def _pool(
     return b.apply(AveragePool(kernel=kernel, strides=strides, pads=pads, same=same, include_pads=include_pads), x)
 
 
-def _inclusive_average(b: Builder, x: Value, windows: Sequence[Window]) -> Value:
-    """Paddle's divisor counts the padding before an axis, and only as much again after it."""
-    if all_fixed([w.before for w in windows] + [w.after for w in windows]) is not None:
-        if all(sizes.at_most(w.after, w.before) for w in windows):
-            return _pool(b, x, windows, "avg", include_pads=True)
-        if all(w.before == 0 for w in windows):
-            return _pool(b, x, windows, "avg")
-    bare = [replace(w, before=0, after=0) for w in windows]
-    result = _pool(b, b.pad(x, {axis: (w.before, w.after) for axis, w in enumerate(windows, 2)}), bare, "avg")
+def _widths(windows: Sequence[Window]) -> dict[int, tuple[Size, Size]]:
+    return {axis: (window.before, window.after) for axis, window in enumerate(windows, 2)}
+
+
+def _average(b: Builder, x: Value, windows: Sequence[Window], exclusive: bool, same: bool) -> Value:
+    """Unless it is exclusive, Paddle's divisor counts the padding before an axis, and only as much again after it."""
+    steady = all_fixed([w.before for w in windows] + [w.after for w in windows]) is not None
+    if steady and not exclusive and all(sizes.at_most(w.after, w.before) for w in windows):
+        return _pool(b, x, windows, "avg", include_pads=True)
+    never_empty = same or (steady and all(sizes.at_most(w.after, w.kernel - 1) for w in windows))
+    if never_empty and (exclusive or all(w.before == 0 for w in windows)):
+        return _pool(b, x, windows, "avg", same=same)
+    result = _pool(b, b.pad(x, _widths(windows)), [Window(w.kernel, w.stride) for w in windows], "avg")
     for axis, (w, size) in enumerate(zip(windows, x.shape[2:], strict=True), 2):
-        starts = b.arange(result.shape[axis], dtype=x.dtype) * w.stride
-        counted = b.minimum(b.scalar(size + 2 * w.before, x.dtype) - starts, w.kernel)
+        starts = b.arange(result.shape[axis], dtype=x.dtype) * w.stride - w.before
+        ends = b.minimum(starts + w.kernel, size if exclusive else size + w.before)
+        counted = ends - (b.relu(starts) if exclusive else starts)
         result = result * b.unsqueeze(w.kernel / counted, range(1, x.rank - axis))
     return result
 
@@ -175,15 +188,44 @@ def max_pool_with_index(
         # In place of the padding, the edge is read again: that changes neither the maximum nor which comes first.
         axes = zip(windows, spatial, result.shape[2:], strict=True)
         positions = [b.clip(w.positions(b, count) - w.before, 0, size - 1) for w, size, count in axes]
+        if any(sizes.at_most(w.kernel, pad) for w in windows for pad in (w.before, w.after)):
+            return result, b.where(result > empty_maximum(x.dtype), _maxima(b, x, positions)[1], -1)
+    return result, _maxima(b, x, positions)[1]
+
+
+def _maxima(b: Builder, x: Value, positions: Sequence[Value]) -> tuple[Value, Value]:
+    """Give the largest element of each window, and its index."""
 
     def by_tap(image: Value) -> Value:
         read = gather_windows(b, image, positions)
         return b.reshape(read, (*read.shape[:2], sizes.product(read.shape[2 : x.rank]), *read.shape[x.rank :]))
 
     values = by_tap(x)
-    numbers = by_tap(b.reshape(b.arange(sizes.product(spatial), dtype=INT32), (1, 1, *spatial)))
+    numbers = by_tap(b.reshape(b.arange(sizes.product(x.shape[2:]), dtype=INT32), (1, 1, *x.shape[2:])))
     best = b.arg_reduce("max", values, 2, keepdims=True)
-    return result, b.squeeze(b.gather_elements(b.expand(numbers, values.shape), best, 2), [2])
+    return b.reduce("max", values, [2]), b.squeeze(b.gather_elements(b.expand(numbers, values.shape), best, 2), [2])
+
+
+@handler(*(pir(f"pd_op.fractional_max_pool{rank}d", ignore=["return_mask"]) for rank in (2, 3)))
+def fractional_max_pool(
+    b: Builder, x: Value, *, output_size: list[int], kernel_size: list[int], random_u: float
+) -> tuple[Value, Value]:
+    """Window i starts at floor((i + u) * step) - floor(u * step), and without a kernel ends where the next starts."""
+    if not 0 < random_u < 1:
+        raise Unsupported(f"'random_u' is {random_u}, so every run draws other windows", "export with 0 < random_u < 1")
+    if not len(output_size) == len(kernel_size) == x.rank - 2 or min(output_size) < 1 + (max(kernel_size) > 0):
+        raise InvalidOp(f"{x.type} cannot be pooled to {output_size} with the kernel {kernel_size}")
+    positions = []
+    for size, count, kernel in zip(x.shape[2:], output_size, kernel_size, strict=True):
+        step, u = b.scalar(size - kernel, FLOAT32) / (count - (kernel > 0)), b.scalar(random_u, FLOAT32)
+        if not kernel:
+            short = b.scalar(size // count, FLOAT32)
+            u = u * b.minimum((short + 2) / step - 1, (b.scalar(size + 1, FLOAT32) - short) / step - (count - 1))
+        edges = b.cast((b.arange(count + 1, dtype=FLOAT32) + u) * step, INT64) - b.cast(u * step, INT64)
+        starts = edges[:count, None]
+        ends = b.minimum(starts + kernel if kernel else edges[1:, None], size)
+        positions.append(b.minimum(starts + b.arange(kernel or size // count + 2), ends - 1))
+    return _maxima(b, x, positions)
 
 
 @handler(pir("pd_op.lp_pool2d", ignore=["exclusive", "pooling_type"]))

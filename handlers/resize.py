@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,10 +11,20 @@ from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.handlers.images import Layout, channels_first
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, is_float
+from canon.ir.dtypes import FLOAT32, FLOAT64, DType, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
-from canon.primitives.resize import Coordinates, GridSample, Mode, Resize, resample, scale_size
+from canon.primitives.interpolation import (
+    Coordinates,
+    Mode,
+    cubic_far,
+    cubic_near,
+    is_short,
+    resample,
+    scale_size,
+    step_of,
+)
+from canon.primitives.resize import GridSample, Resize
 from canon.registry import fixed, handler, legacy, pir
 
 _METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
@@ -20,11 +32,15 @@ _METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 
 @handler(
     *(pir(f"pd_op.{method}_interp", data_format=("data_format", "data_layout")) for method in _METHODS),
-    *(legacy(f"{method}_interp_v2", scale_tensor="Scale", data_format="data_layout") for method in _METHODS),
     *(
-        legacy(f"{method}_interp", scale_tensor="Scale", data_format="data_layout", step_by_scale=fixed(False))
+        legacy(f"{method}_interp_v2", scale_tensor="Scale", data_format="data_layout", generation=fixed(2))
         for method in _METHODS
     ),
+    *(
+        legacy(f"{method}_interp", scale_tensor="Scale", data_format="data_layout", generation=fixed(1))
+        for method in _METHODS
+    ),
+    pir("pd_op.interp_antialias", antialias=fixed(True)),
 )
 def interpolate(
     b: Builder,
@@ -41,47 +57,86 @@ def interpolate(
     align_corners: bool = True,
     align_mode: int = 1,
     data_format: Layout = "NCHW",
-    step_by_scale: bool = True,
+    antialias: bool = False,
+    generation: int = 3,
 ) -> Value:
     """The size comes from the first of these that is given: size_tensor, out_size, a scale, the attributes."""
     x, restore = channels_first(b, x, data_format)
-    mode: Mode = "nearest" if interp_method == "nearest" else "cubic" if interp_method == "bicubic" else "linear"
-    centred = mode == "cubic" or (mode == "linear" and align_mode == 0)
-    coordinates: Coordinates = "align_corners" if align_corners else "half_pixel" if centred else "asymmetric"
-    scales = None if size_tensor else _scales(b, scale_tensor, scale or [], x.rank - 2)
-    spatial = size_tensor or out_size
-    image = x if mode == "nearest" or is_float(x.dtype) else b.cast(x, FLOAT32)
-
-    constant = tuple(factor for factor in scales or () if isinstance(factor, float))
-    if not spatial and step_by_scale and len(constant) == x.rank - 2:
-        return restore(b.cast(b.apply(Resize(mode=mode, coordinates=coordinates, scales=constant), image), x.dtype))
-    if not spatial and scales:
-        spatial = [scale_size(b, size, factor) for size, factor in zip(x.shape[2:], scales, strict=True)]
-    spatial = spatial or [out_d, out_h, out_w][2 - x.rank :]
-    if len(spatial) != x.rank - 2 or any(sizes.at_most(size, 0) for size in spatial):
+    rank = x.rank - 2
+    scales = (
+        None if size_tensor else _scales(b, scale_tensor, scale or [], rank, FLOAT64 if generation == 3 else FLOAT32)
+    )
+    given = size_tensor or out_size
+    by_scale = [scale_size(b, *axis) for axis in zip(x.shape[2:], scales or (), strict=False)]
+    spatial = given or by_scale or [out_d, out_h, out_w][-rank:]
+    if len(spatial) != rank or any(sizes.at_most(size, 0) for size in spatial):
         raise InvalidOp(f"{x.type} cannot be resized to {spatial}")
+    if generation == 1 or (align_corners and given):
+        scales = None  # They gave the size at most, and have no part in the step.
 
-    if scales and step_by_scale and not align_corners:
+    mode: Mode = "nearest" if interp_method == "nearest" else "cubic" if interp_method == "bicubic" else "linear"
+    coordinates: Coordinates = "align_corners" if align_corners else "asymmetric"
+    if not align_corners and (mode == "cubic" or (mode == "linear" and align_mode == 0) or antialias):
+        # A result of one pixel is read at the edge, except by the ops that Paddle 3.3 rewrote.
+        at_edge = not antialias and (generation < 3 or rank == 2) and any(map(_may_be_one, spatial))
+        coordinates = "half_pixel_or_edge" if at_edge else "half_pixel"
+
+    image = x if mode == "nearest" or is_float(x.dtype) else b.cast(x, FLOAT32)
+    constant = _multiples(x.shape[2:], spatial) if scales is None else tuple(s for s in scales if isinstance(s, float))
+    if antialias:
+        result = _filtered(b, image, spatial, scales, mode, coordinates)
+    elif constant and not (scales and given):
+        result = b.apply(Resize(mode=mode, coordinates=coordinates, scales=constant), image)
+    elif scales and not align_corners:
         result = resample(b, image, spatial, scales, mode, coordinates)
-    elif (multiples := _multiples(x.shape[2:], spatial)) is not None:
-        result = b.apply(Resize(mode=mode, coordinates=coordinates, scales=multiples), image)
     else:
         result = b.apply(Resize(mode=mode, coordinates=coordinates), image, b.size_tensor(spatial))
     return restore(b.cast(result, x.dtype))
 
 
-def _scales(b: Builder, tensor: Value | None, attribute: list[float], rank: int) -> list[float | Value] | None:
-    """Give one scale for each spatial axis, or None if the op has none."""
-    scales: list[float | Value]
-    if tensor is None:
-        if (len(attribute) < rank and len(attribute) != 1) or min(attribute) <= 0:
-            return None
-        scales = [*attribute]
-    elif tensor.constant is not None:
-        scales = tensor.constant.astype(float).ravel().tolist()
-    else:
-        scales = [*b.split(b.flatten(tensor), [1] * (1 if tensor.type.numel == 1 else rank), 0)]
-    return scales * rank if len(scales) == 1 else scales[:rank]
+def _may_be_one(size: Size) -> bool:
+    return not sizes.differ(size, 1) and not any(sizes.differ(size % factor, 1) for factor in (2, 3, 5))
+
+
+def _scales(
+    b: Builder, tensor: Value | None, attribute: list[float], rank: int, dtype: DType
+) -> Sequence[float] | Sequence[Value] | None:
+    """Give one scale for each spatial axis, or None if the op has none. A tensor's are multiplied in `dtype`."""
+    if tensor is not None:
+        attribute = [] if tensor.constant is None else tensor.constant.astype(float).ravel().tolist()
+        if not attribute or (dtype == FLOAT64 and not all(map(is_short, attribute))):
+            factors = b.flatten(b.cast(tensor, dtype))
+            return [factors[0]] * rank if factors.shape == (1,) else [factors[axis] for axis in range(rank)]
+    attribute = attribute * rank if len(attribute) == 1 else attribute[:rank]
+    return attribute if len(attribute) == rank and all(0 < factor < math.inf for factor in attribute) else None
+
+
+def _filtered(
+    b: Builder,
+    x: Value,
+    spatial: Sequence[Size],
+    scales: Sequence[float | Value] | None,
+    mode: Mode,
+    coordinates: Coordinates,
+) -> Value:
+    """Resize with a kernel that widens as the image shrinks, and is normalised over what lies inside the image."""
+    if mode == "nearest":
+        raise InvalidOp("'interp_method' must be bilinear or bicubic with antialiasing")
+    axes = list(zip(x.shape[2:], spatial, strict=True))
+    unchanged = functools.reduce(b.logical_and, (b.equal(*axis) for axis in axes))
+    for axis, (size, count) in enumerate(axes, 2):
+        step = step_of(b, size, count, None if scales is None else scales[axis - 2], coordinates)
+        if coordinates == "align_corners":
+            step = b.where(b.less(1, count), step, 0)
+        step = b.cast(b.where(unchanged, 1, step), x.dtype)
+        pixels, results = (b.arange(n, dtype=x.dtype) + 0.5 for n in (size, count))
+        distance = b.abs(pixels[:, None] - results * step) / b.maximum(step, 1)
+        if mode == "linear":
+            weights = b.relu(1 - distance)
+        else:
+            weights = b.where(distance < 1, cubic_near(distance, -0.5), cubic_far(b.minimum(distance, 2), -0.5))
+        x = b.swap_axes(b.swap_axes(x, axis, -1) @ (weights / b.reduce("sum", weights, [0])), axis, -1)
+    return x
 
 
 def _multiples(before: Sequence[Size], after: Sequence[Size]) -> tuple[float, ...] | None:
@@ -91,7 +146,7 @@ def _multiples(before: Sequence[Size], after: Sequence[Size]) -> tuple[float, ..
     return tuple(map(float, exact)) if len(exact) == len(ratios) else None
 
 
-@handler("pd_op.grid_sample", legacy("grid_sampler", outputs=["Output"]))
+@handler("pd_op.grid_sample", legacy("grid_sampler", outputs=["Output"], nearest=fixed("nearest_away")))
 def grid_sample(
     b: Builder,
     x: Value,
@@ -100,10 +155,9 @@ def grid_sample(
     mode: Literal["bilinear", "nearest"] = "bilinear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool = True,
+    nearest: Literal["nearest", "nearest_away"] = "nearest",
 ) -> Value:
-    op = GridSample(
-        mode="nearest" if mode == "nearest" else "linear", padding=padding_mode, align_corners=align_corners
-    )
+    op = GridSample(mode=nearest if mode == "nearest" else "linear", padding=padding_mode, align_corners=align_corners)
     return b.apply(op, x, grid)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from canon.errors import InvalidOp
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, Array, is_float
+from canon.ir.dtypes import FLOAT32, Array, DType, is_float
 from canon.ir.graph import Value
 from canon.ir.types import Shape, TensorType
 from canon.primitives.base import NoOnnxForm, Primitive
@@ -76,16 +76,16 @@ class Pool(Primitive):
 
 
 class MaxPool(Pool):
-    """The largest element of each window. The padding holds the lowest finite float32, or float16."""
+    """The largest element of each window. The padding holds `empty_maximum`."""
 
     def evaluate(self, x: Array) -> Array:
-        return self._fold(np.maximum, x, _floor(x.itemsize))
+        return self._fold(np.maximum, x, empty_maximum(x.dtype))
 
     def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
         return self._node(out, "MaxPool", x)
 
     def decompose(self, b: Builder, x: Value) -> Value:
-        return b.reduce("max", patches(b, x, self.windows(x.shape), _floor(x.dtype.itemsize)), range(2, x.rank))
+        return b.reduce("max", patches(b, x, self.windows(x.shape), empty_maximum(x.dtype)), range(2, x.rank))
 
 
 class AveragePool(Pool):
@@ -134,5 +134,6 @@ class GlobalAveragePool(Primitive):
         return sizes.product(operands[0].shape)
 
 
-def _floor(itemsize: int) -> float:
-    return float(np.finfo(np.float16 if itemsize == 2 else np.float32).min)
+def empty_maximum(dtype: DType) -> float:
+    """Give the maximum of a window that holds only padding. It is the same for float64 as for float32."""
+    return float(np.finfo(np.float16 if dtype.itemsize == 2 else np.float32).min)

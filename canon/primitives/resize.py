@@ -7,28 +7,35 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from canon.errors import InvalidOp
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, INT64, Array, is_float
+from canon.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.interpolation import (
+    Coordinates,
+    Mode,
+    Tensor,
+    is_short,
+    precision,
+    resample,
+    scale_size,
+    scaled_size,
+    sources,
+    tap_weights,
+    total,
+)
 
 if TYPE_CHECKING:
     from canon.builder import Builder
     from canon.exporter.writer import Name, OnnxWriter
 
-Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
-Coordinates: TypeAlias = Literal["asymmetric", "half_pixel", "align_corners"]
-Tensor = TypeVar("Tensor", Array, Value)
-
-_CUBIC = -0.75
 # A dynamic axis is taken to have at most this many pixels, where two ways of rounding are compared.
 _LONGEST_AXIS = 1 << 14
 
@@ -36,10 +43,10 @@ _LONGEST_AXIS = 1 << 14
 class Resize(Primitive):
     """Resample to the spatial sizes in a second operand, or else to floor(size * scale).
 
-    Result i is read at i * step, or at (i + 0.5) * step - 0.5 for "half_pixel". The step is 1 / scale, or
-    in / out without scales, or (in - 1) / (out - 1) for "align_corners", and is 0 where out is 1. All of this is
-    computed in float32, which decides the pixel that "nearest" takes: it rounds down, or to nearest with aligned
-    corners. Reads past an edge give the edge. If no size changes, the result is x.
+    Result i is read at i * step, or at (i + 0.5) * step - 0.5 for half pixels. The step is 1 / scale, or in / out
+    without scales, or (in - 1) / (out - 1) for "align_corners". For "half_pixel_or_edge" it is 0 where out is 1.
+    Positions are computed in float32, which decides the pixel that "nearest" takes: it rounds down, or to nearest with
+    aligned corners. Reads past an edge give the edge. If no size changes, the result is x.
     """
 
     mode: Mode
@@ -54,7 +61,7 @@ class Resize(Primitive):
             raise InvalidOp(f"{x} needs one size or positive scale for each spatial axis, not {given}")
         if self.mode != "nearest" and not is_float(x.dtype):
             raise InvalidOp(f"{self.mode} resizing takes floats, not {x}")
-        if self.mode == "nearest" and self.coordinates == "half_pixel":
+        if self.mode == "nearest" and self.coordinates.startswith("half_pixel"):
             raise InvalidOp("nearest resizing has no half-pixel form")
         spatial = map(scaled_size, x.shape[2:], self.scales or ()) if target is None else target.elements
         return x.with_shape((*x.shape[:2], *(sizes.unknown() if size is None else size for size in spatial)))
@@ -71,18 +78,18 @@ class Resize(Primitive):
             if self.mode == "nearest":
                 x = x.take(first, axis, mode="clip")
                 continue
-            weights = _weights(self.mode, (source - first).astype(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1)))
-            x = _total([x.take(first + tap, axis, mode="clip") * weight for tap, weight in weights.items()])
+            weights = tap_weights(self.mode, (source - first).astype(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1)))
+            x = total([x.take(first + tap, axis, mode="clip") * weight for tap, weight in weights.items()])
         return x
 
     def _sources(self, axis: int, size: int, count: int) -> Array:
-        if count <= 1:
+        if count == 0 or (count == 1 and self.coordinates != "half_pixel"):
             step = 0.0
         elif self.coordinates == "align_corners":
             step = (size - 1) / (count - 1)
         else:
             step = size / count if self.scales is None else 1 / self.scales[axis]
-        return _source(np.arange(count, dtype=FLOAT32), np.float32(step), self.mode, self.coordinates)
+        return sources(np.arange(count, dtype=FLOAT32), np.float32(step), self.mode, self.coordinates)
 
     def to_onnx(self, out: OnnxWriter, x: Name, target: Name | None = None) -> Name:
         axes = list(zip(x.shape[2:], out.results[0].shape[2:], strict=True))
@@ -91,10 +98,7 @@ class Resize(Primitive):
         if len(axes) not in {"nearest": (len(axes),), "linear": (1, 2, 3), "cubic": (2,)}[self.mode]:
             raise NoOnnxForm(f"onnxruntime has no {self.mode} Resize over {len(axes)} axes")
         coordinates: str = self.coordinates
-        doubled = [scale >= 2 for scale in self.scales or [0] * len(axes)]
-        if coordinates == "half_pixel" and not all(
-            d or sizes.at_most(2, n) for d, (_, n) in zip(doubled, axes, strict=True)
-        ):
+        if coordinates == "half_pixel_or_edge":
             if self.mode == "cubic":
                 raise NoOnnxForm("Resize reads elsewhere for a result of one pixel")
             coordinates = "pytorch_half_pixel"
@@ -102,9 +106,17 @@ class Resize(Primitive):
         if self.mode == "nearest":
             attributes["nearest_mode"] = "round_prefer_ceil" if coordinates == "align_corners" else "floor"
         absent = out.const([], FLOAT32) if out.opset < 13 else None
-        scales = self.scales or _equivalent_scales(axes)
+        if self.scales is None:
+            scales = _equivalent_scales(axes)
+        else:
+            scales = list(map(_float32_scale, x.shape[2:], self.scales))
+        if self.mode == "cubic" and (scales is None or min(scales) < 1):
+            # This stops onnxruntime from moving a Transpose past the Resize, which then cannot shrink.
+            image = out.node("Squeeze", out.node("Reshape", x, out.const([0, 0, 0, 0, 1])), axes=[4])
+        else:
+            image = x
         if scales is not None:
-            return out.node("Resize", x, absent, out.const([1, 1, *scales], FLOAT32), **attributes)
+            return out.node("Resize", image, absent, out.const([1, 1, *scales], FLOAT32), **attributes)
         assert target is not None
         if out.results[0].fixed_shape is not None:
             target = out.const(out.results[0].shape)
@@ -112,27 +124,26 @@ class Resize(Primitive):
             target = out.node("Concat", out.const(x.shape[:2]), target, axis=0)
         else:
             target = out.node("Concat", _leading_sizes(out, x), target, axis=0)
-        return out.node("Resize", x, absent, absent, target, **attributes)
+        return out.node("Resize", image, absent, absent, target, **attributes)
 
     def _rounds_as_onnx(self, axis: int, size: Size, count: Size) -> bool:
         """Tell whether ONNX's division takes the same pixels, be it done exactly or in float32."""
-        if isinstance(size, int) and isinstance(count, int):
-            if count > _LONGEST_AXIS:
-                return False
-            ours = np.floor(self._sources(axis, size, count))
-        elif self.scales is not None and self.coordinates == "asymmetric":
+        scale = None if self.scales is None else _float32_scale(size, self.scales[axis])
+        if not (isinstance(size, int) and isinstance(count, int)):
+            if scale is None or self.coordinates != "asymmetric":
+                return size == count
             size = count = _LONGEST_AXIS
-            ours = np.floor(self._sources(axis, size, count))
-        else:
-            return size == count
+        if not (size > 0 and 0 < count <= _LONGEST_AXIS):
+            return False
+        ours = np.floor(self._sources(axis, size, count))
         for real in (np.float32, np.float64):
             index = np.arange(count, dtype=real)
             if self.coordinates == "align_corners":
                 theirs = index * real(size - 1) / real(max(count - 1, 1)) + real(0.5)
-            elif self.scales is None:
+            elif scale is None:
                 theirs = index / np.float32(count / size) if real is np.float32 else index * size / count
             else:
-                theirs = index / np.float32(self.scales[axis])
+                theirs = index / np.float32(scale)
             if (np.floor(theirs) != ours).any():
                 return False
         return True
@@ -148,80 +159,19 @@ class Resize(Primitive):
         return x if self.infer(x.type, *(value.type for value in target)).shape == x.shape else None
 
 
-def scaled_size(size: Size, scale: float) -> Size | None:
-    """Give floor(size * scale) as float32 computes it, or None if no formula in a dynamic size does."""
-    if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale))
-    ratio = Fraction(scale)
-    return size * ratio.numerator // ratio.denominator if ratio.numerator <= 256 else None
-
-
-def scale_size(b: Builder, size: Size, scale: float | Value) -> Size:
-    """`scaled_size`, computed at run time where it has to be."""
-    if not isinstance(scale, Value) and (known := scaled_size(size, scale)) is not None:
-        return known
-    return b.integers(b.cast(b.scalar(size, FLOAT32) * b.scalar(scale, FLOAT32), INT64))[0]
-
-
-def resample(
-    b: Builder,
-    x: Value,
-    spatial: Sequence[Size],
-    scales: Sequence[float | Value] | None,
-    mode: Mode,
-    coordinates: Coordinates,
-) -> Value:
-    """Compute `Resize` by gathering. The scales need not be constant, nor agree with the sizes."""
-    axes = list(zip(x.shape[2:], spatial, strict=True))
-    unchanged = None
-    if not any(sizes.differ(*axis) for axis in axes) and (scales is not None or mode == "cubic"):
-        unchanged = functools.reduce(b.logical_and, (b.equal(*axis) for axis in axes))
-    for axis, (size, count) in reversed(list(enumerate(axes, 2))):
-        if coordinates == "align_corners":
-            step = b.scalar(size - 1, FLOAT32) / b.scalar(sizes.maximum(count - 1, 1), FLOAT32)
-        elif scales is None:
-            step = b.scalar(size, FLOAT32) / b.scalar(count, FLOAT32)
-        else:
-            step = 1 / b.scalar(scales[axis - 2], FLOAT32)
-        if coordinates == "half_pixel":
-            step = b.where(b.less(1, count), step, 0)
-        if unchanged is not None:
-            step = b.where(unchanged, 1, step)
-        source = _source(b.arange(count, dtype=FLOAT32), step, mode, coordinates)
-        first = b.floor(source)
-
-        def read(position: Value, x: Value = x, axis: int = axis) -> Value:
-            return b.gather(x, b.cast(b.clip(position, 0, x.shape[axis] - 1), INT64), axis)
-
-        if mode == "nearest":
-            x = read(first)
-            continue
-        fraction = b.unsqueeze(b.cast(source - first, x.dtype), range(1, x.rank - axis))
-        x = _total([read(first + tap) * weight for tap, weight in _weights(mode, fraction).items()])
-    return x
-
-
-def _source(index: Tensor, step: Any, mode: Mode, coordinates: Coordinates) -> Tensor:
-    source: Tensor = (index + 0.5) * step - 0.5 if coordinates == "half_pixel" else index * step
-    return source + 0.5 if mode == "nearest" and coordinates == "align_corners" else source
-
-
-def _weights(mode: Mode, fraction: Tensor) -> dict[int, Tensor]:
-    """Give the weight of each pixel, by its offset from the one at or before the source."""
-    if mode == "linear":
-        return {0: 1 - fraction, 1: fraction}
-
-    def near(distance: Tensor) -> Tensor:
-        return ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance * distance + 1
-
-    def far(distance: Tensor) -> Tensor:
-        return (((distance - 5) * distance + 8) * distance - 4) * _CUBIC
-
-    return {-1: far(fraction + 1), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
-
-
-def _total(terms: Sequence[Tensor]) -> Tensor:
-    return functools.reduce(operator.add, terms)
+def _float32_scale(size: Size, scale: float) -> float:
+    """Give a scale that ONNX can hold, and that leads to the same size."""
+    if is_short(scale):
+        return scale
+    candidates = np.array([size]) if isinstance(size, int) else np.arange(_LONGEST_AXIS)
+    wanted = np.floor(candidates.astype(precision(scale)) * scale)
+    nearest = np.float32(scale)
+    for narrow in (nearest, np.nextafter(nearest, np.float32(np.inf)), np.nextafter(nearest, np.float32(0))):
+        # Runtimes multiply in float32. For a fixed size, ONNX's shape inference may do so in float64.
+        reals = (FLOAT32, FLOAT64) if isinstance(size, int) else (FLOAT32,)
+        if all((np.floor(candidates.astype(real) * narrow) == wanted).all() for real in reals):
+            return float(narrow)
+    raise NoOnnxForm(f"no float32 scale gives the sizes that {scale} does")
 
 
 def _equivalent_scales(axes: Sequence[tuple[Size, Size]]) -> list[float] | None:
@@ -246,10 +196,11 @@ class GridSample(Primitive):
     """Read x at the points of a grid of shape [batch, *spatial, axes].
 
     A point names the last axis first, and runs from -1 to 1 across the image: between the outer pixels' centres
-    with `align_corners`, and else between their outer edges. "nearest" rounds halves to even.
+    with `align_corners`, and else between their outer edges. "nearest" rounds halves to even, and "nearest_away"
+    away from zero.
     """
 
-    mode: Literal["linear", "nearest"] = "linear"
+    mode: Literal["linear", "nearest", "nearest_away"] = "linear"
     padding: Literal["zeros", "border", "reflection"] = "zeros"
     align_corners: bool = False
 
@@ -271,6 +222,8 @@ class GridSample(Primitive):
             source = ops.clip(source, 0, size - 1)
         if self.mode == "nearest":
             return [(ops.round(source), None)]
+        if self.mode == "nearest_away":
+            return [(ops.sign(source) * ops.floor(ops.abs(source) + 0.5), None)]
         first = ops.floor(source)
         return [(first, first + 1 - source), (first + 1, source - first)]
 
@@ -284,8 +237,8 @@ class GridSample(Primitive):
         for corner in itertools.product(*axes):
             pixels, weights = zip(*corner, strict=True)
             value = read(pixels)
-            terms.append(value if self.mode == "nearest" else value * functools.reduce(operator.mul, weights))
-        result: Tensor = _total(terms)
+            terms.append(value * functools.reduce(operator.mul, weights) if self.mode == "linear" else value)
+        result: Tensor = total(terms)
         return result
 
     def evaluate(self, x: Array, grid: Array) -> Array:
@@ -301,6 +254,8 @@ class GridSample(Primitive):
     def to_onnx(self, out: OnnxWriter, x: Name, grid: Name) -> Name:
         if len(x.shape) not in ((4, 5) if out.opset >= 20 else (4,)):
             raise NoOnnxForm(f"GridSample takes no input of rank {len(x.shape)} at opset {out.opset}")
+        if self.mode == "nearest_away":
+            raise NoOnnxForm("GridSample rounds halves to even")
         mode = "bilinear" if self.mode == "linear" and out.opset < 20 else self.mode
         return out.node("GridSample", x, grid, mode=mode, padding_mode=self.padding, align_corners=self.align_corners)
 

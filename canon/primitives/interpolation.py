@@ -1,0 +1,127 @@
+"""The arithmetic of resizing, written once for numpy and for the builder, and resizing by gathering."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+from canon.ir import sizes
+from canon.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
+from canon.ir.graph import Value
+from canon.ir.sizes import Size
+
+if TYPE_CHECKING:
+    from canon.builder import Builder
+
+Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
+Coordinates: TypeAlias = Literal["asymmetric", "half_pixel", "half_pixel_or_edge", "align_corners"]
+Tensor = TypeVar("Tensor", Array, Value)
+
+# Adding this and rounding down takes halves up. Adding 0.5 would also take up the float32 just below a half.
+_NEARLY_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
+
+
+def is_short(scale: float) -> bool:
+    """Tell whether a scale has so few bits that no precision rounds its product with an image's size."""
+    return scale.as_integer_ratio()[0] <= 256
+
+
+def precision(scale: float) -> DType:
+    """A scale is multiplied in the narrowest dtype that holds it. Paddle saved float32 until 3.3, and float64 since."""
+    return FLOAT32 if float(np.float32(scale)) == scale else FLOAT64
+
+
+def scaled_size(size: Size, scale: float) -> Size | None:
+    """Give floor(size * scale), or None if no formula in a dynamic size rounds as floats do."""
+    if isinstance(size, int):
+        return int(precision(scale).type(size) * scale)
+    numerator, denominator = scale.as_integer_ratio()
+    return size * numerator // denominator if is_short(scale) else None
+
+
+def scale_size(b: Builder, size: Size, scale: float | Value) -> Size:
+    """`scaled_size`, computed at run time where it has to be. A tensor is multiplied in its own dtype."""
+    if not isinstance(scale, Value):
+        if (known := scaled_size(size, scale)) is not None:
+            return known
+        scale = b.scalar(scale, precision(scale))
+    return b.integers(b.cast(b.scalar(size, scale.dtype) * scale, INT64))[0]
+
+
+def sources(index: Tensor, step: Any, mode: Mode, coordinates: Coordinates) -> Tensor:
+    """Tell where each result is read. Its floor is the pixel that "nearest" takes."""
+    source: Tensor = (index + 0.5) * step - 0.5 if coordinates.startswith("half_pixel") else index * step
+    return source + _NEARLY_HALF if mode == "nearest" and coordinates == "align_corners" else source
+
+
+def cubic_near(distance: Tensor, a: float) -> Tensor:
+    """Keys' cubic kernel, within a distance of 1."""
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+
+
+def cubic_far(distance: Tensor, a: float) -> Tensor:
+    """Keys' cubic kernel, at a distance between 1 and 2."""
+    return (((distance - 5) * distance + 8) * distance - 4) * a
+
+
+def tap_weights(mode: Mode, fraction: Tensor) -> dict[int, Tensor]:
+    """Give the weight of each pixel, by its offset from the one at or before the source."""
+    if mode == "linear":
+        return {0: 1 - fraction, 1: fraction}
+    a = -0.75
+    return {
+        -1: cubic_far(fraction + 1, a),
+        0: cubic_near(fraction, a),
+        1: cubic_near(1 - fraction, a),
+        2: cubic_far(2 - fraction, a),
+    }
+
+
+def total(terms: Sequence[Tensor]) -> Tensor:
+    return functools.reduce(operator.add, terms)
+
+
+def step_of(b: Builder, size: Size, count: Size, scale: float | Value | None, coordinates: Coordinates) -> Value:
+    """Give the distance in the input between two results, as float32."""
+    if coordinates == "align_corners":
+        step = b.scalar(size - 1, FLOAT32) / b.scalar(sizes.maximum(count - 1, 1), FLOAT32)
+    elif scale is None:
+        step = b.scalar(size, FLOAT32) / b.scalar(count, FLOAT32)
+    else:
+        step = b.scalar(1 / scale, FLOAT32)
+    return b.where(b.less(1, count), step, 0) if coordinates == "half_pixel_or_edge" else step
+
+
+def resample(
+    b: Builder,
+    x: Value,
+    spatial: Sequence[Size],
+    scales: Sequence[float | Value] | None,
+    mode: Mode,
+    coordinates: Coordinates,
+) -> Value:
+    """Compute `Resize` by gathering. The scales need not be constant, nor agree with the sizes."""
+    axes = list(zip(x.shape[2:], spatial, strict=True))
+    unchanged = None
+    if not any(sizes.differ(*axis) for axis in axes) and (scales is not None or mode == "cubic"):
+        unchanged = functools.reduce(b.logical_and, (b.equal(*axis) for axis in axes))
+    for axis, (size, count) in reversed(list(enumerate(axes, 2))):
+        step = step_of(b, size, count, None if scales is None else scales[axis - 2], coordinates)
+        if unchanged is not None:
+            step = b.where(unchanged, 1, step)
+        source = sources(b.arange(count, dtype=FLOAT32), step, mode, coordinates)
+        if mode == "nearest":
+            x = _read(b, x, source, axis)
+            continue
+        first = b.floor(source)
+        fraction = b.unsqueeze(b.cast(source - first, x.dtype), range(1, x.rank - axis))
+        x = total([_read(b, x, first + tap, axis) * weight for tap, weight in tap_weights(mode, fraction).items()])
+    return x
+
+
+def _read(b: Builder, x: Value, position: Value, axis: int) -> Value:
+    return b.gather(x, b.cast(b.clip(position, 0, x.shape[axis] - 1), INT64), axis)
