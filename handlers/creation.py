@@ -122,13 +122,14 @@ def assign_value(
 @handler("pd_op.arange", legacy("range"))
 def arange(b: Builder, start: Value, end: Value, step: Value, *, dtype: PaddleDType | None = None) -> Value:
     dtype = start.dtype if dtype is None else dtype
-    first, last, stride = (_whole(b, bound) for bound in (start, end, step))
+    bounds = [b.cast(bound, dtype) for bound in (start, end, step)]
+    first, last, stride = (_whole(b, bound) for bound in bounds)
     if first is not None and last is not None and stride is not None:
         return b.arange(first, last, stride, dtype)
     # ONNX's Range counts in float64, and so may give one element more than Paddle does.
-    low, high, unit = (b.scalar(bound, start.dtype) for bound in (start, end, step))
+    low, high, unit = (b.scalar(bound, dtype) for bound in bounds)
     (count,) = b.integers(b.ceil((high - low) / unit))
-    return b.scalar(start, dtype) + b.arange(count, dtype=dtype) * b.scalar(step, dtype)
+    return low + b.arange(count, dtype=dtype) * unit
 
 
 def _whole(b: Builder, number: Value) -> Size | None:

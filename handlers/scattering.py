@@ -12,7 +12,7 @@ from canon.ir.dtypes import BOOL, INT64, highest, is_float, lowest
 from canon.ir.graph import Value
 from canon.ir.types import broadcast_shapes, normalize_axis
 from canon.primitives.indexing import Combination, ScatterElements
-from canon.registry import handler, legacy
+from canon.registry import fixed, handler, legacy, pir
 
 
 def put_slices(b: Builder, x: Value, positions: Value, value: Value, axis: int, how: Combination = "none") -> Value:
@@ -72,7 +72,7 @@ def index_put(b: Builder, x: Value, indices: list[Value], value: Value, *, accum
 
 
 @handler(
-    "pd_op.put_along_axis",
+    pir("pd_op.put_along_axis", floors=fixed(True)),
     legacy("put_along_axis", x="Input", axis="Axis", reduce="Reduce", include_self="Include_self", outputs=["Result"]),
 )
 def put_along_axis(
@@ -84,8 +84,12 @@ def put_along_axis(
     axis: int,
     reduce: Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"] = "assign",
     include_self: bool = True,
+    floors: bool = False,
 ) -> Value:
-    """Without `include_self`, an element that is written to takes no part in its own reduction."""
+    """Without `include_self`, an element that is written to takes no part in its own reduction.
+
+    A mean of integers is rounded down with `floors`, and else towards zero.
+    """
     axis = normalize_axis(axis, x.rank)
     value = b.slice(value, {i: slice(size) for i, size in enumerate(index.shape) if size != value.shape[i]})
 
@@ -101,7 +105,7 @@ def put_along_axis(
     if reduce != "mean":
         return result
     counts = b.maximum(put(b.full(x.shape, int(include_self), x.dtype), 1, "add"), 1)
-    return result / counts if is_float(x.dtype) else result // counts
+    return result // counts if floors and not is_float(x.dtype) else result / counts
 
 
 _COMBINATIONS: dict[str, Combination] = {
