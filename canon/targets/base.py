@@ -106,7 +106,7 @@ def legalize(graph: Graph, target: Target) -> dict[Node, str]:
             if (final := target.veto(node)) is not None:
                 illegal[node] = final
                 continue
-            outcome = _bridge(node, target) if depth < _LONGEST_CHAIN else Declined("its bridges form a cycle")
+            outcome = bridge_once(node, target) if depth < _LONGEST_CHAIN else Declined("its bridges form a cycle")
             if isinstance(outcome, Rewrite):
                 outcome.commit()
                 queue.extendleft((added, depth + 1) for added in reversed(outcome.added))
@@ -117,7 +117,8 @@ def legalize(graph: Graph, target: Target) -> dict[Node, str]:
     return {node: reason for node, reason in illegal.items() if node.is_alive}
 
 
-def _bridge(node: Node, target: Target) -> Rewrite | Declined:
+def bridge_once(node: Node, target: Target) -> Rewrite | Declined:
+    """Build, but do not commit, what the first bridge that accepts the node gives, or else its decomposition."""
     # A plain opset has no built-in bridges, so it need not import the other targets.
     table = registry.bridges.peek() if type(target) is Target else registry.bridges
     # A target inherits the bridges of those that it derives from.

@@ -16,6 +16,7 @@ from canon.errors import Unsupported
 from canon.ir import sizes
 from canon.ir.graph import Value
 from canon.ir.types import Shape, broadcast_shapes
+from canon.primitives.shape import Expand
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,24 @@ def grouped_matmul(b: Builder, x: Value, y: Value, product: Callable[[Value, Val
 
 def is_grouped(x: Value, y: Value) -> bool:
     return x.rank == y.rank == 3 and x.shape[0] == y.shape[0]
+
+
+def unexpanded(x: Value, y: Value) -> tuple[Value, Value]:
+    """Look through an Expand of an operand's batch axes that the product's own broadcasting does anyway."""
+    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+
+    def source(operand: Value, other: Value) -> Value:
+        if isinstance(operand.producer.op, Expand):
+            narrow = operand.producer.inputs[0]
+            if (
+                narrow.shape[-2:] == operand.shape[-2:]
+                and broadcast_shapes(narrow.shape[:-2], other.shape[:-2]) == batch
+            ):
+                return narrow
+        return operand
+
+    x = source(x, y)
+    return x, source(y, x)
 
 
 def _sort_batch_axes(left: Shape, right: Shape) -> tuple[tuple[int, ...], ...]:

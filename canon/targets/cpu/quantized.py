@@ -76,34 +76,39 @@ class OutputStage:
         return x.clip(self.lower, self.upper, out=x)
 
 
+def integer_sums(lhs: NDArray[Any], rhs: NDArray[Any], lhs_info: TensorInfo, rhs_info: TensorInfo) -> NDArray[np.int32]:
+    """[G, M, K] x [G, K, N] in int32, less the zero points."""
+    exact_depth = FLOAT32_EXACT // largest_product(lhs_info, rhs_info)
+
+    def sum_slice(start: int) -> NDArray[np.int32]:
+        """Within one slice of K no partial sum can be rounded, in whatever order BLAS adds."""
+        depth = slice(start, start + exact_depth)
+        product: NDArray[np.float32] = np.matmul(
+            np.subtract(lhs[:, :, depth], lhs_info.zero_point, dtype=np.float32),
+            np.subtract(rhs[:, depth], rhs_info.zero_point, dtype=np.float32),
+        )
+        return product.astype(np.int32)
+
+    sums = sum_slice(0)
+    for start in range(exact_depth, lhs.shape[2], exact_depth):
+        sums += sum_slice(start)
+    return sums
+
+
 @dataclass(frozen=True)
 class QuantizedKernel:
     """[G, M, K] x [G, K, N] in 8 bits."""
 
-    lhs_zero_point: int
-    rhs_zero_point: int
-    exact_depth: int
+    lhs: TensorInfo
+    rhs: TensorInfo
     output_stage: OutputStage
 
     @classmethod
     def of(cls, lhs: TensorInfo, rhs: TensorInfo, out: TensorInfo, activation: Activation) -> QuantizedKernel:
-        exact_depth = FLOAT32_EXACT // largest_product(lhs, rhs)
-        return cls(lhs.zero_point, rhs.zero_point, exact_depth, OutputStage.of(lhs, rhs, out, activation))
+        return cls(lhs, rhs, OutputStage.of(lhs, rhs, out, activation))
 
     def __call__(self, lhs: NDArray[Any], rhs: NDArray[Any]) -> NDArray[Any]:
-        sums = self._sum_slice(lhs, rhs, 0)
-        for start in range(self.exact_depth, lhs.shape[2], self.exact_depth):
-            sums += self._sum_slice(lhs, rhs, start)
-        return self.output_stage(sums)
-
-    def _sum_slice(self, lhs: NDArray[Any], rhs: NDArray[Any], start: int) -> NDArray[np.int32]:
-        """Within one slice of K no partial sum can be rounded, in whatever order BLAS adds."""
-        depth = slice(start, start + self.exact_depth)
-        product: NDArray[np.float32] = np.matmul(
-            np.subtract(lhs[:, :, depth], self.lhs_zero_point, dtype=np.float32),
-            np.subtract(rhs[:, depth], self.rhs_zero_point, dtype=np.float32),
-        )
-        return product.astype(np.int32)
+        return self.output_stage(integer_sums(lhs, rhs, self.lhs, self.rhs))
 
 
 def _quantize(bound: float, out: TensorInfo) -> int:

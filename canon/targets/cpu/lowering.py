@@ -1,0 +1,139 @@
+"""From a MatMul to the operator: on the codes if both operands are dequantized, and otherwise on floats."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.errors import Unsupported
+from canon.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType, lowest
+from canon.ir.graph import Value
+from canon.ir.types import broadcast_shapes
+from canon.primitives.base import Primitive
+from canon.primitives.quantize import Dequantize, Fence
+from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
+from canon.targets.cpu.info import TensorInfo
+from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Stage, refusal
+from canon.targets.grouping import Grouping, grouped_matmul, unexpanded
+
+REARRANGEMENTS = (Reshape, Squeeze, Transpose, Unsqueeze)
+
+
+@dataclass(frozen=True)
+class Codes:
+    """The 8-bit tensor that a value stands for. With an axis, there is one scale for each index of it."""
+
+    value: Value
+    scale: Array
+    zero_point: int
+    axis: int | None
+
+    def converted(self, b: Builder, dtype: DType) -> Codes:
+        """Give the same real numbers in int8 or in uint8."""
+        if not (shift := int(lowest(dtype) - lowest(self.value.dtype))):
+            return self
+        if (array := self.value.constant) is not None:
+            value = b.graph.add_constant((array.view(UINT8) ^ 0x80).view(dtype), self.value.name, b.origin)
+        else:
+            value = b.cast(b.cast(self.value, INT32) + shift, dtype)
+        return replace(self, value=value, zero_point=self.zero_point + shift)
+
+
+def lower_matmul(b: Builder, x: Value, y: Value, *, fast_math: bool) -> Value:
+    x, y = unexpanded(x, y)
+    lhs, rhs = _codes(b, x), _codes(b, y)
+    if 0 not in x.shape + y.shape and lhs and rhs and (result := _on_codes(b, lhs, rhs)) is not None:
+        return result
+
+    def product(left: Value, right: Value) -> Value:
+        # A runtime that saw a Dequantize here would quantize the other operand too.
+        operands = (b.apply(Fence(), v) if _is_dequantized(v) else _staged(b, v) for v in (left, right))
+        return b.apply(FloatMatMul(fast_math=fast_math and x.dtype == FLOAT32), *operands)
+
+    return grouped_matmul(b, *_groupable(b, x, y), product)
+
+
+def _on_codes(b: Builder, lhs: Codes, rhs: Codes) -> Value | None:
+    if lhs.axis is not None or rhs.axis not in (None, max(rhs.value.rank - 1, 1)):
+        return None
+    dtype = (rhs if lhs.value.constant is not None else lhs).value.dtype
+    lhs, rhs = lhs.converted(b, dtype), rhs.converted(b, dtype)
+    x, y = _groupable(b, lhs.value, rhs.value)
+    groups, depth, columns = Grouping.of(x.shape, y.shape).rhs.grouped
+    depth = depth if isinstance(depth, int) else 1
+    if refusal(
+        TensorInfo((1, 1, depth), dtype, 1, lhs.zero_point), TensorInfo((1, depth, 1), dtype, 1, rhs.zero_point)
+    ):
+        return None
+    scales = rhs.scale
+    if rhs.axis is not None:
+        if not (isinstance(groups, int) and isinstance(columns, int)):
+            return None
+        scales = np.tile(scales, columns // scales.size)
+    quantization = [
+        b.create_const(v, d)
+        for c, s in ((lhs, lhs.scale), (rhs, scales))
+        for v, d in ((s, FLOAT32), (c.zero_point, dtype))
+    ]
+    return grouped_matmul(b, x, y, lambda p, q: b.apply(IntegerMatMul(), _staged(b, p), _staged(b, q), *quantization))
+
+
+def _codes(b: Builder, x: Value) -> Codes | None:
+    """Repeat, on the codes, the rearrangements that lie between a Dequantize and x."""
+    node = x.producer
+    if isinstance(node.op, Dequantize):
+        codes, scale, zeros = node.inputs[0], node.inputs[1].constant, node.inputs[2].constant
+        if codes.dtype not in (INT8, UINT8) or scale is None or zeros is None or not is_usable_scale(scale):
+            return None
+        if (zeros != zeros.flat[0]).any():
+            return None
+        if (scale == scale.flat[0]).all():
+            return Codes(codes, np.asarray(scale.flat[0]), int(zeros.flat[0]), None)
+        return Codes(codes, scale, int(zeros.flat[0]), node.op.axis)
+    if not isinstance(node.op, REARRANGEMENTS) or (inner := _codes(b, node.inputs[0])) is None:
+        return None
+    axis = inner.axis
+    if axis is not None and isinstance(node.op, Transpose):
+        axis = node.op.perm.index(axis)
+    elif axis is not None:
+        tail = inner.value.shape[axis:]
+        if x.shape[-len(tail) :] != tail:
+            return None
+        axis = x.rank - len(tail)
+    return replace(inner, value=again(b, x, inner.value), axis=axis)
+
+
+def is_usable_scale(scale: Array) -> bool:
+    return scale.dtype == FLOAT32 and scale.size > 0 and bool((np.isfinite(scale) & (scale > 0)).all())
+
+
+def again(b: Builder, result: Value, operand: Value) -> Value:
+    """Repeat the rearrangement that gave a result, on another operand of the same shape."""
+    op = result.producer.op
+    assert isinstance(op, Primitive)
+    repeated = b.apply(op, operand, *result.producer.inputs[1:])
+    if repeated is not operand and repeated.constant is None:
+        repeated.type = repeated.type.with_shape(result.shape)  # Its unknown sizes are those of the result.
+    return repeated
+
+
+def _is_dequantized(x: Value) -> bool:
+    while isinstance(x.producer.op, REARRANGEMENTS):
+        x = x.producer.inputs[0]
+    return isinstance(x.producer.op, Dequantize)
+
+
+def _staged(b: Builder, x: Value) -> Value:
+    return x if x.constant is None else b.apply(Stage(), x)
+
+
+def _groupable(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
+    """Expand the operands only if it is known just at run time which batch axes broadcast."""
+    try:
+        Grouping.of(x.shape, y.shape)
+    except Unsupported:
+        batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        x, y = (b.reshape(b.expand(v, (*batch, *v.shape[-2:])), (*batch, *v.shape[-2:])) for v in (x, y))
+    return x, y

@@ -1,0 +1,86 @@
+"""Every matmul runs on the operator. The other ops are standard ONNX."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from canon import registry
+from canon.builder import Builder
+from canon.exporter.quantized import guard_quantized_ops
+from canon.exporter.signatures import OPSETS
+from canon.ir.graph import Graph, Node
+from canon.options import Options
+from canon.patterns.driver import apply_patterns
+from canon.primitives.linalg import Gemm, MatMul
+from canon.rewriting import Replacement
+from canon.targets.base import DEFAULT_OPSET, Fit, Target, legalize, tidy
+from canon.targets.cpu.fusion import FUSIONS
+from canon.targets.cpu.lowering import lower_matmul
+from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Product, QuantizedMatMul
+from canon.targets.cpu.rules import FLOAT
+from canon.targets.settings import Settings, validated
+
+REPORT_VERSION = 1
+_KERNELS: dict[type[Any], str] = {QuantizedMatMul: "quantized", IntegerMatMul: "integer", FloatMatMul: "float"}
+
+
+class _Options(Settings):
+    fast_math: bool = False
+
+
+@registry.target("cpu")
+class CpuTarget(Target):
+    """Matmuls as Arm's Compute Library runs them, on integers where the model is quantized."""
+
+    name = "cpu"
+    advice = "convert without --target, or cut the model before it with --outputs"
+
+    def __init__(self, opset: int | None = None, *, fast_math: bool = False) -> None:
+        """Without an opset, the target takes the first from the default on that works."""
+        self._opsets = range(DEFAULT_OPSET, OPSETS.stop) if opset is None else range(opset, opset + 1)
+        super().__init__(self._opsets[0])
+        self.fast_math = fast_math
+
+    @classmethod
+    def from_options(cls, options: Options) -> CpuTarget:
+        settings = validated(_Options, options.target_options, "the options of the target 'cpu'")
+        return cls(options.opset, fast_math=settings.fast_math)
+
+    def objection(self, node: Node) -> str | None:
+        return "a matmul must run on the operator" if type(node.op) in (MatMul, Gemm) else super().objection(node)
+
+    def veto(self, node: Node) -> str | None:
+        if type(node.op) in (MatMul, Gemm) and node.output.dtype not in FLOAT:
+            return f"the operator takes float32, float16 and quantized 8-bit tensors, but no {node.output.dtype.name}"
+        return None
+
+    def fit(self, graph: Graph) -> Fit:
+        for opset in self._opsets:
+            self.opset = opset
+            if all(map(self.veto, illegal := legalize(graph, self))):
+                break
+        if not illegal:
+            apply_patterns(graph, FUSIONS)
+            tidy(graph, self, self.patterns)
+            guard_quantized_ops(graph, self.opset)
+        entries = [_entry(node) for node in graph.walk() if isinstance(node.op, Product)]
+        counts = Counter(entry["kernel"] for entry in entries)
+        summary = f"cpu: matmuls: {', '.join(f'{counts[kernel]} {kernel}' for kernel in _KERNELS.values())}"
+        return Fit(illegal, summary=[summary], report={"version": REPORT_VERSION, "matmuls": entries})
+
+
+@registry.bridge(MatMul, "cpu")
+def use_operator(b: Builder, node: Node, target: CpuTarget) -> Replacement:
+    return lower_matmul(b, *node.inputs, fast_math=target.fast_math)
+
+
+def _entry(node: Node) -> dict[str, Any]:
+    x, y = node.inputs[:2]
+    sizes = zip("GMKN", (*x.shape, y.shape[2]), strict=True)
+    return {
+        "origin": node.origin.label if node.origin else None,
+        "kernel": _KERNELS[type(node.op)],
+        "dtype": x.dtype.name,
+        **{name: size if isinstance(size, int) else str(size) for name, size in sizes},
+    }

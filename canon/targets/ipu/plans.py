@@ -1,0 +1,109 @@
+"""Every matmul is planned before any is lowered, and equal ones share a plan."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from canon.errors import OptionError, Unsupported
+from canon.ir.dtypes import FLOAT16, FLOAT32, DType, is_float
+from canon.ir.graph import Graph, Node, Value
+from canon.ir.types import TensorType
+from canon.primitives.linalg import MatMul
+from canon.targets.grouping import Grouping, Layout
+from canon.targets.ipu.float8 import float8_dtype
+from canon.targets.ipu.options import IpuOptions, OpOptions
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One grouped product, [G, M, K] x [G, K, N]. It is its own key in the cache."""
+
+    lhs: TensorType
+    rhs: TensorType
+    result: TensorType
+    options: OpOptions
+
+    @classmethod
+    def of(cls, node: Node, options: OpOptions) -> Plan:
+        x, y = node.inputs
+        grouping = Grouping.of(x.shape, y.shape)
+        options = _resolved(node, options)
+        lhs, rhs = map(float8_dtype, options.fp8) if options.is_fp8 else (x.dtype, y.dtype)
+        result: DType = {"half": FLOAT16, "float": FLOAT32, None: x.dtype}[options.output_type]
+        return cls(
+            TensorType(lhs, grouping.lhs.grouped),
+            TensorType(rhs, grouping.rhs.grouped),
+            TensorType(result, grouping.result.grouped),
+            options,
+        )
+
+    def describe(self) -> dict[str, Any]:
+        (g, m, k), n = self.lhs.shape, self.rhs.shape[2]
+        tensors = {"lhs": self.lhs, "rhs": self.rhs, "result": self.result}
+        return {
+            "G": g,
+            "M": m,
+            "K": k,
+            "N": n,
+            "dtypes": {name: type_.dtype.name for name, type_ in tensors.items()},
+            "options": self.options.model_dump(mode="json", exclude={"device", "fp8"}),
+            "flops": 2 * g * m * k * n,
+            "bytes": sum(type_.nbytes or 0 for type_ in tensors.values()),
+        }
+
+
+def _resolved(node: Node, options: OpOptions) -> OpOptions:
+    """Keep what tells plans apart. The same plan serves every device."""
+    options = options.model_copy(update={"device": None})
+    if not is_float(node.output.dtype):
+        return options.model_copy(update={"partials": None, "output_type": None, "fp8": ("off", "off")})
+    if not options.is_fp8:
+        return options
+    for name in ("partials", "output_type"):
+        if getattr(options, name) == "float":
+            raise OptionError(
+                f"{node.origin or 'a matmul'} has both fp8 and {name}=float",
+                f"{name}=half for this op: an FP8 matmul has half partials and a half result",
+            )
+    return options.model_copy(update={"partials": "half", "output_type": "half"})
+
+
+class PlanCache:
+    """The plans of one graph, numbered in running order. None can be added afterwards."""
+
+    def __init__(self, graph: Graph, options: IpuOptions, skip: dict[Node, str]) -> None:
+        self._options = options
+        matmuls = [node for node in graph.walk() if type(node.op) is MatMul and node not in skip]
+        distinct = dict.fromkeys(Plan.of(node, options.of(node)) for node in matmuls)
+        self.numbers = {plan: number for number, plan in enumerate(distinct)}
+
+    def find(self, node: Node) -> Plan:
+        plan = Plan.of(node, self._options.of(node))
+        if plan not in self.numbers:
+            raise Unsupported(f"lowering met {plan.lhs} x {plan.rhs}, for which no plan was made")
+        return plan
+
+    def entry(self, node: Node) -> dict[str, Any]:
+        """Describe a matmul for the report, before it is lowered."""
+        (x, y), plan = node.inputs, self.find(node)
+        grouping = Grouping.of(x.shape, y.shape)
+        return {
+            "origin": node.origin.label if node.origin else None,
+            "plan": self.numbers[plan],
+            **plan.describe(),
+            "layouts": {
+                "lhs": _layout(grouping.lhs, x),
+                "rhs": _layout(grouping.rhs, y),
+                "result": _layout(grouping.result, node.output),
+            },
+        }
+
+
+def _layout(layout: Layout, value: Value) -> dict[str, Any]:
+    return {
+        "shape": list(layout.shape),
+        "permutation": layout.order,
+        "grouped": list(layout.grouped),
+        "stored_grouped": value.constant is not None,
+    }
