@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT32, FLOAT64, is_integer
+from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_integer
 from canon.ir.graph import Node
 from canon.patterns.matching import NEEDED_ELSEWHERE, feeds_rounding, made_by, with_constant
 from canon.primitives import elementwise as ew
@@ -30,10 +30,14 @@ def repeated_op(b: Builder, node: Node) -> Replacement:
 
 @rewrite(root=ew.Where)
 def simplify_where(b: Builder, node: Node) -> Replacement:
-    """where(not c, x, y) -> where(c, y, x); where(true, x, y) -> x"""
+    """where(not c, x, y) -> where(c, y, x); where(true, x, y) -> x; where(c, true, y) -> c or y"""
     condition, x, y = node.inputs
     if made_by(condition, ew.Not):
         return b.where(condition.producer.inputs[0], y, x)
+    if x.dtype == BOOL and x.rank == 0 and x.constant is not None:
+        return condition | y if x.constant else ~condition & y
+    if y.dtype == BOOL and y.rank == 0 and y.constant is not None:
+        return ~condition | x if y.constant else condition & x
     known = condition.constant
     if known is None or (known.any() and not known.all()):
         return NO_MATCH

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from canon.builder import Builder
 from canon.ir.graph import Graph, Node, Value
-from canon.ir.ops import Input, Output
 from canon.patterns.matching import made_by
+from canon.primitives.base import Primitive
 from canon.primitives.control import ControlFlow, If, While
 from canon.primitives.elementwise import Not
+from canon.primitives.quantize import Dequantize, Quantize
 from canon.registry import rewrite
-from canon.rewriting import NO_MATCH, Replacement
+from canon.rewriting import NO_MATCH, Declined, Replacement
 
 
 @rewrite(root=(If, While))
@@ -60,7 +61,7 @@ def trim_loop(b: Builder, node: Node) -> Replacement:
     again, *updated = body.outputs
     constant = [i for i in range(count) if updated[i] is body.inputs[i]]
     used = [i for i in range(count) if node.outputs[i].is_used and i not in constant]
-    needed = _reachable([again, *(updated[i] for i in used)], dict(zip(body.inputs, updated, strict=False)))
+    needed = _reachable([again, *(updated[i] for i in used)], {body.inputs[i]: [updated[i]] for i in range(count)})
     carried = [i for i in range(count) if i in used or (body.inputs[i] in needed and i not in constant)]
     if len(carried) == count:
         return NO_MATCH
@@ -71,6 +72,39 @@ def trim_loop(b: Builder, node: Node) -> Replacement:
         finals = b.apply_many(While(body=trimmed), condition, *(operands[i] for i in order))
         results.update(zip(carried, finals, strict=True))
     return [results.get(i) for i in range(count)]
+
+
+@rewrite(root=If)
+def branch_to_where(b: Builder, node: Node) -> Replacement:
+    """A branch that only chooses between single numbers -> where(condition, x, y)"""
+    condition, *captured = node.inputs
+    if any(inner.is_computation for region in node.op.regions for inner in map(region.node, region)):
+        return NO_MATCH
+    if any(value.type.numel != 1 for region in node.op.regions for value in region.outputs):
+        return NO_MATCH
+    sides = [_copy_into(b.graph, r, dict(zip(r.inputs, captured, strict=True)), r.outputs) for r in node.op.regions]
+    return [b.where(condition, x, y) for x, y in zip(*sides, strict=True)]
+
+
+@rewrite(root=While)
+def hoist_from_loop(b: Builder, node: Node) -> Replacement:
+    """What every trip of a loop computes alike is computed once, before it."""
+    assert isinstance(node.op, While)
+    body, count = node.op.body, node.op.carried
+    invariant = set(body.inputs[count:])
+    wanted: dict[Value, None] = {}
+    for inner in body.ordered():
+        if _can_hoist(inner) and all(value in invariant or value.constant is not None for value in inner.inputs):
+            invariant.update(inner.outputs)
+        else:
+            wanted |= dict.fromkeys(v for v in inner.inputs if v in invariant and v.producer.is_computation)
+    if not wanted:
+        return NO_MATCH
+    if (starts := node.inputs[0].constant) is None or not starts:
+        return Declined("the loop may not run at all, and then the hoisted ops could fail")
+    outside = dict(zip(body.inputs[count:], node.inputs[1 + count :], strict=True))
+    hoisted = _copy_into(b.graph, body, outside, list(wanted))
+    return b.apply_many(While(body=_rebuilt(body, [*body.inputs, *wanted], body.outputs)), *node.inputs, *hoisted)
 
 
 @rewrite(root=(If, While))
@@ -99,22 +133,28 @@ def trim_captures(b: Builder, node: Node) -> Replacement:
     return b.apply_many(node.op.with_regions(trimmed), node.inputs[0], *(operands[i] for i in kept))
 
 
-def _reachable(values: Iterable[Value], next_trip: Mapping[Value, Value]) -> set[Value]:
-    """Give these values and all that they depend on, also by way of an earlier trip of a loop."""
+def _can_hoist(node: Node) -> bool:
+    op = node.op
+    # Runtimes look for Quantize and Dequantize beside the op that they serve.
+    return isinstance(op, Primitive) and op.deterministic and not op.regions and type(op) not in (Quantize, Dequantize)
+
+
+def _reachable(values: Iterable[Value], sources: Mapping[Value, Sequence[Value]]) -> set[Value]:
+    """Give these values and all that they depend on. Those in `sources` depend on what it says."""
     found: set[Value] = set()
     stack = list(values)
     while stack:
         if (value := stack.pop()) not in found:
             found.add(value)
-            stack += [next_trip[value]] if value in next_trip else value.producer.inputs
+            stack += sources.get(value, value.producer.inputs)
     return found
 
 
 def _copy_into(graph: Graph, region: Graph, twins: dict[Value, Value], results: Sequence[Value]) -> list[Value]:
-    """Copy the ops that some results of a region need, given a twin for each input that they read."""
-    needed = {value.producer for value in _reachable(results, {})}
+    """Copy the ops that some results of a region need, back to the values that have a twin already."""
+    needed = {value.producer for value in _reachable(results, dict.fromkeys(twins, ())) if value not in twins}
     for node in region.ordered():
-        if node in needed and type(node.op) not in (Input, Output):
+        if node in needed:
             twin = graph.add_copy(node, [twins[value] for value in node.inputs])
             twins.update(zip(node.outputs, twin.outputs, strict=True))
     return [twins[value] for value in results]

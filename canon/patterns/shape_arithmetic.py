@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.graph import Node, Value
 from canon.patterns.matching import made_by
 from canon.primitives.base import Primitive
+from canon.primitives.elementwise import Elementwise
 from canon.primitives.indexing import Gather
+from canon.primitives.norm import BatchNorm
 from canon.primitives.shape import ShapeOf
 from canon.primitives.slicing import Slice
 from canon.registry import rewrite
@@ -37,7 +41,8 @@ def sizes_from_inputs(b: Builder, node: Node) -> Replacement:
     if not made_by(whole, ShapeOf) or not _holds_sizes(node.output) or node.output.rank > 1:
         return NO_MATCH
     wanted = node.output.type.elements
-    for source in node.graph.inputs:
+    # In a loop the last inputs are those that never change, so a read from one of them can be hoisted.
+    for source in reversed(node.graph.inputs):
         if source is whole.producer.inputs[0]:
             break
         if source.shape == wanted and node.output.rank:
@@ -47,6 +52,20 @@ def sizes_from_inputs(b: Builder, node: Node) -> Replacement:
             index = b.create_const(places if node.output.rank else places[0], "int64")
             return b.gather(b.apply(ShapeOf(), source), index)
     return NO_MATCH
+
+
+@rewrite(root=ShapeOf)
+def shape_of_result(b: Builder, node: Node) -> Replacement:
+    """shape(x) -> shape(relu(x)), where that is x's only other use, so that the ops around x can be fused."""
+    (x,) = node.inputs
+    others = [user for user, _ in itertools.islice(x.uses(), 3) if user is not node]
+    if len(others) != 1 or not x.producer.is_computation or not isinstance(others[0].op, Elementwise | BatchNorm):
+        return NO_MATCH
+    (user,) = others
+    # With a second operand that is computed, the result might depend on this very shape.
+    if user.output.shape != x.shape or any(value is not x and value.constant is None for value in user.inputs):
+        return NO_MATCH
+    return b.apply(ShapeOf(), user.output)
 
 
 def _holds_sizes(value: Value) -> bool:
