@@ -32,7 +32,7 @@ class _Candidates:
     eligible: Value  # [rows, n]
 
     def images(self, b: Builder, rows: Value) -> Value:
-        return membership(b, b.div(rows, self.labels.shape[0]), self.batch)
+        return membership(b, b.div(rows, sizes.maximum(self.labels.shape[0], 1)), self.batch)
 
     def detections(self, b: Builder, picks: Value, scores: Value) -> tuple[Value, Value]:
         """Give Paddle's rows of label, score and corners, and the index, for these pairs of row and position."""
@@ -67,7 +67,9 @@ def _candidates(
     if not shared:
         index = index * classes + b.tile(labels, [batch])[:, None]
     elif batch != 1:
-        index = index + b.div(b.arange(batch * kept_classes), kept_classes)[:, None] * count
+        index = index + b.reshape(
+            b.expand(b.arange(0, batch)[:, None] * count, [batch, kept_classes]), [batch * kept_classes, 1]
+        )
     return _Candidates(batch, labels, b.reshape(boxes, [-1, 4]), scores, index, scores > threshold)
 
 
