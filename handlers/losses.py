@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, INT64
 from canon.ir.graph import Value
-from canon.registry import handler, legacy, pir
+from canon.registry import fixed, handler, legacy, pir
 
 Reduction: TypeAlias = Literal["none", "sum", "mean"]
 
@@ -80,16 +80,27 @@ def log_loss(b: Builder, x: Value, label: Value, *, epsilon: float) -> Value:
     return (label - 1) * b.log(1 - x + epsilon) - label * b.log(x + epsilon)
 
 
-@handler("pd_op.sigmoid_cross_entropy_with_logits", legacy("sigmoid_cross_entropy_with_logits"))
+@handler(
+    pir("pd_op.sigmoid_cross_entropy_with_logits", weighs_margin=fixed(True)),
+    legacy("sigmoid_cross_entropy_with_logits", weighs_margin=fixed(False)),
+)
 def sigmoid_cross_entropy_with_logits(
-    b: Builder, x: Value, label: Value, pos_weight: Value | None, *, normalize: bool = False, ignore_index: int = -100
+    b: Builder,
+    x: Value,
+    label: Value,
+    pos_weight: Value | None,
+    *,
+    weighs_margin: bool,
+    normalize: bool = False,
+    ignore_index: int = -100,
 ) -> Value:
-    surprise = b.relu(-x) + b.log(1 + b.exp(-b.abs(x)))
+    """-log(sigmoid(x)) is a margin and a smooth rest. The legacy op weighs only the rest."""
+    margin, rest = b.relu(-x), b.log(1 + b.exp(-b.abs(x)))
     if pos_weight is not None:
-        surprise = surprise * ((pos_weight - 1) * label + 1)
+        margin, rest = margin * pos_weight if weighs_margin else margin, rest * pos_weight
     ignored = b.equal(label, ignore_index)
-    loss = b.where(ignored, 0, (1 - label) * x + surprise)
-    return loss / b.maximum(b.reduce("sum", b.cast(~ignored, x.dtype)), 1e-5) if normalize else loss
+    loss = b.where(ignored, 0, (1 - label) * x + margin + rest)
+    return loss / b.reduce("sum", b.cast(~ignored, x.dtype)) if normalize else loss
 
 
 @handler("pd_op.kldiv_loss", legacy("kldiv_loss", outputs=("Loss",)))

@@ -26,6 +26,8 @@ from canon.primitives.slicing import Slice
 _TRANSPARENT = (MaxPool, Reshape, Slice, Squeeze, Transpose, Unsqueeze)
 # Without VNNI, x86 adds two products of a uint8 and an int8 in an int16, which holds them only up to this weight.
 _LARGEST_SAFE_WEIGHT = 64
+# A layer with no more weights than this gains too little from an integer kernel to be worth the extra ops.
+_SMALL_LAYER = 1024
 
 
 def guard_quantized_ops(graph: Graph, opset: int) -> None:
@@ -66,7 +68,10 @@ def _guard_weight(layer: Node, dequantizer: Node) -> None:
         if not (codes.has_one_use and dequantizer.output.has_one_use and layer.inputs[1].has_one_use):
             _fence(layer, 1)
     elif _saturates(codes.constant) and (is_product or _runs_on_integers(layer)):
-        _make_unsigned(dequantizer)
+        if codes.constant.size > _SMALL_LAYER:
+            _make_unsigned(dequantizer)
+        else:
+            _fence(layer, 1)
 
 
 def _saturates(codes: Array) -> bool:

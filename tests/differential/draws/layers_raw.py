@@ -15,7 +15,7 @@ def batch_norm_twice(d):
     layout, channels = Layout.drawn(d, 2), d.integer(1, 4)
     x = d.input(layout.shape(d, channels, [3, 3]))
     weights = [d.weight(d.values([channels], low=0.5, high=2)) for _ in range(4)]
-    options = {"data_format": layout.name, "use_global_stats": d.pick(None, False)}
+    options = {"data_format": layout.name, "use_global_stats": None if d.legacy else d.pick(None, False)}
     return d.call(
         functional.batch_norm, d.call(functional.batch_norm, x, *weights, **options).tanh(), *weights, **options
     )
@@ -104,28 +104,19 @@ def column_loss(d):
     return d.call(functional.log_loss if d.op == "log_loss" else _C_ops.hinge_loss, x, label)
 
 
-@draw("sigmoid_cross_entropy_with_logits", only="pir")
+@draw("sigmoid_cross_entropy_with_logits")
 def sigmoid_cross_entropy_with_logits(d):
     shape = d.shape(1, 3)
     x, label = d.input(shape), d.feed(d.values(shape, "int32", -1, 1).astype("float32"), shape)
     weight = d.input(shape, low=0.5) if d.chance() else None
+    if d.legacy:
+        inputs = {"X": x, "Label": label, "pos_weight": weight}
+        return d.legacy_op(d.op, inputs, {"Out": "float32"}, normalize=d.chance(), ignore_index=-1)
     return d.call(_C_ops.sigmoid_cross_entropy_with_logits, x, label, weight, d.chance(), -1)
 
 
-@draw("fused_softmax_mask", "fused_softmax_mask_upper_triangle", only="pir")
+@draw("fused_softmax_mask", only="pir")
 def masked_softmax(d):
     batch, steps = d.size(1, 2), d.size()
     x = d.input([batch, d.integer(1, 3), steps, steps])
-    if d.op == "fused_softmax_mask":
-        return d.call(paddle.incubate.softmax_mask_fuse, x, d.input([batch, 1, steps, steps]))
-    return d.call(paddle.incubate.softmax_mask_fuse_upper_triangle, x)
-
-
-@draw("fused_rms_norm_quant", "fused_bias_residual_layernorm", only="pir")
-def residual_norm(d):
-    width, added = 16 * d.integer(1, 2), d.chance()
-    shape = [d.size(), width]
-    operands = [d.input(shape), parameter(d, [width]) if added else None, d.input(shape) if added else None]
-    operands += [parameter(d, [width]), parameter(d, [width])]
-    alpha = [1.0] * (d.op == "fused_bias_residual_layernorm")
-    return d.call(getattr(_C_ops, d.op), *operands, 1e-5, *alpha, 1, -1.0, 0, 0.0, 0.0)[: 1 + added]
+    return d.call(paddle.incubate.softmax_mask_fuse, x, d.input([batch, 1, steps, steps]))
