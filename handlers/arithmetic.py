@@ -21,7 +21,11 @@ def through_float32(b: Builder, number: Scalar, like: Value) -> Value:
 
 @handler("pd_op.scale", legacy("scale", scale=("ScaleTensor", "scale"), bias=("BiasTensor", "bias")))
 def scale(b: Builder, x: Value, scale: Scalar = 1.0, *, bias: Scalar = 0.0, bias_after_scale: bool = True) -> Value:
-    factor, offset = through_float32(b, scale, x), through_float32(b, bias, x)
+    # A factor that is a tensor keeps its precision.
+    factor = b.scalar(scale, x.dtype) if isinstance(scale, Value) else through_float32(b, scale, x)
+    offset = through_float32(b, bias, x)
+    if x.dtype == BOOL:
+        return x & factor | offset if bias_after_scale else (x | offset) & factor
     return x * factor + offset if bias_after_scale else (x + offset) * factor
 
 

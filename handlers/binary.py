@@ -120,7 +120,8 @@ def remainder(b: Builder, x: Value, y: Value) -> Value:
 
 @binary("pd_op.elementwise_pow", legacy("elementwise_pow"))
 def elementwise_pow(b: Builder, x: Value, y: Value) -> Value:
-    return x**y
+    # Unlike `pow` by a number, this op takes integers through float64.
+    return x**y if is_float(x.dtype) else b.cast(b.cast(x, FLOAT64) ** b.cast(y, FLOAT64), x.dtype)
 
 
 @binary("pd_op.maximum", legacy("elementwise_max"))

@@ -1,4 +1,4 @@
-"""Vector norms, and the distances and similarities made from them."""
+"""Vector norms, and the distances, similarities and spreads made from them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from canon.ir import sizes
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
-from canon.registry import handler, legacy, pir
+from canon.registry import fixed, handler, legacy, pir
 
 
 def _norm(b: Builder, x: Value, order: float, axes: Sequence[int] | None = None, keepdim: bool = False) -> Value:
@@ -78,3 +78,21 @@ def cos_sim(b: Builder, x: Value, y: Value) -> tuple[Value, Value, Value]:
     x, y = (b.reshape(value, [value.shape[0], sizes.product(value.shape[1:])]) for value in (x, y))
     x_norm, y_norm = (_norm(b, value, 2, [1], keepdim=True) for value in (x, y))
     return b.reduce("sum", x * y, [1], keepdims=True) / (x_norm * y_norm), x_norm, y_norm
+
+
+@handler("pd_op.var", pir("pd_op.std", root=fixed(True)), pir("pd_op.variance", correction=fixed(0)))
+def variance(
+    b: Builder,
+    x: Value,
+    *,
+    axis: list[int] | None,
+    keepdim: bool = False,
+    unbiased: bool = True,
+    correction: float = 1.0,
+    root: bool = False,
+) -> Value:
+    axes = axis if axis and x.rank else range(x.rank)
+    centred = x - b.reduce("mean", x, axes, keepdims=True)
+    count = b.scalar(sizes.product(x.shape[i] for i in axes), x.dtype)
+    result = b.reduce("sum", centred * centred, axes, keepdim) / b.relu(count - (correction if unbiased else 0))
+    return b.sqrt(result) if root else result

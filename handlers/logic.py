@@ -12,7 +12,7 @@ from canon.handlers.binary import binary, is_nan
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_float
 from canon.ir.graph import Value
-from canon.registry import handler, legacy
+from canon.registry import fixed, handler, legacy
 
 # Legacy Paddle takes floats that are closer than this for equal.
 _LEGACY_TOLERANCE = 1e-8
@@ -138,12 +138,16 @@ def allclose(
     return b.reduce("min", isclose(b, x, y, rtol, atol, equal_nan=equal_nan))
 
 
-@handler("pd_op.equal_all", legacy("equal_all"))
-def equal_all(b: Builder, x: Value, y: Value) -> Value:
+@handler("pd_op.equal_all", legacy("equal_all", exact=fixed(False)))
+def equal_all(b: Builder, x: Value, y: Value, *, exact: bool = True) -> Value:
     """Tensors of different shapes are unequal."""
+
+    def compare() -> list[Value]:
+        return [b.reduce("min", b.equal(x, y) if exact else nearly_equal(b, x, y))]
+
     if x.rank != y.rank or any(map(sizes.differ, x.shape, y.shape)):
         return b.scalar(False, BOOL)
     if x.shape == y.shape:
-        return b.reduce("min", nearly_equal(b, x, y))
+        return compare()[0]
     same_shape = b.reduce("min", b.equal(b.size_tensor(x.shape), b.size_tensor(y.shape)))
-    return b.cond(same_shape, lambda: [b.reduce("min", nearly_equal(b, x, y))], lambda: [b.scalar(False, BOOL)])[0]
+    return b.cond(same_shape, compare, lambda: [b.scalar(False, BOOL)])[0]

@@ -52,11 +52,13 @@ def reduced(b: Builder, how: Reduction, x: Value, axes: Sequence[int], keepdim: 
     """`b.reduce`, for integers of any size too."""
     if is_float(x.dtype) or how in ("max", "min"):
         return b.reduce(how, x, axes, keepdim)
+    if x.dtype == BOOL:
+        return b.reduce("min" if how == "prod" else "max", x, axes, keepdim)
     if how == "mean":
         return reduced(b, "sum", x, axes, keepdim) / sizes.product(x.shape[axis] for axis in axes)
     # Sizes, and sums of masks and of widened integers, are small enough for the plain op.
     widened = isinstance(x.producer.op, Cast) and x.producer.inputs[0].dtype in (BOOL, INT8, UINT8, INT16, INT32)
-    huge = x.dtype == INT64 and x.type.content is None and not (widened and how == "sum")
+    huge = x.type.content is None and (how == "prod" or not (widened or x.dtype.itemsize < 4))
     return b.apply(Reduce(how=how, axes=tuple(axes), keepdims=keepdim, huge=huge), x)
 
 
@@ -91,11 +93,7 @@ def reduce(
     dtype: PaddleDType | None = None,
 ) -> Value:
     x = x if dtype is None else b.cast(x, dtype)
-
-    def along(axes: list[int]) -> Value:
-        return reduced(b, how, x, axes, keepdim)
-
-    return over_axes(b, x, None if reduce_all else axis, along)
+    return over_axes(b, x, None if reduce_all else axis, lambda axes: reduced(b, how, x, axes, keepdim))
 
 
 @handler("pd_op.sum", legacy_reduction("reduce_sum", dtype="out_dtype"))
@@ -110,8 +108,7 @@ def reduce_sum(
 ) -> Value:
     if dtype is None:
         dtype = INT64 if x.dtype in (BOOL, INT32) else x.dtype
-    how: Reduction = "max" if dtype == BOOL else "sum"
-    return reduce(b, x, axis, how=how, keepdim=keepdim, reduce_all=reduce_all, dtype=dtype)
+    return reduce(b, x, axis, how="sum", keepdim=keepdim, reduce_all=reduce_all, dtype=dtype)
 
 
 @handler("pd_op.nansum")
@@ -175,7 +172,8 @@ def arg_extreme(
     dtype: PaddleDType = INT64,
 ) -> Value:
     if flatten or not x.rank:
-        index = b.reshape(b.arg_reduce(how, b.flatten(x), 0), [1] * x.rank if keepdims else [])
+        kept = x.rank if flatten else 1
+        index = b.reshape(b.arg_reduce(how, b.flatten(x), 0), [1] * kept if keepdims else [])
     else:
         index = over_axes(b, x, [axis], lambda axes: b.arg_reduce(how, x, axes[0], keepdims))
     return b.cast(index, dtype)

@@ -94,3 +94,8 @@ def logit(b: Builder, x: Value, *, eps: float = 1e-6) -> Value:
     if eps:
         x = b.clip(x, eps, 1 - eps)
     return b.log(x / (1 - x))
+
+
+@handler("pd_op.angle", legacy("angle"))
+def angle(b: Builder, x: Value) -> Value:
+    return b.where(x < 0, math.pi, b.where(b.equal(x, x), 0, x))

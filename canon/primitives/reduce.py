@@ -49,7 +49,7 @@ class Reduce(Primitive):
     how: Reduction
     axes: tuple[int, ...]
     keepdims: bool = False
-    # Whether an integer sum or product may pass 2 ** 53. onnxruntime computes both in float64.
+    # Whether an integer sum or product may wrap, or pass 2 ** 53. onnxruntime computes both in float64.
     huge: bool = False
 
     def infer(self, x: TensorType) -> TensorType:

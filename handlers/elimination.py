@@ -1,0 +1,82 @@
+"""Inverses, determinants and linear systems. ONNX has no op for them, so they go by Gauss-Jordan elimination."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from canon.builder import Builder
+from canon.ir import sizes
+from canon.ir.dtypes import INT64
+from canon.ir.graph import Value
+from canon.ir.types import broadcast_shapes
+from canon.registry import handler, legacy
+
+# Up to these sizes the steps are written out, and not looped over. On a constant they then fold away.
+_UNROLLED, _UNROLLED_CONSTANT = 4, 32
+
+
+def _eliminate(b: Builder, x: Value) -> Sequence[Value]:
+    """Turn the leading square of x into the identity. Give x, and the pivots, negated where rows were swapped."""
+    n = x.shape[-2]
+    rows = b.arange(n)
+
+    def step(k: Value, x: Value, pivots: Value) -> list[Value]:
+        here, is_here = b.unsqueeze(k, [0]), b.equal(rows, k)
+        best = b.arg_reduce("max", b.where(rows < k, -1, b.abs(b.gather(x, k, -1))), -1, keepdims=True)
+        order = b.where(is_here, best, b.where(b.equal(rows, best), k, rows))
+        x = b.gather_elements(x, b.expand(b.unsqueeze(order, [-1]), x.shape), -2)
+        row = b.gather(x, here, -2)
+        pivot = b.gather(row, k, -1)
+        row /= b.unsqueeze(b.where(b.equal(pivot, 0), 1, pivot), [-1])
+        x = b.where(b.unsqueeze(is_here, [-1]), row, x - b.gather(x, here, -1) * row)
+        return [x, b.where(is_here, b.where(b.equal(best, k), pivot, -pivot), pivots)]
+
+    state = [x, b.full(x.shape[:-1], 1, x.dtype)]
+    if isinstance(n, int) and n <= (_UNROLLED if x.constant is None else _UNROLLED_CONSTANT):
+        return functools.reduce(lambda state, k: step(b.scalar(k, INT64), *state), range(n), state)
+    first, end = b.scalar(0, INT64), b.scalar(n, INT64)
+    return b.loop(first < end, [first, *state], lambda k, *state: [k + 1 < end, k + 1, *step(k, *state)])[1:]
+
+
+def _identity_like(b: Builder, x: Value) -> Value:
+    rows = b.arange(sizes.agree(x.shape[-2], x.shape[-1], "the sides of a square matrix"))
+    return b.expand(b.cast(b.equal(b.unsqueeze(rows, [1]), rows), x.dtype), x.shape)
+
+
+@handler("pd_op.solve", legacy("solve"))
+def solve(b: Builder, x: Value, y: Value) -> Value:
+    """A singular matrix, at which Paddle stops with an error, gives NaN."""
+    if y.rank == 1 or (y.rank == x.rank - 1 and not any(map(sizes.differ, y.shape, x.shape))):
+        return b.squeeze(solve(b, x, b.unsqueeze(y, [-1])), [-1])
+    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    solved, pivots = _eliminate(b, b.concat([b.expand(side, batch + side.shape[-2:]) for side in (x, y)], -1))
+    singular = b.unsqueeze(b.reduce("max", b.equal(pivots, 0), [-1]), [-2, -1])
+    return b.where(singular, math.nan, solved[..., x.shape[-1] :])
+
+
+@handler("pd_op.inverse", legacy("inverse", x="Input", outputs=["Output"]))
+def inverse(b: Builder, x: Value) -> Value:
+    return solve(b, x, _identity_like(b, x))
+
+
+@handler("pd_op.det", legacy("determinant", x="Input"))
+def determinant(b: Builder, x: Value) -> Value:
+    return b.reduce("prod", _eliminate(b, x)[1], [-1])
+
+
+@handler("pd_op.slogdet", legacy("slogdeterminant", x="Input"))
+def sign_and_log_determinant(b: Builder, x: Value) -> Value:
+    _, pivots = _eliminate(b, x)
+    return b.stack([b.reduce("prod", b.sign(pivots), [-1]), b.reduce("sum", b.log(b.abs(pivots)), [-1])])
+
+
+@handler("pd_op.matrix_power", legacy("matrix_power"))
+def matrix_power(b: Builder, x: Value, *, n: int) -> Value:
+    if n <= 0:
+        return matrix_power(b, inverse(b, x), n=-n) if n else _identity_like(b, x)
+    if n == 1:
+        return x
+    half = matrix_power(b, x @ x, n=n // 2)
+    return half @ x if n % 2 else half
