@@ -17,7 +17,7 @@ from canon.ir.dtypes import FLOAT32, INT32, INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool, empty_maximum
-from canon.primitives.windows import Window, gather_windows, patches, windows_of
+from canon.primitives.windows import Window, gather_windows, pad_widths, patches, windows_of
 from canon.registry import handler, legacy, pir
 
 Kind: TypeAlias = Literal["max", "avg"]
@@ -88,17 +88,13 @@ def _pool(
     kernel, strides = tuple(w.kernel for w in windows), tuple(w.stride for w in windows)
     pads = all_fixed([*(w.before for w in windows), *(w.after for w in windows)])
     if pads is None and not same:
-        x = b.pad(x, _widths(windows), empty_maximum(x.dtype) if kind == "max" else 0)
+        x = b.pad(x, pad_widths(windows), empty_maximum(x.dtype) if kind == "max" else 0)
         pads = (0, 0) * len(windows)
     same, pads = pads is None, pads or (0, 0) * len(windows)
     if kind == "max":
         return b.apply(MaxPool(kernel=kernel, strides=strides, pads=pads, same=same), x)
     include_pads &= any(pads)
     return b.apply(AveragePool(kernel=kernel, strides=strides, pads=pads, same=same, include_pads=include_pads), x)
-
-
-def _widths(windows: Sequence[Window]) -> dict[int, tuple[Size, Size]]:
-    return {axis: (window.before, window.after) for axis, window in enumerate(windows, 2)}
 
 
 def _average(b: Builder, x: Value, windows: Sequence[Window], exclusive: bool, same: bool) -> Value:
@@ -109,7 +105,7 @@ def _average(b: Builder, x: Value, windows: Sequence[Window], exclusive: bool, s
     never_empty = same or (steady and all(sizes.at_most(w.after, w.kernel - 1) for w in windows))
     if never_empty and (exclusive or all(w.before == 0 for w in windows)):
         return _pool(b, x, windows, "avg", same=same)
-    result = _pool(b, b.pad(x, _widths(windows)), [Window(w.kernel, w.stride) for w in windows], "avg")
+    result = _pool(b, b.pad(x, pad_widths(windows)), [Window(w.kernel, w.stride) for w in windows], "avg")
     for axis, (w, size) in enumerate(zip(windows, x.shape[2:], strict=True), 2):
         starts = b.arange(result.shape[axis], dtype=x.dtype) * w.stride - w.before
         ends = b.minimum(starts + w.kernel, size if exclusive else size + w.before)
@@ -226,6 +222,24 @@ def fractional_max_pool(
         ends = b.minimum(starts + kernel if kernel else edges[1:, None], size)
         positions.append(b.minimum(starts + b.arange(kernel or size // count + 2), ends - 1))
     return _maxima(b, x, positions)
+
+
+@handler(legacy("spp"))
+def spatial_pyramid_pool(b: Builder, x: Value, *, pyramid_height: int, pooling_type: Kind) -> Value:
+    """Pool into 1, 2, 4... bins a side, and join all of them in one row for each image."""
+    spatial = all_fixed(x.shape[2:])
+    if spatial is None:
+        raise Unsupported("its windows depend on the image's size, which is dynamic", "fix it with --input-shape")
+    rows = []
+    for bins in (2**level for level in range(pyramid_height)):
+        windows = []
+        for size in spatial:
+            kernel = -(-size // bins)
+            spare = kernel * bins - size
+            windows.append(Window(kernel, kernel, before=(spare + 1) // 2, after=spare // 2))
+        pooled = _pool(b, x, windows, pooling_type)
+        rows.append(b.reshape(pooled, (x.shape[0], sizes.product(pooled.shape[1:]))))
+    return b.concat(rows, 1)
 
 
 @handler(pir("pd_op.lp_pool2d", ignore=["exclusive", "pooling_type"]))

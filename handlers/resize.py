@@ -67,7 +67,7 @@ def interpolate(
         None if size_tensor else _scales(b, scale_tensor, scale or [], rank, FLOAT64 if generation == 3 else FLOAT32)
     )
     given = size_tensor or out_size
-    by_scale = [scale_size(b, *axis) for axis in zip(x.shape[2:], scales or (), strict=False)]
+    by_scale = [scale_size(b, size, scales[axis]) for axis, size in enumerate(x.shape[2:])] if scales else None
     spatial = given or by_scale or [out_d, out_h, out_w][-rank:]
     if len(spatial) != rank or any(sizes.at_most(size, 0) for size in spatial):
         raise InvalidOp(f"{x.type} cannot be resized to {spatial}")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from canon.errors import InvalidOp
 from canon.ir import sizes
@@ -15,7 +16,17 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
-from canon.primitives.windows import Window, counts, padded, patches, same_pads, window_view, windows_of
+from canon.primitives.windows import (
+    Window,
+    counts,
+    interior,
+    pad_widths,
+    padded,
+    patches,
+    same_pads,
+    window_view,
+    windows_of,
+)
 
 if TYPE_CHECKING:
     from canon.builder import Builder
@@ -69,6 +80,8 @@ class Conv(Convolution):
     def evaluate(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
         x, weight = _widened(x), _widened(weight)
         windows = self.windows(x.shape, weight.shape)
+        if x.ndim == 4 and weight.shape[1] == 1 and windows[0].dilation == 1:
+            return _add_bias(_depthwise(padded(x, windows), weight, *windows), bias)
         view = window_view(padded(x, windows), windows)
         spatial, depth = view.shape[x.ndim :], math.prod(weight.shape[1:])
         columns = np.ascontiguousarray(view).reshape(len(x), self.groups, depth, math.prod(spatial))
@@ -84,7 +97,7 @@ class Conv(Convolution):
     def decompose(self, b: Builder, x: Value, weight: Value, *bias: Value) -> Value:
         windows = self.windows(x.shape, weight.shape)
         if self.same:
-            x = b.pad(x, {axis: (w.before, w.after) for axis, w in enumerate(windows, 2)})
+            x = b.pad(x, pad_widths(windows))
             return b.apply(self.model_copy(update={"same": False}), x, weight, *bias)
         return _plus_bias(b, contract(b, patches(b, x, windows), weight, self.groups), bias)
 
@@ -118,13 +131,13 @@ class ConvTranspose(Convolution):
         rows = x.reshape(len(x), self.groups, depth, math.prod(x.shape[2:]))
         columns = weight.reshape(self.groups, depth, -1).swapaxes(1, 2) @ rows
         columns = columns.reshape(*leading, *weight.shape[2:], *x.shape[2:])
-        axes = list(zip(windows, self._spatial(x.shape, windows), strict=True))
-        result = np.zeros((*leading, *(w.before + size + w.after for w, size in axes)), x.dtype)
-        view = window_view(result, windows)[(..., *map(slice, x.shape[2:]))]
+        axes = zip(x.shape[2:], windows, self.output_padding, strict=True)
+        result = np.zeros((*leading, *((size - 1) * w.stride + w.span + extra for size, w, extra in axes)), x.dtype)
+        view = window_view(result, windows)[(slice(None),) * x.ndim + tuple(map(slice, x.shape[2:]))]
         for tap in np.ndindex(weight.shape[2:]):
             key = (slice(None), slice(None), *tap)
             view[key] += columns[key]
-        return _add_bias(result[(..., *(slice(w.before, w.before + size) for w, size in axes))], bias)
+        return _add_bias(interior(result, windows), bias)
 
     def to_onnx(self, out: OnnxWriter, x: Name, weight: Name, bias: Name | None = None) -> Name:
         if any(map(sizes.at_most, self.strides, self.output_padding)):
@@ -162,6 +175,16 @@ def contract(b: Builder, windows: Value, weight: Value, groups: int) -> Value:
     outputs, depth = weight.shape[0], sizes.product(weight.shape[1:])
     columns = b.reshape(windows, (batch, groups, depth, sizes.product(spatial)))
     return b.reshape(b.reshape(weight, (groups, outputs // groups, depth)) @ columns, (batch, outputs, *spatial))
+
+
+def _depthwise(x: Array, weight: Array, down: Window, across: Window) -> Array:
+    """Copy out only the taps across. Those down then lie in consecutive rows, which BLAS reads in place."""
+    shifted = np.ascontiguousarray(window_view(x, [Window(1), across])[:, :, 0].swapaxes(2, 3))
+    (batch, channels, height, _, width), taps = shifted.shape, down.kernel * across.kernel
+    rows = shifted.reshape(batch, channels, height * across.kernel, width)
+    windows = sliding_window_view(rows, taps, axis=2)[:, :, :: down.stride * across.kernel].swapaxes(3, 4)
+    result: Array = (weight.reshape(channels, 1, -1, taps) @ windows).swapaxes(2, 3)
+    return result.reshape(batch, len(weight), *result.shape[3:])
 
 
 def _plus_bias(b: Builder, result: Value, bias: Sequence[Value]) -> Value:

@@ -82,7 +82,8 @@ def tap_weights(mode: Mode, fraction: Tensor) -> dict[int, Tensor]:
 
 
 def total(terms: Sequence[Tensor]) -> Tensor:
-    return functools.reduce(operator.add, terms)
+    result: Tensor = functools.reduce(operator.add, terms)
+    return result
 
 
 def step_of(b: Builder, size: Size, count: Size, scale: float | Value | None, coordinates: Coordinates) -> Value:
@@ -111,6 +112,9 @@ def resample(
         unchanged = functools.reduce(b.logical_and, (b.equal(*axis) for axis in axes))
     for axis, (size, count) in reversed(list(enumerate(axes, 2))):
         step = step_of(b, size, count, None if scales is None else scales[axis - 2], coordinates)
+        if mode == "nearest" and coordinates == "asymmetric" and scales is None:
+            # Some runtimes divide by way of the reciprocal, and so miss 1 / 2 for 61 / 122.
+            step = b.where(b.equal(count % size, 0), 1 / b.scalar(count // size, FLOAT32), step)
         if unchanged is not None:
             step = b.where(unchanged, 1, step)
         source = sources(b.arange(count, dtype=FLOAT32), step, mode, coordinates)

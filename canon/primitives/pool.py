@@ -54,7 +54,7 @@ class Pool(Primitive):
     def _fold(self, combine: np.ufunc, x: Array, fill: float) -> Array:
         """Combine each window's elements, one axis at a time."""
         windows = self.windows(x.shape)
-        # A dynamic size may turn out a little smaller than the window. Paddle and onnxruntime then pool what is there.
+        # A dynamic size may turn out a little smaller than the window. Paddle then pools what is there.
         for i, (w, size) in enumerate(zip(windows, x.shape[2:], strict=True)):
             if sizes.at_most(w.count(size), 0) and sizes.at_most(0, w.count(size - 1)):
                 windows[i] = replace(w, after=w.kernel - size - w.before)

@@ -111,8 +111,8 @@ class Resize(Primitive):
         else:
             scales = list(map(_float32_scale, x.shape[2:], self.scales))
         if self.mode == "cubic" and (scales is None or min(scales) < 1):
-            # This stops onnxruntime from moving a Transpose past the Resize, which then cannot shrink.
-            image = out.node("Squeeze", out.node("Reshape", x, out.const([0, 0, 0, 0, 1])), axes=[4])
+            # onnxruntime would move a Transpose past the Resize, which then cannot shrink. This copy stops it.
+            image = out.node("AveragePool", x, kernel_shape=(1, 1))
         else:
             image = x
         if scales is not None:
@@ -131,13 +131,16 @@ class Resize(Primitive):
         scale = None if self.scales is None else _float32_scale(size, self.scales[axis])
         if not (isinstance(size, int) and isinstance(count, int)):
             if scale is None or self.coordinates != "asymmetric":
-                return size == count
+                # As in a feature pyramid: the step is a half, or else no result but the first lies on a pixel's edge.
+                # Only on an odd axis of over 4,188 pixels can float32 still round one result the other way.
+                halved = self.coordinates == "asymmetric" and size in (count // 2, (count + 1) // 2)
+                return halved or size == count
             size = count = _LONGEST_AXIS
         if not (size > 0 and 0 < count <= _LONGEST_AXIS):
             return False
         ours = np.floor(self._sources(axis, size, count))
         for real in (np.float32, np.float64):
-            index = np.arange(count, dtype=real)
+            index: Any = np.arange(count, dtype=real)
             if self.coordinates == "align_corners":
                 theirs = index * real(size - 1) / real(max(count - 1, 1)) + real(0.5)
             elif scale is None:
@@ -254,8 +257,8 @@ class GridSample(Primitive):
     def to_onnx(self, out: OnnxWriter, x: Name, grid: Name) -> Name:
         if len(x.shape) not in ((4, 5) if out.opset >= 20 else (4,)):
             raise NoOnnxForm(f"GridSample takes no input of rank {len(x.shape)} at opset {out.opset}")
-        if self.mode == "nearest_away":
-            raise NoOnnxForm("GridSample rounds halves to even")
+        if self.mode == "nearest_away" or (self.mode, self.padding) == ("nearest", "reflection"):
+            raise NoOnnxForm("onnxruntime rounds halves to even, and does so before it reflects")
         mode = "bilinear" if self.mode == "linear" and out.opset < 20 else self.mode
         return out.node("GridSample", x, grid, mode=mode, padding_mode=self.padding, align_corners=self.align_corners)
 

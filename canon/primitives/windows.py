@@ -88,8 +88,19 @@ def padded(x: Array, windows: Sequence[Window], fill: float = 0) -> Array:
         return x
     axes = list(zip(windows, x.shape[2:], strict=True))
     result = np.full((*x.shape[:2], *(w.before + size + w.after for w, size in axes)), fill, x.dtype)
-    result[(..., *(slice(w.before, w.before + size) for w, size in axes))] = x
+    interior(result, windows)[...] = x
     return result
+
+
+def interior(x: Array, windows: Sequence[Window]) -> Array:
+    """View a padded array without its padding."""
+    cuts = (slice(w.before, size - w.after) for w, size in zip(windows, x.shape[2:], strict=True))
+    return x[(slice(None), slice(None), *cuts)]
+
+
+def pad_widths(windows: Sequence[Window]) -> dict[int, tuple[Size, Size]]:
+    """Give the padding as `Builder.pad` takes it."""
+    return {axis: (window.before, window.after) for axis, window in enumerate(windows, 2)}
 
 
 def window_view(x: Array, windows: Sequence[Window]) -> Array:
@@ -112,5 +123,4 @@ def gather_windows(b: Builder, x: Value, positions: Sequence[Value]) -> Value:
 def patches(b: Builder, x: Value, windows: Sequence[Window], fill: float = 0) -> Value:
     """Pad x, and give every window of it, as [batch, channels, *kernel, *counts]."""
     positions = [window.positions(b, count) for window, count in zip(windows, counts(x.shape, windows), strict=True)]
-    widths = {axis: (window.before, window.after) for axis, window in enumerate(windows, 2)}
-    return gather_windows(b, b.pad(x, widths, fill), positions)
+    return gather_windows(b, b.pad(x, pad_widths(windows), fill), positions)
