@@ -1,0 +1,146 @@
+"""Runs a bundle's parts in order. onnxruntime stands in for the device as well as the host."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from canon.errors import CanonError, ModelError, OptionError, RunError
+from canon.exporter.assembly import onnx_messages
+from canon.interpreter import check_feeds
+from canon.ir.dtypes import Array
+from canon.ir.graph import Graph
+from canon.ir.types import TensorType
+from canon.targets.npu.manifest import Part, manifest_path, read_manifest
+
+_AGAIN = "convert the model again with --target npu"
+
+# For each input of a part: its name, its shape, and its bytes if it holds sizes.
+_BuildKey: TypeAlias = tuple[tuple[str, tuple[int, ...], bytes | None], ...]
+
+
+def open_bundle(folder: str | os.PathLike[str], *, cache_size: int = 4) -> Bundle:
+    """Open the folder that `canon.convert(..., target="npu")` wrote.
+
+    Where the model has dynamic sizes, each device part keeps its `cache_size` most recently used builds.
+    """
+    return Bundle(manifest_path(folder), cache_size)
+
+
+class Bundle:
+    """A partitioned model. It never writes to its folder, and several threads may run it at once."""
+
+    def __init__(self, path: Path, cache_size: int) -> None:
+        if type(cache_size) is not int or cache_size < 1:
+            raise OptionError(f"cache_size is {cache_size!r}", "a whole number, at least 1")
+        manifest = read_manifest(path)
+        self.input_types: dict[str, TensorType] = {entry.name: entry.type for entry in manifest.inputs}
+        self.input_names = list(self.input_types)
+        self.output_names = [entry.name for entry in manifest.outputs]
+        self.metadata = dict(manifest.metadata)
+        self.files = [path, *(path.with_name(name) for name in manifest.files)]
+        for file in self.files[1:]:
+            if not file.is_file():
+                raise ModelError(f"the bundle's file {file} is missing", "copy the whole folder, or " + _AGAIN)
+
+        self._interface = Graph()
+        for name, type_ in self.input_types.items():
+            self._interface.add_input(name, type_)
+        self._results = [entry.tensor for entry in manifest.outputs]
+        self._runners = [_Runner(path.parent, part, cache_size) for part in manifest.parts]
+        # The last part that reads each tensor.
+        self._last_readers = {name: runner for runner in self._runners for name in runner.part.inputs}
+
+    def run(self, feeds: Mapping[str, Any]) -> list[Array]:
+        """Run on arrays given by input name, and give the outputs in the model's order."""
+        tensors = dict(zip(self.input_names, check_feeds(self._interface, feeds), strict=True))
+        for runner in self._runners:
+            tensors |= runner.run({name: tensors[name] for name in runner.part.inputs})
+            for name in runner.part.inputs:
+                if self._last_readers[name] is runner and name not in self._results:
+                    del tensors[name]
+        return [tensors[name].copy() if self._results.count(name) > 1 else tensors[name] for name in self._results]
+
+    def cache_info(self) -> dict[str, int]:
+        """Count, over all device parts, the runs that found a build, the builds made, and those now kept."""
+        infos = [runner.build.cache_info() for runner in self._runners]
+        return {
+            "hits": sum(info.hits for info in infos),
+            "builds": sum(info.misses for info in infos),
+            "kept": sum(info.currsize for info in infos),
+        }
+
+
+class _Runner:
+    def __init__(self, folder: Path, part: Part, cache_size: int) -> None:
+        self.part, self._path = part, folder / part.file
+        # A template is read at once, so that replacing the bundle on disk does not disturb one that is open.
+        with _failing_as(ModelError, f"{self._path} cannot be loaded", _AGAIN):
+            template = self._path.read_bytes() if part.rebuilt else b""
+            self._fixed = None if part.rebuilt else _session(self._path, folder)
+        self.build = functools.lru_cache(cache_size)(functools.partial(_build, template, folder.absolute()))
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        shapes = ", ".join(str(list(array.shape)) for array in feeds.values())
+        hint = "check that the inputs have sizes and values that the model accepts"
+        with _failing_as(RunError, f"{self._path} failed on inputs of shapes {shapes}", hint):
+            session = self._fixed or self.build(_key(feeds, self.part.sizes))
+            data = {name: array for name, array in feeds.items() if name not in self.part.sizes}
+            return dict(zip(self.part.outputs, session.run(self.part.outputs, data), strict=True))
+
+
+def _key(feeds: Mapping[str, Array], sizes: list[str]) -> _BuildKey:
+    return tuple((name, array.shape, array.tobytes() if name in sizes else None) for name, array in feeds.items())
+
+
+def _build(template: bytes, folder: Path, key: _BuildKey) -> Any:
+    return _session(_pinned(template, key), folder)
+
+
+def _pinned(template: bytes, key: _BuildKey) -> bytes:
+    """Give the model in which every input has a fixed shape, and those that hold sizes are constants."""
+    model = onnx_messages().Model.FromString(template)
+    inputs = {info.name: info for info in model.graph.input}
+    for name, shape, content in key:
+        tensor_type = inputs[name].type.tensor_type
+        if content is None:
+            for dimension, size in zip(tensor_type.shape.dim, shape, strict=True):
+                dimension.Clear()
+                dimension.dim_value = size
+        else:
+            model.graph.initializer.add(name=name, dims=shape, data_type=tensor_type.elem_type, raw_data=content)
+            model.graph.input.remove(inputs[name])
+    for info in model.graph.output:
+        for dimension in info.type.tensor_type.shape.dim:
+            dimension.ClearField("dim_param")
+    pinned: bytes = model.SerializeToString()
+    return pinned
+
+
+def _session(model: Path | bytes, folder: Path) -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise CanonError("running a bundle needs onnxruntime", "pip install 'paddle-canon[verify]'") from None
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # A bundle has many sessions, of which one runs at a time. The idle ones should hold neither cores nor memory.
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if isinstance(model, bytes):
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+@contextmanager
+def _failing_as(kind: type[CanonError], what: str, hint: str) -> Iterator[None]:
+    try:
+        yield
+    except CanonError:
+        raise
+    except Exception as error:  # onnxruntime's errors have no base of their own.
+        raise kind(f"{what}: {error}", hint) from error

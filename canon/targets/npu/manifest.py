@@ -1,0 +1,149 @@
+"""A bundle's `manifest.json`. A stored format: every later release must read version 1."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from canon.errors import ModelError
+from canon.ir import sizes
+from canon.ir.dtypes import as_dtype
+from canon.ir.graph import Graph
+from canon.ir.types import TensorType
+from canon.text import printable
+
+MANIFEST = "manifest.json"
+FORMAT = "canon-bundle"
+VERSION = 1
+_AGAIN = "convert the model again with --target npu"
+
+# A plain name, so that it cannot lead out of the folder on any platform.
+FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\.(onnx|data)$")]
+
+
+class _Entry(BaseModel):
+    # An unknown key is let through: a later release may add some without raising the version.
+    model_config = ConfigDict(strict=True, frozen=True, defer_build=True)
+
+
+class Input(_Entry):
+    name: str
+    dtype: str
+    # A string names a dynamic size.
+    shape: list[int | str]
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(as_dtype(self.dtype), tuple(n if isinstance(n, int) else sizes.symbol(n) for n in self.shape))
+
+
+class Output(_Entry):
+    name: str
+    # Another name than the output's where two outputs are one tensor.
+    tensor: str
+
+
+class Part(_Entry):
+    file: FileName
+    device: Literal["npu", "host"]
+    inputs: list[str]
+    outputs: list[str]
+    # The file has dynamic sizes, and is built anew for each set of input shapes.
+    rebuilt: bool = False
+    # The inputs that hold sizes. They are constants in a build.
+    sizes: list[str] = []
+    # The files that hold weights past ONNX's limit.
+    data: list[FileName] = []
+
+
+class Manifest(_Entry):
+    format: Literal["canon-bundle"]
+    version: Literal[1]
+    inputs: list[Input]
+    outputs: list[Output]
+    parts: list[Part]
+    metadata: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, graph: Graph, parts: list[Part], results: Sequence[str]) -> Manifest:
+        inputs = [
+            Input(name=name, dtype=value.dtype.name, shape=_spelt(name, value.type))
+            for name, value in zip(graph.input_names, graph.inputs, strict=True)
+        ]
+        outputs = [Output(name=name, tensor=tensor) for name, tensor in zip(graph.output_names, results, strict=True)]
+        return cls(
+            format="canon-bundle", version=1, inputs=inputs, outputs=outputs, parts=parts, metadata=graph.metadata
+        )
+
+    @model_validator(mode="after")
+    def _is_in_running_order(self) -> Manifest:
+        known = {entry.name for entry in self.inputs}
+        for part in self.parts:
+            if missing := [name for name in part.inputs if name not in known]:
+                raise ValueError(f"{part.file} reads {missing[0]!r}, which no earlier part gives")
+            if not set(part.sizes) <= set(part.inputs):
+                raise ValueError(f"the sizes of {part.file} are not among its inputs")
+            known.update(part.outputs)
+        if missing := [entry.name for entry in self.outputs if entry.tensor not in known]:
+            raise ValueError(f"no part gives the output {missing[0]!r}")
+        return self
+
+    @property
+    def files(self) -> list[str]:
+        return [name for part in self.parts for name in (part.file, *part.data)]
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=2, exclude_defaults=True).encode() + b"\n"
+
+
+def _spelt(name: str, type_: TensorType) -> list[int | str]:
+    return [
+        size if isinstance(size, int) else f"{name}_dim{axis}" if "?" in str(size) else str(size)
+        for axis, size in enumerate(type_.shape)
+    ]
+
+
+def manifest_path(path: str | os.PathLike[str]) -> Path:
+    given = Path(path)
+    return given if given.name == MANIFEST and not given.is_dir() else given / MANIFEST
+
+
+def is_bundle(path: str | os.PathLike[str]) -> bool:
+    """Tell whether this is a bundle's folder or its manifest, of any version and in any state of repair."""
+    try:
+        return manifest_path(path).is_file() and FORMAT.encode() in manifest_path(path).read_bytes()
+    except (OSError, ValueError):
+        return False
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        content: Any = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        hint = "the folder that `canon convert --target npu` wrote"
+        raise ModelError(f"{path.parent} is not a bundle: it has no {MANIFEST}", hint) from None
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror or error}", "check its permissions") from None
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is not valid JSON: {error}", _AGAIN) from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ModelError(f"{path} is not the manifest of a bundle", _AGAIN)
+    if type(version := content.get("version")) is int and version > VERSION:
+        raise ModelError(
+            f"{path} is of version {version}, and this canon reads up to version {VERSION}", "upgrade canon"
+        )
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    key = printable(".".join(map(str, fault["loc"])))
+    if fault["type"] == "string_pattern_mismatch":
+        raise ModelError(f"{path} is damaged: {key} is {fault['input']!r:.80}, not a file in its folder", _AGAIN)
+    raise ModelError(
+        f"{path} is damaged: {key + ': ' if key else ''}{fault['msg'].removeprefix('Value error, ')}", _AGAIN
+    )

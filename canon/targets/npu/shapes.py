@@ -1,0 +1,81 @@
+"""Sizes that follow from the shapes of the model's inputs, and so are fixed in any one build of a device part."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from canon.builder import Builder
+from canon.ir import sizes
+from canon.ir.dtypes import is_float
+from canon.ir.graph import Graph, Node, Value
+from canon.ir.sizes import Atom, Call, Expr, Size
+from canon.ir.types import MAX_CONTENT, TensorType
+from canon.primitives.shape import ShapeOf
+
+# What a dynamic size counts as when work is weighed.
+ASSUMED_SIZE = 128
+
+
+def follow_from_inputs(graph: Graph, values: Iterable[Size | None]) -> bool:
+    def is_given(symbol: Atom) -> bool:
+        return any(isinstance(size, Expr) and size.atom == symbol for value in graph.inputs for size in value.shape)
+
+    return all(size is not None and all(map(is_given, sizes.symbols(size))) for size in values)
+
+
+def holds_sizes(graph: Graph, type_: TensorType) -> bool:
+    return type_.content is not None and follow_from_inputs(graph, type_.content)
+
+
+def is_size_arithmetic(node: Node) -> bool:
+    counts = [(value.dtype, value.type.numel) for value in (*node.inputs, *node.outputs)]
+    return isinstance(node.op, ShapeOf) or all(
+        not is_float(dtype) and isinstance(count, int) and count <= MAX_CONTENT for dtype, count in counts
+    )
+
+
+class SizeHoister:
+    """Computes sizes from the model's inputs. Reading them off a tensor on the device would end its part."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._made: dict[TensorType, Value] = {}
+
+    def hoist(self, nodes: Iterable[Node]) -> None:
+        for node in [node for node in nodes if node.is_computation]:
+            for old in filter(self._holds_sizes, node.outputs):
+                users = old.users if node.is_alive else []
+                if not all(user.outputs and all(map(self._holds_sizes, user.outputs)) for user in users):
+                    self._replace(old)
+
+    def _holds_sizes(self, value: Value) -> bool:
+        return holds_sizes(self._graph, value.type)
+
+    def _replace(self, old: Value) -> None:
+        new = self._made.get(old.type)
+        if new is None or not new.producer.is_alive:
+            with Builder(self._graph) as b, b.at(old.producer.origin):
+                flat = b.size_tensor([size for size in old.type.elements if size is not None])
+                self._made[old.type] = new = b.cast(b.reshape(flat, old.shape), old.dtype)
+            new.type = replace(new.type, content=old.type.content)
+        if new is not old:
+            self._graph.replace(old, new)
+            self._graph.prune([old.producer])
+
+
+def estimate(size: Size) -> int:
+    """Give the size's value if every dynamic size is `ASSUMED_SIZE`."""
+    if isinstance(size, int):
+        return size
+    return sum(factor * math.prod(map(_estimate_atom, atoms)) for atoms, factor in size.terms.items())
+
+
+def _estimate_atom(atom: Atom) -> int:
+    if not isinstance(atom, Call):
+        return ASSUMED_SIZE
+    arguments = list(map(estimate, atom.arguments))
+    if atom.function == "floordiv":
+        return arguments[0] // (arguments[1] or 1)
+    return min(arguments) if atom.function == "min" else max(arguments)
