@@ -50,7 +50,7 @@ def prelu(
     if mode == "element":
         slope = b.reshape(alpha, x.shape[1:])
     elif mode == "channel":
-        slope = b.reshape(alpha, [-1] + [1] * (x.rank - 2 if data_format.startswith("NC") else 0))
+        slope = b.reshape(alpha, [-1] + [1] * (x.rank - 2 if data_format == "NCHW" else 0))
     else:
         slope = b.reshape(alpha, [1] * min(x.rank, 1))
     return b.apply(PRelu(), x, slope)

@@ -79,7 +79,7 @@ def truncate(b: Builder, x: Value) -> Value:
     return b.sign(x) * b.floor(b.abs(x)) if is_float(x.dtype) else x
 
 
-@binary("pd_op.add", legacy("elementwise_add"))
+@binary("pd_op.add", legacy("elementwise_add"), legacy("grad_add"))
 def add(b: Builder, x: Value, y: Value) -> Value:
     return x | y if x.dtype == BOOL else x + y
 

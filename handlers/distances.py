@@ -80,19 +80,23 @@ def cos_sim(b: Builder, x: Value, y: Value) -> tuple[Value, Value, Value]:
     return b.reduce("sum", x * y, [1], keepdims=True) / (x_norm * y_norm), x_norm, y_norm
 
 
-@handler("pd_op.var", pir("pd_op.std", root=fixed(True)), pir("pd_op.variance", correction=fixed(0)))
+# `unbiased` has already gone into `correction`.
+@handler(
+    pir("pd_op.var", ignore=["unbiased"]),
+    pir("pd_op.std", ignore=["unbiased"], root=fixed(True)),
+    pir("pd_op.variance", correction=fixed(0)),
+)
 def variance(
     b: Builder,
     x: Value,
     *,
     axis: list[int] | None,
     keepdim: bool = False,
-    unbiased: bool = True,
     correction: float = 1.0,
     root: bool = False,
 ) -> Value:
     axes = axis if axis and x.rank else range(x.rank)
     centred = x - b.reduce("mean", x, axes, keepdims=True)
     count = b.scalar(sizes.product(x.shape[i] for i in axes), x.dtype)
-    result = b.reduce("sum", centred * centred, axes, keepdim) / b.relu(count - (correction if unbiased else 0))
+    result = b.reduce("sum", centred * centred, axes, keepdim) / b.relu(count - correction)
     return b.sqrt(result) if root else result

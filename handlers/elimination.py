@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from canon.builder import Builder
+from canon.errors import Unsupported
 from canon.ir import sizes
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Value
@@ -45,10 +46,21 @@ def _identity_like(b: Builder, x: Value) -> Value:
     return b.expand(b.cast(b.equal(b.unsqueeze(rows, [1]), rows), x.dtype), x.shape)
 
 
+def _holds_vectors(x: Value, y: Value) -> bool:
+    """Paddle reads y as one vector for each matrix whenever its shape allows."""
+    if y.rank == 1 or y.shape == x.shape[:-1]:
+        return True
+    if y.rank != x.rank - 1 or any(map(sizes.differ, y.shape, x.shape)):
+        return False
+    if sizes.differ(y.shape[-2], x.shape[-1]):
+        return True
+    raise Unsupported("dynamic sizes decide whether y holds vectors or matrices", "fix them with --input-shape")
+
+
 @handler("pd_op.solve", legacy("solve"))
 def solve(b: Builder, x: Value, y: Value) -> Value:
     """A singular matrix, at which Paddle stops with an error, gives NaN."""
-    if y.rank == 1 or (y.rank == x.rank - 1 and not any(map(sizes.differ, y.shape, x.shape))):
+    if _holds_vectors(x, y):
         return b.squeeze(solve(b, x, b.unsqueeze(y, [-1])), [-1])
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
     solved, pivots = _eliminate(b, b.concat([b.expand(side, batch + side.shape[-2:]) for side in (x, y)], -1))

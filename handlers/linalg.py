@@ -61,7 +61,7 @@ def scaled_matmul(
     return matmul(b, x, y, transpose_x=transpose_x, transpose_y=transpose_y) * b.scalar(alpha, x.dtype)
 
 
-@handler("pd_op.fc", legacy("fc", x="Input"))
+@handler("pd_op.fc", legacy("fc", x="Input", ignore=["use_fc_padding", "use_gpu"]))
 def fully_connected(
     b: Builder,
     x: Value,

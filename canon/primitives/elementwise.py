@@ -16,6 +16,7 @@ from canon.ir.sizes import Size
 from canon.ir.types import TensorType, broadcast_shapes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.erf import erf, erf_by_series
+from canon.primitives.integers import floor_quotient, integer_power
 
 if TYPE_CHECKING:
     from canon.builder import Builder
@@ -98,10 +99,6 @@ class Mul(Elementwise):
         return _either_unchanged(x, y, 1)
 
 
-def _never_negative(*types: TensorType) -> bool:
-    return all(t.content and all(e is not None and sizes.at_most(0, e) for e in t.content) for t in types)
-
-
 class Div(Elementwise):
     """Division. Integers are truncated towards zero."""
 
@@ -111,6 +108,12 @@ class Div(Elementwise):
 
     def evaluate(self, x: Array, y: Array) -> Any:
         return (x - np.fmod(x, y)) // y if is_integer(x.dtype) else x / y
+
+    def to_onnx(self, out: OnnxWriter, x: Name, y: Name) -> Name:
+        if is_integer(x.dtype) and x.constant is not None and x.constant.size == 1 and x.constant.item() == 1:
+            # onnxruntime rewrites (1 / y) * z as z / y, for integers too.
+            return out.node("Where", out.node("Equal", out.node("Abs", y), x), y, out.const(0, x.dtype))
+        return out.node("Div", x, y)
 
     def shortcut(self, x: Value, y: Value) -> Value | None:
         return _unchanged_by(x, y, 1)
@@ -126,11 +129,7 @@ class FloorDiv(Elementwise):
         return x // y if y != 0 else None
 
     def decompose(self, b: Builder, x: Value, y: Value) -> Value:
-        if _never_negative(x.type, y.type):
-            return x / y
-        quotient = x / y
-        rest = x - quotient * y
-        return quotient - b.cast(~b.equal(rest, 0) & ~b.equal(rest < 0, y < 0), x.dtype)
+        return floor_quotient(b, x, y)
 
     def shortcut(self, x: Value, y: Value) -> Value | None:
         return _unchanged_by(x, y, 1)
@@ -154,22 +153,6 @@ class Mod(Elementwise):
         return out.node("Where", opposed, out.node("Add", rest, y), rest)
 
 
-def _integer_power(b: Builder, x: Value, y: Value) -> Value:
-    """Square and multiply. Only 0, 1 and -1 have a power past 63 that does not overflow, so six bits do."""
-    exponent = b.abs(y)
-    exponent = b.where(exponent < 64, exponent, exponent % 2 + 62)
-    result, square = b.scalar(1, x.dtype), x
-    for bit in range(6):
-        is_set = b.equal(exponent / 2**bit % 2, 1)
-        if is_set.constant is None or is_set.constant.any():
-            result *= square if is_set.constant is not None and is_set.constant.all() else b.where(is_set, square, 1)
-        square *= square
-    if y.constant is None or (y.constant < 0).any():
-        result = b.where((y < 0) & ~b.equal(b.abs(x), 1), 0, result)
-    shape = broadcast_shapes(x.shape, y.shape)
-    return result if result.shape == shape else b.expand(result, shape)
-
-
 class Pow(Elementwise):
     def evaluate(self, x: Array, y: Array) -> Any:
         if not is_integer(x.dtype):
@@ -183,7 +166,7 @@ class Pow(Elementwise):
         return out.node("Pow", x, y)
 
     def decompose(self, b: Builder, x: Value, y: Value) -> Value | None:
-        return _integer_power(b, x, y) if is_integer(x.dtype) else None
+        return integer_power(b, x, y) if is_integer(x.dtype) else None
 
     def shortcut(self, x: Value, y: Value) -> Value | None:
         return _unchanged_by(x, y, 1)
@@ -212,7 +195,7 @@ class Clip(Elementwise):
         return super().infer(*operands)
 
     def evaluate(self, x: Array, low: Array, high: Array) -> Any:
-        return np.minimum(np.maximum(x, low), high)
+        return np.clip(x, low, high)
 
     def decompose(self, b: Builder, x: Value, low: Value, high: Value) -> Value:
         x = b.where(x < low, low, x)
@@ -287,6 +270,11 @@ class Sigmoid(FloatFunction):
 class Relu(Elementwise):
     def evaluate(self, x: Array) -> Any:
         return np.maximum(x, 0)
+
+    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+        if x.dtype == FLOAT64 or is_integer(x.dtype):
+            raise NoOnnxForm(f"onnxruntime cannot load a Relu on {x.dtype.name} that a Clip follows")
+        return out.node("Relu", x)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.maximum(x, 0)
