@@ -14,9 +14,13 @@ from canon.builder import Builder
 from canon.errors import Unsupported
 from canon.ir.dtypes import FLOAT32, INT8, INT16, UINT8, DType, highest, lowest
 from canon.ir.graph import Value
-from canon.primitives.elementwise import Cast, Relu, Sigmoid
+from canon.primitives.activation import HardSigmoid, HardSwish
+from canon.primitives.elementwise import Cast, Clip, Relu, Sigmoid
 from canon.primitives.norm import along, working_dtype
+from canon.primitives.pool import GlobalAveragePool, MaxPool
 from canon.primitives.quantize import Dequantize, Quantize
+from canon.primitives.reduce import Softmax
+from canon.primitives.shape import Reshape, Transpose
 
 # Multiplying a float32 by this gives the one just below it.
 _JUST_UNDER_ONE = 1 - 2**-24
@@ -73,13 +77,25 @@ def quantize(b: Builder, x: Value, scale: Value, axis: int | None, grid: Grid, *
     if grid.halves_away:
         # Quantize takes halves to even, but a step that is one bit smaller leaves no halves.
         step = step * (_JUST_UNDER_ONE if wide.dtype == FLOAT32 else 1 - 2**-53)
-    never_negative = isinstance(x.producer.op, Relu | Sigmoid)
-    saturates = grid.top == highest(grid.dtype) and (grid.low == lowest(grid.dtype) or never_negative)
+    stays_above = scale.constant is not None and _lower_bound(x) >= -scale.constant.min()
+    saturates = grid.top == highest(grid.dtype) and (grid.low == lowest(grid.dtype) or stays_above)
     if not (within_scale or saturates):
         high = spread(b, scale if grid.halves_away else divisor, axis, x.rank)
         low = high * (grid.low / grid.top)
         wide = b.clip(wide, low, high) if axis is None else b.minimum(b.maximum(wide, low), high)
     return b.cast(b.apply(Quantize(axis=axis), wide, step, _zero_point(b, step, grid.dtype)), x.dtype)
+
+
+def _lower_bound(x: Value) -> float:
+    """What the op before says of x. After most activations, the clamp that keeps out the code -128 can go."""
+    while isinstance(x.producer.op, GlobalAveragePool | MaxPool | Reshape | Transpose):
+        x = x.producer.inputs[0]
+    node = x.producer
+    if isinstance(node.op, Clip) and all(bound.constant is not None for bound in node.inputs[1:]):
+        return min(float(np.min(bound.constant)) for bound in node.inputs[1:] if bound.constant is not None)
+    if isinstance(node.op, HardSwish):
+        return -0.375
+    return 0.0 if isinstance(node.op, Relu | Sigmoid | HardSigmoid | Softmax) else -np.inf
 
 
 def _rounded_weights(b: Builder, x: Value, divisor: Value, scale: Value, axis: int | None, grid: Grid) -> Value:

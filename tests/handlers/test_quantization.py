@@ -5,6 +5,7 @@ import pytest
 
 from canon.errors import Unsupported
 from canon.handlers import quantization
+from canon.primitives.activation import HardSwish
 from canon.primitives.conv import Conv
 from tests.support.graphs import assert_computes, build, kinds
 
@@ -91,3 +92,13 @@ def test_what_is_not_honoured_is_named(attribute):
             lambda b, x: quantization.quantize_linear(b, x, const(b, [1]), None, None, None, **attribute),
             x="float32[1]",
         )
+
+
+@pytest.mark.parametrize(("scale", "clamped", "code"), [(0.25, True, -127), (3.0, False, -16)])
+def test_the_clamp_goes_only_where_the_activation_cannot_reach_it(scale, clamped, code):
+    def model(b, x):
+        return quantization.quantize_by_saved_scale(b, b.apply(HardSwish(), x), const(b, [scale]), restores=False)[0]
+
+    graph = build(model, x="float32[1]")
+    assert ("Clip" in kinds(graph)) == clamped
+    assert_computes(graph, {"x": np.float32([-1.5])}, [np.float32([code])])
