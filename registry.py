@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
+import sys
+import threading
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from canon.errors import CanonError
+from canon.errors import CanonError, CanonWarning
 from canon.frontend.spelling import Spelling, fixed, legacy, pir
 
 if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
     from canon.importers.source import File, Source
     from canon.ir.graph import Graph
     from canon.ir.ops import Op
@@ -38,18 +46,30 @@ class Table(Mapping[Key, Entry], Generic[Key, Entry]):
 
     def add(self, key: Key, entry: Entry, *, module: str, replace: bool) -> None:
         if not module.startswith("canon."):
-            self.load()
+            self._load_builtins()
         if key in self._entries and not replace:
             raise RegistryError(f"there is already a {self._what} for {key!r}", "pass replace=True to replace it")
+        if not module.startswith("canon."):
+            _plugins.note_undo(functools.partial(self._restore, key, self._entries.get(key)))
         self._entries[key] = entry
 
+    def _restore(self, key: Key, entry: Entry | None) -> None:
+        if entry is None:
+            del self._entries[key]
+        else:
+            self._entries[key] = entry
+
     def load(self) -> dict[Key, Entry]:
+        self._load_builtins()
+        _plugins.load_installed()
+        return self._entries
+
+    def _load_builtins(self) -> None:
         if not self._loaded:
             package = importlib.import_module(self._package)
             for module in pkgutil.iter_modules(package.__path__, f"{self._package}."):
                 importlib.import_module(module.name)
             self._loaded = True
-        return self._entries
 
     def peek(self) -> Mapping[Key, Entry]:
         """Give what is registered so far, without importing the built-ins."""
@@ -63,6 +83,71 @@ class Table(Mapping[Key, Entry], Generic[Key, Entry]):
 
     def __len__(self) -> int:
         return len(self.load())
+
+
+class _Plugins:
+    """Loads each plugin once. One that fails is named in a warning, and leaves no registration behind."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._started = self._finished = False
+        self._undo: list[Callable[[], None]] | None = None
+
+    def load_installed(self) -> None:
+        if self._finished:
+            return
+        with self._lock:
+            if not self._started:  # A plugin's own look-ups come back here.
+                self._started = True
+                from importlib.metadata import entry_points
+
+                for entry in sorted(entry_points(group="canon.plugins"), key=lambda entry: entry.name):
+                    self._load(f"{entry.name} ({entry.value})", functools.partial(_run_entry_point, entry))
+                self._finished = True
+
+    def load_file(self, path: Path) -> None:
+        self.load_installed()
+        with self._lock:
+            self._load(str(path), functools.partial(_run_file, path))
+
+    def note_undo(self, undo: Callable[[], None]) -> None:
+        if self._undo is not None:
+            self._undo.append(undo)
+
+    def _load(self, name: str, run: Callable[[], None]) -> None:
+        self._undo = steps = []
+        try:
+            run()
+        except (Exception, SystemExit) as error:
+            for undo in reversed(steps):
+                undo()
+            message = f"the plugin {name} failed to load, and is left out: {type(error).__name__}: {error}"
+            warnings.warn(message, CanonWarning, stacklevel=2)
+        finally:
+            self._undo = None
+
+
+def _run_entry_point(entry: EntryPoint) -> None:
+    """An entry point names a module, whose decorators do the work, or a function to call."""
+    if callable(loaded := entry.load()):
+        loaded()
+
+
+def _run_file(path: Path) -> None:
+    name = f"{path.stem}@{path.resolve().parent}"
+    if name not in sys.modules:
+        code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(code, vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+
+
+_plugins = _Plugins()
+load_plugin = _plugins.load_file
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,15 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from canon.builder import Builder as Builder
     from canon.conversion import Report as Report, convert as convert, export as export
-    from canon.errors import CanonError as CanonError, InvalidOp as InvalidOp, Unsupported as Unsupported
+    from canon.errors import (
+        CanonError as CanonError,
+        CanonWarning as CanonWarning,
+        InvalidOp as InvalidOp,
+        Unsupported as Unsupported,
+    )
+    from canon.frontend.builder import FrontendBuilder as FrontendBuilder
     from canon.frontend.parameters import PaddleDType as PaddleDType, Scalar as Scalar
+    from canon.importers.source import Source as Source
     from canon.interpreter import run as run
     from canon.ir.graph import Graph as Graph, Node as Node, Value as Value
     from canon.ir.sizes import Size as Size
@@ -40,8 +47,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "builder": ("Builder",),
     "conversion": ("Report", "convert", "export"),
-    "errors": ("CanonError", "InvalidOp", "Unsupported"),
+    "errors": ("CanonError", "CanonWarning", "InvalidOp", "Unsupported"),
+    "frontend.builder": ("FrontendBuilder",),
     "frontend.parameters": ("PaddleDType", "Scalar"),
+    "importers.source": ("Source",),
     "interpreter": ("run",),
     "ir.graph": ("Graph", "Node", "Value"),
     "ir.sizes": ("Size",),

@@ -19,6 +19,10 @@ class CanonError(Exception):
         return f"{self.message}\n  try: {self.hint}" if self.hint else self.message
 
 
+class CanonWarning(UserWarning):
+    """Something was left out or changed, and the work went on."""
+
+
 class ModelError(CanonError):
     """A model's files are missing, damaged, mismatched or past a limit."""
 

@@ -18,6 +18,8 @@ class Options:
     """The keyword arguments of `canon.convert`, which documents them."""
 
     opset: int | None = None
+    # Go on to higher opsets, if the model needs one.
+    opset_is_minimum: bool = False
     params: PathLike | bytes | None = None
     input_shapes: Mapping[str, Sequence[int | str | None]] = field(default_factory=dict)
     outputs: Sequence[str] = ()

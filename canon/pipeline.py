@@ -15,7 +15,7 @@ from canon.metadata import collect_metadata
 from canon.options import Options, PathLike
 from canon.patterns.driver import Explanation, apply_patterns, select_patterns
 from canon.shaping import shape_interface
-from canon.targets.base import Fit, Target, fit_opset
+from canon.targets.base import Fit, Target, fit_opset, legalize
 from canon.targets.choice import choose_target
 
 # Hears the name of the stage, and the share of the whole conversion that is done.
@@ -62,8 +62,13 @@ def compile_graph(frontend: Graph, options: Options, progress: Progress = lambda
         to_half(graph)
     progress("fitting the target", 0.5)
     if target is None:
-        return Compilation(frontend, graph, Target(fit_opset(graph, options.opset)), Fit(), explanation)
+        return Compilation(frontend, graph, Target(_opset_for(graph, options)), Fit(), explanation)
     return Compilation(frontend, graph, target, target.fit(graph), explanation)
+
+
+def _opset_for(graph: Graph, options: Options) -> int:
+    higher = range(options.opset or OPSETS.start, OPSETS.stop) if options.opset_is_minimum else ()
+    return fit_opset(graph, next((opset for opset in higher if not legalize(graph, Target(opset))), options.opset))
 
 
 def check_opset(opset: int | None) -> None:

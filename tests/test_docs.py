@@ -1,5 +1,6 @@
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -31,3 +32,8 @@ def test_links_lead_somewhere():
 def test_every_public_name_is_documented():
     text = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert [name for name in canon.__all__ if not re.search(rf"`{name}\b", text) or not getattr(canon, name)] == []
+
+
+def test_the_op_table_is_current():
+    table = runpy.run_path(str(ROOT / "tools" / "generate_op_table.py"))
+    assert table["PAGE"].read_text("utf-8") == table["render"](), "run tools/generate_op_table.py"

@@ -16,9 +16,10 @@ from canon.ir import sizes
 from canon.ir.dtypes import INT64, Array, DType, as_dtype, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Expr, Size
-from canon.ir.types import Shape, normalize_axis
+from canon.ir.types import Shape, TensorType, normalize_axis
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
+from canon.primitives.custom import Custom
 from canon.primitives.indexing import Gather, GatherElements, GatherND, NonZero, ScatterND, TopK
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Reduction, Softmax
@@ -129,6 +130,25 @@ class Forms(Arithmetic):
         op = TopK(axis=normalize_axis(axis, x.rank), largest=largest)
         values, indices = self.apply_many(op, x, self.size_tensor([k]))
         return values, indices
+
+    def custom(
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Sequence[Value],
+        results: Sequence[TensorType],
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        version: int = 1,
+        meaning: Callable[..., Any] | None = None,
+    ) -> tuple[Value, ...]:
+        """Add an ONNX op of another domain, with these result types. `meaning` lets the interpreter run it."""
+        if domain in ("", "ai.onnx"):
+            raise InvalidOp("a custom op needs a domain of its own; for a standard op, write a Primitive")
+        settings = tuple(sorted((attributes or {}).items()))
+        types = tuple(type_.with_shape(type_.shape) for type_ in results)
+        op = Custom(domain=domain, op_type=op_type, version=version, settings=settings, results=types, meaning=meaning)
+        return self.apply_many(op, *inputs)
 
     # Shapes
 

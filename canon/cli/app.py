@@ -7,6 +7,8 @@ import gc
 import importlib
 import os
 import pkgutil
+import warnings
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,7 +16,25 @@ import click
 from canon import __version__
 from canon.cli import commands
 from canon.cli.terminal import say
-from canon.errors import CanonError
+from canon.errors import CanonError, CanonWarning
+
+
+def _load_plugins(context: click.Context, parameter: click.Parameter, files: tuple[Path, ...]) -> None:
+    for file in files:
+        from canon.registry import load_plugin
+
+        load_plugin(file)
+
+
+_PLUGIN = click.Option(
+    ["--plugin"],
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE.py",
+    expose_value=False,
+    callback=_load_plugins,
+    help="Load handlers, patterns, targets or importers from this file.",
+)
 
 
 class _Commands(click.Group):
@@ -27,7 +47,15 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}").command
+        if _PLUGIN not in command.params:
+            command.params.append(_PLUGIN)
         return command
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", CanonWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", err=True)
+            return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -37,7 +65,7 @@ class _Commands(click.Group):
             ctx.exit(1)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, params=[_PLUGIN], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="canon")
 def main() -> None:
     """Convert PaddlePaddle models to ONNX, without Paddle."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -164,7 +164,7 @@ class OnnxWriter:
         return tuple(map(self.cast, results, wanted))
 
     def custom(
-        self, domain: str, op_type: str, /, *inputs: Name | None, version: int = 1, **attributes: Any
+        self, domain: str, op_type: str, inputs: Sequence[Name | None], attributes: Mapping[str, Any], version: int = 1
     ) -> tuple[Name, ...]:
         """Write an op of another domain, unchecked, whose results are those of the primitive."""
         self.domains[domain] = max(version, self.domains.get(domain, 0))

@@ -20,6 +20,7 @@ def examples(page):
 
 
 def run(page):
+    sys.path.insert(0, "")
     namespace = {"__name__": "example"}
     for directive, argument, language, text in examples(page):
         if directive == "file":

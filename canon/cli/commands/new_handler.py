@@ -1,0 +1,21 @@
+from __future__ import annotations
+
+import click
+
+from canon.cli.terminal import say
+
+
+@click.command("new-handler")
+@click.argument("model")
+@click.argument("op")
+def command(model: str, op: str) -> None:
+    """Print a starting handler for one of a model's ops.
+
+    Save it as a file, write its body, and pass the file with --plugin.
+    """
+    from dataclasses import replace
+
+    from canon.frontend.template import starting_handler
+    from canon.loading import open_source, read
+
+    say(starting_handler(read(replace(open_source(model), placeholders=True)), op))

@@ -1,0 +1,124 @@
+"""paddle2onnx's `export`, as versions 1.3 and 2.1 have it. docs/paddle2onnx.md says what becomes of each argument."""
+
+from __future__ import annotations
+
+import tempfile
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from canon.conversion import Report, convert_with
+from canon.errors import CanonWarning, OptionError, OutputError, Unsupported
+from canon.exporter.signatures import OPSETS
+from canon.options import Options, PathLike
+from canon.pipeline import load_shaped
+
+__all__ = ["dygraph2onnx", "export"]
+
+_ORDER_1_3 = (
+    *("opset_version", "auto_upgrade_opset", "verbose", "enable_onnx_checker", "enable_experimental_op"),
+    *("enable_optimize", "custom_op_info", "deploy_backend", "calibration_file", "external_file", "export_fp16_model"),
+)
+_ORDER_2_1 = (*_ORDER_1_3[:2], "dist_prim_all", *_ORDER_1_3[2:], "optimize_tool")
+# Arguments that cannot change the result, and why.
+_HARMLESS = {
+    "enable_experimental_op": "no op is experimental",
+    "enable_paddle_fallback": "paddle2onnx does not use it either",
+    "enable_dev_version": "there is one exporter",
+    "dist_prim_all": "ops are decomposed wherever the opset needs it",
+    "calibration_file": "a quantized model carries its scales in Q/DQ pairs",
+    "external_file": "weights past 2 GB go into a file that is named after the model",
+}
+
+
+def export(
+    model_filename: PathLike,
+    params_filename: PathLike | None = None,
+    save_file: PathLike | None = None,
+    *arguments: Any,
+    **keywords: Any,
+) -> bytes | None:
+    """Convert a model, and give the ONNX file's bytes if there is no `save_file`."""
+    # Version 2.1 inserted an argument, which moves a flag to where 1.3 has `custom_op_info`.
+    is_2_1 = len(arguments) > 6 and isinstance(arguments[6], bool)
+    order = _ORDER_2_1 if is_2_1 else _ORDER_1_3
+    settings = dict(zip(order, arguments, strict=False))
+    wrong = [name for name in keywords if name in settings or name not in _ORDER_2_1]
+    if wrong or len(arguments) > len(order):
+        raise TypeError(f"export() got an unexpected or repeated argument {wrong[0] if wrong else arguments[-1]!r}")
+    settings |= keywords
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, "model.onnx") if save_file is None else Path(save_file)
+        report = convert_as_paddle2onnx(model_filename, output, settings, Options(params=params_filename or None))
+        if settings.get("verbose"):
+            print(report)
+        if save_file is None and len(report.files) > 1:
+            raise OutputError("the model is over 2 GB, so it cannot be given as bytes", "pass save_file")
+        return output.read_bytes() if save_file is None else None
+
+
+def dygraph2onnx(*arguments: Any, **keywords: Any) -> NoReturn:
+    raise Unsupported("canon reads saved models, not live layers", "paddle.jit.save(layer, PATH), then canon.convert")
+
+
+def convert_as_paddle2onnx(model: PathLike, output: Path, settings: Mapping[str, Any], options: Options) -> Report:
+    """Convert with the settings that the caller gave, under the names that `export` has for them."""
+    for name, reason in _HARMLESS.items():
+        if settings.get(name):
+            _note(f"{name} has no effect: in canon, {reason}")
+    if settings.get("custom_op_info"):
+        raise Unsupported(
+            "canon does not map ops to custom ones by name alone, since it must know their results",
+            "a handler that calls b.custom(...), passed with --plugin; see docs/adding-an-op.md",
+        )
+    tool = settings.get("optimize_tool", "canon")
+    if tool not in ("canon", "None", None):
+        _note(f"canon's own patterns take the place of {tool}")
+    upgrade = bool(settings.get("auto_upgrade_opset", True))
+    options = replace(
+        options,
+        opset=_opset(settings.get("opset_version", OPSETS[0]), upgrade),
+        opset_is_minimum=upgrade,
+        fp16=bool(settings.get("export_fp16_model")),
+        optimize=bool(settings.get("enable_optimize", True)) and tool not in ("None", None),
+    )
+    _check_backend(settings.get("deploy_backend", "onnxruntime"), model, options)
+    report = convert_with(options, model, output)
+    if settings.get("enable_onnx_checker", True):
+        _check_file(output)
+    return report
+
+
+def _note(text: str) -> None:
+    warnings.warn(text, CanonWarning, stacklevel=4)
+
+
+def _opset(asked: int, upgrade: bool) -> int:
+    if asked >= OPSETS[0]:
+        return asked
+    if not upgrade:
+        raise OptionError(f"canon does not write opset {asked}", "opset 11 or higher, or leave automatic upgrade on")
+    _note(f"opset {asked} is raised to {OPSETS[0]}, the lowest that canon writes")
+    return OPSETS[0]
+
+
+def _check_backend(backend: str, model: PathLike, options: Options) -> None:
+    if backend == "onnxruntime":
+        return
+    if any("quantize" in node.op.kind for node in load_shaped(model, options).walk()):
+        raise Unsupported(
+            f"canon writes a quantized model only as Q/DQ pairs, not in paddle2onnx's form for {backend}",
+            "deploy_backend onnxruntime, and have the toolchain read the Q/DQ model",
+        )
+    _note("deploy_backend has no effect on a model that is not quantized")
+
+
+def _check_file(path: Path) -> None:
+    import onnx
+
+    try:
+        onnx.checker.check_model(str(path))
+    except onnx.checker.ValidationError as error:
+        raise OutputError(f"{path} fails onnx's checker: {error}", "report this; it is a fault in canon") from None

@@ -1,0 +1,44 @@
+"""onnxruntime, which is optional and slow to import."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+
+from canon.errors import RunError
+from canon.ir.dtypes import Array
+
+
+def import_onnxruntime() -> ModuleType:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise RunError(f"running an ONNX file needs onnxruntime: {error}", "pip install onnxruntime") from None
+    module: ModuleType = onnxruntime
+    return module
+
+
+class Session:
+    """An ONNX file, loaded on the CPU. Whatever onnxruntime rejects becomes a `RunError`."""
+
+    def __init__(self, model: Path | bytes, name: str | None = None) -> None:
+        runtime = import_onnxruntime()
+        self.name = name or (str(model) if isinstance(model, Path) else "the model")
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4
+        try:
+            source = str(model) if isinstance(model, Path) else model
+            self.session = runtime.InferenceSession(source, options, ["CPUExecutionProvider"])
+        except Exception as error:  # Its errors share no other base.
+            raise RunError(f"onnxruntime cannot load {self.name}: {error}", "convert the model again") from None
+        self.input_names: list[str] = [value.name for value in self.session.get_inputs()]
+        self.output_names: list[str] = [value.name for value in self.session.get_outputs()]
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        """Give every output. Feeds that the file has no input for are left out."""
+        try:
+            return list(self.session.run(None, {name: feeds[name] for name in self.input_names if name in feeds}))
+        except Exception as error:
+            hint = "check that the inputs have sizes and values that the model accepts"
+            raise RunError(f"onnxruntime cannot run {self.name}: {error}", hint) from None

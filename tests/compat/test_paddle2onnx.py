@@ -1,0 +1,79 @@
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+import canon
+from canon.cli import main
+from canon.compat import paddle2onnx
+from tests.support.cases import DIGITS
+from tests.support.graphs import assert_same, onnx_runner
+
+PROGRAM, WEIGHTS = (str(DIGITS / "model" / f"inference.{end}") for end in ("json", "pdiparams"))
+
+
+def command(tmp_path, *flags, model=DIGITS / "model"):
+    arguments = ["paddle2onnx", "--model_dir", model, "--save_file", tmp_path / "new" / "out.onnx", *flags]
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def weight_types(data):
+    return {tensor.data_type for tensor in onnx.load_from_string(data).graph.initializer}
+
+
+def test_the_command_that_paddlex_runs(tmp_path):
+    result = command(tmp_path, "--model_filename", "inference.json", "-pf", "inference.pdiparams", "--opset_version", 7)
+    assert result.exit_code == 0
+    assert "opset 7 is raised to 11" in result.output
+    got = onnx_runner(tmp_path / "new" / "out.onnx")({"image": np.load(DIGITS / "seven.npy")})
+    assert_same(got, [np.load(DIGITS / "seven_expected.npy")])
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["-ov", 13, "--enable_onnx_checker=False"], 0, "opset 13"),
+        (["--input_shape", "{'image': [2, 1, 28, 28]}"], 0, "float32[2, 10]"),
+        (["--output_names", "{'fetch_name_0': 'digit'}"], 0, "digit:"),
+        (["--enable_dist_prim_all", "True"], 0, "dist_prim_all has no effect"),
+        (["-d", "rknn"], 0, "deploy_backend has no effect"),
+        (["--optimize_tool", "polygraphy"], 0, "own patterns"),
+        (["--optimize_tool", "None", "--enable_verbose", "True"], 0, "No pattern fired"),
+        (["-ov", 9, "--enable_auto_update_opset", "False"], 1, "does not write opset 9"),
+        (["-ov", 99], 1, "from 11 to 23"),
+        (["--custom_ops", "{'a': 'B'}"], 1, "--plugin"),
+        (["--custom_ops", "__import__('os')"], 2, "not a Python dict"),
+        (["--enable_onnx_checker", "maybe"], 2, "not a Python bool"),
+        (["--version"], 0, canon.__version__),
+    ],
+)
+def test_flags(tmp_path, flags, status, message):
+    result = command(tmp_path, *flags)
+    assert (result.exit_code, message in result.output) == (status, True), result.output
+
+
+def test_no_arguments_give_a_hint():
+    result = CliRunner().invoke(main, ["paddle2onnx"])
+    assert (result.exit_code, "-h" in result.output) == (0, True)
+
+
+def test_another_backends_quantized_form_is_refused(tmp_path, single_ops):
+    result = command(tmp_path, "-d", "tensorrt", model=single_ops / "ops/quantize_linear.per_tensor.legacy/model")
+    assert (result.exit_code, "Q/DQ" in result.output) == (1, True)
+
+
+@pytest.mark.parametrize("inserted", [(), (False,)], ids=["1.3", "2.1"])
+def test_both_orders_of_arguments(inserted):
+    rest = (False, True, False, True, None, "onnxruntime", "", "", True)
+    assert onnx.TensorProto.FLOAT16 in weight_types(
+        paddle2onnx.export(PROGRAM, WEIGHTS, None, 13, True, *inserted, *rest)
+    )
+
+
+def test_export_to_a_file(tmp_path):
+    assert paddle2onnx.export(PROGRAM, WEIGHTS, save_file=str(tmp_path / "out.onnx"), opset_version=12) is None
+    assert onnx.load(tmp_path / "out.onnx").opset_import[0].version == 12
+    with pytest.raises(TypeError, match="opset"):
+        paddle2onnx.export(PROGRAM, WEIGHTS, opset=12)
+    with pytest.raises(canon.CanonError, match=r"paddle\.jit\.save"):
+        paddle2onnx.dygraph2onnx(object(), "out")
