@@ -32,7 +32,7 @@ class _Candidates:
     eligible: Value  # [rows, n]
 
     def images(self, b: Builder, rows: Value) -> Value:
-        return membership(b, b.div(rows, sizes.maximum(self.labels.shape[0], 1)), self.batch)
+        return membership(b, b.div(rows, self.labels.shape[0]), self.batch)
 
     def detections(self, b: Builder, picks: Value, scores: Value) -> tuple[Value, Value]:
         """Give Paddle's rows of label, score and corners, and the index, for these pairs of row and position."""
@@ -52,7 +52,9 @@ def _candidates(
         raise Unsupported(f"the boxes {boxes.type} are polygons, and only rectangles are supported")
     classes, shared = scores.shape[1], scores.rank == 3
     labels = b.arange(classes)
-    if background >= 0:
+    if (classes, background) == (1, 0):
+        threshold = np.inf  # Dropping the only class would leave an empty axis, which old opsets cannot reshape.
+    elif background >= 0:
         labels = b.nonzero(~b.equal(labels, background))[0]
         scores = b.gather(scores, labels, 1)
     if not shared:
