@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from canon.exporter.signatures import OPSETS
 from canon.exporter.streaming import Progress, save
 from canon.exporter.writer import Name, OnnxWriter
 from canon.ir.graph import Graph, Node
+from canon.ir.types import Shape
 from canon.lowering import problem_at
 from canon.patterns.driver import apply_patterns
 from canon.primitives.base import NoOnnxForm, Primitive
@@ -50,8 +51,9 @@ class Target:
     name = "onnx"
     # What a refusal suggests.
     advice: str | None = None
-    # The patterns that the user left on, for `tidy`. The pipeline sets them.
+    # The pipeline sets these: the patterns that the user left on, and the old name of each renamed input.
     patterns: Sequence[registry.Pattern] = ()
+    saved_names: Mapping[str, str] = {}
 
     def __init__(self, opset: int = DEFAULT_OPSET) -> None:
         self.opset = opset
@@ -108,6 +110,8 @@ def legalize(graph: Graph, target: Target) -> dict[Node, str]:
                 continue
             outcome = bridge_once(node, target) if depth < _LONGEST_CHAIN else Declined("its bridges form a cycle")
             if isinstance(outcome, Rewrite):
+                for added in outcome.added:
+                    added.absorbed |= node.absorbed
                 outcome.commit()
                 queue.extendleft((added, depth + 1) for added in reversed(outcome.added))
                 continue
@@ -158,14 +162,16 @@ def require_fixed_inputs(graph: Graph, target: Target) -> None:
     inputs = zip(graph.input_names, graph.inputs, strict=True)
     if dynamic := {name: value for name, value in inputs if value.type.fixed_shape is None}:
         found = " and ".join(f"{name!r} is {value.type}" for name, value in dynamic.items())
-        flags = " ".join(
-            "--input-shape " + shlex.quote(f"{name}={','.join(str(s) if isinstance(s, int) else '1' for s in v.shape)}")
-            for name, v in dynamic.items()
-        )
+        flags = " ".join(_shape_flag(target.saved_names.get(name, name), v.shape) for name, v in dynamic.items())
         raise OptionError(
             f"the target {target.name!r} needs fixed sizes, but the input {found}",
             f"{flags} (with the sizes that you need in place of the dynamic ones)",
         )
+
+
+def _shape_flag(name: str, shape: Shape) -> str:
+    sizes = ",".join(str(size) if isinstance(size, int) else "1" for size in shape)
+    return "--input-shape " + shlex.quote(f"{name}={sizes}")
 
 
 def refusal(graph: Graph, what: str, problems: list[Problem]) -> CompileError:

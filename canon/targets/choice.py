@@ -22,6 +22,7 @@ def choose_target(options: Options) -> Target:
     target.patterns = select_patterns(
         optimize=options.optimize, enable=options.enable_patterns, disable=options.disable_patterns
     )
+    target.saved_names = {new: old for old, new in options.rename.items()}
     return target
 
 

@@ -60,12 +60,13 @@ def check_ipu(path):
     assert not {node.op_type for node in file.nodes} - set(_POPART.split())
     assert onnx.TensorProto.DOUBLE not in file.dtypes.values()
     graph = file.model.graph
-    # ONNX infers no shape for the results of a loop, nor for what follows from them.
-    inner = [] if file.of_type("Loop") else [name for node in graph.node for name in node.output if name]
+    # ONNX infers few shapes within branches and loops, or after them.
+    is_straight = not file.of_type("If", "Loop")
+    inner = [name for node in graph.node for name in node.output if name and is_straight]
     for name in (*(info.name for info in (*graph.input, *graph.output)), *inner):
         assert None not in file.shapes[name], f"{name} is {file.shapes[name]}"
     for node in file.of_type("MatMul"):
-        if not file.of_type("Loop"):
+        if is_straight:
             file.assert_grouped(node, *node.input)
         for operand in node.input:
             source = file.source(operand)

@@ -56,6 +56,9 @@ class CpuTarget(Target):
         return None
 
     def fit(self, graph: Graph) -> Fit:
+        # An older opset would take a per-channel Dequantize apart before the matmul that reads it is reached.
+        self.opset = OPSETS[-1]
+        legalize(graph, self)
         for opset in self._opsets:
             self.opset = opset
             if all(map(self.veto, illegal := legalize(graph, self))):

@@ -90,6 +90,7 @@ class PlanCache:
         grouping = Grouping.of(x.shape, y.shape)
         return {
             "origin": node.origin.label if node.origin else None,
+            "fused_with": sorted(origin.label for origin in node.absorbed),
             "plan": self.numbers[plan],
             **plan.describe(),
             "layouts": {

@@ -7,6 +7,7 @@ from typing import Any
 from canon import registry
 from canon.builder import Builder
 from canon.exporter.assembly import Assembly
+from canon.ir.dtypes import INT64
 from canon.ir.graph import Graph, Node, Value
 from canon.options import Options
 from canon.primitives.base import NoOnnxForm
@@ -69,7 +70,7 @@ class IpuTarget(Target):
             if popart.lacks(value.dtype) and not illegal:
                 illegal[value.producer] = _lacking(value)
         entries = [self._entries[node] | {"device": node.device} for node in graph.walk() if node in self._entries]
-        return Fit(illegal, summary=_summary(entries), report=self._report(entries))
+        return Fit(illegal, summary=_summary(graph, entries), report=self._report(entries))
 
     def lower(self, b: Builder, node: Node) -> Value:
         """Give what stands in place of a matmul."""
@@ -85,7 +86,6 @@ class IpuTarget(Target):
                 result, entry["fp8"] = float8_matmul(b, lhs, rhs, plan.options.fp8)
             else:
                 result = b.apply(GroupedMatMul(dtype=plan.result.dtype, options=plan.options), lhs, rhs)
-            result.producer.absorbed = node.absorbed
             self._entries[result.producer] = entry
             return b.cast(result, node.output.dtype)
 
@@ -142,9 +142,11 @@ def _spread_devices(graph: Graph, default: int | None = None) -> None:
             _spread_devices(region, node.device)
 
 
-def _summary(entries: list[dict[str, Any]]) -> list[str]:
+def _summary(graph: Graph, entries: list[dict[str, Any]]) -> list[str]:
     plans, flops = len({entry["plan"] for entry in entries}), sum(entry["flops"] for entry in entries)
     lines = [f"ipu: grouped matmuls: {len(entries)}, plans: {plans}, matmul FLOPs: {flops:,}"]
+    if any(value.dtype == INT64 and value.constant is None for node in graph.walk() for value in node.outputs):
+        lines.append("the model has int64 tensors; the IPU has no such type, so their values must fit int32")
     if errors := [entry["fp8"]["product_error"] for entry in entries if "fp8" in entry]:
         lines.append(f"FP8 matmuls: {len(errors)}, each with an error of at most {max(errors):.1%} on random inputs")
         lines.append(f"this form, at opset {FLOAT8_OPSET}, is for checking the numbers; PopART does not load it")

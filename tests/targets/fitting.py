@@ -1,0 +1,38 @@
+"""Takes a small graph through a target, as the pipeline does."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import canon
+from canon.ir.graph import Origin
+from canon.options import Options
+from canon.targets.base import Fit
+from canon.targets.choice import choose_target
+from tests.support.graphs import assert_same, onnx_runner, random_feeds
+
+
+@dataclass
+class Fitted:
+    original: canon.Graph
+    graph: canon.Graph
+    fit: Fit
+    path: Path
+
+    def assert_unchanged(self, feeds=None, **tolerance):
+        """The interpreter and onnxruntime both give what the original graph gives."""
+        feeds = feeds or random_feeds(self.original)
+        want = canon.run(self.original, feeds)
+        assert_same(canon.run(self.graph, feeds), want, **tolerance)
+        assert_same(onnx_runner(self.path)(feeds), want, **tolerance)
+
+
+def fitted(original, folder, target, opset=None, **settings):
+    chosen = choose_target(Options(target=target, opset=opset, target_options=settings))
+    graph = original.clone()
+    fit = chosen.fit(graph)
+    chosen.write(graph, fit, folder / "model.onnx")
+    return Fitted(original, graph, fit, folder / "model.onnx")
+
+
+def layer(b, name, index=0):
+    return b.at(Origin("matmul", index, name))
