@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     )
     from canon.rewriting import Declined as Declined
     from canon.targets.base import Target as Target
+    from canon.targets.npu.bundle import open_bundle as open_bundle
 
 # Each name is imported on first use, so that `canon --help` loads neither numpy nor networkx.
 _HOMES = {
@@ -62,6 +63,7 @@ _HOMES = {
     "registry": ("bridge", "fixed", "handler", "importer", "legacy", "pir", "rewrite", "target"),
     "rewriting": ("Declined",),
     "targets.base": ("Target",),
+    "targets.npu.bundle": ("open_bundle",),
 }
 
 if not TYPE_CHECKING:

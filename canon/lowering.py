@@ -127,7 +127,7 @@ class _Lowering:
             raise _Reported
         captured = [operand for slot, operand in zip(op.input_slots, operands, strict=True) if slot == CAPTURED]
         regions = [_Region(self, body, captured, [v.is_used for v in node.outputs]) for body in op.bodies]
-        results = call_handler(self.b, found.function, found.spelling, op, operands, regions)
+        results = call_handler(self.b, found.function, found.spelling, node, operands, regions)
         return _distribute(results if isinstance(results, tuple) else (results,), op, found.spelling.outputs)
 
 

@@ -19,9 +19,10 @@ from canon.frontend import codes
 from canon.frontend.bookkeeping import is_bookkeeping
 from canon.frontend.parameters import PaddleDType, Region, Unavailable
 from canon.frontend.spelling import Fixed, Spelling
-from canon.ir.graph import Value
+from canon.ir.graph import Node, Value
 from canon.ir.ops import CAPTURED, FrontendOp
 from canon.ir.sizes import Expr
+from canon.ir.types import TensorType
 
 _ABSENT: Any = object()
 _PLAIN = (bool, int, float, str)
@@ -50,12 +51,12 @@ def call_handler(
     b: Builder,
     function: Callable[..., Any],
     spelling: Spelling,
-    op: FrontendOp,
+    node: Node,
     operands: Sequence[Any],
     regions: Sequence[Region],
 ) -> Any:
     schema = schema_of(function)
-    given = _Given(op, operands)
+    given = _Given(node, operands)
     unclaimed = list(regions)
     raw: dict[str, Any] = {}
     for parameter in schema.parameters:
@@ -117,7 +118,10 @@ def _alternatives(annotation: Any) -> Iterator[Any]:
 class _Given:
     """What an op holds, and which of it no parameter has claimed yet."""
 
-    def __init__(self, op: FrontendOp, operands: Sequence[Any]) -> None:
+    def __init__(self, node: Node, operands: Sequence[Any]) -> None:
+        op = node.op
+        assert isinstance(op, FrontendOp)
+        self.recorded = {slot: value.type for slot, value in zip(op.input_slots, node.inputs, strict=True)}
         self.attributes = op.settings
         self.slots: dict[str | int, list[Any]] = {}
         for slot, operand in zip(op.input_slots, operands, strict=True):
@@ -141,7 +145,7 @@ class _Given:
         empty = _ABSENT
         for name in names:
             if name in self.slots:
-                return _from_tensors(b, parameter, self.slots[name])
+                return _from_tensors(b, parameter, self.slots[name], self.recorded[name])
             value = self.attributes.get(name, _ABSENT) if isinstance(name, str) else _ABSENT
             if value is _ABSENT or (PaddleDType in parameter.leaves and value in codes.UNSET):
                 continue
@@ -170,13 +174,17 @@ class _Given:
             )
 
 
-def _from_tensors(b: Builder, parameter: Parameter, operands: list[Any]) -> Any:
+def _from_tensors(b: Builder, parameter: Parameter, operands: list[Any], recorded: TensorType) -> Any:
     for operand in operands:
         if isinstance(operand, Unavailable) and Any not in parameter.leaves:
             raise Unsupported(operand.reason)
     if Value in parameter.leaves or not all(isinstance(operand, Value) for operand in operands):
         return _shaped(parameter, operands, len(operands) != 1)
     if Expr in parameter.leaves:
+        # A length may be dynamic only on paper, as in n[i:i+1]. Each tensor of a list holds one integer.
+        length = 1 if len(operands) > 1 or not parameter.takes_list else recorded.numel
+        if isinstance(length, int):
+            operands = [x if x.type.fixed_shape is not None else b.reshape(x, [length]) for x in operands]
         return _shaped(parameter, [size for operand in operands for size in b.integers(operand)], True)
     if not parameter.leaves.issubset(_PLAIN):
         return _shaped(parameter, operands, len(operands) != 1)

@@ -9,14 +9,7 @@ _ALWAYS_HARMLESS = frozenset(
     {
         # Notes on where the op came from, and for training.
         *("op_role", "op_role_var", "op_namescope", "op_callstack", "op_dist_attr", "struct_name", "name"),
-        *(
-            "stop_gradient",
-            "persistable",
-            "is_test",
-            "chunk_id",
-            "skip_eager_deletion_vars",
-            "@ENABLE_CACHE_RUNTIME_CONTEXT@",
-        ),
+        *("stop_gradient", "persistable", "is_test", "chunk_id", "skip_eager_deletion_vars"),
         # Placement, and the choice of kernel.
         *("op_device", "place", "place_type", "force_cpu", "ipu_index", "ipu_stage", "use_cudnn", "use_gpudnn"),
         *("use_mkldnn", "use_onednn", "use_quantizer", "use_addto", "exhaustive_search", "workspace_size_MB"),
@@ -24,7 +17,8 @@ _ALWAYS_HARMLESS = frozenset(
         *("with_quant_attr", "skip_quant", "quantization_type", "bit_length", "activation_bits", "weight_bits"),
     }
 )
-_CALIBRATION = re.compile(r"(out|\w+\d+)_threshold")
+# Calibration notes, and the executor's own flags.
+_NOTE = re.compile(r"(out|\w+\d+)_threshold|@\w+@")
 
 # Fusions and oneDNN's int8 settings: harmless only while they are off.
 _HARMLESS_AT: dict[str, tuple[Any, ...]] = {
@@ -41,7 +35,7 @@ _INT8_SCALE = re.compile(r"Scale_\w+|scale_(x|y|out)")
 
 
 def is_bookkeeping(name: str, value: Any) -> bool:
-    if name in _ALWAYS_HARMLESS or _CALIBRATION.fullmatch(name):
+    if name in _ALWAYS_HARMLESS or _NOTE.fullmatch(name):
         return True
     if name in _HARMLESS_AT:
         return value in _HARMLESS_AT[name]

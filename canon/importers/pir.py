@@ -97,7 +97,7 @@ class _Reader:
             self.count += 1
             if op["#"] == "p":
                 variable = self._define(op["O"]["%"], op["O"]["TT"], op["A"][3])
-                persistable = not op["A"][3].endswith("__non_persistable")
+                persistable = op["OA"][0] if "OA" in op else not op["A"][3].endswith("__non_persistable")
                 (self.parameters if persistable else self.unsaved).append(variable)
                 continue
             dialect, _, short = op["#"].partition(".")

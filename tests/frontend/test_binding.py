@@ -2,10 +2,12 @@
 
 import pickle
 
+import numpy as np
 import pytest
 
 import canon
 from canon.errors import CompileError
+from tests.support.graphs import assert_computes
 from tests.support.programs import Pir
 
 
@@ -61,3 +63,10 @@ def test_canonicalize_leaves_its_argument_unchanged(single_ops):
     once = canon.canonicalize(graph)
     assert str(graph) == before
     assert canon.canonicalize(once).count_ops() == once.count_ops()
+
+
+def test_each_tensor_of_a_list_of_sizes_holds_one_integer():
+    model = canon.FrontendBuilder()
+    rows, columns = model.input("rows", "int64", [-1]), model.constant(np.array([2]))
+    model.output("y", model.op("pd_op.expand", model.constant(np.ones(1, np.float32)), [rows, columns]))
+    assert_computes(canon.canonicalize(model.graph), {"rows": np.array([3])}, [np.ones((3, 2), np.float32)])

@@ -22,13 +22,21 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, **fla
     from canon.cli.arrays import read_feeds, write_arrays
     from canon.options import Options
     from canon.pipeline import compile_graph, load_shaped
+    from canon.targets.npu.manifest import is_bundle
 
     feeds, options = read_feeds(input_files), Options(**flags)
-    frontend = load_shaped(model, options)
-    graph = canon.canonicalize(frontend) if options.target is None else compile_graph(frontend, options).graph
-    results = list(zip(graph.output_names, canon.run(graph, feeds), strict=True))
+    if is_bundle(Path(model)):
+        if any(flags.values()):
+            raise click.UsageError("a bundle is already compiled, so it takes only --input and --output")
+        bundle = canon.open_bundle(model)
+        names, arrays, sources = bundle.output_names, bundle.run(feeds), list(bundle.files)
+    else:
+        frontend = load_shaped(model, options)
+        graph = canon.canonicalize(frontend) if options.target is None else compile_graph(frontend, options).graph
+        names, arrays, sources = graph.output_names, canon.run(graph, feeds), list(graph.provenance.paths)
+    results = list(zip(names, arrays, strict=True))
     if output is not None:
-        write_arrays(output, results, [*graph.provenance.paths, *input_files.values()])
+        write_arrays(output, results, [*sources, *input_files.values()])
     for name, array in results:
         say(f"{name}: {array.dtype.name}{list(array.shape)}")
         say(np.array2string(array, precision=4, suppress_small=True, threshold=32, edgeitems=2))
