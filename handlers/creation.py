@@ -143,7 +143,8 @@ def _whole(b: Builder, number: Value) -> Size | None:
 
 
 @handler("pd_op.linspace", legacy("linspace"))
-def linspace(b: Builder, start: Value, stop: Value, num: Size, *, dtype: PaddleDType) -> Value:
+def linspace(b: Builder, start: Value, stop: Value, num: Size, *, dtype: PaddleDType | None = None) -> Value:
+    dtype = start.dtype if dtype is None else dtype
     first, last = (b.cast(b.scalar(end, dtype), FLOAT64) for end in (start, stop))
     intervals = b.scalar(num - 1, FLOAT64)
     step, i = (last - first) / b.maximum(intervals, 1), b.arange(num, dtype=FLOAT64)

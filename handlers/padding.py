@@ -29,7 +29,7 @@ def _pairs(paddings: list[Size], count: int) -> list[tuple[Size, Size]]:
 
 
 def _bordered(b: Builder, x: Value, widths: Mapping[int, tuple[Size, Size]], fill: Scalar, mode: str) -> Value:
-    """A negative width cuts."""
+    """A constant width that is negative cuts."""
     added = {axis: (_if_added(before), _if_added(after)) for axis, (before, after) in widths.items()}
     cuts = {
         axis: slice(added[axis][0] - before, None if after == added[axis][1] else after)
@@ -39,7 +39,6 @@ def _bordered(b: Builder, x: Value, widths: Mapping[int, tuple[Size, Size]], fil
 
 
 def _if_added(width: Size) -> Size:
-    # A Pad cuts too if a width turns out negative at run time.
     return max(width, 0) if isinstance(width, int) else width
 
 

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias, cast
 
 from canon.builder import Builder
 from canon.errors import InvalidOp
-from canon.frontend.parameters import PaddleDType
 from canon.handlers.creation import LEGACY_VALUES, literal
 from canon.handlers.scattering import put_slices
 from canon.handlers.tensor_array import TensorArray, slice_array
@@ -143,6 +142,7 @@ def set_value_with_tensor(
         x="Input",
         steps=("StepsTensorList", "steps"),
         values=LEGACY_VALUES,
+        ignore=["dtype"],
         minus_one_is_open=fixed(True),
         **_BOUNDS,
     ),
@@ -160,7 +160,6 @@ def set_value(
     value_tensor: Value | None = None,
     values: list[bool | int | float] | None = None,
     shape: list[int] | None = None,
-    dtype: PaddleDType | None = None,
     minus_one_is_open: bool = False,
 ) -> Value:
     return set_value_with_tensor(

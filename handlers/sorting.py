@@ -12,7 +12,7 @@ from canon.ir.dtypes import FLOAT32, INT32, INT64, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
-from canon.registry import handler, legacy, pir
+from canon.registry import fixed, handler, legacy, pir
 
 _WITH_INDICES = ("Out", "Indices")
 
@@ -52,26 +52,33 @@ def mode(b: Builder, x: Value, *, axis: int = -1, keepdim: bool = False) -> tupl
     return tuple(b.move_axis(part, -1, axis) if keepdim else b.squeeze(part, [-1]) for part in found)
 
 
-@handler("pd_op.median")
+@handler("pd_op.median", pir("pd_op.nanmedian", skips_nan=fixed(True)))
 def median(
-    b: Builder, x: Value, *, axis: list[int] | None = None, keepdim: bool = True, mode: Literal["avg", "min"] = "avg"
+    b: Builder,
+    x: Value,
+    *,
+    axis: list[int] | None = None,
+    keepdim: bool = True,
+    mode: Literal["avg", "min"] = "avg",
+    skips_nan: bool = False,
 ) -> tuple[Value, Value | None]:
-    """Of an even count, "avg" takes the mean of the middle two, and "min" the lower one. NaN prevails."""
+    """Of an even count, "avg" takes the mean of the middle two, and "min" the lower one. NaN wins unless skipped."""
     reduced = [normalize_axis(each, x.rank) for each in axis] if axis and x.rank else list(range(x.rank))
     kept = [each for each in range(x.rank) if each not in reduced]
-    count = sizes.product(x.shape[each] for each in reduced)
-    rows = b.reshape(b.transpose(x, kept + reduced), [*(x.shape[each] for each in kept), count])
-    values, order = argsort(b, rows)
-    middle, where = values[..., (count - 1) // 2], order[..., (count - 1) // 2]
+    size = sizes.product(x.shape[each] for each in reduced)
+    rows = b.reshape(b.transpose(x, kept + reduced), [*(x.shape[each] for each in kept), size])
+    values, order = argsort(b, rows)  # NaN sorts last.
+    count = b.reduce("sum", b.cast(b.equal(rows, rows), INT64), [-1], keepdims=True)
+    lower, upper = b.maximum(count - 1, 0) / 2, count / 2
+    if not skips_nan:
+        lower, upper = (b.where(count < size, count, place) for place in (lower, upper))
+    middle = b.gather_elements(values, lower, -1)
     if mode == "avg":
-        dtype = x.dtype if is_float(x.dtype) else FLOAT32
-        middle = (b.cast(middle, dtype) + b.cast(values[..., count // 2], dtype)) / 2
-    if is_float(x.dtype):
-        missing = b.cast(~b.equal(rows, rows), INT32)
-        spoilt = b.reduce("max", missing, [-1]) > 0
-        middle, where = b.where(spoilt, np.nan, middle), b.where(spoilt, b.arg_reduce("max", missing, -1), where)
-    ones = reduced if keepdim else []
-    return b.unsqueeze(middle, ones), b.unsqueeze(where, ones) if mode == "min" else None
+        dtype = x.dtype if is_float(x.dtype) or skips_nan else FLOAT32
+        middle = (b.cast(middle, dtype) + b.cast(b.gather_elements(values, upper, -1), dtype)) / 2
+    shape = [1 if each in reduced else n for each, n in enumerate(x.shape) if keepdim or each in kept]
+    where = b.reshape(b.gather_elements(order, lower, -1), shape)
+    return b.reshape(middle, shape), where if mode == "min" and not skips_nan else None
 
 
 @handler("pd_op.searchsorted", legacy("searchsorted"))

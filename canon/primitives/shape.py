@@ -16,6 +16,7 @@ from canon.ir.types import Shape, TensorType, broadcast_shapes, check_axes, comm
 from canon.primitives.base import Primitive
 
 if TYPE_CHECKING:
+    from canon.builder import Builder
     from canon.exporter.writer import Name, OnnxWriter
 
 FIRST, ALL = slice(0, 1), slice(None)
@@ -68,7 +69,17 @@ class Reshape(Primitive):
         return x.reshape(target)
 
     def to_onnx(self, out: OnnxWriter, x: Name, shape: Name) -> Name:
-        return out.node("Reshape", x, shape, allowzero=1 if self.allow_zero and out.opset >= 14 else None)
+        return out.node("Reshape", x, shape, allowzero=1 if self.allow_zero else None)
+
+    def decompose(self, b: Builder, x: Value, shape: Value) -> Value | None:
+        """Do without `allow_zero`: a size that x has in the same place is copied, and any other 0 is what remains."""
+        if not self.allow_zero:
+            return None
+        target = self.infer(x.type, shape.type).shape
+        if 0 in target:
+            return b.full(target, 0, x.dtype)
+        stand_ins = [0 if x.shape[axis : axis + 1] == (size,) else -1 for axis, size in enumerate(target)]
+        return b.apply(Reshape(), x, b.where(b.equal(shape, 0), np.array(stand_ins), shape))
 
 
 def resolve_shape(source: Shape, target: Sequence[Size]) -> Shape:

@@ -6,6 +6,7 @@ import paddle
 from tests.differential.drawing import FLOATS, NUMBERS, draw
 from tests.differential.draws.index_gather import positions
 from tests.differential.draws.index_search import tied
+from tests.differential.draws.index_slicing import assigned, basic_index, getitem
 
 
 @draw("mode")
@@ -22,6 +23,13 @@ def median_by_mode(d):
         values.flat[-1] = np.nan
     axis = d.pick(None, d.axis(len(shape)))
     return d.call(paddle.median, d.feed(values, shape), axis, d.chance(), d.pick("avg", "min"))
+
+
+@draw("nanmedian", only="pir", weight=2)
+def nanmedian(d):
+    shape = d.shape(1, 3)
+    values = np.where(d.rng.random(shape) < 0.3, np.nan, d.distinct(shape, d.pick(*FLOATS)))
+    return d.call(paddle.nanmedian, d.feed(values, shape), d.pick(None, d.axes(len(shape))), d.chance())
 
 
 @draw("histogram", weight=2)
@@ -86,3 +94,37 @@ def isin(d):
     dtype = d.pick(*NUMBERS)
     x, wanted = tied(d, [d.integer(1, 4), 3], [dtype], 0, 30), tied(d, [d.pick(3, 40)], [dtype], 0, 30)
     return d.call(paddle.isin, x, wanted)
+
+
+def mixed_index(d):
+    """Tensors, lists, masks, numbers and new axes together, for a shape that starts [4, 4, 4]."""
+    rows, grid, mask = np.array([2, 0]), np.array([[1], [3]]), np.array([True, False, d.run == 1, True])
+    everything = slice(None)
+    index = d.pick(
+        *((rows, 1), (1, everything, rows), (grid, rows), (grid, everything, rows), (rows, None, 2)),
+        *(([3, 1],), (everything, [0, 2], [1, 3]), (everything, mask), (mask, 2), (mask, slice(1, 3)), (grid,)),
+        *((slice(None, None, 2), rows), (everything, everything, grid), (True,), ([True, False, True, False],)),
+    )
+    return tuple(d.feed(item) if isinstance(item, np.ndarray) else item for item in index)
+
+
+@draw("getitem_mixed", weight=6)
+def read_mixed(d):
+    x = d.input([4, 4, 4, *d.shape(0, 1)], d.pick(*NUMBERS))
+    return d.call(getitem, x, mixed_index(d))
+
+
+@draw("setitem_mixed", weight=6)
+def write_mixed(d):
+    shape, dtype = [4, 4, 4, *d.shape(0, 1)], d.pick(*NUMBERS)
+    x, index = d.input(shape, dtype), mixed_index(d)
+    return assigned(d, x, index, d.input(shape, dtype)[index] if d.chance() else d.integer(-5, 5))
+
+
+@draw("setitem_broadcast", weight=6)
+def write_broadcast(d):
+    """The value lacks leading axes of the selection, has more of them, or has sizes of 1."""
+    shape = [d.integer(3, 5) for _ in range(d.integer(1, 4))]
+    index = basic_index(d, len(shape), tensors=False)
+    wanted = [*[1] * d.chance(0.2), *d.broadcastable(list(np.empty(shape)[index].shape))]
+    return assigned(d, d.input(shape), index, d.input(wanted))

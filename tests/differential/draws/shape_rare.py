@@ -130,3 +130,9 @@ def pad_then_pool(d):
     x = d.input([1, 2, d.size(4, 6), 5], "float32", -3, -1)
     padded = paddle.nn.functional.pad(x, [0, 0, 0, 0, *(d.integer(0, 2) for _ in range(4))])
     return d.call(d.pick(paddle.nn.functional.max_pool2d, paddle.nn.functional.avg_pool2d), padded, 2, 1, d.pick(0, 1))
+
+
+@draw("pad_that_cuts")
+def pad_that_cuts(d):
+    x = d.input([1, 2, d.size(4, 6), d.size(4, 6)])
+    return d.call(paddle.nn.functional.pad, x, [d.integer(-1, 2) for _ in range(4)], d.pick("constant", "replicate"))

@@ -14,6 +14,8 @@ def shape_of(draw, _):
 @sampler(Reshape)
 def reshape(draw, _):
     shape = draw.shape(1)
+    if draw.flag():
+        return Reshape(allow_zero=True), draw.array((0, *shape), DTYPES), np.array([*shape, 0], np.int64)
     target = draw.choice([[-1], [0, -1], shape[::-1], [1, math.prod(shape)]])
     return Reshape(), draw.array(shape, DTYPES), ints(target)
 

@@ -1,0 +1,71 @@
+"""What the shape and slicing handlers promise beyond the right numbers: few ops, and sizes that stay known."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import canon
+from canon.errors import InvalidOp
+from canon.handlers import creation, joining, reshaping, slicing
+from canon.ir import sizes
+from canon.ir.dtypes import FLOAT32
+from tests.support.graphs import assert_computes, assert_same, build, kinds, run_onnx
+
+
+def size_of(b, x, axis):
+    return slicing.slice_(b, creation.shape(b, x), [axis], [axis + 1], axes=[0], decrease_axis=[0])
+
+
+def test_a_shape_taken_apart_and_rebuilt_is_a_constant_target():
+    def split_heads(b, x):
+        target = joining.stack(b, [size_of(b, x, 0), size_of(b, x, 1), b.scalar(2, "int32"), b.scalar(-1, "int32")])
+        return reshaping.reshape(b, x, b.integers(target))
+
+    assert kinds(build(split_heads, x="float32[n, t, 8]")) == ["Reshape"]
+
+
+def test_a_float_range_over_a_size_has_that_size():
+    def positions(b, x):
+        return creation.arange(b, b.scalar(0, FLOAT32), b.cast(size_of(b, x, 0), FLOAT32), b.scalar(1, FLOAT32))
+
+    graph = build(positions, x="float32[n]")
+    assert graph.outputs[0].shape == graph.inputs[0].shape
+
+
+def test_writing_one_column_keeps_the_shape_and_needs_one_scatter():
+    def write(b, x, column, i):
+        (start,) = b.integers(i)
+        return slicing.set_value_with_tensor(b, x, column, [start], [start + 1], [1], axes=[1], decrease_axes=[1])
+
+    graph = build(write, x="float32[n, 4]", column="float32[n]", i="int64[1]")
+    assert graph.outputs[0].shape == graph.inputs[0].shape
+    assert set(kinds(graph)) - {"Reshape", "Unsqueeze", "Expand", "ShapeOf", "Gather", "Concat"} == {"ScatterElements"}
+    feeds = {"x": np.zeros((2, 4), np.float32), "column": np.float32([1, 2]), "i": np.array([2])}
+    assert_computes(graph, feeds, [np.float32([[0, 0, 1, 0], [0, 0, 2, 0]])])
+
+
+def test_bounds_that_are_fed_slice_as_numpy_does():
+    bounds = [-(2**31), -5, -4, -1, 0, 2, 4, 2**31 - 1]
+    cuts = list(itertools.product(bounds, bounds, [2, -1]))
+
+    def cut(b, x, given):
+        start, end, step = b.integers(given)
+        return slicing.strided_slice(b, x, [start], [end], [step], axes=[0])
+
+    graph, x = build(cut, x="int64[n]", given="int64[3]"), np.arange(4)
+    for given in cuts:
+        assert_same(canon.run(graph, {"x": x, "given": np.array(given)}), [x[slice(*given)]])
+    for given in [(2, 2**31 - 1, -1), (-5, -(2**31), -1), (0, 2**31 - 1, 2)]:
+        assert_same(run_onnx(graph, {"x": x, "given": np.array(given)}), [x[slice(*given)]])
+
+
+def test_a_size_that_turns_out_zero_is_not_copied_at_early_opsets():
+    graph = build(lambda b, x: b.reshape(x, [x.shape[1] * 2, x.shape[0]]), x="float32[n, m, 2]")
+    assert_computes(graph, {"x": np.zeros((0, 3, 2), np.float32)}, [np.zeros((6, 0), np.float32)])
+
+
+def test_a_reshape_that_relies_on_a_loosened_size_is_refused():
+    with canon.Builder() as b, pytest.raises(InvalidOp, match="for every size") as refusal:
+        reshaping.reshape(b, b.input("x", "float32", [3, sizes.symbol("width", loosened=True)]), [-1, 4])
+    assert "keep width fixed" in refusal.value.hint
