@@ -19,6 +19,8 @@ from canon.targets.cpu.lowering import REARRANGEMENTS, Codes, again, is_usable_s
 from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Product, QuantizedMatMul
 from canon.targets.cpu.rules import QUANTIZED
 
+_LONGEST_TAIL = 16
+
 
 @dataclass(frozen=True)
 class _Tail:
@@ -31,16 +33,20 @@ class _Tail:
     high: float = math.inf
 
     @classmethod
-    def of(cls, value: Value) -> _Tail | None:
+    def of(cls, value: Value, reach: int = _LONGEST_TAIL) -> _Tail | None:
         node = value.producer
         if isinstance(node.op, Product):
             return cls(node)
-        if not isinstance(node.op, (*REARRANGEMENTS, Relu, Clip, Mul)):
+        if not reach or not isinstance(node.op, (*REARRANGEMENTS, Relu, Clip, Mul)):
             return None
         source, *settings = (with_constant(node) or node.inputs) if isinstance(node.op, Mul) else node.inputs
         numbers = [n for n in map(number, settings) if n is not None and not math.isnan(n)]
         moves = isinstance(node.op, REARRANGEMENTS)
-        if not (moves or len(numbers) == len(settings)) or not source.has_one_use or (tail := cls.of(source)) is None:
+        if (
+            not (moves or len(numbers) == len(settings))
+            or not source.has_one_use
+            or (tail := cls.of(source, reach - 1)) is None
+        ):
             return None
         if moves:
             return replace(tail, moves=(*tail.moves, value))
