@@ -158,7 +158,13 @@ def grid_sample(
     nearest: Literal["nearest", "nearest_away"] = "nearest",
 ) -> Value:
     op = GridSample(mode=nearest if mode == "nearest" else "linear", padding=padding_mode, align_corners=align_corners)
-    return b.apply(op, x, grid)
+    result = b.apply(op, x, grid)
+    if (op.mode, padding_mode, x.rank) != ("nearest_away", "zeros", 5):
+        return result
+    # In a volume, Paddle 2 tests the bounds before it rounds, so the outer half of an edge pixel gives 0.
+    last = b.cast(b.size_tensor(x.shape[:1:-1]), x.dtype) - 1
+    outside = b.abs(grid) * (last if align_corners else last + 1) > last
+    return b.where(b.reduce("max", b.cast(outside, x.dtype), [-1])[:, None] > 0, 0, result)
 
 
 @handler("pd_op.affine_grid", legacy("affine_grid", output_shape=("OutputShape", "output_shape"), outputs=["Output"]))
