@@ -19,12 +19,12 @@ from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.pool import AveragePool, MaxPool, Pool
 from canon.primitives.quantize import Dequantize
 from canon.primitives.reduce import Reduce
-from canon.primitives.shape import Squeeze, Unsqueeze
+from canon.primitives.shape import Squeeze, Tile, Unsqueeze
 from canon.primitives.slicing import Slice
 from canon.registry import bridge
 from canon.rewriting import NO_MATCH, Replacement
 from canon.targets.grouping import grouped_matmul, is_grouped
-from canon.targets.npu.flattening import Flattener, cut, cuts_of, reshaped
+from canon.targets.npu.flattening import Flattener, cut, cuts_of, repeats_of, reshaped
 
 if TYPE_CHECKING:
     from canon.targets.npu.target import Npu
@@ -102,11 +102,19 @@ def as_reshape(b: Builder, node: Node, target: Npu) -> Replacement:
 @bridge(Slice, "npu")
 @bridge(Gather, "npu")
 def as_split(b: Builder, node: Node, target: Npu) -> Replacement:
-    """A run of neighbouring elements -> one result of a Split."""
+    """Neighbouring or evenly spaced elements -> one result of a Split."""
     x = node.inputs[0]
     for axis, run in cuts_of(node).items():
         x = cut(b, x, axis, run)
     return reshaped(b, x, node.output.shape)
+
+
+@bridge(Tile, "npu")
+def as_concat(b: Builder, node: Node, target: Npu) -> Replacement:
+    x = node.inputs[0]
+    for axis, count in repeats_of(node).items():
+        x = b.concat([x] * count, axis)
+    return x
 
 
 _POWERS: dict[float, Callable[[Value], Value]] = {

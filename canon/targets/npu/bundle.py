@@ -81,6 +81,8 @@ class _Runner:
         # A template is read at once, so that replacing the bundle on disk does not disturb one that is open.
         with _failing_as(ModelError, f"{self._path} cannot be loaded", _AGAIN):
             template = self._path.read_bytes() if part.rebuilt else b""
+            if part.rebuilt and [info.name for info in _parsed(template).graph.input] != part.inputs:
+                raise ValueError("its inputs are not those that the manifest lists")
             self._fixed = None if part.rebuilt else _session(self._path, folder)
         self.build = functools.lru_cache(cache_size)(functools.partial(_build, template, folder.absolute()))
 
@@ -101,9 +103,14 @@ def _build(template: bytes, folder: Path, key: _BuildKey) -> Any:
     return _session(_pinned(template, key), folder)
 
 
+def _parsed(model: bytes) -> Any:
+    """Fields that canon's own messages lack are kept as they are."""
+    return onnx_messages().Model.FromString(model)
+
+
 def _pinned(template: bytes, key: _BuildKey) -> bytes:
     """Give the model in which every input has a fixed shape, and those that hold sizes are constants."""
-    model = onnx_messages().Model.FromString(template)
+    model = _parsed(template)
     inputs = {info.name: info for info in model.graph.input}
     for name, shape, content in key:
         tensor_type = inputs[name].type.tensor_type

@@ -7,7 +7,8 @@ raises the rank to the one that lowers it again. So a channel shuffle or a fused
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,8 @@ from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Elementwise
 from canon.primitives.indexing import Gather
 from canon.primitives.reduce import Reduce, Softmax
-from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
-from canon.primitives.slicing import Concat, Slice, Split
+from canon.primitives.shape import Reshape, Squeeze, Tile, Transpose, Unsqueeze
+from canon.primitives.slicing import Concat, Pad, Slice, Split
 from canon.targets.npu.shapes import holds_sizes
 
 _LONGEST_CHAIN = 32
@@ -60,7 +61,7 @@ def _shared(b: Builder, op: Primitive, *inputs: Value) -> Sequence[Value]:
 
 
 def cuts_of(node: Node) -> dict[int, range]:
-    """Give the run of elements that a Slice or Gather takes on each axis."""
+    """Give what a Slice or Gather takes on each axis: a run of neighbours, or every n-th element of the whole."""
     x, *bounds = node.inputs
     arrays = [np.ravel(array).tolist() for value in bounds if (array := value.constant) is not None]
     axes = node.op.axes if isinstance(node.op, Slice) else [node.op.axis] if isinstance(node.op, Gather) else []
@@ -73,8 +74,9 @@ def cuts_of(node: Node) -> dict[int, range]:
         runs = [range(lengths[0])[arrays[0][0] :][: len(arrays[0])]] if arrays[0] else []
         if not runs or list(runs[0]) != [index + lengths[0] * (index < 0) for index in arrays[0]]:
             raise NoWay
-    if any(run.step != 1 or not run for run in runs):
-        raise NoWay
+    for run, length in zip(runs, lengths, strict=True):
+        if not run or not (run.step == 1 or (run.step > 1 and len(run) * run.step == length)):
+            raise NoWay
     return dict(zip(axes, runs, strict=True))
 
 
@@ -82,11 +84,24 @@ def cut(b: Builder, x: Value, axis: int, run: range) -> Value:
     """Take a run of elements with a Split."""
     length, count = x.shape[axis], len(run)
     assert isinstance(length, int)
+    if run.step > 1:
+        before, _, after = _around(x.shape, axis, axis + 1)
+        phase = range(run.start, run.start + 1)
+        taken = cut(b, reshaped(b, x, (before * count, run.step, after)), 1, phase)
+        return reshaped(b, taken, x.type.with_size(axis, count).shape)
     if length % count == run.start % count == 0 and length <= _FEW_PIECES * count:
         sections, position = (count,) * (length // count), run.start // count
     else:
         sections, position = tuple(filter(None, (run.start, count, length - run.stop))), min(run.start, 1)
     return _shared(b, Split(axis=axis, sections=sections), x)[position]
+
+
+def repeats_of(node: Node) -> dict[int, int]:
+    """Give the axes that a Tile repeats, if it makes few copies."""
+    counts = node.inputs[1].constant
+    if counts is None or counts.max() > _FEW_PIECES:
+        raise NoWay
+    return {axis: count for axis, count in enumerate(counts.tolist()) if count != 1}
 
 
 class Flattener:
@@ -134,12 +149,21 @@ class Flattener:
                 x = self._view(node.inputs[0], _around(node.inputs[0].shape, min(axes), max(axes) + 1))
                 return _shared(self.b, op.model_copy(update={"axes": (1,)}), x)
             case Slice() | Gather():
-                x, shape = self._flat(node.inputs[0]), list(node.inputs[0].shape)
-                for axis, run in cuts_of(node).items():
-                    x = cut(self.b, self._reshape(x, _around(tuple(shape), axis, axis + 1)), 1, run)
-                    shape[axis] = len(run)
-                return [x]
+                return self._by_axis(node, cuts_of(node), lambda x, run: cut(self.b, x, 1, run))
+            case Tile():
+                return self._by_axis(node, repeats_of(node), lambda x, count: self.b.concat([x] * count, 1))
+            case Pad(mode=mode) if (pads := node.inputs[1].constant) is not None:
+                widths = {axis: tuple(pair) for axis, pair in enumerate(pads.reshape(2, -1).T.tolist()) if any(pair)}
+                return self._by_axis(node, widths, lambda x, width: self.b.pad(x, {1: width}, node.inputs[2], mode))
         raise NoWay
+
+    def _by_axis(self, node: Node, settings: Mapping[int, Any], step: Callable[[Value, Any], Value]) -> list[Value]:
+        """Change the axes of the first operand in turn, each as the middle one of three."""
+        x, type_ = self._flat(node.inputs[0]), node.inputs[0].type
+        for axis, setting in settings.items():
+            x = step(self._reshape(x, _around(type_.shape, axis, axis + 1)), setting)
+            type_ = type_.with_size(axis, x.shape[1])
+        return [x]
 
     def _transpose(self, source: Value, perm: Sequence[int]) -> Value:
         """Bring the axes to the front one block at a time: [done, skipped, block, rest] swaps its middle two."""

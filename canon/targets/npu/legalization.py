@@ -14,7 +14,7 @@ import networkx as nx
 from canon.ir.graph import Graph, Node, Value
 from canon.primitives.linalg import Gemm, MatMul
 from canon.rewriting import Declined
-from canon.targets.base import bridge_once
+from canon.targets.base import Target, bridge_once
 from canon.targets.npu.rules import basic_objection
 from canon.targets.npu.shapes import SizeHoister, is_size_arithmetic
 
@@ -47,11 +47,8 @@ class Legalizer:
             self._objections[node] = self._target.objection(node)
         return self._objections[node]
 
-    def hoist_sizes(self) -> None:
-        self._hoister.hoist(self._graph.ordered())
-
     def apply_bridges(self) -> None:
-        self.hoist_sizes()
+        self._hoister.hoist(self._graph.ordered())
         self._swaps = [swap for node in self._graph.ordered() if (swap := self._bridge(node, 0))]
 
     def undo_bridges(self, on_device: Collection[Node]) -> None:
@@ -90,8 +87,10 @@ class Legalizer:
         if self._gains(swap):
             return swap
         original = self._revive(node)
-        obstacle = next(filter(None, map(self._target.objection, made)), reason)
-        self._objections[original] = reason if obstacle == reason else f"{reason}; said another way, {obstacle}"
+        # Where ONNX itself has no such op, what stops its pieces is the real reason.
+        obstacle = next(filter(None, map(self.objection, made)), None)
+        if obstacle and Target.objection(self._target, node):
+            self._objections[original] = f"{obstacle} (for {node.op.kind})"
         for value, own in zip(original.outputs, uses, strict=True):
             for user, position in own:
                 self._graph.set_input(user, position, value)

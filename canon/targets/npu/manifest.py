@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from canon.errors import ModelError
+from canon.errors import InvalidOp, ModelError
 from canon.ir import sizes
 from canon.ir.dtypes import as_dtype
 from canon.ir.graph import Graph
@@ -26,6 +26,13 @@ _AGAIN = "convert the model again with --target npu"
 FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\.(onnx|data)$")]
 
 
+def _known_dtype(name: str) -> str:
+    try:
+        return as_dtype(name).name
+    except InvalidOp as error:
+        raise ValueError(error.message) from None
+
+
 class _Entry(BaseModel):
     # An unknown key is let through: a later release may add some without raising the version.
     model_config = ConfigDict(strict=True, frozen=True, defer_build=True)
@@ -33,7 +40,7 @@ class _Entry(BaseModel):
 
 class Input(_Entry):
     name: str
-    dtype: str
+    dtype: Annotated[str, AfterValidator(_known_dtype)]
     # A string names a dynamic size.
     shape: list[int | str]
 

@@ -64,7 +64,6 @@ class Npu(Target):
             fit.illegal = legalize(graph, Target(fit.host_opset))
             if not fit.illegal:
                 break
-        legalizer.hoist_sizes()
         fit.order = _place(graph, on_device)
 
         inherited = {node.origin: reason for node, reason in reasons.items() if node.origin and not node.is_alive}
