@@ -11,6 +11,7 @@ from canon.builder import Builder
 from canon.frontend.parameters import PaddleDType
 from canon.handlers.binary import is_nan
 from canon.handlers.reductions import over_axes
+from canon.ir import sizes
 from canon.ir.dtypes import INT64, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
@@ -18,6 +19,13 @@ from canon.ir.types import normalize_axis
 from canon.primitives.activation import Softplus
 from canon.primitives.scan import running_product, scan
 from canon.registry import fixed, handler, legacy, pir
+
+
+def _unless_single(b: Builder, x: Value, sums: Value) -> Value:
+    """Paddle hands back a tensor of one element as it is, even where the sum should exclude that element."""
+    if any(sizes.differ(size, 1) for size in x.shape):
+        return sums
+    return b.where(b.equal(x.type.numel, 1), x, sums)
 
 
 @handler("pd_op.cumsum", legacy("cumsum"))
@@ -28,7 +36,8 @@ def cumsum(
         x, axis = b.flatten(x), 0
     if not x.rank:
         return x
-    return over_axes(b, x, [axis], lambda axes: b.cumsum(x, axes[0], exclusive=exclusive, reverse=reverse))
+    sums = over_axes(b, x, [axis], lambda axes: b.cumsum(x, axes[0], exclusive=exclusive, reverse=reverse))
+    return _unless_single(b, x, sums) if exclusive else sums
 
 
 def _running(
@@ -62,7 +71,8 @@ def logcumsumexp(
     if flatten:
         x, axis = b.flatten(x), 0
     start = float(np.finfo(x.dtype).min) if exclusive else None
-    return _running(b, lambda x, axis: scan(b, log_add_exp, [x], axis)[0], x, axis, start, reverse)
+    sums = _running(b, lambda x, axis: scan(b, log_add_exp, [x], axis)[0], x, axis, start, reverse)
+    return _unless_single(b, x, sums) if exclusive else sums
 
 
 @handler(

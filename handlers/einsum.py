@@ -73,7 +73,7 @@ def _diagonal(b: Builder, term: _Term) -> _Term:
     pair = [axis for axis, own in enumerate(term.labels) if own == label][:2]
     others = [axis for axis in range(term.value.rank) if axis not in pair]
     square = b.transpose(term.value, others + pair)
-    side = sizes.agree(*square.shape[-2:], f"the axes labelled {label!r}")
+    side = sizes.agree(square.shape[-2], square.shape[-1], f"the axes labelled {label!r}")
     line = b.reshape(square, [*square.shape[:-2], side * side])[..., :: side + 1]
     line = b.reshape(line, [*square.shape[:-2], side])
     return _diagonal(b, _Term(line, [*(term.labels[axis] for axis in others), label]))

@@ -8,6 +8,7 @@ import numpy as np
 
 from canon.builder import Builder
 from canon.frontend.parameters import Scalar
+from canon.frontend.spelling import Spelling
 from canon.handlers.binary import binary, is_nan
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_float
@@ -117,10 +118,11 @@ def all_finite(b: Builder, x: Value) -> Value:
     return b.reshape(b.reduce("min", isfinite(b, x)), [1])
 
 
-_CLOSENESS = {"x": "Input", "y": "Other", "rtol": ("Rtol", "rtol"), "atol": ("Atol", "atol")}
+def _closeness(op: str) -> Spelling:
+    return legacy(op, x="Input", y="Other", rtol=("Rtol", "rtol"), atol=("Atol", "atol"))
 
 
-@handler("pd_op.isclose", legacy("isclose", outputs=["Out"], ignore=[], **_CLOSENESS))
+@handler("pd_op.isclose", _closeness("isclose"))
 def isclose(
     b: Builder, x: Value, y: Value, rtol: Scalar | str = 1e-5, atol: Scalar | str = 1e-8, *, equal_nan: bool = False
 ) -> Value:
@@ -131,7 +133,7 @@ def isclose(
     return close | (is_nan(b, x) & is_nan(b, y)) if equal_nan else close
 
 
-@handler("pd_op.allclose", legacy("allclose", outputs=["Out"], ignore=[], **_CLOSENESS))
+@handler("pd_op.allclose", _closeness("allclose"))
 def allclose(
     b: Builder, x: Value, y: Value, rtol: Scalar | str = 1e-5, atol: Scalar | str = 1e-8, *, equal_nan: bool = False
 ) -> Value:

@@ -32,7 +32,7 @@ class Transcendental(FloatFunction):
         return out.node(self.name.title(), x)
 
     def decompose(self, b: Builder, x: Value) -> Value | None:
-        return _FORMULAS[self.name](b, x)
+        return _formula(b, self.name, x)
 
 
 def _call(b: Builder, name: Function, x: Value) -> Value:
@@ -68,16 +68,18 @@ def _log1p(b: Builder, x: Value) -> Value:
     return b.where(b.abs(x) < 0.5, log + (x - (rounded - 1)) / rounded, log)
 
 
-_FORMULAS: dict[Function, Callable[[Builder, Value], Value | None]] = {
-    "tan": lambda b, x: b.sin(x) / b.cos(x),
-    "asin": lambda b, x: _call(b, "atan", x / b.sqrt((1 - x) * (1 + x))),
-    "acos": lambda b, x: 2 * _call(b, "atan", b.sqrt((1 - x) / (1 + x))),
-    "atan": _atan,
-    "sinh": lambda b, x: (_call(b, "expm1", x) - _call(b, "expm1", -x)) * 0.5,
-    "cosh": lambda b, x: (b.exp(x) + b.exp(-x)) * 0.5,
-    "asinh": _asinh,
-    "acosh": lambda b, x: _call(b, "log1p", x - 1 + b.sqrt(x - 1) * b.sqrt(x + 1)),
-    "atanh": lambda b, x: (_call(b, "log1p", x) - _call(b, "log1p", -x)) * 0.5,
-    "expm1": _expm1,
-    "log1p": _log1p,
-}
+def _formula(b: Builder, name: Function, x: Value) -> Value | None:
+    formulas: dict[Function, Callable[[], Value | None]] = {
+        "tan": lambda: b.sin(x) / b.cos(x),
+        "asin": lambda: _call(b, "atan", x / b.sqrt((1 - x) * (1 + x))),
+        "acos": lambda: 2 * _call(b, "atan", b.sqrt((1 - x) / (1 + x))),
+        "atan": lambda: _atan(b, x),
+        "sinh": lambda: (_call(b, "expm1", x) - _call(b, "expm1", -x)) * 0.5,
+        "cosh": lambda: (b.exp(x) + b.exp(-x)) * 0.5,
+        "asinh": lambda: _asinh(b, x),
+        "acosh": lambda: _call(b, "log1p", x - 1 + b.sqrt(x - 1) * b.sqrt(x + 1)),
+        "atanh": lambda: (_call(b, "log1p", x) - _call(b, "log1p", -x)) * 0.5,
+        "expm1": lambda: _expm1(b, x),
+        "log1p": lambda: _log1p(b, x),
+    }
+    return formulas[name]()
