@@ -6,7 +6,7 @@ from canon.builder import Builder
 from canon.ir.dtypes import FLOAT16
 from canon.ir.graph import Node
 from canon.patterns.matching import AFFINE_STEPS, NEEDED_ELSEWHERE, affine, made_by
-from canon.patterns.weights import readable
+from canon.patterns.weights import readable, redone
 from canon.primitives.base import Primitive
 from canon.primitives.norm import BatchNorm, InstanceNorm
 from canon.registry import rewrite
@@ -27,4 +27,4 @@ def fold_into_channel_norm(b: Builder, node: Node) -> Replacement:
     if not step.x.has_one_use:
         return NEEDED_ELSEWHERE
     arrays = readable(scale) * vectors[0], readable(bias) * vectors[0] + vectors[1]
-    return b.apply(op, x, *(b.create_const(array, x.dtype) for array in arrays), *statistics)
+    return redone(b, step.x, op, x, *(b.create_const(array, x.dtype) for array in arrays), *statistics)

@@ -8,7 +8,7 @@ from canon.builder import Builder
 from canon.ir.dtypes import FLOAT16, Array
 from canon.ir.graph import Node, Value
 from canon.patterns.matching import AFFINE_STEPS, NEEDED_ELSEWHERE, affine, made_by, number
-from canon.patterns.weights import new_bias, readable, rescaled
+from canon.patterns.weights import new_bias, readable, redone, rescaled
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
 from canon.primitives.quantize import Dequantize
 from canon.primitives.slicing import Pad
@@ -37,7 +37,7 @@ def fold_into_conv(b: Builder, node: Node) -> Replacement:
     offset = readable(bias[0]) * scale + shift if bias else shift
     if step.scales:
         weight = _by_channel(b, weight, scale, op.groups, leading=isinstance(op, Conv))
-    return b.apply(op, x, weight, *new_bias(b, offset, x))
+    return redone(b, step.x, op, x, weight, *new_bias(b, offset, x))
 
 
 @rewrite(root=Conv)

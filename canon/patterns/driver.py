@@ -10,7 +10,7 @@ from canon import registry
 from canon.builder import Builder
 from canon.errors import CompileError, OptionError
 from canon.ir.graph import Graph, Node
-from canon.ir.ops import Input, Op, Output
+from canon.ir.ops import FrontendOp, Input, Op, Output
 from canon.patterns.devices import crosses_devices
 from canon.patterns.retyping import retype
 from canon.registry import Pattern
@@ -68,6 +68,8 @@ def apply_patterns(graph: Graph, patterns: Iterable[Pattern]) -> Explanation:
 def optimize(graph: Graph, *, enable: Iterable[str] = (), disable: Iterable[str] = ()) -> Graph:
     """Give a cleaner graph that computes the same as this canonical one, which is left unchanged."""
     patterns = select_patterns(enable=enable, disable=disable)
+    if any(isinstance(node.op, FrontendOp) for node in _all_nodes(graph)):
+        raise OptionError("this graph still holds Paddle's ops", "canon.optimize(canon.canonicalize(graph))")
     result = graph.clone()
     apply_patterns(result, patterns)
     return result

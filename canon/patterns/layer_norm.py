@@ -11,6 +11,7 @@ from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Node, Value
 from canon.patterns.formulas import line, scalar_step
 from canon.patterns.matching import AFFINE_STEPS, NEEDED_ELSEWHERE, affine, is_near, made_by, number
+from canon.patterns.weights import redone
 from canon.primitives.elementwise import Div, Mul, Pow, Sqrt, Sub
 from canon.primitives.norm import LayerNorm
 from canon.primitives.reduce import Reduce
@@ -64,7 +65,7 @@ def fold_into_layer_norm(b: Builder, node: Node) -> Replacement:
     if not step.x.has_one_use:
         return NEEDED_ELSEWHERE
     arrays = [scale, bias] if bias.any() else [scale]
-    return b.apply(op, x, *(b.create_const(array.reshape(shape), x.dtype) for array in arrays))
+    return redone(b, step.x, op, x, *(b.create_const(array.reshape(shape), x.dtype) for array in arrays))
 
 
 def _under_root(value: Value) -> Value | None:

@@ -18,7 +18,7 @@ from canon.patterns.matching import (
     with_constant,
 )
 from canon.patterns.reshapes import RESHAPES
-from canon.patterns.weights import new_bias, readable, rescaled
+from canon.patterns.weights import new_bias, readable, redone, rescaled
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Add, Div, Mul
 from canon.primitives.linalg import Gemm, MatMul
@@ -44,7 +44,7 @@ def matmul_to_gemm(b: Builder, node: Node) -> Replacement:
             return Declined("the bias may be larger than the product")
         if not product.has_one_use:
             return NEEDED_ELSEWHERE
-        return b.apply(gemm.model_copy(update={"beta": 1.0}), *product.producer.inputs, bias)
+        return redone(b, product, gemm.model_copy(update={"beta": 1.0}), *product.producer.inputs, bias)
     return NO_MATCH
 
 
@@ -79,7 +79,7 @@ def fold_into_gemm(b: Builder, node: Node) -> Replacement:
         alpha *= step.scale.item()
     else:
         return _TOO_LARGE
-    return b.apply(gemm.model_copy(update={"alpha": alpha, "beta": 1.0}), x, weight, *new_bias(b, offset, x))
+    return redone(b, step.x, gemm.model_copy(update={"alpha": alpha, "beta": 1.0}), x, weight, *new_bias(b, offset, x))
 
 
 @rewrite(root=(Mul, Div))
@@ -101,12 +101,12 @@ def scale_into_matmul(b: Builder, node: Node) -> Replacement:
         return NEEDED_ELSEWHERE
     if not _is_small(weight):
         return _TOO_LARGE
-    result = x @ rescaled(b, weight, factor)
+    result = redone(b, product, MatMul(), x, rescaled(b, weight, factor))
     if biased is not None:
-        result = result + rescaled(b, biased[1], factor)
+        result = redone(b, value, Add(), result, rescaled(b, biased[1], factor))
     for move in reversed(moves):
         assert isinstance(move.op, Primitive)
-        result = b.apply(move.op, result, *move.inputs[1:])
+        result = redone(b, move.output, move.op, result, *move.inputs[1:])
     return result
 
 

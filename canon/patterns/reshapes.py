@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from canon.builder import Builder
 from canon.builder.forms import constant_target
 from canon.ir.graph import Node, Value
 from canon.ir.types import Shape
+from canon.patterns.matching import NEEDED_ELSEWHERE
 from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
+from canon.primitives.slicing import Pad
 from canon.registry import rewrite
 from canon.rewriting import NO_MATCH, Declined, Replacement
 
@@ -43,7 +47,23 @@ def resolve_reshape(b: Builder, node: Node) -> Replacement:
     x, target = node.inputs
     if target.constant is not None or constant_target(x.shape, node.output.shape) is None:
         return NO_MATCH
+    if None in target.type.elements:
+        return Declined("the shape comes from data, and a wrong one must still fail at run time")
     return b.reshape(x, node.output.shape)
+
+
+@rewrite(root=(Squeeze, Reshape))
+def squeeze_before_pad(b: Builder, node: Node) -> Replacement:
+    """squeeze(pad(unsqueeze(x))) -> pad(x). Paddle pads an image as a volume."""
+    match node.inputs[0].producer:
+        case Node(op=Pad() as pad, inputs=(x, pads, fill)) if _is_reshape(x.producer) and pads.constant is not None:
+            axes, widths = dropped_axes(node.output), pads.constant.reshape(2, -1)
+            if axes is None or widths[:, axes].any():
+                return NO_MATCH
+            if not node.inputs[0].has_one_use:
+                return NEEDED_ELSEWHERE
+            return b.apply(pad, b.squeeze(x, axes), b.create_const(np.delete(widths, axes, 1).ravel()), fill)
+    return NO_MATCH
 
 
 def added_ones(short: Shape, long: Shape) -> list[int] | None:
@@ -67,7 +87,8 @@ def _is_reshape(node: Node) -> bool:
     if type(node.op) is Transpose:
         moved = [axis for axis in node.op.perm if node.inputs[0].shape[axis] != 1]
         return moved == sorted(moved)
-    return type(node.op) in RESHAPES
+    # A shape that comes from data is also a check, which a wrong one must still fail.
+    return type(node.op) in RESHAPES and all(None not in target.type.elements for target in node.inputs[1:])
 
 
 def _has_open_size(node: Node) -> bool:

@@ -10,6 +10,7 @@ from canon.errors import Unsupported
 from canon.ir.dtypes import FLOAT32, Array
 from canon.ir.graph import Value
 from canon.mapping import release
+from canon.primitives.base import Primitive
 
 
 def readable(weight: Value) -> Array:
@@ -35,6 +36,12 @@ def rescaled(b: Builder, weight: Value, factor: Array, shape: tuple[int, ...] | 
     finally:
         release(array)
     return b.graph.add_constant(product.reshape(array.shape), weight.name, weight.producer.origin)
+
+
+def redone(b: Builder, layer: Value, op: Primitive, *operands: Value) -> Value:
+    """Add the op that takes a layer's place. It keeps the layer's origin, and not that of the step that it took in."""
+    with b.at(layer.producer.origin, b.device):
+        return b.apply(op, *operands)
 
 
 def new_bias(b: Builder, array: Array, like: Value) -> list[Value]:
