@@ -125,17 +125,23 @@ def _adaptive_pool(b: Builder, x: Value, spatial: Sequence[Size], kind: Kind) ->
     if whole := [axis for axis, count in left.items() if count == 1]:
         x = b.reduce("max" if kind == "max" else "mean", x, whole, keepdims=True)
     for axis, count in left.items():
-        if count == 1:
-            continue
-        positions, last = _adaptive_positions(b, x.shape[axis], count)
-        values = b.gather(x, b.minimum(positions, last), axis)
-        if kind == "max":
-            x = b.reduce("max", values, [axis + 1])
-            continue
-        inside = b.unsqueeze(positions <= last, range(2, values.rank - axis))
-        total = b.reduce("sum", b.where(inside, values, 0), [axis + 1])
-        x = total / b.reduce("sum", b.cast(inside, x.dtype), [1])
+        if count != 1:
+            x = (_adaptive_maximum if kind == "max" else _adaptive_average)(b, x, axis, count)
     return x
+
+
+def _adaptive_maximum(b: Builder, x: Value, axis: int, count: Size) -> Value:
+    return b.reduce("max", b.gather(x, _adaptive_positions(b, x.shape[axis], count), axis), [axis + 1])
+
+
+def _adaptive_average(b: Builder, x: Value, axis: int, count: Size) -> Value:
+    """Multiply by a matrix of weights. Window i holds pixel j if [i, i + 1) / count overlaps [j, j + 1) / size."""
+    size, is_last = x.shape[axis], axis == x.rank - 1
+    pixels, starts = b.arange(0, size * count, count), b.arange(count) * size
+    lead = pixels[:, None] - starts if is_last else pixels - starts[:, None]
+    inside = b.cast((lead > -count) & (lead < size), x.dtype)
+    weights = inside / b.reduce("sum", inside, [0 if is_last else 1], keepdims=True)
+    return x @ weights if is_last else b.swap_axes(weights @ b.swap_axes(x, axis, -2), axis, -2)
 
 
 def _regular_window(size: Size, count: Size) -> Window | None:
@@ -148,10 +154,10 @@ def _regular_window(size: Size, count: Size) -> Window | None:
     return None
 
 
-def _adaptive_positions(b: Builder, size: Size, count: Size) -> tuple[Value, Value]:
-    """Give [count, longest] positions from each window's start, and [count, 1] with the last that belongs to it."""
+def _adaptive_positions(b: Builder, size: Size, count: Size) -> Value:
+    """Give [count, longest]: the positions in each window, the last of which repeats to fill the row."""
     edges = b.arange(count)[:, None] * size
-    return edges // count + b.arange(size // count + 2), (edges + (size - 1)) // count
+    return b.minimum(edges // count + b.arange(size // count + 2), (edges + (size - 1)) // count)
 
 
 @handler(
@@ -176,7 +182,7 @@ def max_pool_with_index(
     if global_pooling or adaptive:
         target = [1] * len(spatial) if global_pooling else kernel_size
         result = _adaptive_pool(b, x, target, "max")
-        positions = [b.minimum(*_adaptive_positions(b, *axis)) for axis in zip(spatial, target, strict=True)]
+        positions = [_adaptive_positions(b, *axis) for axis in zip(spatial, target, strict=True)]
     else:
         pads = resolve_pads(x, kernel_size, strides, paddings, "EXPLICIT")
         windows = _covering(x, windows_of(kernel_size, strides, pads), ceil_mode)

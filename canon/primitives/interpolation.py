@@ -65,7 +65,8 @@ def cubic_near(distance: Tensor, a: float) -> Tensor:
 
 def cubic_far(distance: Tensor, a: float) -> Tensor:
     """Keys' cubic kernel, at a distance between 1 and 2."""
-    return (((distance - 5) * distance + 8) * distance - 4) * a
+    weight: Tensor = (((distance - 5) * distance + 8) * distance - 4) * a
+    return weight
 
 
 def tap_weights(mode: Mode, fraction: Tensor) -> dict[int, Tensor]:
