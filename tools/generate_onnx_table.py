@@ -2,6 +2,7 @@
 
 For each version of each op it records the signature, and the dtypes that both the standard and onnxruntime's CPU
 kernels take. The exporter reads this table, because importing either package takes longer than a conversion.
+Run it with the oldest onnxruntime that canon supports: later ones only add kernels.
 """
 
 import json
@@ -43,7 +44,8 @@ def describe(schema, supported):
     types = {}
     for constraint in schema.type_constraints:
         allowed = dtypes(constraint.allowed_type_strs)
-        runnable = supported.get(constraint.type_param_str, allowed)
+        # A kernel may use a parameter's name for something else, and then shares no dtype with it.
+        runnable = supported.get(constraint.type_param_str, set()) & allowed or allowed
         # onnxruntime computes float16 in float32 where it has no kernel for it.
         types[constraint.type_param_str] = allowed & (runnable | ({"float16"} if "float32" in runnable else set()))
     for formal in [*schema.inputs, *schema.outputs]:
