@@ -171,13 +171,11 @@ def _decay(b: Builder, corners: Sequence[Value], inclusive: bool, sigma: float |
     """Give the factor for each of a row's boxes, whose coordinates are columns."""
     position = b.arange(corners[0].shape[0])
     overlaps = overlap(b, corners, [b.transpose(column, [1, 0]) for column in corners], inclusive)
-    # Only an overlap with a better box counts. The rest become 0, which never lowers a score.
-    overlaps = b.where((position < position[:, None]) & (overlaps > 0), overlaps, 0)
-    worst = b.reduce("max", overlaps, [1])
-    if sigma is not None:
-        return b.exp(b.minimum(b.reduce("min", (worst * worst - overlaps * overlaps) * sigma, [1]), 0))
-    factors = (1 - overlaps) / (1 - worst)
-    return b.reduce("min", b.where(factors < 1, factors, 1), [1])
+    better = position < position[:, None]
+    # Comparing, unlike taking a maximum or minimum, passes over NaN as Paddle does.
+    worst = b.reduce("max", b.where(better & (overlaps > 0), overlaps, 0), [1])
+    factors = (1 - overlaps) / (1 - worst) if sigma is None else b.exp((worst * worst - overlaps * overlaps) * sigma)
+    return b.reduce("min", b.where(better & (factors < 1), factors, 1), [1])
 
 
 @handler("pd_op.nms", legacy("nms", x="Boxes", threshold="iou_threshold", outputs=("KeepBoxesIdxs",)))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
 import numpy as np
 
 from canon.builder import Builder
 from canon.errors import InvalidOp
-from canon.handlers.boxes import check_rank, decode, halves
+from canon.handlers.boxes import check_one_image, check_rank, decode, halves
 from canon.handlers.ragged import ascending, best, count_rows, images_of, membership, places
 from canon.ir.dtypes import INT32, INT64
 from canon.ir.graph import Value
@@ -133,3 +134,10 @@ def collect_fpn_proposals(
     images = b.gather(b.concat([images_of(b, counts, level.shape[0]) for counts, level in levels], 0), order)
     own = membership(b, images, multi_level_rois_num[0].type.numel)
     return b.gather(boxes, b.gather(order, b.nonzero(own)[1])), count_rows(b, own)
+
+
+@handler(legacy("sequence_expand"))
+def sequence_expand(b: Builder, x: Value, y: Value, *, ref_level: Literal[-1] = -1) -> Value:
+    """Paddle 1.x detectors repeat an image's row for each of its boxes, which are the rows of y."""
+    check_one_image(x, "sequence_expand")
+    return b.expand(x, [y.shape[0], *x.shape[1:]])
