@@ -116,8 +116,8 @@ def convert_with(
     frontend = load_shaped(model, options)
     if report_path is not None:
         check_output(report_path, frontend.provenance.paths)
-        if report_path.resolve() == output.resolve():
-            raise OptionError(f"{output} is named as both the output and the report", "give the report its own name")
+        if report_path.resolve() in (output.resolve(), output.resolve() / "manifest.json"):
+            raise OptionError(f"the report {report_path} would overwrite the output", "give the report its own name")
     done = compile_graph(frontend, options, progress)
     graph = done.graph
     files = done.target.write(

@@ -22,11 +22,19 @@ def import_onnxruntime() -> ModuleType:
 class Session:
     """An ONNX file, loaded on the CPU. Whatever onnxruntime rejects becomes a `RunError`."""
 
-    def __init__(self, model: Path | bytes, name: str | None = None) -> None:
+    def __init__(
+        self, model: Path | bytes, name: str | None = None, *, folder: Path | None = None, one_of_many: bool = False
+    ) -> None:
+        """`folder` holds the external data of a model that is given as bytes."""
         runtime = import_onnxruntime()
         self.name = name or (str(model) if isinstance(model, Path) else "the model")
         options = runtime.SessionOptions()
         options.log_severity_level = 4
+        if folder is not None:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        if one_of_many:  # An idle session must neither spin nor hold memory.
+            options.enable_cpu_mem_arena = False
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             source = str(model) if isinstance(model, Path) else model
             self.session = runtime.InferenceSession(source, options, ["CPUExecutionProvider"])
