@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import warnings
 
 from canon.builder import Builder
-from canon.errors import InvalidOp
+from canon.errors import CanonWarning, InvalidOp
 from canon.handlers.axes import on_axis
 from canon.ir import sizes
 from canon.ir.dtypes import INT64
@@ -50,6 +51,11 @@ def flatten_to_matrix(b: Builder, x: Value, *, axis: int = 1) -> Value:
 def squeeze(b: Builder, x: Value, axes: list[Size] | None = None) -> Value:
     """A listed axis is left alone if its size is not 1. A dynamic size is taken to be 1 only if it is listed."""
     if not axes or x.rank == 0:
+        if not all(size == 1 or sizes.differ(size, 1) for size in x.shape):
+            message = (
+                f"{b.origin} has no axes, and keeps the dynamic ones of {x.type}, which Paddle drops if they are 1"
+            )
+            warnings.warn(f"{message}; fix those sizes with --input-shape if they can be", CanonWarning, stacklevel=1)
         return b.squeeze(x, [axis for axis, size in enumerate(x.shape) if size == 1])
     if len(known := [axis for axis in axes if isinstance(axis, int)]) == len(axes):
         listed = {normalize_axis(axis, x.rank) for axis in known}

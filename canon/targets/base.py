@@ -189,9 +189,6 @@ def fit_opset(graph: Graph, opset: int | None) -> int:
     if opset is None and works is not None:
         guard_quantized_ops(graph, works)
         return works
-    hint = (
-        f"--opset {works}, the lowest that works"
-        if works
-        else "no opset up to 23 has it; cut the model before it with --outputs"
-    )
+    works = works or next((n for n in range(OPSETS.start, first) if not legalize(graph, Target(n))), None)
+    hint = f"--opset {works}, the lowest that works" if works else "no opset has it; cut before it with --outputs"
     raise refusal(graph, f"opset {first}", [problem_at(node, reason, hint) for node, reason in illegal.items()])
