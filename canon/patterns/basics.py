@@ -37,7 +37,7 @@ def fold_sizes(b: Builder, node: Node) -> Replacement:
     for value in node.outputs:
         if value.type.content is None or any(type(element) is not int for element in value.type.content):
             return NO_MATCH
-    return [b.create_const(np.reshape(v.type.elements, v.type.fixed_shape or ()), v.dtype) for v in node.outputs]
+    return [b.create_const(np.array(v.type.content).reshape(v.type.fixed_shape or ()), v.dtype) for v in node.outputs]
 
 
 @rewrite(root=Primitive)

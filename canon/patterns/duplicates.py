@@ -66,7 +66,8 @@ def _others(node: Node, key: Hashable) -> list[Node]:
 def _op_key(node: Node) -> Hashable:
     operands = tuple(map(_operand_key, node.inputs))
     commutes = len(operands) == 2 and getattr(type(node.op), "commutative", False)
-    return type(node.op), tuple(vars(node.op).values()), node.device, frozenset(operands) if commutes else operands
+    key: tuple[object, ...] = type(node.op), tuple(vars(node.op).values()), node.device
+    return key, frozenset(operands) if commutes else operands
 
 
 def _operand_key(value: Value) -> Hashable:

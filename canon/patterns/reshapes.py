@@ -32,9 +32,7 @@ def merge_reshapes(b: Builder, node: Node) -> Replacement:
         return b.unsqueeze(x, ones)
     if (ones := added_ones(shape, x.shape)) is not None:
         return b.squeeze(x, ones)
-    spelt = constant_target(x.shape, shape)
-    # Beside a copied size that turns out to be 0, a -1 has no one meaning. It is kept, but never brought in.
-    if spelt is not None and (0 not in spelt or -1 not in spelt or _has_open_size(node) or _has_open_size(inner)):
+    if _has_constant_target(x, shape, node, inner):
         return b.reshape(x, shape)
     if isinstance(node.op, Reshape) and node.op.allow_zero:
         return b.apply(node.op, x, node.inputs[1])
@@ -45,7 +43,7 @@ def merge_reshapes(b: Builder, node: Node) -> Replacement:
 def resolve_reshape(b: Builder, node: Node) -> Replacement:
     """reshape(x, computed shape) -> reshape(x, constant), where 0 and -1 can stand for the dynamic sizes."""
     x, target = node.inputs
-    if target.constant is not None or constant_target(x.shape, node.output.shape) is None:
+    if target.constant is not None or not _has_constant_target(x, node.output.shape, node):
         return NO_MATCH
     if None in target.type.elements:
         return Declined("the shape comes from data, and a wrong one must still fail at run time")
@@ -91,5 +89,9 @@ def _is_reshape(node: Node) -> bool:
     return type(node.op) in RESHAPES and all(None not in target.type.elements for target in node.inputs[1:])
 
 
-def _has_open_size(node: Node) -> bool:
-    return type(node.op) is Reshape and -1 in node.inputs[1].type.elements
+def _has_constant_target(x: Value, shape: Shape, *replaced: Node) -> bool:
+    """Beside a copied size that turns out to be 0, a -1 has no one meaning. So it is kept, but never brought in."""
+    spelt = constant_target(x.shape, shape)
+    if spelt is None or 0 not in spelt or -1 not in spelt:
+        return spelt is not None
+    return any(type(node.op) is Reshape and -1 in node.inputs[1].type.elements for node in replaced)

@@ -79,3 +79,8 @@ def check(seed):
 @pytest.mark.parametrize("first", range(0, 200, 50))
 def test_random_graphs(first):
     assert sum(map(check, range(first, first + 50))) > 150
+
+
+@pytest.mark.parametrize("seed", [793, 940, 1573])
+def test_graphs_that_once_failed(seed):
+    assert check(seed)

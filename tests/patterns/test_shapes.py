@@ -47,6 +47,12 @@ def test_resolve_reshape():
 
     assert_fires("resolve_reshape", model, "Reshape", x="float32[n, 6]")
     assert_declines("resolve_reshape", lambda b, x: b.reshape(x, x.shape[::-1]), x="float32[n, m]")
+    # [0, -1] would not give [0, 0] for an x of [0, 0, 2].
+    assert_declines(
+        "resolve_reshape",
+        lambda b, x: b.apply(Reshape(allow_zero=True), x, b.size_tensor([x.shape[0], x.shape[1] * 2])),
+        x="float32[n, m, 2]",
+    )
     assert_declines(
         "resolve_reshape", lambda b, x, s: b.apply(Reshape(), x, s), "data", x="float32[n, 2]", s="int64[1]"
     )
