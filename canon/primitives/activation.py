@@ -42,9 +42,10 @@ class Gelu(FloatFunction):
         return out.node("Gelu", x, approximate="tanh" if self.approximate else None)
 
     def decompose(self, b: Builder, x: Value) -> Value:
-        # Runtimes recognise these two spellings, and fuse them again.
+        # Runtimes recognise these two spellings, and fuse them again. Neither has x * 0.5, which onnxruntime
+        # would merge with a twin elsewhere in the graph, and then drop.
         if self.approximate:
-            return x * 0.5 * (b.tanh((x + x**3 * _GELU_CUBIC) * _GELU_LINEAR) + 1)
+            return x * ((b.tanh((x + x**3 * _GELU_CUBIC) * _GELU_LINEAR) + 1) * 0.5)
         return x * (b.erf(x / math.sqrt(2)) + 1) * 0.5
 
 

@@ -250,6 +250,10 @@ class Sin(FloatFunction):
 class Cos(FloatFunction):
     function = np.cos
 
+    def decompose(self, b: Builder, x: Value) -> Value:
+        half = b.sin(x * 0.5)
+        return 1 - 2 * half * half
+
 
 class Tanh(FloatFunction):
     function = np.tanh

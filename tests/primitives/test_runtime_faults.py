@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from canon.primitives.activation import Gelu
 from tests.support.graphs import assert_computes, build
 
 
@@ -32,3 +33,9 @@ def test_transposed_matrix_times_vector():
 def test_mean_of_nothing_is_nan():
     graph = build(lambda b, x: b.reduce("mean", x, [0]), x="float32[0, 2]")
     assert_computes(graph, {"x": np.zeros((0, 2), "float32")}, [np.full(2, np.nan, "float32")])
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_gelu_beside_half_of_its_input_loads(approximate):
+    graph = build(lambda b, x: (b.where(x < 0, x * 0.5, x), b.apply(Gelu(approximate=approximate), x)), x="float32[3]")
+    assert_computes(graph, {"x": np.float32([-20, 0, 20])}, [np.float32([-10, 0, 20]), np.float32([0, 0, 20])])
