@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from canon.builder import Builder
 from canon.handlers.binary import truncate
+from canon.handlers.spectral import Spectrum
 from canon.ir.dtypes import BOOL, FLOAT32, is_float
 from canon.ir.graph import Value
 from canon.primitives.transcendental import Function, Transcendental
@@ -44,7 +45,9 @@ for _name, _formula in _REAL_FUNCTIONS.items():
 
 
 @handler("pd_op.abs", legacy("abs"))
-def absolute(b: Builder, x: Value) -> Value:
+def absolute(b: Builder, x: Value | Spectrum) -> Value:
+    if isinstance(x, Spectrum):
+        return x.magnitude(b)
     return x if x.dtype == BOOL else b.abs(x)
 
 

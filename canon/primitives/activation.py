@@ -42,10 +42,11 @@ class Gelu(FloatFunction):
         return out.node("Gelu", x, approximate="tanh" if self.approximate else None)
 
     def decompose(self, b: Builder, x: Value) -> Value:
-        # Runtimes recognise these two spellings, and fuse them again. Neither has x * 0.5, which onnxruntime
-        # would merge with a twin elsewhere in the graph, and then drop.
+        # Runtimes recognise these two spellings, and fuse them again.
         if self.approximate:
-            return x * ((b.tanh((x + x**3 * _GELU_CUBIC) * _GELU_LINEAR) + 1) * 0.5)
+            # A scalar would let onnxruntime merge this product with any other x * 0.5, and then fuse that away.
+            half = b.create_const([0.5] if x.rank else 0.5, x.dtype)
+            return x * half * (b.tanh((x + x**3 * _GELU_CUBIC) * _GELU_LINEAR) + 1)
         return x * (b.erf(x / math.sqrt(2)) + 1) * 0.5
 
 

@@ -270,6 +270,14 @@ class Sigmoid(FloatFunction):
     def evaluate(self, x: Array) -> Any:
         return 1 / (1 + np.exp(-x))
 
+    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+        if x.dtype == FLOAT64:
+            raise NoOnnxForm("onnxruntime 1.23 fuses x * Sigmoid(x) into an op that lacks float64")
+        return out.node("Sigmoid", x)
+
+    def decompose(self, b: Builder, x: Value) -> Value | None:
+        return 1 / (1 + b.exp(-x)) if x.dtype == FLOAT64 else None
+
 
 class Relu(Elementwise):
     def evaluate(self, x: Array) -> Any:
