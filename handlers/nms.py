@@ -49,7 +49,10 @@ def _candidates(
     if scores.rank not in (2, 3):
         raise InvalidOp(f"the scores must have rank 2 or 3, but are {scores.type}")
     if sizes.differ(boxes.shape[2], 4):
-        raise Unsupported(f"the boxes {boxes.type} are polygons, and only rectangles are supported")
+        raise Unsupported(
+            f"the boxes are polygons of {boxes.shape[2]} coordinates, and only upright rectangles are supported",
+            "cut the model at this op's boxes and scores with --outputs",
+        )
     classes, shared = scores.shape[1], scores.rank == 3
     labels = b.arange(classes)
     if (classes, background) == (1, 0):
