@@ -38,7 +38,8 @@ def precision(scale: float) -> DType:
 def scaled_size(size: Size, scale: float) -> Size | None:
     """Give floor(size * scale), or None if no formula in a dynamic size rounds as floats do."""
     if isinstance(size, int):
-        return int(precision(scale).type(size) * scale)
+        real = precision(scale).type
+        return int(real(size) * real(scale))
     numerator, denominator = scale.as_integer_ratio()
     return size * numerator // denominator if is_short(scale) else None
 

@@ -71,7 +71,11 @@ class Pool(Primitive):
             raise NoOnnxForm("runtimes disagree on auto_pad where the stride exceeds the kernel")
         if any(map(sizes.at_most, self.kernel * 2, self.pads)):
             raise NoOnnxForm("onnxruntime needs pads that are smaller than the kernel")
-        attributes |= {"auto_pad": "SAME_UPPER"} if self.same else {"pads": self.pads}
+        if any(self.pads):
+            attributes["pads"] = self.pads
+        else:
+            # Without auto_pad, onnxruntime 1.23 folds a Pad ahead into the pooling, which changes the result.
+            attributes["auto_pad"] = "SAME_UPPER" if self.same else "VALID"
         return out.node(op_type, x, kernel_shape=self.kernel, strides=self.strides, **attributes)
 
 
@@ -99,6 +103,8 @@ class AveragePool(Pool):
         return self._fold(np.add, x, 0) / (math.prod(self.kernel) if self.include_pads else self._fold(np.add, ones, 0))
 
     def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+        if self.include_pads and out.opset >= 19 and (self.same or len(set(self.pads)) > 1):
+            raise NoOnnxForm("onnxruntime 1.23 mixes up the axes of pads that count")
         return self._node(out, "AveragePool", x, count_include_pad=self.include_pads or None)
 
     def decompose(self, b: Builder, x: Value) -> Value:
