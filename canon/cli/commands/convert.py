@@ -7,6 +7,7 @@ import click
 
 from canon.cli.flags import conversion_flags
 from canon.cli.terminal import progress_bar, say
+from canon.cli.verifying import VERIFYING_FLAGS, verify_and_say, verifying_flags
 
 
 @click.command("convert")
@@ -14,16 +15,30 @@ from canon.cli.terminal import progress_bar, say
 @conversion_flags
 @click.option("--explain", is_flag=True, help="Say which patterns fired, and why near misses declined.")
 @click.option("--report", "report_path", type=Path, metavar="FILE.json", help="Write the target's report.")
-def command(model: str, output: Path, explain: bool, report_path: Path | None, **flags: Any) -> None:
+@click.option("--verify", is_flag=True, help="Check the result, as `canon verify` does, with the flags below.")
+@verifying_flags
+def command(model: str, output: Path, explain: bool, verify: bool, report_path: Path | None, **flags: Any) -> None:
     """Convert a Paddle model to ONNX.
 
     MODEL is its folder, its program or weights file, their common prefix, or a .tar, .tar.gz or .zip.
     """
     from canon.conversion import convert_with
     from canon.options import Options
+    from canon.runtime import import_onnxruntime
 
+    checking = {name: flags.pop(name) for name in VERIFYING_FLAGS}
+    if not verify and any(value not in (None, {}) for value in checking.values()):
+        raise click.UsageError("--input, --against, --paddle-python, --rtol and --atol need --verify")
+    if verify:
+        import_onnxruntime()
+        for file in checking["input_files"].values():
+            if file.resolve() == output.resolve():
+                raise click.UsageError(f"{output} is named as both an input and the output")
     with progress_bar() as progress:
         report = convert_with(Options(**flags), model, output, report_path, progress)
     if explain:
         say(report.explanation)
     say(str(report))
+    if verify:
+        interface = {name: flags[name] for name in ("params", "input_shapes", "outputs", "rename")}
+        verify_and_say(model, output, **interface, **checking)

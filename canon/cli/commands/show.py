@@ -1,16 +1,49 @@
 from __future__ import annotations
 
+from pathlib import Path
+from typing import Any
+
 import click
 
+from canon.cli.flags import model_flags, target_flags
 from canon.cli.terminal import say
 
 
 @click.command("show")
-@click.argument("model")
-@click.option("--stage", type=click.Choice(["frontend", "canonical"]), default="canonical", show_default=True)
-def command(model: str, stage: str) -> None:
-    """Print a model's graph."""
+@click.option(
+    "--stage",
+    type=click.Choice(["frontend", "canonical", "optimized", "fitted"]),
+    help="As saved, after the handlers, after the patterns, or as it would be written.  "
+    "[default: fitted with a target or an opset, optimized with --html, otherwise canonical]",
+)
+@click.option("--html", type=Path, metavar="OUT.html", help="Write a page with the Paddle graph beside this stage's.")
+@model_flags
+@target_flags
+def command(model: str, stage: str | None, html: Path | None, **flags: Any) -> None:
+    """Print a model's graph, or draw it in a web page."""
     import canon
+    from canon.options import Options
+    from canon.pipeline import compile_graph, load_shaped
+    from canon.targets.base import Fit
 
-    graph = canon.load(model)
-    say(str(graph if stage == "frontend" else canon.canonicalize(graph)))
+    options = Options(**flags)
+    has_target = bool(options.target or options.opset or options.target_options)
+    stage = stage or ("fitted" if has_target else "optimized" if html else "canonical")
+    if has_target and stage != "fitted":
+        raise click.UsageError(f"the stage {stage!r} comes before any target or opset; use --stage fitted")
+
+    frontend, fit = load_shaped(model, options), Fit()
+    if stage == "fitted":
+        done = compile_graph(frontend, options)
+        graph, fit, stage = done.graph, done.fit, f"fitted to {done.target.name}, opset {done.target.opset}"
+    else:
+        graph = frontend if stage == "frontend" else canon.canonicalize(frontend)
+        graph = canon.optimize(graph) if stage == "optimized" else graph
+    if html is None:
+        say(str(graph))
+        return
+
+    from canon.viewer import write_page
+
+    write_page(html, frontend, None if graph is frontend else graph, stage, fit)
+    say(f"wrote {html}")

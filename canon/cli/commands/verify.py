@@ -1,0 +1,21 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from canon.cli.flags import model_flags
+from canon.cli.verifying import verify_and_say, verifying_flags
+
+
+@click.command("verify")
+@model_flags
+@click.argument("converted", metavar="OUT.onnx", type=Path)
+@verifying_flags
+def command(model: str, converted: Path, **flags: Any) -> None:
+    """Check that an ONNX file computes what a Paddle model does.
+
+    The file may come from any converter, or be a bundle's folder. The exit status is 1 on a mismatch.
+    """
+    verify_and_say(model, converted, **flags)

@@ -1,0 +1,71 @@
+"""What a verification found."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["ok", "mismatch", "unchecked"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """One output, in one run."""
+
+    output: str
+    status: Status
+    # The largest absolute difference, where the two arrays can be subtracted.
+    error: float | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Run:
+    # Each input's name with its type, such as "float32[2, 3, 48, 96]".
+    inputs: Mapping[str, str]
+    checks: tuple[Check, ...]
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`str(verification)` is what the command prints."""
+
+    reference: str
+    tolerances: tuple[str, ...]
+    runs: tuple[Run, ...]
+    notes: tuple[str, ...] = ()
+    # The first Paddle op whose result departs, if there is a mismatch and it can be traced.
+    departure: str | None = None
+
+    @property
+    def status(self) -> Status:
+        """This is "ok" only if no output differs, and each was checked in at least one run."""
+        if any(check.status == "mismatch" for run in self.runs for check in run.checks):
+            return "mismatch"
+        return "unchecked" if self.unchecked else "ok"
+
+    @property
+    def unchecked(self) -> tuple[str, ...]:
+        """The outputs that no run could judge."""
+        columns = zip(*(run.checks for run in self.runs), strict=True)
+        return tuple(checks[0].output for checks in columns if all(c.status == "unchecked" for c in checks))
+
+    def __bool__(self) -> bool:
+        return self.status == "ok"
+
+    def __str__(self) -> str:
+        rows = [("reference", self.reference), *(("tolerance", text) for text in self.tolerances)]
+        rows += [("note", note) for note in self.notes]
+        for number, run in enumerate(self.runs, 1):
+            rows.append((f"run {number}", ", ".join(f"{name}: {type_}" for name, type_ in run.inputs.items())))
+            rows += [("", f"{check.status:<9}  {check.output}: {check.detail}") for check in run.checks]
+            rows += [("", note) for note in run.notes]
+        rows += [("departs", self.departure)] if self.departure else []
+        verdict = {
+            "ok": "ok: every output agrees",
+            "mismatch": "MISMATCH: the file does not compute what the model does",
+            "unchecked": f"unchecked: nothing differs, but no run could judge {', '.join(self.unchecked)}",
+        }
+        return "\n".join(f"{label:<11}{text}".rstrip() for label, text in [*rows, ("result", verdict[self.status])])
