@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from canon.rewriting import Declined as Declined
     from canon.targets.base import Target as Target
     from canon.targets.npu.bundle import open_bundle as open_bundle
+    from canon.verification import Verification as Verification, verify as verify
 
 # Each name is imported on first use, so that `canon --help` loads neither numpy nor networkx.
 _HOMES = {
@@ -64,6 +65,7 @@ _HOMES = {
     "rewriting": ("Declined",),
     "targets.base": ("Target",),
     "targets.npu.bundle": ("open_bundle",),
+    "verification": ("Verification", "verify"),
 }
 
 if not TYPE_CHECKING:

@@ -29,6 +29,8 @@ def shape_interface(graph: Graph, options: Options) -> None:
 
 def set_input_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str | None]]) -> None:
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
+    # One name is one size, on whichever inputs it stands.
+    named: dict[str, Size] = {}
     for name, shape in shapes.items():
         if name not in inputs:
             raise OptionError(f"the model has no input named {name!r}", f"one of {_listing(inputs)}")
@@ -37,9 +39,8 @@ def set_input_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str | Non
             raise OptionError(
                 f"the input {name!r} is {value.type}, so {shape!r} does not fit", f"give {value.rank} sizes"
             )
-        value.type = value.type.with_shape(
-            _size(name, axis, *pair) for axis, pair in enumerate(zip(shape, value.shape, strict=True))
-        )
+        wanted = [_size(name, axis, *pair) for axis, pair in enumerate(zip(shape, value.shape, strict=True))]
+        value.type = value.type.with_shape(named.setdefault(str(size), size) for size in wanted)
         if (value.type.nbytes or 0) > limits.MAX_TENSOR_BYTES:
             raise OptionError(f"the input {name!r} would be {value.type}, which is past canon's limit", "smaller sizes")
 

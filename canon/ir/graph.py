@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import networkx as nx
+from pydantic_core import core_schema
 
 from canon.ir.dtypes import Array, DType
 from canon.ir.operators import Operators
@@ -92,6 +93,11 @@ class Value(Operators):
     @property
     def has_one_use(self) -> bool:
         return len(list(itertools.islice(self.uses(), 2))) == 1
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        # Otherwise pydantic would build validators for the fields, and through them for the whole graph.
+        return core_schema.is_instance_schema(cls)
 
     def __repr__(self) -> str:
         return f"<{self.type} from {self.producer.op.kind}>"

@@ -6,6 +6,7 @@ form, so `a == b` means "proved equal". `a != b` means only "not proved equal": 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -86,13 +87,12 @@ class Expr:
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Expr):
             return NotImplemented
-        return _polynomial([*self.terms.items(), *_terms(other).items()])
+        return _sum(self, other)
 
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Expr):
             return NotImplemented
-        pairs = itertools.product(self.terms.items(), _terms(other).items())
-        return _polynomial((tuple(sorted(m + n, key=lambda a: a.key)), c * d) for (m, c), (n, d) in pairs)
+        return _product(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -133,7 +133,7 @@ _serials = itertools.count()
 
 def symbol(name: str, *, loosened: bool = False) -> Expr:
     """Return a named size. Sizes of one name are equal."""
-    return Expr({(Symbol(f"<{name!r}>", (0, math.inf), name, loosened),): 1})
+    return Expr({(Symbol(f"<{name!r}{'!' * loosened}>", (0, math.inf), name, loosened),): 1})
 
 
 def unknown(*, signed: bool = False) -> Expr:
@@ -254,6 +254,21 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
     return Expr(total) if any(total) else total.get((), 0)
 
 
+# A model asks the same few questions at every layer.
+_remembered = functools.lru_cache(maxsize=4096)
+
+
+@_remembered
+def _sum(a: Expr, b: Size) -> Size:
+    return _polynomial([*a.terms.items(), *_terms(b).items()])
+
+
+@_remembered
+def _product(a: Expr, b: Size) -> Size:
+    pairs = itertools.product(a.terms.items(), _terms(b).items())
+    return _polynomial((tuple(sorted(m + n, key=lambda atom: atom.key)), c * d) for (m, c), (n, d) in pairs)
+
+
 def _call(function: Literal["floordiv", "min", "max", "broadcast"], args: list[Size], limits: Bounds) -> Expr:
     key = f"<{function} {','.join(map(_key, args))}>"
     return Expr({(Call(key, limits, function, tuple(args)),): 1})
@@ -287,6 +302,7 @@ def _exact_quotient(a: Size, b: Expr) -> Size | None:
     return quotient
 
 
+@_remembered
 def _floor_divide(a: Size, b: Size) -> Size:
     if isinstance(b, Expr):
         if (quotient := _exact_quotient(a, b)) is not None:
