@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from canon.builder import Builder
-from canon.errors import Unsupported
+from canon.handlers.ragged import places
+from canon.handlers.sequences import as_batch
+from canon.ir import sizes
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
@@ -48,12 +50,6 @@ def _best_paths(
     return b.reduce("max", scores, [1]), b.where(b.arange(steps) < lengths, b.swap_axes(b.squeeze(path, [2]), 0, 1), 0)
 
 
-def _padded_lengths(b: Builder, lengths: Value | None, name: str) -> Value:
-    if lengths is None:
-        raise Unsupported(f"without {name} it reads LoD tensors, which ONNX lacks", f"pad the batch, and pass {name}")
-    return b.reshape(b.cast(lengths, INT64), (-1, 1))
-
-
 @handler(
     "pd_op.viterbi_decode",
     legacy("viterbi_decode", potentials="Input", lengths="Length", outputs=("Scores", "Path")),
@@ -68,13 +64,24 @@ def viterbi_decode(
 
 
 @handler("pd_op.crf_decoding", legacy("crf_decoding", outputs=("ViterbiPath",)))
-def crf_decoding(b: Builder, emission: Value, transition: Value, label: Value | None, length: Value | None) -> Value:
-    """Give the best paths, or with labels, 1 wherever they agree."""
-    lengths, steps = _padded_lengths(b, length, "Length"), emission.shape[1]
-    _, path = _best_paths(b, emission, transition[2:], (transition[0], transition[1]), lengths, steps)
-    if label is None:
-        return path
-    return b.cast(b.equal(path, b.reshape(label, path.shape)) & (b.arange(steps) < lengths), INT64)
+def crf_decoding(
+    b: Builder,
+    emission: Value,
+    transition: Value,
+    label: Value | None,
+    length: Value | None,
+    images: Value | None,
+    *,
+    one_sequence: bool = False,
+) -> Value:
+    """Give the best paths, or with labels, 1 wherever they agree. Without lengths, steps are rows."""
+    emissions = as_batch(b, emission, images, one_sequence) if length is None else emission
+    batch, steps, _ = emissions.shape
+    lengths = b.full((batch, 1), b.scalar(steps, INT64), INT64) if length is None else _column(b, length)
+    _, path = _best_paths(b, emissions, transition[2:], (transition[0], transition[1]), lengths, steps)
+    if label is not None:
+        path = b.cast(b.equal(path, b.reshape(label, path.shape)) & (b.arange(steps) < lengths), INT64)
+    return b.reshape(path, (emission.shape[0], 1)) if length is None else path
 
 
 @handler("pd_op.ctc_align", legacy("ctc_align", tokens="Input", outputs=("Output", "OutputLength")))
@@ -82,17 +89,32 @@ def ctc_align(
     b: Builder,
     tokens: Value,
     input_length: Value | None,
+    images: Value | None,
     *,
+    one_sequence: bool = False,
     blank: int = 0,
     merge_repeated: bool = True,
     padding_value: int = 0,
-) -> tuple[Value, Value]:
-    """Drop blanks and repeats, and move what is left to the front of each row."""
-    lengths, steps = _padded_lengths(b, input_length, "InputLength"), tokens.shape[1]
-    times = b.arange(steps)
-    kept = ~b.equal(tokens, blank) & (times < lengths)
+) -> tuple[Value, Value | None]:
+    """Drop blanks and repeats, and move what is left to the front of each row.
+
+    Without lengths, tokens are rows, and so is what is left of the whole batch. If that is nothing, it is [[-1]].
+    """
+    if input_length is None:
+        tokens = as_batch(b, b.flatten(tokens), images, one_sequence)
+    steps = tokens.shape[1]
+    kept = ~b.equal(tokens, blank)
     if merge_repeated:
         kept = kept & ~b.equal(tokens, b.pad(tokens, {1: (1, 0)}, -1)[:, :steps])
+    if input_length is None:
+        left = b.gather_nd(tokens, places(b, kept))
+        return b.pad(left, {0: (0, 1)}, -1)[: sizes.maximum(left.shape[0], 1), None], None
+    times = b.arange(steps)
+    kept = kept & (times < _column(b, input_length))
     counts = b.reduce("sum", b.cast(kept, INT64), [1], keepdims=True)
     _, order = b.top_k(b.where(kept, times, times + steps), steps, largest=False)
     return b.where(times < counts, b.gather_elements(tokens, order, 1), padding_value), b.cast(counts, tokens.dtype)
+
+
+def _column(b: Builder, lengths: Value) -> Value:
+    return b.reshape(b.cast(lengths, INT64), (-1, 1))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Literal
+from typing import Literal, TypeAlias, get_args
 
 from canon.builder import Builder
 from canon.errors import InvalidOp
@@ -24,6 +23,15 @@ _MODES: dict[str, tuple[Cell, tuple[int, ...]]] = {
 }
 # The weights say the sizes again.
 _IMPLIED = ("seed", "input_size", "hidden_size")
+
+Activation: TypeAlias = Literal["identity", "sigmoid", "tanh", "relu"]
+# A place in that list.
+ActivationCode: TypeAlias = Literal[0, 1, 2, 3]
+
+
+def activate(b: Builder, which: Activation | ActivationCode, x: Value) -> Value:
+    name = which if isinstance(which, str) else get_args(Activation)[which]
+    return x if name == "identity" else {"sigmoid": b.sigmoid, "tanh": b.tanh, "relu": b.relu}[name](x)
 
 
 def _is_zero(x: Value) -> bool:
@@ -87,19 +95,18 @@ def gru_unit(
     weight: Value,
     bias: Value | None,
     *,
-    activation: Literal[0, 1, 2, 3] = 2,
-    gate_activation: Literal[0, 1, 2, 3] = 1,
+    activation: Activation | ActivationCode = "tanh",
+    gate_activation: Activation | ActivationCode = "sigmoid",
     origin_mode: bool = False,
 ) -> tuple[Value, Value, Value]:
     """One step. Whatever its shape says, the weight holds the gates' matrix, and then the candidate's."""
-    functions: tuple[Callable[[Value], Value], ...] = (lambda value: value, b.sigmoid, b.tanh, b.relu)
     width = weight.shape[0]
     for_gates, for_candidate = b.split(b.flatten(weight), [2 * width * width, width * width], 0)
     gates, candidate = b.split(x if bias is None else x + bias, [2 * width, width], 1)
-    gates = functions[gate_activation](gates + hidden_prev @ b.reshape(for_gates, (width, 2 * width)))
+    gates = activate(b, gate_activation, gates + hidden_prev @ b.reshape(for_gates, (width, 2 * width)))
     update, reset = b.split(gates, [width, width], 1)
     remembered = reset * hidden_prev
-    candidate = functions[activation](candidate + remembered @ b.reshape(for_candidate, (width, width)))
+    candidate = activate(b, activation, candidate + remembered @ b.reshape(for_candidate, (width, width)))
     start, end = (candidate, hidden_prev) if origin_mode else (hidden_prev, candidate)
     return b.concat([gates, candidate], 1), remembered, start + update * (end - start)
 

@@ -10,6 +10,7 @@ from canon.importers.branches import pair_branches
 from canon.importers.framework import framework
 from canon.importers.program import EXPORT_AGAIN, IF, WHILE, Block, Program, Slot, Statement, Variable, recorded_type
 from canon.importers.recognise import is_legacy_program
+from canon.importers.sequences import mark_sequences
 from canon.importers.source import Source
 from canon.importers.weights import read_weights
 from canon.ir import sizes
@@ -46,6 +47,7 @@ _FIELDS = [
 # Long, and about the author's machine and training run.
 _UNREAD = frozenset({"op_callstack", "op_role", "op_role_var", "op_device", "with_quant_attr"})
 _PADDLEOCR_PLACEHOLDERS = ((3, 32, 100), (3, 640, 640))
+_PADDLE_2_1 = 2_001_000
 
 
 @importer("legacy", is_legacy_program)
@@ -62,8 +64,9 @@ def read_legacy(source: Source) -> Graph:
         raise ModelError(f"{name} is truncated or damaged: {cause}", f"download it again, or {EXPORT_AGAIN}") from None
     program = reader.program
     program.check_is_for_inference()
-    if not message.version.version:
+    if message.version.version < _PADDLE_2_1:
         _open_placeholder_sizes(program)
+    mark_sequences(program.main)
     arrays = read_weights(source, {program.names[v]: program.types[v] for v in reader.weights})
     program.weights = {variable: arrays[program.names[variable]] for variable in reader.weights}
     graph = program.to_graph()

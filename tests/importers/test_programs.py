@@ -95,7 +95,9 @@ def test_limit_on_a_tensors_size(tmp_path):
         canon.convert(model.save(tmp_path), tmp_path / "out.onnx")
 
 
-@pytest.mark.parametrize(("version", "shape"), [(0, "x_dim2, x_dim3"), (2006002, "32, 100")])
+@pytest.mark.parametrize(
+    ("version", "shape"), [(0, "x_dim2, x_dim3"), (2000002, "x_dim2, x_dim3"), (2006002, "32, 100")]
+)
 def test_paddleocr_2_0s_placeholder_size_is_dynamic(single_ops, version, shape):
     program = legacy_program(single_ops, "ops/relu.plain.legacy")
     program.version.version = version
