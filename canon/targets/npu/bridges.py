@@ -153,7 +153,7 @@ def float_weights(b: Builder, node: Node, target: Npu) -> Replacement:
     if len(arrays) < len(node.inputs) or not layers or not any(map(target.may_take, node.output.users)):
         return NO_MATCH
     assert isinstance(node.op, Dequantize)
-    return b.create_const(*node.op.compute(arrays, [node.output.type]))
+    return b.create_const(node.op.compute(arrays, [node.output.type])[0])
 
 
 @bridge(Primitive, "npu")

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from canon.errors import CanonError, ModelError, OptionError, RunError
+from google.protobuf.message import DecodeError
+
+from canon.errors import ModelError, OptionError, RunError
 from canon.exporter.assembly import onnx_messages
 from canon.interpreter import check_feeds
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
-from canon.targets.npu.manifest import Part, manifest_path, read_manifest
-
-_AGAIN = "convert the model again with --target npu"
+from canon.runtime import Session, import_onnxruntime
+from canon.targets.npu.manifest import CONVERT_AGAIN, Part, manifest_path, read_manifest
 
 # For each input of a part: its name, its shape, and its bytes if it holds sizes.
 _BuildKey: TypeAlias = tuple[tuple[str, tuple[int, ...], bytes | None], ...]
@@ -45,8 +45,9 @@ class Bundle:
         self.files = [path, *(path.with_name(name) for name in manifest.files)]
         for file in self.files[1:]:
             if not file.is_file():
-                raise ModelError(f"the bundle's file {file} is missing", "copy the whole folder, or " + _AGAIN)
+                raise ModelError(f"the bundle's file {file} is missing", f"copy the whole folder, or {CONVERT_AGAIN}")
 
+        import_onnxruntime()
         self._interface = Graph()
         for name, type_ in self.input_types.items():
             self._interface.add_input(name, type_)
@@ -77,30 +78,38 @@ class Bundle:
 
 class _Runner:
     def __init__(self, folder: Path, part: Part, cache_size: int) -> None:
-        self.part, self._path = part, folder / part.file
+        self.part, path = part, folder.absolute() / part.file
         # A template is read at once, so that replacing the bundle on disk does not disturb one that is open.
-        with _failing_as(ModelError, f"{self._path} cannot be loaded", _AGAIN):
-            template = self._path.read_bytes() if part.rebuilt else b""
-            if part.rebuilt and [info.name for info in _parsed(template).graph.input] != part.inputs:
-                raise ValueError("its inputs are not those that the manifest lists")
-            self._fixed = None if part.rebuilt else _session(self._path, folder)
-        self.build = functools.lru_cache(cache_size)(functools.partial(_build, template, folder.absolute()))
+        try:
+            template = path.read_bytes() if part.rebuilt else b""
+            self._fixed = None if part.rebuilt else Session(path, one_of_many=True)
+            if self._fixed:
+                found = self._fixed.input_names, self._fixed.output_names
+            else:
+                graph = _parsed(template).graph
+                found = [info.name for info in graph.input], [info.name for info in graph.output]
+        except (OSError, DecodeError, RunError) as error:
+            cause = error.message if isinstance(error, RunError) else error
+            raise ModelError(f"the bundle's file {path} cannot be loaded: {cause}", CONVERT_AGAIN) from None
+        if found != (part.inputs, part.outputs):
+            raise ModelError(f"{path} does not have the inputs and outputs that the manifest lists", CONVERT_AGAIN)
+        self.build = functools.lru_cache(cache_size)(functools.partial(_build, template, path))
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        shapes = ", ".join(str(list(array.shape)) for array in feeds.values())
-        hint = "check that the inputs have sizes and values that the model accepts"
-        with _failing_as(RunError, f"{self._path} failed on inputs of shapes {shapes}", hint):
-            session = self._fixed or self.build(_key(feeds, self.part.sizes))
-            data = {name: array for name, array in feeds.items() if name not in self.part.sizes}
-            return dict(zip(self.part.outputs, session.run(self.part.outputs, data), strict=True))
+        session = self._fixed or self.build(_key(feeds, self.part.sizes))
+        return dict(zip(self.part.outputs, session.run(feeds), strict=True))
 
 
 def _key(feeds: Mapping[str, Array], sizes: list[str]) -> _BuildKey:
     return tuple((name, array.shape, array.tobytes() if name in sizes else None) for name, array in feeds.items())
 
 
-def _build(template: bytes, folder: Path, key: _BuildKey) -> Any:
-    return _session(_pinned(template, key), folder)
+def _build(template: bytes, path: Path, key: _BuildKey) -> Session:
+    name = f"{path} for inputs of shapes {', '.join(str(list(shape)) for _, shape, _ in key)}"
+    try:
+        return Session(_pinned(template, key), name, folder=path.parent, one_of_many=True)
+    except RunError as error:
+        raise RunError(error.message, "check that the inputs have sizes that the model accepts") from None
 
 
 def _parsed(model: bytes) -> Any:
@@ -126,28 +135,3 @@ def _pinned(template: bytes, key: _BuildKey) -> bytes:
             dimension.ClearField("dim_param")
     pinned: bytes = model.SerializeToString()
     return pinned
-
-
-def _session(model: Path | bytes, folder: Path) -> Any:
-    try:
-        import onnxruntime
-    except ImportError:
-        raise CanonError("running a bundle needs onnxruntime", "pip install 'paddle-canon[verify]'") from None
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    # A bundle has many sessions, of which one runs at a time. The idle ones should hold neither cores nor memory.
-    options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if isinstance(model, bytes):
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-
-@contextmanager
-def _failing_as(kind: type[CanonError], what: str, hint: str) -> Iterator[None]:
-    try:
-        yield
-    except CanonError:
-        raise
-    except Exception as error:  # onnxruntime's errors have no base of their own.
-        raise kind(f"{what}: {error}", hint) from error

@@ -20,7 +20,7 @@ from canon.text import printable
 MANIFEST = "manifest.json"
 FORMAT = "canon-bundle"
 VERSION = 1
-_AGAIN = "convert the model again with --target npu"
+CONVERT_AGAIN = "convert the model again with --target npu"
 
 # A plain name, so that it cannot lead out of the folder on any platform.
 FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\.(onnx|data)$")]
@@ -137,9 +137,9 @@ def read_manifest(path: Path) -> Manifest:
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror or error}", "check its permissions") from None
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is not valid JSON: {error}", _AGAIN) from None
+        raise ModelError(f"{path} is not valid JSON: {error}", CONVERT_AGAIN) from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise ModelError(f"{path} is not the manifest of a bundle", _AGAIN)
+        raise ModelError(f"{path} is not the manifest of a bundle", CONVERT_AGAIN)
     if type(version := content.get("version")) is int and version > VERSION:
         raise ModelError(
             f"{path} is of version {version}, and this canon reads up to version {VERSION}", "upgrade canon"
@@ -150,7 +150,7 @@ def read_manifest(path: Path) -> Manifest:
         fault = error.errors()[0]
     key = printable(".".join(map(str, fault["loc"])))
     if fault["type"] == "string_pattern_mismatch":
-        raise ModelError(f"{path} is damaged: {key} is {fault['input']!r:.80}, not a file in its folder", _AGAIN)
+        raise ModelError(f"{path} is damaged: {key} is {fault['input']!r:.80}, not a file in its folder", CONVERT_AGAIN)
     raise ModelError(
-        f"{path} is damaged: {key + ': ' if key else ''}{fault['msg'].removeprefix('Value error, ')}", _AGAIN
+        f"{path} is damaged: {key + ': ' if key else ''}{fault['msg'].removeprefix('Value error, ')}", CONVERT_AGAIN
     )

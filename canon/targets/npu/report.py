@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from canon.ir.graph import Graph, Node
@@ -26,10 +26,12 @@ def flops(node: Node) -> int:
     return max(estimate(own), 0) + sum(flops(inner) for region in node.op.regions for inner in region.ordered())
 
 
-def describe(graph: Graph, parts: Sequence[Part], reasons: Mapping[Node, str]) -> tuple[list[str], dict[str, Any]]:
+def describe(
+    graph: Graph, parts: Sequence[Part], reasons: Mapping[Node, str], work: Callable[[Node], int]
+) -> tuple[list[str], dict[str, Any]]:
     """Give the summary and the report."""
     rows: list[dict[str, Any]] = [
-        {"device": side(part), "ops": len(part.nodes), "flops": sum(map(flops, part.nodes))} for part in parts
+        {"device": side(part), "ops": len(part.nodes), "flops": sum(map(work, part.nodes))} for part in parts
     ]
     report: dict[str, Any] = {}
     for key in ("ops", "flops"):

@@ -37,7 +37,7 @@ def basic_objection(node: Node, profile: Profile) -> str | None:
         return f"the device has no {foreign[0].name}"
     if any(0 in value.shape and value.constant is None for value in tensors):
         return "it has an empty tensor"
-    if profile.fixed_sizes and not all(follow_from_inputs(node.graph, value.shape) for value in tensors):
+    if profile.fixed_sizes and not follow_from_inputs(node.graph, (size for x in tensors for size in x.shape)):
         return "the device needs fixed sizes, and one here depends on the data"
     return None
 

@@ -19,10 +19,11 @@ ASSUMED_SIZE = 128
 
 
 def follow_from_inputs(graph: Graph, values: Iterable[Size | None]) -> bool:
-    def is_given(symbol: Atom) -> bool:
-        return any(isinstance(size, Expr) and size.atom == symbol for value in graph.inputs for size in value.shape)
-
-    return all(size is not None and all(map(is_given, sizes.symbols(size))) for size in values)
+    dynamic = {size for size in values if not isinstance(size, int)}
+    given = (
+        {size.atom for value in graph.inputs for size in value.shape if isinstance(size, Expr)} if dynamic else set()
+    )
+    return all(size is not None and given.issuperset(sizes.symbols(size)) for size in dynamic)
 
 
 def holds_sizes(graph: Graph, type_: TensorType) -> bool:

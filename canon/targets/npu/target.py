@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from canon.targets.npu.shapes import estimate, holds_sizes
 from canon.targets.partition import Part, boundary, partition, split
 
 _NOT_WORTH_IT = "the device takes it, but there is too little work here to be worth a transfer"
+# The share of the FLOPs from which light ops alone are a reason to use the device.
+_NOTABLE_SHARE = 0.1
 _PIECE = "it is a piece of an op that the device does not take"
 
 
@@ -54,7 +57,8 @@ class Npu(Target):
     def fit(self, graph: Graph) -> Placement:
         legalizer = Legalizer(graph, self)
         legalizer.apply_bridges()
-        parts = _place(graph, {node for node in _ops(graph) if legalizer.objection(node) is None})
+        work = functools.cache(flops)
+        parts = _place(graph, {node for node in _ops(graph) if legalizer.objection(node) is None}, work)
         on_device = {node for part in parts if part.on_device for node in part.nodes}
         legalizer.undo_bridges(on_device)
         reasons = {node: legalizer.objection(node) or _NOT_WORTH_IT for node in _ops(graph) if node not in on_device}
@@ -64,15 +68,15 @@ class Npu(Target):
             fit.illegal = legalize(graph, Target(fit.host_opset))
             if not fit.illegal:
                 break
-        fit.order = _place(graph, on_device)
+        fit.order = _place(graph, on_device, work)
 
-        inherited = {node.origin: reason for node, reason in reasons.items() if node.origin and not node.is_alive}
+        inherited = {node.origin: reason for node, reason in reasons.items() if not node.is_alive}
         for number, part in enumerate(fit.order):
             fit.parts |= dict.fromkeys(part.nodes, f"{side(part)} {number}")
             for node in [] if part.on_device else [node for node in part.nodes if node not in reasons]:
                 own = rules.basic_objection(node, self.profile) or inherited.get(node.origin, _PIECE)
                 reasons[node] = _NOT_WORTH_IT if node in on_device else own
-        fit.summary, fit.report = describe(graph, fit.order, reasons)
+        fit.summary, fit.report = describe(graph, fit.order, reasons, work)
         return fit
 
     def write(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
@@ -81,7 +85,7 @@ class Npu(Target):
         assert isinstance(fit, Placement)
         pieces, results = split(graph, fit.order)
         with drafting_bundle(output, graph.provenance.paths) as draft:
-            entries = []
+            entries: list[manifest.Part] = []
             for part, piece in zip(fit.order, pieces, strict=True):
                 if not part.on_device:
                     guard_quantized_ops(piece, fit.host_opset)
@@ -110,15 +114,17 @@ def _ops(graph: Graph) -> list[Node]:
     return [node for node in graph.ordered() if node.is_computation]
 
 
-def _place(graph: Graph, eligible: Collection[Node]) -> list[Part]:
-    work = {node: flops(node) for node in _ops(graph) if node in eligible}
-    busiest = max(work, key=work.__getitem__, default=None)
+def _place(graph: Graph, eligible: Collection[Node], work: Callable[[Node], int]) -> list[Part]:
+    ops = _ops(graph)
+    candidates = [node for node in ops if node in eligible]
+    is_notable = sum(map(work, candidates)) > _NOTABLE_SHARE * sum(map(work, ops))
+    busiest = max(candidates, key=work) if is_notable else None
 
     def is_worthwhile(island: Collection[Node]) -> bool:
         """Products always are. So is the busiest op, or a model of light ops would not reach the device at all."""
-        if any(isinstance(node.op, Convolution | Gemm | MatMul) or (node is busiest and work[node]) for node in island):
+        if any(isinstance(node.op, Convolution | Gemm | MatMul) or node is busiest for node in island):
             return True
         moved = sum(estimate(value.type.numel) for values in boundary(island) for value in values)
-        return sum(work[node] for node in island) > moved
+        return sum(map(work, island)) > moved
 
-    return partition(graph, work, is_worthwhile)
+    return partition(graph, candidates, is_worthwhile)

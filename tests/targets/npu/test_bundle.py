@@ -98,7 +98,7 @@ def test_refuses_feeds_that_do_not_fit(out, feeds):
 
 def test_says_when_a_part_cannot_take_the_sizes(tmp_path):
     write_bundle(build(lambda b, x, y: x @ y, x="float32[2, n]", y="float32[m, 2]"), tmp_path)
-    with pytest.raises(RunError, match=r"failed on inputs of shapes \[2, 3\], \[4, 2\]"):
+    with pytest.raises(RunError, match=r"for inputs of shapes \[2, 3\], \[4, 2\]"):
         open_bundle(tmp_path).run({"x": np.ones((2, 3), np.float32), "y": np.ones((4, 2), np.float32)})
 
 
@@ -111,6 +111,7 @@ def test_says_when_a_part_cannot_take_the_sizes(tmp_path):
         (lambda m: m["inputs"][0].update(dtype="float31"), "damaged: inputs.0.dtype"),
         (lambda m: m["parts"][0].update(device="gpu"), "damaged: parts.0.device"),
         (lambda m: m["parts"][0].update(inputs=["z"]), "reads 'z', which no earlier part gives"),
+        (lambda m: m["parts"][0].update(outputs=["z", "y"]), "outputs that the manifest lists"),
         (lambda m: m.update(parts=[]), "no part gives the output 'y'"),
         (lambda m: m["parts"][0].update(file="absent.onnx"), "absent.onnx is missing"),
         (lambda m: m["parts"][0].update(data=["../a.data"]), "not a file in its folder"),

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import canon
@@ -146,6 +147,29 @@ def test_light_work_is_not_worth_a_transfer():
     assert list(fit.parts.values()) == ["npu 0", "host 1", "host 1", "host 1"]
 
 
+def test_light_work_alone_goes_to_the_device_only_if_it_is_much_of_the_model():
+    assert through_npu(build(lambda b, x: b.relu(x), x="float32[9]"))[0] == [("npu", ["Relu"])]
+    graph = build(lambda b, x: b.relu(dense(b, x)), x="float32[3, 40]")
+    assert through_npu(graph, device("Relu"))[0] == [("host", ["MatMul", "Relu"])]
+
+
+@pytest.mark.parametrize(
+    ("function", "spec"),
+    [
+        (lambda b, x: b.sin(x), "float32[3]"),
+        (lambda b, x: x + x, "float64[3]"),
+        (lambda b, x: x + x, "float32[n]"),
+        (lambda b, x: x + x, "float32[1, 1, 1, 1, 2]"),
+        (dense, "float32[2, 3, 4]"),
+        (lambda b, x: b.create_gemm(x, x, alpha=2.0), "float32[3, 3]"),
+    ],
+)
+def test_the_audit_finds_what_breaks_the_rules(tmp_path, function, spec):
+    canon.export(build(function, x=spec), tmp_path / "plain.onnx")
+    with pytest.raises(AssertionError):
+        audit_model(onnx.load(tmp_path / "plain.onnx"))
+
+
 def test_light_work_waits_for_the_part_that_uses_it():
     graph = build(lambda b, x, y: dense(b, b.sin(dense(b, x)) + b.relu(y)), x="float32[3, 4]", y="float32[3, 4]")
     assert through_npu(graph)[0] == [("npu", ["MatMul"]), ("host", ["Sin"]), ("npu", ["Relu", "Add", "MatMul"])]
@@ -173,8 +197,8 @@ def test_light_work_waits_for_the_part_that_uses_it():
             "needs 'ceil_mode' to be 1, not 0",
         ),
         # These write more than one ONNX node: Casts, and a tensor of another dtype.
-        (lambda b, x: b.relu(x), "int16[3]", device("Relu", dtypes=["int16", "int32"]), "no Cast"),
-        (lambda b, x: b.relu(x), "int16[3]", device("Relu", "Cast", dtypes=["int16"]), "no Cast on int32"),
+        (lambda b, x: b.maximum(x, x), "int16[3]", device("Max", dtypes=["int16", "int32"]), "no Cast"),
+        (lambda b, x: b.maximum(x, x), "int16[3]", device("Max", "Cast", dtypes=["int16"]), "no Cast on int32"),
         (lambda b, x: x % 2, "float32[3]", device("Mod", "Sign", "Mul", "Less", "Where", "Add"), "no Less on bool"),
     ],
 )

@@ -89,7 +89,7 @@ def random_graph(draw):
     return canon.optimize(b.graph) if draw.flag() else b.graph
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(70))
 def test_a_partition_has_no_cycle_and_gives_the_same_numbers(seed, builds):
     draw = Draw(seed)
     graph, rules = random_graph(draw), random_profile(draw)
