@@ -54,6 +54,8 @@ class Name:
     type: TensorType | None = None
     constant: Array | None = None
     hint: str | None = None
+    # The op that computed it, not counting a Cast or Transpose since: runtimes fuse ops across those.
+    source: str | None = None
 
     @property
     def shape(self) -> Shape:
@@ -236,7 +238,8 @@ class OnnxWriter:
         attributes: dict[str, tuple[str, Any]],
         domain: str = "",
     ) -> tuple[Name, ...]:
-        outputs = tuple(map(Name, dtypes))
+        source = inputs[0].source if op_type in ("Cast", "Transpose") and inputs[0] else op_type
+        outputs = tuple(Name(dtype, source=source) for dtype in dtypes)
         self._graph.nodes.append(OnnxNode(op_type, inputs, outputs, attributes, self._label, domain))
         return outputs
 

@@ -71,10 +71,12 @@ class Pool(Primitive):
             raise NoOnnxForm("runtimes disagree on auto_pad where the stride exceeds the kernel")
         if any(map(sizes.at_most, self.kernel * 2, self.pads)):
             raise NoOnnxForm("onnxruntime needs pads that are smaller than the kernel")
+        # onnxruntime 1.23 folds a Pad ahead into any pooling without auto_pad, which changes the result.
         if any(self.pads):
             attributes["pads"] = self.pads
+            if x.source == "Pad":
+                x = out.node("AveragePool", x, kernel_shape=(1,) * len(self.kernel), auto_pad="VALID")
         else:
-            # Without auto_pad, onnxruntime 1.23 folds a Pad ahead into the pooling, which changes the result.
             attributes["auto_pad"] = "SAME_UPPER" if self.same else "VALID"
         return out.node(op_type, x, kernel_shape=self.kernel, strides=self.strides, **attributes)
 

@@ -54,7 +54,7 @@ def kthvalue(d):
 
 @draw("median")
 def median(d):
-    shape = [int(size) for size in d.shape(1, 3)]  # 2.6 needs static sizes
+    shape = [d.integer(1, 5) for _ in range(d.integer(1, 3))]  # 2.6 needs static sizes
     x = d.feed(d.distinct(shape, d.pick(*FLOATS)), shape)
     return d.call(paddle.median, x, d.pick(None, d.axis(len(shape))), keepdim=d.chance())
 

@@ -9,7 +9,11 @@ from tests.differential.images import Layout
 
 @draw("rounded_interp", weight=4)
 def rounded_interpolate(d):
-    """Sizes at which size * scale, or a source position, lies within a rounding error of a whole number."""
+    """Sizes at which size * scale, or a source position, lies within a rounding error of a whole number.
+
+    Nearest only: onnxruntime's float32 positions are an ulp or two from Paddle's, which on noise this wide moves
+    a bilinear result by up to 1e-4.
+    """
     x = d.input([1, 1, d.size(1, 2, step=10), d.size(1, 9, step=d.pick(10, 2, 14))])
     scale = d.pick(0.7, 0.6, 0.9, 1.1, 1.3, 2.3)
     target = d.pick(

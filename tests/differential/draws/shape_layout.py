@@ -65,7 +65,11 @@ def reshape_v1(d):
 @draw("squeeze", weight=3)
 def squeeze(d):
     shape = [1 if d.chance() else d.size(2, 4) for _ in range(d.integer(0, 5))]
-    axes = d.integers(d.axes(len(shape))) if shape and d.chance(0.8) else None
+    axes = None
+    if shape and d.chance(0.8):
+        # Paddle keeps a listed axis that is not 1. Where only the run shows that, the rank contradicts the program.
+        axes = [axis for axis in d.axes(len(shape)) if is_static([shape[axis]])]
+        axes = d.integers(axes) if all(shape[axis] == 1 for axis in axes) else axes
     return d.call(paddle.squeeze, anything(d, shape), axes)
 
 
@@ -184,7 +188,9 @@ def split(d):
         shape[axis] = type(free)(free + sum(sections))
         sections = [d.tensor(np.array([size], "int32")) if d.chance(0.2) else size for size in sections]
         sections.insert(d.integer(0, count - 1), d.pick(-1, free) if is_static([free]) else -1)
-    parts = d.call(paddle.split, anything(d, shape), sections, d.scalar(axis, "int32") if d.chance() else axis)
+    # With sections and a negative axis in a tensor, 3.3 returns the first elements of the flat input.
+    held = axis if d.legacy or isinstance(sections, int) else axis % len(shape)
+    parts = d.call(paddle.split, anything(d, shape), sections, d.scalar(held, "int32") if d.chance() else axis)
     return parts[-1:] if d.chance(0.2) else parts
 
 
