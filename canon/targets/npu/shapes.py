@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
+from canon.ir.evaluation import evaluate
 from canon.ir.graph import Graph, Node, Value
-from canon.ir.sizes import Atom, Call, Expr, Size
+from canon.ir.sizes import Expr, Size
 from canon.ir.types import MAX_CONTENT, TensorType
 from canon.primitives.shape import ShapeOf
 
@@ -68,15 +68,4 @@ class SizeHoister:
 
 def estimate(size: Size) -> int:
     """Give the size's value if every dynamic size is `ASSUMED_SIZE`."""
-    if isinstance(size, int):
-        return size
-    return sum(factor * math.prod(map(_estimate_atom, atoms)) for atoms, factor in size.terms.items())
-
-
-def _estimate_atom(atom: Atom) -> int:
-    if not isinstance(atom, Call):
-        return ASSUMED_SIZE
-    arguments = list(map(estimate, atom.arguments))
-    if atom.function == "floordiv":
-        return arguments[0] // (arguments[1] or 1)
-    return min(arguments) if atom.function == "min" else max(arguments)
+    return evaluate(size, lambda symbol: ASSUMED_SIZE)
