@@ -6,8 +6,9 @@ from typing import Literal, TypeAlias, get_args
 
 from canon.builder import Builder
 from canon.errors import InvalidOp
+from canon.frontend.parameters import Region
 from canon.handlers.norms import require_inference
-from canon.ir.dtypes import INT32
+from canon.ir.dtypes import INT32, INT64
 from canon.ir.graph import Value
 from canon.primitives.elementwise import Cast
 from canon.primitives.recurrent import Cell, Recurrent
@@ -116,3 +117,30 @@ def lstm_unit(b: Builder, x: Value, c_prev: Value, *, forget_bias: float = 0.0) 
     admit, forget, emit, candidate = b.split(x, [c_prev.shape[1]] * 4, 1)
     memory = b.sigmoid(forget + forget_bias) * c_prev + b.sigmoid(admit) * b.tanh(candidate)
     return memory, b.sigmoid(emit) * b.tanh(memory)
+
+
+@handler(legacy("recurrent", outputs=("outputs",), ignore=("parameters", "has_states", "is_train")))
+def static_rnn(
+    b: Builder, inputs: list[Value], initial_states: list[Value] | None, step: Region, *, reverse: bool = False
+) -> list[Value]:
+    """`step` takes a row of each input, and the states. It gives a row of each output, and the next states."""
+    states, time = initial_states or [], inputs[0].shape[0]
+    count = len(step.graph.outputs) - len(states)
+
+    def trip(done: Value, *carried: Value) -> list[Value]:
+        t = total - 1 - done if reverse else done
+        results = step(*(b.gather(x, t) for x in inputs), *carried[count:])
+        place = b.reshape(t, [1, 1])
+        pairs = zip(carried[:count], results[:count], strict=True)
+        written = [b.scatter_nd(rows, place, b.unsqueeze(row, [0])) for rows, row in pairs]
+        return [done + 1 < total, done + 1, *written, *results[count:]]
+
+    # This step is traced only for its types.
+    blanks = [b.full((time, *row.shape), 0, row.dtype) for row in step(*(x[0] for x in inputs), *states)[:count]]
+    total = b.scalar(time, INT64)
+    return list(b.loop(total > 0, [b.scalar(0, INT64), *blanks, *states], trip)[1 : 1 + count])
+
+
+@handler(legacy("rnn_memory_helper", ignore=("dtype",)))
+def remember(b: Builder, x: Value) -> Value:
+    return x

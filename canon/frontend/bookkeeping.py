@@ -18,7 +18,7 @@ _ALWAYS_HARMLESS = frozenset(
     }
 )
 # Calibration notes, and the executor's own flags.
-_NOTE = re.compile(r"(out|\w+\d+)_threshold|@\w+@")
+_NOTE = re.compile(r"(out|\w+\d+)_threshold|(out_|.+\.)(min|max)|@\w+@")
 
 # Fusions and oneDNN's int8 settings: harmless only while they are off.
 _HARMLESS_AT: dict[str, tuple[Any, ...]] = {

@@ -167,6 +167,8 @@ class _Reader:
             reads.append(("Array", writes[0][1]))
         elif kind in ("while", "conditional_block", "conditional_block_infer"):
             self._attach_block(statement, self._block([int(attributes["sub_block"]), *chain]))
+        elif kind == "recurrent":
+            self._attach_step(statement, [int(attributes.pop("sub_block")), *chain])
         return statement
 
     def _attach_block(self, statement: Statement, block: Block) -> None:
@@ -181,6 +183,18 @@ class _Reader:
             statement.blocks = [block]
             return
         statement.attributes, statement.reads, statement.writes = {}, [(0, condition)], []
+
+    def _attach_step(self, statement: Statement, chain: list[int]) -> None:
+        """In a StaticRNN's block, one step of each input and output goes by the name of the whole."""
+
+        def inner(slots: list[tuple[Slot, Variable]], slot: str, states: str) -> list[Variable]:
+            names = [self.program.names[variable] for each, variable in slots if each == slot]
+            return [self._resolve(name, chain) for name in names + statement.attributes.pop(states, [])]
+
+        step = self._block(chain)
+        step.arguments = inner(statement.reads, "inputs", "ex_states")
+        step.results = inner(statement.writes, "outputs", "states")
+        statement.blocks = [step]
 
     def _layer(self, writes: list[tuple[Slot, Variable]]) -> str:
         """A result such as `conv2d_3.tmp_0` is named after its layer."""
