@@ -17,6 +17,7 @@ from canon.primitives.elementwise import Add, Cast, Clip, Equal, Max, Min, Mul, 
 from canon.primitives.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.shape import Range
+from canon.primitives.slicing import Pad
 from canon.verification.sizing import Shapes
 
 _IMAGE_SIZE = re.compile(r"(im|img|image|ori|origin|orig)_?(shape|size|info)", re.IGNORECASE)
@@ -38,7 +39,9 @@ class _Generator:
         inputs = list(zip(graph.inputs, shapes.values(), strict=True))
         self.sizes = {str(size): n for value, shape in inputs for size, n in zip(value.shape, shape, strict=True)}
         self.image = next((s[1:3] if s[3] <= 4 else s[2:] for s in shapes.values() if len(s) == 4), None)
-        self.sequence = next((s[1] for s in shapes.values() if len(s) in (2, 3) and s[1] > 1), None)
+        # A sequence is most likely the input whose second size is dynamic, or else the longest.
+        rows = [(not isinstance(value.shape[1], int), shape[1]) for value, shape in inputs if len(shape) in (2, 3)]
+        self.sequence = max((row for row in rows if row[1] > 1), default=(False, 4))[1]
 
     def array(self, name: str, value: Value) -> Array:
         shape = self.shapes[name]
@@ -53,7 +56,7 @@ class _Generator:
         if value.dtype == BOOL:
             return np.asarray(self.rng.random(shape) < 0.5 if shape else not self.run)
         if is_integer(value.dtype) and (_LENGTH.search(name) or _is_read_as_lengths(value)):
-            return self.lengths(shape, self.sequence or 4)
+            return self.lengths(shape, self.sequence)
         if limits:
             return self.rng.integers(0, max(1, min([*limits, int(highest(value.dtype))])), shape)
         if len(shape) == 4 and min(shape[1], shape[3]) <= 4 and min(shape[2], max(shape[1], shape[3])) >= 24:
@@ -116,6 +119,8 @@ def _table_size(user: Node, position: int) -> Size | None:
     if isinstance(op, GatherND | ScatterND) and position == 1:
         depth = user.inputs[1].shape[-1]
         return reduce(minimum, user.inputs[0].shape[: depth if isinstance(depth, int) else None] or (1,))
+    if isinstance(op, Pad) and position == 1:  # A reflection must stay inside the tensor.
+        return 2
     if isinstance(op, Equal):  # One-hot compares with 0, 1, 2, ...
         other = user.inputs[1 - position]
         array = other.constant

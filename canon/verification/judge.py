@@ -67,6 +67,11 @@ class Judge:
         if len(got) > len(want):
             with suppress(RunError):
                 want = {**self.reference.run(feeds, list(got)), **want}
+        # Inside the file, a float tensor may be of a narrower type.
+        narrowed = (
+            n for n in got if n in want and n not in checks and is_float(got[n].dtype) and is_float(want[n].dtype)
+        )
+        got = {**got, **{name: got[name].astype(want[name].dtype, copy=False) for name in narrowed}}
         names = [name for name in got if name in want and (name in doubtful or name not in checks)]
         off = [name for name in names if compare(name, got[name], want[name], self.tolerance).status == "mismatch"]
         exact, spread = self._measure_rounding(feeds, want, off)
@@ -93,7 +98,8 @@ class Judge:
         if first is None:
             inner = [name for name in names if name not in checks]
             agreeing = len(set(inner) - set(off))
-            return [f"{agreeing} of the {len(inner)} inner tensors that lead there agree"] if inner else []
+            rest = ", and rounding explains the rest" * (agreeing < len(inner))
+            return [f"{agreeing} of the {len(inner)} inner tensors that lead there agree{rest}"] if inner else []
         if self.subject.is_canons and self.departure is None:
             detail = compare(first, got[first], want[first], self.tolerance).detail
             self.departure = f"first at {_blame(values[first], {values[name] for name in names})}. {first}: {detail}"

@@ -22,8 +22,15 @@ def describe(frontend: Graph, graph: Graph | None, stage: str, fit: Fit) -> dict
     return {"name": printable(provenance.name), "notes": list(map(printable, fit.summary)), "sides": sides}
 
 
+def _is_literal(node: Node) -> bool:
+    """PIR passes numbers such as an axis through ops of their own. They are shown among their users' inputs."""
+    if node.op.kind == "pd_op.full":
+        return node.op.attributes.get("shape") in ([], [1], (), (1,))
+    return node.op.kind == "pd_op.full_int_array"
+
+
 class _Side:
-    """A box for each node but the constants, and a sheet for the graph and for each of its sub-graphs."""
+    """A box for each node but constants and literals, and a sheet for the graph and for each of its sub-graphs."""
 
     def __init__(self, graph: Graph, fit: Fit) -> None:
         self.graph, self.fit = graph, fit
@@ -37,7 +44,7 @@ class _Side:
         return {"title": title, "about": about, "boxes": self.boxes, "sheets": self.sheets}
 
     def _add_sheet(self, graph: Graph, name: str, part: str | None) -> int:
-        nodes = [node for node in graph.ordered() if not isinstance(node.op, Constant)]
+        nodes = [node for node in graph.ordered() if not isinstance(node.op, Constant) and not _is_literal(node)]
         first, sheet = len(self.boxes), len(self.sheets)
         local = {node: number for number, node in enumerate(nodes)}
         self.numbers |= {node: first + number for node, number in local.items()}
@@ -83,5 +90,7 @@ class _Side:
         array, name = value.constant, value.name or ""
         if array is not None:
             name = format_attribute(array.ravel().tolist()) if array.size <= _LONGEST_INLINE else name or "constant"
+        elif _is_literal(value.producer):
+            name = f"{name} = {format_attribute(value.producer.op.attributes.get('value'))}"
         name = f"{slot}: {name}" if isinstance(slot, str) else name
         return [printable(name), printable(str(value.type)), self.numbers.get(value.producer)]

@@ -21,7 +21,7 @@ function shape(tag, attributes, text = "") {
 }
 
 const shorten = (text, most) => (text.length > most ? text.slice(0, most - 1) + "…" : text);
-const compact = (type) => type.replace(/^(b?f|u|i)(?:loat|int|nt)/, "$1").replaceAll(", ", ",");
+const compact = (type) => type.replace(/^(b?f|u|i)(?:loat|int|nt)(?=\d)/, "$1").replaceAll(", ", ",");
 
 function groupBy(items, keysOf) {
   const groups = new Map();
