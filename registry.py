@@ -115,7 +115,8 @@ class _Plugins:
             self._undo.append(undo)
 
     def _load(self, name: str, run: Callable[[], None]) -> None:
-        self._undo = steps = []
+        steps: list[Callable[[], None]] = []
+        self._undo = steps
         try:
             run()
         except (Exception, SystemExit) as error:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from canon import registry
+from canon import limits, registry
 from canon.builder import Builder
-from canon.errors import CanonError, CompileError, Problem
+from canon.errors import CanonError, CompileError, Problem, Unsupported
 from canon.frontend.binding import call_handler
 from canon.frontend.parameters import Region, Unavailable
 from canon.ir.graph import Graph, Node, Value
@@ -79,6 +80,7 @@ class _Lowering:
         self.b = b
         self.problems: list[Problem] = []
         self.failures = 0
+        self.traces: Counter[Graph] = Counter()
 
     def inline(self, graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
         lowered: dict[Value, Any] = dict(zip(graph.inputs, arguments, strict=True))
@@ -152,6 +154,9 @@ class _Region(Region):
         self.graph, self._lowering, self._captured = graph, lowering, captured
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
+        self._lowering.traces[self.graph] += 1
+        if self._lowering.traces[self.graph] > limits.MAX_TRACES:
+            raise Unsupported("its branches and loops are nested too deeply for their types to be worked out")
         known = self._lowering.failures
         results = self._lowering.inline(self.graph, [*arguments, *self._captured])
         if self._lowering.failures > known:

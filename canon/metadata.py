@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import warnings
+from collections.abc import Iterator
+from typing import Any
 
 from canon.errors import CanonWarning, ModelError, OptionError
 from canon.importers.source import File, Source
@@ -37,7 +39,7 @@ def _lists_in(file: File) -> dict[str, str]:
     found: dict[str, str] = {}
     key = None
     try:
-        events = yaml.parse(bytes(file.data), getattr(yaml, "CBaseLoader", yaml.BaseLoader))  # type: ignore[no-untyped-call]
+        events: Iterator[Any] = yaml.parse(bytes(file.data), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         for event in events:
             if isinstance(event, yaml.SequenceStartEvent) and key is not None:
                 items = itertools.takewhile(lambda item: isinstance(item, yaml.ScalarEvent), events)

@@ -20,6 +20,11 @@ Branch = Callable[[], Sequence[Value]]
 class Builder(Forms):
     """Adds primitives to a graph. Inside `with builder:`, Python's operators on values work too."""
 
+    def __init__(self, graph: Graph | None = None) -> None:
+        super().__init__(graph)
+        # For each loop, the carried values and axes whose sizes change from trip to trip.
+        self._opened: dict[object, set[tuple[int, int]]] = {}
+
     def cond(self, condition: Value, then: Branch, otherwise: Branch) -> Sequence[Value]:
         """Give the results of one branch. The other does not run."""
         condition = self.scalar(condition, BOOL)
@@ -56,16 +61,19 @@ class Builder(Forms):
                 raise InvalidOp(f"a loop must keep each value's dtype and rank, but turns {before} into {after}")
             return [self.scalar(again, BOOL), *updated]
 
-        shapes = [list(value.shape) for value in carried]
-        opened: set[tuple[int, int]] = set()
+        # A nested loop is traced anew with each trace of the outer one, and starts from what it last found.
+        key = (self.origin, *(value.rank for value in carried))
+        opened = self._opened.setdefault(key, set()) if self.origin and len(self._scopes) > 1 else set()
         while True:
+            shapes = [
+                [sizes.unknown() if (i, axis) in opened else size for axis, size in enumerate(value.shape)]
+                for i, value in enumerate(carried)
+            ]
             scope = self._trace(trip, [v.type.with_shape(shape) for v, shape in zip(carried, shapes, strict=True)])
             updated = enumerate(scope.graph.outputs[1:])
             varying = {(i, axis) for i, v in updated for axis, size in enumerate(v.shape) if size != shapes[i][axis]}
             if varying <= opened:
                 return self.apply_many(While(body=scope.graph), condition, *carried, *scope.captures)
-            for i, axis in sorted(varying - opened):
-                shapes[i][axis] = sizes.unknown()
             opened |= varying
 
     def _trace(self, function: Callable[..., Sequence[Value]], arguments: Sequence[TensorType]) -> Scope:

@@ -136,6 +136,8 @@ class _Given:
         names: list[str | int] = [] if parameter.position is None else [parameter.position]
         if place is not None:
             names += [place] if isinstance(place, str) else place
+        elif parameter.position in self.slots:
+            pass  # An attribute of the same name is then something else, and must not be lost.
         elif parameter.name in self.attributes:
             names.append(parameter.name)
         else:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from canon import limits
 from canon.errors import ModelError
 from canon.importers.program import EXPORT_AGAIN, Block, Program, Statement, recorded_type
 from canon.importers.recognise import is_pir_program
@@ -33,6 +34,7 @@ _DTYPES = {
 
 # Which operand each result of an in-place op overwrites, where that is not just the first by the first.
 _OVERWRITES: dict[str, dict[int, int]] = {
+    "pd_op.array_pop": {0: 0},
     "pd_op.assign_out_": {0: 1},
     "pd_op.batch_norm_": {1: 1, 2: 2},
     "pd_op.sync_batch_norm_": {1: 1, 2: 2},
@@ -51,8 +53,14 @@ _OVERWRITES: dict[str, dict[int, int]] = {
 def read_pir(source: Source) -> Graph:
     name = source.program.name
     reader = _Reader(Program(name))
+    text = bytes(source.program.data)
+    # Parsed JSON takes ten times the memory of its text, so count first. Each op has one "O".
+    reader.program.check_limits(text.count(b'"O"'), depth=0)
+    if text.count(b"{") + text.count(b"[") > limits.MAX_JSON_CONTAINERS:
+        limit = limits.MAX_JSON_CONTAINERS
+        raise ModelError(f"{name} has more than {limit} JSON objects, canon's limit", "save its constants as weights")
     try:
-        document = json.loads(bytes(source.program.data))
+        document = json.loads(text)
         version = int(document["base_code"]["version"])
         if document["base_code"]["magic"] != "pir":
             raise ValueError("it is not marked as PIR")
