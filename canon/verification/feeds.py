@@ -88,7 +88,8 @@ class _Generator:
                 for left in range(6, width * 3 // 4, 11):
                     glyph = self.rng.random((5, 3)) < 0.55
                     image[:, top : top + 15, left : left + 6][:, glyph.repeat(3, 0).repeat(2, 1)] = 0.06
-        return pixels + self.rng.uniform(-0.05, 0.05, shape)
+        pixels += self.rng.uniform(-0.05, 0.05, shape)
+        return pixels
 
     def limits(self, value: Value, seen: set[Value]) -> Iterator[int]:
         """Yield the size of each table that the value's elements come to index."""

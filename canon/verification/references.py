@@ -50,7 +50,7 @@ class Paddle:
 
     def __init__(self, source: Source, saved: Graph, python: PathLike | None, scratch: Path) -> None:
         self._python, self._scratch = str(python or sys.executable), scratch
-        self._inputs, self._outputs = list(saved.inputs), saved.output_names
+        self._inputs, self._outputs = dict(zip(saved.input_names, saved.inputs, strict=True)), saved.output_names
         self._is_pir = saved.provenance.format.startswith("PIR")
         if not self._is_pir and saved.provenance.format != "legacy":
             raise OptionError(f"Paddle does not read the format {saved.provenance.format!r}", "leave out --against")
@@ -65,7 +65,10 @@ class Paddle:
 
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         # An input that a cut leaves unused must still be fed.
-        stand_ins = {v.name: np.ones([s if isinstance(s, int) else 1 for s in v.shape], v.dtype) for v in self._inputs}
+        stand_ins = {
+            name: np.ones([s if isinstance(s, int) else 1 for s in v.shape], v.dtype)
+            for name, v in self._inputs.items()
+        }
         arrays = {**stand_ins, **feeds}
         inner = [name for name in names if name not in self._outputs]
         request = {"inputs": list(arrays), "inner": inner, "outputs": [n in names for n in self._outputs]}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.ops import Constant, FrontendOp, Input, Output
 from canon.ir.printing import format_attribute
@@ -89,7 +90,8 @@ class _Side:
         """Give its name, its type, and the box that makes it."""
         array, name = value.constant, value.name or ""
         if array is not None:
-            name = format_attribute(array.ravel().tolist()) if array.size <= _LONGEST_INLINE else name or "constant"
+            is_short = array.size <= (1 if is_float(array.dtype) else _LONGEST_INLINE)
+            name = format_attribute(array.ravel().tolist()) if is_short else name or "constant"
         elif _is_literal(value.producer):
             name = f"{name} = {format_attribute(value.producer.op.attributes.get('value'))}"
         name = f"{slot}: {name}" if isinstance(slot, str) else name
