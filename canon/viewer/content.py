@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.ops import Constant, FrontendOp, Input, Output
 from canon.ir.printing import format_attribute
+from canon.ir.types import TensorType
 from canon.targets.base import Fit
 from canon.text import printable
 from canon.viewer.layout import lay_out
 
 _LONGEST_INLINE = 8
+_LONGEST_SIZE = 10
 
 
 def describe(frontend: Graph, graph: Graph | None, stage: str, fit: Fit) -> dict[str, Any]:
@@ -28,6 +31,15 @@ def _is_literal(node: Node) -> bool:
     if node.op.kind == "pd_op.full":
         return node.op.attributes.get("shape") in ([], [1], (), (1,))
     return node.op.kind == "pd_op.full_int_array"
+
+
+def _brief(type_: TensorType) -> str:
+    """A box has no room for the formula of a size. The details give it."""
+    return str(
+        type_.with_shape(
+            s if isinstance(s, int) or len(str(s)) <= _LONGEST_SIZE else sizes.unknown() for s in type_.shape
+        )
+    )
 
 
 class _Side:
@@ -76,7 +88,7 @@ class _Side:
             "role": role,
             "kind": printable(kind),
             "label": printable(node.origin.label) if node.origin else "",
-            "type": printable(str(shown[0].type)) if shown else "",
+            "type": printable(_brief(shown[0].type)) if shown else "",
             # Two boxes correspond if they share one of these.
             "origins": list(map(str, origins)) if node.is_computation else [f"{role} {kind}"] * (kind != role),
             "attributes": [[printable(name), printable(format_attribute(v))] for name, v in op.attributes.items()],
