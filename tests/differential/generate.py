@@ -38,7 +38,18 @@ def build(recipe, seed, run, save_as=None):
             if startup.global_block().ops:
                 executor.run(startup)
             paddle.static.save_inference_model(str(save_as), drawn.variables, outputs, executor, program=main)
+            if FORMAT == "legacy":
+                drop_call_stacks(save_as.with_suffix(".pdmodel"))
     return drawn
+
+
+def drop_call_stacks(path):
+    """They hold the paths of the machine that drew the case."""
+    program = paddle.base.proto.framework_pb2.ProgramDesc.FromString(path.read_bytes())
+    for op in (op for block in program.blocks for op in block.ops):
+        for attribute in [each for each in op.attrs if each.name == "op_callstack"]:
+            op.attrs.remove(attribute)
+    path.write_bytes(program.SerializeToString())
 
 
 def op_types(block):
@@ -55,9 +66,7 @@ def run_saved(prefix, feeds):
         program, names, fetches = paddle.static.load_inference_model(str(prefix), executor)
         ops = sorted(op_types(program.global_block()) - PLUMBING)
         # Copies, because an in-place op writes to what it is fed.
-        outputs = executor.run(
-            program, {name: feeds[name].copy() for name in names}, fetches, return_numpy=False
-        )
+        outputs = executor.run(program, {name: feeds[name].copy() for name in names}, fetches, return_numpy=False)
         return list(names), ops, [np.array(output) for output in outputs]
 
 

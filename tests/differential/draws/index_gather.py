@@ -6,7 +6,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 
-from tests.differential.drawing import FLOATS, INTEGERS, NUMBERS, draw
+from tests.differential.drawing import FLOATS, INTEGERS, NUMBERS, draw, is_static
 
 
 def positions(d, size, shape, *, negative=False, dtype=None):
@@ -76,7 +76,9 @@ def put_along_axis(d):
     else:
         index = positions(d, shape[axis], written)
     broadcast = d.chance(0.7)
-    values = d.input(d.pick(written, [1]) if broadcast else written, dtype)
+    # 2.6 does not broadcast the values along a dynamic axis, and then reads past their end.
+    spreads = broadcast and (is_static(written) or not d.legacy)
+    values = d.input(d.pick(written, [1]) if spreads else written, dtype)
     return d.call(paddle.put_along_axis, x, index, values, axis, reduce, d.chance(0.7), broadcast)
 
 

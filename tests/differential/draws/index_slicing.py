@@ -36,7 +36,8 @@ def basic_index(d, rank, tensors=True):
         if d.chance(0.65):
             return some_slice(d, tensors)
         position = d.integer(-SMALLEST, SMALLEST - 1)
-        return d.tensor(np.array(position, "int64")) if tensors and d.chance(0.25) else position
+        # Paddle saves a tensor t as t:t + 1. At -1, 3.3 then drops a write, and gives nothing for a strided read.
+        return d.tensor(np.array(position, "int64")) if tensors and d.chance(0.25) and position != -1 else position
 
     items = [item() for _ in range(d.integer(1, rank))]
     for extra in (None, Ellipsis):
@@ -97,6 +98,12 @@ def strided_slice(d):
 def read_basic(d):
     shape = sliceable(d)
     return d.call(getitem, d.input(shape, d.pick(*DTYPES)), basic_index(d, len(shape)))
+
+
+@draw("getitem_last")
+def read_last(d):
+    x = d.input(sliceable(d, 2), d.pick(*DTYPES))
+    return d.call(getitem, x, tuple(d.sample([d.tensor(np.array(-1, "int64")), slice(1, None)], 2)))
 
 
 @draw("getitem_tensors", weight=4)

@@ -5,7 +5,7 @@ import operator
 import numpy as np
 import paddle
 
-from tests.differential.drawing import ANY_DTYPE, FLOATS, INTEGERS, NUMBERS, draw
+from tests.differential.drawing import ANY_DTYPE, FLOATS, INTEGERS, NUMBERS, draw, is_static
 
 BITS = (*INTEGERS, *INTEGERS, "uint8", "int8", "int16")
 ANYWHERE = (-3, 3)
@@ -91,6 +91,34 @@ def arithmetic(d):
     return d.call(getattr(paddle, d.op), *operands(d, shape_pair(d), d.pick(*dtypes)))
 
 
+@draw("trunc_divide", only="pir")
+def trunc_divide(d):
+    return d.call(paddle._C_ops.trunc_divide, *operands(d, shape_pair(d), d.pick(*NUMBERS)))
+
+
+@draw("rint", only="pir")
+def rint(d):
+    shape = d.shape(empty=True)
+    return d.call(paddle._C_ops.rint, d.feed(quarters(d, shape, d.pick(*NUMBERS)), shape))
+
+
+@draw("minus", "grad_add", only="legacy")
+def old_arithmetic(d):
+    shape = d.shape(1)
+    x, y = operands(d, [shape, shape if d.op == "minus" else d.broadcastable(shape)], "float32")
+    return d.legacy_op(d.op, {"X": x, "Y": y}, {"Out": x.dtype})
+
+
+@draw("mixed_dtypes", only="pir", weight=3)
+def mixed_dtypes(d):
+    """Floats are promoted, and so is a 0-d tensor of any kind."""
+    op = d.pick("add", "subtract", "multiply", "divide", "maximum", "less_than", "equal", "remainder")
+    shapes = shape_pair(d) if d.chance() else d.sample([[], d.shape()], 2)
+    dtypes = d.sample(("float32", "float64", *(INTEGERS if [] in shapes else ())), 2)
+    x, y = (quarters(d, shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True))
+    return d.call(getattr(paddle, op), d.feed(x, shapes[0]), d.feed(np.where(y == 0, 3, y).astype(y.dtype), shapes[1]))
+
+
 @draw("tensor_pow")
 def tensor_pow(d):
     return d.call(paddle.pow, *operands(d, shape_pair(d), d.pick(*NUMBERS)))
@@ -101,6 +129,8 @@ def other_binary(d):
     shapes = [d.shape(1)] * 2 if d.op == "atan2" and d.legacy else shape_pair(d)
     if d.legacy:  # 2.6 swaps heaviside's operands when the first has the lower rank
         shapes = sorted(shapes, key=len, reverse=True)
+    elif d.op == "atan2" and not all(map(is_static, shapes)):
+        shapes = shapes[:1] * 2  # 3.3 does not broadcast to a dynamic size, and reads past the end of the operand
     return d.call(getattr(paddle, d.op), *operands(d, shapes, d.pick(*NUMBERS)))
 
 

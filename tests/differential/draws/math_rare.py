@@ -48,6 +48,13 @@ def layer(d):
     return d.call(F.bilinear, x, d.input([batch, k], dtype), d.input([n, m, k], dtype), bias)
 
 
+@draw("padded_fc", only="legacy")
+def padded_fc(d):
+    m, n = d.integer(1, 5), d.integer(1, 5)
+    inputs = {"Input": d.input([d.size(), m]), "W": d.weight(d.values([m + 4, n + 4])), "Bias": d.weight(d.values([n]))}
+    return d.legacy_op("fc", inputs, {"Out": "float32"}, padding_weights=True, activation_type=d.pick("", "relu"))
+
+
 @draw("baddbmm", only="pir")
 def baddbmm(d):
     batch, m, k, n = (d.integer(1, 4) for _ in range(4))
