@@ -32,6 +32,8 @@ class Guess:
 GUESSES = (
     *(Guess(96, 160, 12), Guess(128, 96, 7), Guess(48, 192, 16), Guess(32, 128, 32), Guess(128, 128, 4)),
     *(Guess(4, 4, 4, batch=4), Guess(224, 224, 64), Guess(256, 256, 128), Guess(320, 320, 3), Guess(640, 640, 1)),
+    # A video model takes whole clips along its batch.
+    *(Guess(96, 160, 12, batch=frames) for frames in (8, 24)),
 )
 
 
