@@ -75,7 +75,7 @@ class Pool(Primitive):
         if any(self.pads):
             attributes["pads"] = self.pads
             if x.source == "Pad":
-                x = out.node("AveragePool", x, kernel_shape=(1,) * len(self.kernel), auto_pad="VALID")
+                x = out.node(op_type, x, kernel_shape=(1,) * len(self.kernel), auto_pad="VALID")
         else:
             attributes["auto_pad"] = "SAME_UPPER" if self.same else "VALID"
         return out.node(op_type, x, kernel_shape=self.kernel, strides=self.strides, **attributes)

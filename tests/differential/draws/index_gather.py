@@ -55,11 +55,16 @@ def index_sample(d):
     return d.call(paddle.index_sample, d.input([rows, columns], d.pick(*NUMBERS)), positions(d, columns, [rows, count]))
 
 
+def narrowed(d, shape, share, broadcast):
+    """Some sizes become 1. Where 2.6 does not broadcast such an index, it walks x with the index's strides."""
+    return [1 if d.chance(share) and (broadcast or not d.legacy) else size for size in shape]
+
+
 @draw("take_along_axis", weight=3)
 def take_along_axis(d):
     shape = d.shape(1)
     x, axis, broadcast = d.input(shape, d.pick(*NUMBERS)), d.axis(len(shape)), d.chance(0.7)
-    others = [1 if d.chance(0.25) else size for size in shape]
+    others = narrowed(d, shape, 0.25, broadcast)
     index = positions(d, shape[axis], replaced(others, axis, d.size()), negative=True)
     return d.call(paddle.take_along_axis, x, index, axis, broadcast)
 
@@ -69,13 +74,13 @@ def put_along_axis(d):
     shape, dtype = d.shape(1, 3, low=3), d.pick(*NUMBERS)
     x, axis = d.input(shape, dtype), d.axis(len(shape))
     reduce = d.pick("assign", "assign", "add", "mul", "amax", "amin", "mean")
-    written = replaced([1 if d.chance(0.15) else size for size in shape], axis, d.integer(1, 3))
+    broadcast = d.chance(0.7)
+    written = replaced(narrowed(d, shape, 0.15, broadcast), axis, d.integer(1, 3))
     if reduce == "assign":
         order = np.argsort(d.rng.random(replaced(written, axis, shape[axis])), axis)
         index = d.tensor(order.take(range(written[axis]), axis).astype(d.pick(*INTEGERS)), written)
     else:
         index = positions(d, shape[axis], written)
-    broadcast = d.chance(0.7)
     # 2.6 does not broadcast the values along a dynamic axis, and then reads past their end.
     spreads = broadcast and (is_static(written) or not d.legacy)
     values = d.input(d.pick(written, [1]) if spreads else written, dtype)
