@@ -80,6 +80,7 @@ class _Halving:
         twin = self.graph.add_op(node.op, operands, types, node.origin, node.device)
         twin.absorbed = node.absorbed
         for old, new in zip(node.outputs, twin.outputs, strict=True):
+            new.name = old.name
             self.graph.replace(old, self._widen(new, node) if old.dtype == FLOAT32 else new)
 
     def _store_weights_halved(self, node: Node) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -23,8 +24,19 @@ _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, Memo
 
 def canonicalize(graph: Graph) -> Graph:
     """Give a graph of primitives that computes the same. The argument is left unchanged."""
+    try:
+        return _canonicalize(graph, keeps_vectors=False)
+    except CompileError:
+        # Before Paddle 2.5 a scalar had the shape [1]. A model that relies on it runs only on such a Paddle.
+        if graph.provenance.format == "legacy":
+            with contextlib.suppress(CompileError):
+                return _canonicalize(graph, keeps_vectors=True)
+        raise
+
+
+def _canonicalize(graph: Graph, *, keeps_vectors: bool) -> Graph:
     with Builder(graph.blank()) as b:
-        lowering = _Lowering(b)
+        lowering = _Lowering(b, keeps_vectors)
         lowering.problems += _missing_handlers(graph)
         inputs = [b.input(value.name, value.dtype, value.shape) for value in graph.inputs]
         results = lowering.inline(graph, inputs)
@@ -76,8 +88,8 @@ class _Reported(Exception):
 
 
 class _Lowering:
-    def __init__(self, b: Builder) -> None:
-        self.b = b
+    def __init__(self, b: Builder, keeps_vectors: bool) -> None:
+        self.b, self.keeps_vectors = b, keeps_vectors
         self.problems: list[Problem] = []
         self.failures = 0
         self.traces: Counter[Graph] = Counter()
@@ -90,11 +102,17 @@ class _Lowering:
             elif node.is_computation:
                 with self.b.at(node.origin, node.device):
                     results = self._lower_or_report(node, [lowered[value] for value in node.inputs])
+                    if self.keeps_vectors:
+                        results = [self._as_recorded(*pair) for pair in zip(results, node.outputs, strict=True)]
                 for value, result in zip(node.outputs, results, strict=True):
                     lowered[value] = result
                     if isinstance(result, Value) and result.name is None and type(result.producer.op) is not Input:
                         result.name = value.name
         return tuple(lowered[value] for value in graph.outputs)
+
+    def _as_recorded(self, result: Any, recorded: Value) -> Any:
+        was_vector = isinstance(result, Value) and not result.rank and recorded.shape == (1,)
+        return self.b.reshape(result, [1]) if was_vector else result
 
     def _lower_or_report(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         try:
