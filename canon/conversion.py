@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from canon.errors import OptionError
+from canon.garbage import rare_collections
 from canon.ir.graph import Graph
 from canon.options import Options, PathLike
 from canon.outputs import check_output, drafting
@@ -105,6 +106,7 @@ def convert(
     return convert_with(options, model, Path(output), None if report is None else Path(report))
 
 
+@rare_collections
 def convert_with(
     options: Options,
     model: PathLike | bytes,
@@ -146,6 +148,7 @@ def convert_with(
     return report
 
 
+@rare_collections
 def export(graph: Graph, output: PathLike, opset: int | None = None) -> None:
     """Write a canonical graph as ONNX, as it is, apart from what the opset lacks. The graph is left unchanged."""
     check_opset(opset)

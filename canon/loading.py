@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from canon import limits, registry
 from canon.errors import ModelError
+from canon.garbage import rare_collections
 from canon.importers.locate import locate
 from canon.importers.recognise import explain
 from canon.importers.source import File, Source
@@ -32,6 +33,7 @@ def open_source(model: PathLike | bytes, params: PathLike | bytes | None = None)
     return Source(File("the given program", memoryview(model).toreadonly()))
 
 
+@rare_collections
 def read(source: Source) -> Graph:
     file = source.program
     if (importer := _importer_for(file)) is None:

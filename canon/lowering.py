@@ -13,6 +13,7 @@ from canon.builder import Builder
 from canon.errors import CanonError, CompileError, Problem, Unsupported
 from canon.frontend.binding import call_handler
 from canon.frontend.parameters import Region, Unavailable
+from canon.garbage import rare_collections
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.ops import CAPTURED, Constant, FrontendOp, Input
 from canon.ir.types import UNTYPED
@@ -22,6 +23,7 @@ from canon.primitives.base import Primitive
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
+@rare_collections
 def canonicalize(graph: Graph) -> Graph:
     """Give a graph of primitives that computes the same. The argument is left unchanged."""
     try:

@@ -112,7 +112,7 @@ class Arithmetic(Core):
             if size in scope.holders:
                 return scope.holders[size]
         # In a finished graph, only what lies ahead of the rewritten node may be read, or a cycle would form.
-        queue = deque(self._rewritten.inputs if self._rewritten else ())
+        queue = deque([*self._scopes[0].graph.inputs, *(self._rewritten.inputs if self._rewritten else ())])
         seen = set(queue)
         while queue:
             value = queue.popleft()

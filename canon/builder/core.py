@@ -60,8 +60,6 @@ class Core:
         self._rewritten: Node | None = None
         self.origin: Origin | None = None
         self.device: int | None = None
-        for value in self.graph.inputs:
-            self._scopes[0].note(value)
 
     @classmethod
     def replacing(cls: type[Self], node: Node) -> Self:

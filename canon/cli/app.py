@@ -17,6 +17,7 @@ from canon import __version__
 from canon.cli import commands
 from canon.cli.terminal import say
 from canon.errors import CanonError, CanonWarning
+from canon.garbage import OBJECTS_BETWEEN_ROUNDS
 
 
 def _load_plugins(context: click.Context, parameter: click.Parameter, files: tuple[Path, ...]) -> None:
@@ -71,6 +72,6 @@ def main() -> None:
     """Convert PaddlePaddle models to ONNX, without Paddle."""
     # onnxruntime starts a telemetry uploader when it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    # Imports and graphs make many objects and little garbage, so the collector's usual rounds only cost time.
-    gc.set_threshold(200_000)
+    # Imports leave little garbage, and at exit there is no need to look for any.
+    gc.set_threshold(OBJECTS_BETWEEN_ROUNDS)
     atexit.register(gc.freeze)

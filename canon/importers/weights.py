@@ -17,7 +17,7 @@ from canon.errors import ModelError
 from canon.frontend.codes import DTYPE_NAMES
 from canon.importers.framework import framework
 from canon.importers.source import File, Source
-from canon.ir.dtypes import Array, as_dtype
+from canon.ir.dtypes import FLOAT32, INT8, Array, as_dtype
 from canon.ir.sizes import differ
 from canon.ir.types import TensorType
 from canon.mapping import release
@@ -69,8 +69,11 @@ def _read_file(file: File, wanted: Mapping[str, TensorType], source: Source) -> 
 
 def _matches(array: Array, type_: TensorType) -> bool:
     same_shape = array.ndim == type_.rank and not any(map(differ, array.shape, type_.shape))
-    # Paddle 2.5 made scalars 0-d, and files of that time mix the two forms.
-    return array.dtype == type_.dtype and (same_shape or {array.shape, type_.shape} == {(), (1,)})
+    # PaddleSlim stores a quantized weight as int8, and leaves it declared as it was.
+    same_dtype = array.dtype == type_.dtype or (array.dtype, type_.dtype) == (INT8, FLOAT32)
+    # Files of Paddle 2.5's time mix 0-d with [1], and PaddleSlim stores a vector of scales as [1, n].
+    same_vector = type_.rank <= 1 and [n for n in array.shape if n != 1] == [n for n in type_.shape if n != 1]
+    return same_dtype and (same_shape or same_vector)
 
 
 class _Reader:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from canon import registry
 from canon.builder import Builder
 from canon.errors import CompileError, OptionError
+from canon.garbage import rare_collections
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import FrontendOp, Input, Op, Output
 from canon.patterns.devices import crosses_devices
@@ -56,6 +57,7 @@ def select_patterns(*, optimize: bool = True, enable: Iterable[str] = (), disabl
     return sorted(chosen, key=_precedence)
 
 
+@rare_collections
 def apply_patterns(graph: Graph, patterns: Iterable[Pattern]) -> Explanation:
     """Rewrite a graph and its sub-graphs in place, until no pattern applies."""
     driver = _Driver(list(patterns), list(_all_nodes(graph)))
@@ -65,6 +67,7 @@ def apply_patterns(graph: Graph, patterns: Iterable[Pattern]) -> Explanation:
     return driver.explanation
 
 
+@rare_collections
 def optimize(graph: Graph, *, enable: Iterable[str] = (), disable: Iterable[str] = ()) -> Graph:
     """Give a cleaner graph that computes the same as this canonical one, which is left unchanged."""
     patterns = select_patterns(enable=enable, disable=disable)
