@@ -19,11 +19,11 @@ from canon.primitives.elementwise import Cast, Mul
 from canon.primitives.indexing import Gather
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.quantize import Dequantize
-from canon.primitives.recurrent import Recurrent
 from canon.primitives.resize import Resize
 from canon.primitives.slicing import Pad
 
-_HOLDS_WEIGHTS = (Convolution, MatMul, Gemm, Recurrent, Gather)
+# Recurrent layers only store their weights halved: onnxruntime 1.32 crashes as it loads a float16 one.
+_HOLDS_WEIGHTS = (Convolution, MatMul, Gemm, Gather)
 _FOLLOWS = (
     *(elementwise.Add, Mul, elementwise.Max, elementwise.Min, elementwise.Clip),
     *(elementwise.Relu, activation.LeakyRelu, activation.PRelu, activation.HardSigmoid, activation.HardSwish),

@@ -2,7 +2,7 @@ import numpy as np
 
 import canon
 from canon.half import to_half
-from tests.support.cases import DIGITS
+from tests.support.cases import DIGITS, runs
 from tests.support.graphs import assert_same, build, onnx_runner, random_feeds, run_onnx
 
 WEIGHT = (np.random.default_rng(0).standard_normal((40, 40)) / 6).astype(np.float32)
@@ -44,3 +44,9 @@ def test_a_loops_body_is_halved():
     graph = build(model, x="float32[n, 40]", trips="int64[]")
     dtypes = halved(graph, random_feeds(graph) | {"trips": np.array(3, np.int64)})
     assert (dtypes["While"], dtypes["MatMul"], dtypes["Tanh"]) == ("float32", "float16", "float16")
+
+
+def test_recurrent_layers_load_and_run(single_ops):
+    for case in single_ops.glob("ops/rnn.lstm_two_layers_bidirectional.*"):
+        graph = canon.canonicalize(canon.load(case / "model"))
+        assert halved(graph, next(runs(case))[0])["Recurrent"] == "float32"

@@ -54,7 +54,7 @@ def test_a_wrong_file_fails_and_the_op_is_named(tmp_path, fp16):
     relu = [node for node in canon.load(MODEL).ordered() if node.op.kind == "pd_op.relu"][1]
     result = command("verify", MODEL, path)
     assert result.exit_code == 1
-    assert ("first at op" if fp16 else f"first at {relu.origin}") in result.output
+    assert f"first at {relu.origin}" in result.output
 
 
 def test_half_precision_is_stated_and_a_given_tolerance_is_final(tmp_path):
