@@ -13,3 +13,8 @@ CASES = sorted(path.parent for path in Path(__file__).parent.glob("cases/regress
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_gives_paddles_answer(case, engine):
     check_case(case, engine)
+
+
+@pytest.mark.parametrize("opset", [11, 21])
+def test_any_of_nothing_is_false(opset):
+    check_case(Path(__file__).parent / "cases/regressions/any.of_nothing.pir", "onnx", opset)

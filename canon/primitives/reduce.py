@@ -75,7 +75,10 @@ class Reduce(Primitive):
             raise NoOnnxForm("onnxruntime rounds integer sums and products to 53 bits")
         if self.how == "mean" and any(x.shape[axis] == 0 for axis in self.axes):
             raise NoOnnxForm("onnxruntime takes the mean of nothing for 0")
-        return out.node(f"Reduce{self.how.title()}", x, axes=self.axes, keepdims=self.keepdims)
+        # onnxruntime fails to reduce an empty bool tensor. The int32 maximum of nothing is negative, not 0.
+        operand = out.cast(x, INT32) if x.dtype == BOOL else x
+        result = out.node(f"Reduce{self.how.title()}", operand, axes=self.axes, keepdims=self.keepdims)
+        return out.node("Greater", result, out.const(0, INT32)) if x.dtype == BOOL else result
 
     def decompose(self, b: Builder, x: Value) -> Value | None:
         if self.how == "mean":
