@@ -1,13 +1,14 @@
-"""Places a graph's boxes in layers, with the fast-sugiyama package."""
+"""Places a graph's boxes in layers, with the fast-sugiyama package where it is installed, or else with networkx."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any, TypeAlias
 
-from canon.errors import CanonError
+import networkx as nx
 
 Point: TypeAlias = tuple[int, int]
 Edge: TypeAlias = tuple[int, int]
@@ -30,6 +31,8 @@ class Layout:
 
 def lay_out(count: int, edges: Collection[Edge]) -> Layout:
     """The boxes are numbered from 0, and each edge leads to a higher number."""
+    if find_spec("fast_sugiyama") is None:
+        return _plain_layers(count, edges)
     routed = _routable(count, edges)
     # The package numbers its bends on from the boxes, so those that it sees must be numbered without gaps.
     boxes = sorted({box for edge in routed for box in edge})
@@ -58,6 +61,21 @@ def lay_out(count: int, edges: Collection[Edge]) -> Layout:
     return layout
 
 
+def _plain_layers(count: int, edges: Collection[Edge]) -> Layout:
+    """networkx's layers, with straight edges. Each box lies as low as it can, and near the boxes that read it."""
+    users: nx.DiGraph[int] = nx.DiGraph()
+    users.add_nodes_from(range(count))
+    users.add_edges_from((head, tail) for tail, head in edges)
+    layers = list(nx.topological_generations(users))
+    layout = Layout(width=COLUMN * max(map(len, layers), default=0), height=ROW * len(layers))
+    for depth, layer in enumerate(layers):
+        layer.sort(key=lambda box: min((layout.centres[user][0] for user in users.pred[box]), default=0))
+        left, y = (layout.width - COLUMN * (len(layer) - 1)) // 2, layout.height - ROW * depth - ROW // 2
+        layout.centres |= {box: (left + COLUMN * column, y) for column, box in enumerate(layer)}
+    layout.bends = {edge: [] for edge in _routable(count, edges)}
+    return layout
+
+
 def _routable(count: int, edges: Collection[Edge]) -> list[Edge]:
     """Give the short edges, and from each box the one to its nearest user, which keeps it in place."""
     depth, heads = [0] * count, defaultdict(list)
@@ -69,13 +87,8 @@ def _routable(count: int, edges: Collection[Edge]) -> list[Edge]:
 
 
 def _sugiyama(edges: list[Edge]) -> list[Any]:
-    try:
-        from fast_sugiyama import from_edges
-    except ImportError:
-        raise CanonError(
-            "drawing a graph needs the package fast-sugiyama, which needs Python 3.11 or later",
-            "pip install 'paddle-canon[html]'",
-        ) from None
+    from fast_sugiyama import from_edges
+
     if not edges:
         return []
     return list(

@@ -12,7 +12,6 @@ from tests.support.cases import DIGITS
 from tests.support.programs import Pir
 
 MODEL = DIGITS / "model"
-needs_layout = pytest.mark.skipif(sys.version_info < (3, 11), reason="fast-sugiyama needs Python 3.11")
 
 
 def show(*arguments):
@@ -48,7 +47,6 @@ def lit(pane):
     return sorted(pane.locator(".box.lit .kind").all_text_contents())
 
 
-@needs_layout
 def test_selecting_an_op_lights_up_what_it_became_and_the_reverse(visit):
     page, paddle, canonical = visit(MODEL)
     paddle.locator(".box", has_text="batch_norm").first.click()
@@ -58,7 +56,6 @@ def test_selecting_an_op_lights_up_what_it_became_and_the_reverse(visit):
     assert lit(paddle) == ["batch_norm_", "conv2d"]
 
 
-@needs_layout
 def test_search_reaches_an_op_far_out_of_view(visit, tmp_path):
     model = Pir()
     value = model.input("x", [3])
@@ -73,7 +70,6 @@ def test_search_reaches_an_op_far_out_of_view(visit, tmp_path):
     assert 0 < canonical.locator(".box.lit").bounding_box()["y"] < 900
 
 
-@needs_layout
 def test_device_and_host_parts_have_their_own_colours(visit, tmp_path):
     model = Pir()
     product = model.op("matmul", model.input("x", [4, 3]), model.weight("w", np.eye(3, dtype=np.float32)))
@@ -84,7 +80,6 @@ def test_device_and_host_parts_have_their_own_colours(visit, tmp_path):
     assert "npu 0" in page.inner_text("#details") and "host 1" in page.inner_text("#details")
 
 
-@needs_layout
 def test_a_sub_graph_opens_and_is_linked(visit, single_ops):
     _, paddle, canonical = visit(single_ops / "ops" / "while.fed_count_five.pir" / "model", "--stage", "canonical")
     paddle.locator("select").select_option(index=1)
@@ -92,7 +87,6 @@ def test_a_sub_graph_opens_and_is_linked(visit, single_ops):
     assert canonical.locator("select").input_value().endswith("body") and "Add" in lit(canonical)
 
 
-@needs_layout
 def test_markup_in_names_stays_text(visit, tmp_path):
     name = "</script><b id=bold>/*data*/&amp;<!--"
     model = Pir()
@@ -103,8 +97,10 @@ def test_markup_in_names_stays_text(visit, tmp_path):
     assert page.locator("#bold").count() == 0
 
 
-@needs_layout
-def test_boxes_never_overlap_and_edges_point_down():
+@pytest.mark.parametrize("hidden", [[], ["fast_sugiyama"]], ids=["as installed", "networkx alone"])
+def test_boxes_never_overlap_and_edges_point_down(monkeypatch, hidden):
+    for package in hidden:
+        monkeypatch.setitem(sys.modules, package, None)
     rng = np.random.default_rng(0)
     edges = {(int(rng.integers(max(0, head - 4), head)), head) for head in range(1, 197) for _ in range(2)}
     edges |= {(0, 196), (197, 198)}
@@ -113,13 +109,6 @@ def test_boxes_never_overlap_and_edges_point_down():
     assert all(layout.centres[tail][1] < layout.centres[head][1] for tail, head in layout.bends)
     for (x, y), (other_x, other_y) in itertools.combinations(layout.centres.values(), 2):
         assert y != other_y or abs(x - other_x) >= COLUMN - 1
-
-
-def test_a_missing_layout_package_is_explained(monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "fast_sugiyama", None)
-    result = show(MODEL, "--html", tmp_path / "page.html")
-    assert result.exit_code == 1 and "paddle-canon[html]" in result.output
-    assert not list(tmp_path.iterdir())
 
 
 def test_stages():
