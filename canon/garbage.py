@@ -7,7 +7,7 @@ import threading
 from contextlib import ContextDecorator
 
 # Compiling makes many objects and little garbage.
-OBJECTS_BETWEEN_ROUNDS = 500_000
+OBJECTS_BETWEEN_ROUNDS = 5_000_000
 
 
 class _RareCollections(ContextDecorator):

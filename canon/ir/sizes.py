@@ -118,12 +118,7 @@ class Expr:
         return other - other // self * self
 
     def __repr__(self) -> str:
-        text = ""
-        for monomial, coefficient in self.terms.items():
-            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
-            text += (" - " if coefficient < 0 else " + ") + "*".join([*factors, *map(str, monomial)])
-        text = text[3:] if text.startswith(" + ") else "-" + text[3:]
-        return text[1:-1] if isinstance(self.atom, Call) and self.atom.function == "floordiv" else text
+        return _text(self)
 
 
 Size: TypeAlias = int | Expr
@@ -256,6 +251,16 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
 
 # A model asks the same few questions at every layer.
 _remembered = functools.lru_cache(maxsize=4096)
+
+
+@_remembered
+def _text(size: Expr) -> str:
+    text = ""
+    for monomial, coefficient in size.terms.items():
+        factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
+        text += (" - " if coefficient < 0 else " + ") + "*".join([*factors, *map(str, monomial)])
+    text = text[3:] if text.startswith(" + ") else "-" + text[3:]
+    return text[1:-1] if isinstance(size.atom, Call) and size.atom.function == "floordiv" else text
 
 
 @_remembered
