@@ -7,7 +7,9 @@ carried value of its loop, and what it reads becomes a captured operand.
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -107,9 +109,14 @@ class Program:
 
 def recorded_type(dtype: DType, dims: Sequence[int]) -> TensorType:
     """Give the type that a file records, in which a negative size is dynamic."""
-    type_ = TensorType(dtype, tuple(int(n) if n >= 0 else sizes.unknown() for n in dims[: limits.MAX_RANK + 1]))
-    fixed_bytes = sizes.product(n for n in type_.shape if isinstance(n, int) and n) * dtype.itemsize
-    if type_.rank > limits.MAX_RANK or not sizes.at_most(fixed_bytes, limits.MAX_TENSOR_BYTES):
+    return _recorded_type(dtype, tuple(dims[: limits.MAX_RANK + 1]))
+
+
+# Records are only hints, so those that read alike may share one type.
+@functools.lru_cache(maxsize=1024)
+def _recorded_type(dtype: DType, dims: tuple[int, ...]) -> TensorType:
+    type_ = TensorType(dtype, tuple(int(n) if n >= 0 else sizes.unknown() for n in dims))
+    if len(dims) > limits.MAX_RANK or math.prod(n for n in dims if n > 0) * dtype.itemsize > limits.MAX_TENSOR_BYTES:
         raise ValueError(f"the tensor type {type_} is past canon's limit on rank or size")
     return type_
 

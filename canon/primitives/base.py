@@ -42,6 +42,13 @@ class Primitive(BaseModel, Op):
     # The operands whose elements the op only moves about. Their symbolic content follows by `evaluate`.
     moves: ClassVar[slice | None] = None
 
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        # pydantic already knows its bases' class variables, but would parse their annotations again for each subclass.
+        for base in filter(lambda base: issubclass(base, Primitive), cls.__bases__):
+            for name in vars(base)["__class_vars__"]:
+                vars(base).get("__annotations__", {}).pop(name, None)
+
     @abstractmethod
     def infer(self, *operands: Any, **_: Any) -> TensorType | Sequence[TensorType]:
         """Give the result types for these operand types, or raise `InvalidOp`."""
