@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from canon.builder import Builder
 from canon.errors import InvalidOp, Unsupported
-from canon.frontend.parameters import PaddleDType, Scalar
+from canon.frontend.parameters import Scalar
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, INT32, INT64, DType
+from canon.ir.dtypes import INT32, INT64, DType
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
