@@ -115,7 +115,7 @@ class _Reader:
             if name in ("pd_op.data", "pd_op.feed"):
                 self._add_input(op, attributes)
             elif name == "pd_op.fetch":
-                self.fetches.append((int(attributes["col"]), str(attributes["name"]), reads[0][1]))
+                self.fetches.append((int(attributes["col"]), _name(attributes["name"]), reads[0][1]))
             elif name == "cf.yield":
                 block.results = [variable for _, variable in reads]
             else:
@@ -134,7 +134,7 @@ class _Reader:
     def _statement(
         self, op: Any, name: str, attributes: dict[str, Any], reads: list[tuple[int, int]], depth: int
     ) -> Statement:
-        origin = Origin(name, self.count - 1, str(attributes.pop("struct_name", "")).strip("/"))
+        origin = Origin(name, self.count - 1, _name(attributes.pop("struct_name", "")).strip("/"))
         blocks = [self._block(region, depth + 1) for region in op.get("regions", ())]
         overwrites, operands = _OVERWRITES.get(name, {0: 0} if name.endswith("_") else {}), dict(reads)
         statement = Statement(name, attributes, list(reads), [], origin, blocks, types=[])
@@ -152,8 +152,13 @@ class _Reader:
         variable = int(identifier)
         self.storage[variable] = variable
         self.program.types[variable] = _type(type_)
-        self.program.names[variable] = f"v{variable}".replace("-", "arg") if name is None else str(name)
+        self.program.names[variable] = f"v{variable}".replace("-", "arg") if name is None else _name(name)
         return variable
+
+
+def _name(value: Any) -> str:
+    """JSON can spell half of a surrogate pair, which is not text. Encoding it raises a ValueError."""
+    return str(value).encode().decode()
 
 
 def _type(type_: Any) -> TensorType:

@@ -103,3 +103,9 @@ def test_paddleocr_2_0s_placeholder_size_is_dynamic(single_ops, version, shape):
     program.version.version = version
     next(v for v in program.blocks[0].vars if v.name == "x").type.tensor.desc.dims[:] = [-1, 3, 32, 100]
     assert str(canon.load(program.SerializeToString()).inputs[0].type) == f"float32[x_dim0, 3, {shape}]"
+
+
+def test_a_name_that_is_not_text_is_refused(tmp_path):
+    model = Pir()
+    with pytest.raises(canon.CanonError, match="damaged"):
+        canon.load(model.output(model.input("\ud800", [-1])).save(tmp_path))
