@@ -250,8 +250,3 @@ def importer(name: str, recognises: Callable[[File], bool], *, replace: bool = F
         return function
 
     return register
-
-
-def load_builtins() -> None:
-    for table in (handlers, patterns, importers, targets):
-        table.load()

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 LEAST_ROUNDS = 5
 
+_TURN_SECONDS = 3
+
 
 def count_ops(path: Path) -> dict[str, int]:
     import onnx
@@ -96,8 +98,12 @@ def compile_times(models: Mapping[str, Path], output: Path, repeats: int) -> dic
     samples: dict[str, list[float]] = {name: [] for name in models}
     for _ in range(repeats):
         for name, model in models.items():
-            gc.collect()  # Or the small model would pay for collecting the large one's graph.
-            start = time.process_time()
-            canon.convert(model, output)
-            samples[name].append(time.process_time() - start)
+            # Turns of equal length meet the same noise. The best of some short ones would just be the luckiest.
+            turn: list[float] = []
+            while sum(turn) < _TURN_SECONDS:
+                gc.collect()  # Or the small model would pay for collecting the large one's graph.
+                start = time.process_time()
+                canon.convert(model, output)
+                turn.append(time.process_time() - start)
+            samples[name].append(sum(turn) / len(turn))
     return {name: min(times) for name, times in samples.items()}

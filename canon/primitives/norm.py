@@ -34,6 +34,8 @@ def standardize(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Va
     wide = b.cast(x, working_dtype(x.dtype))
     centred = wide - b.reduce("mean", wide, axes, keepdims=True)
     variance = b.reduce("mean", centred**2, axes, keepdims=True)
+    if x.dtype == FLOAT64:  # onnxruntime 1.23 would fuse the usual spelling, and lose a float64 epsilon.
+        return centred * (variance + epsilon) ** -0.5
     return b.cast(centred / b.sqrt(variance + epsilon), x.dtype)
 
 

@@ -11,11 +11,11 @@ from canon.ir.types import TensorType
 from canon.primitives.base import Primitive, as_tuple
 from canon.rewriting import Rewrite, attempt
 from tests.primitives import samplers
-from tests.support.graphs import assert_same, run_onnx
+from tests.support.graphs import OLDEST_ONNXRUNTIME, assert_same, run_onnx
 from tests.support.sampling import SAMPLERS, Const, Draw
 
 SEEDS = range(12)
-OPSETS = (11, 13, 17, 18, 21, 23)
+OPSETS = (11, 13, 17, 18, 21, 22 if OLDEST_ONNXRUNTIME else 23)
 
 for package in (canon.primitives, samplers):
     for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):

@@ -11,6 +11,9 @@ import onnxruntime
 import canon
 from canon.primitives.base import as_tuple
 
+# docs/errors.md lists the faults of this version that canon does not steer round.
+OLDEST_ONNXRUNTIME = onnxruntime.__version__.startswith("1.23.")
+
 
 def build(function, **inputs):
     """Trace `function(b, *inputs)`. Each input is a type such as "float32[n, 3]"."""

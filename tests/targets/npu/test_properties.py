@@ -38,7 +38,7 @@ def random_step(b, draw, x, others):
     twin = draw.choice([y for y in others if y.shape == x.shape])
 
     def weight(*shape):
-        return b.create_const(draw.array(shape) * 0.5)
+        return b.create_const(draw.array(shape) * 0.5, "float32")
 
     def broadcastable(shape):
         return draw.broadcastable([n if isinstance(n, int) else 1 for n in shape])
