@@ -121,8 +121,9 @@ class Recurrent(Primitive):
             linear_before_reset=1 if self.cell == "gru" else None,
             activations=[self.cell.title()] * (1 + both) if self.cell in ("tanh", "relu") else None,
         )
-        if lengths is not None and initial:
-            # onnxruntime zeroes the state of an empty sequence.
+        if lengths is not None and (initial or self.cell in ("tanh", "relu")):
+            # onnxruntime zeroes the state of an empty sequence, or in 1.23's RNN leaves it unwritten.
+            initial = initial or [out.const(0, x.dtype)]
             empty = out.node("Unsqueeze", out.node("Equal", lengths, out.const(0, INT32)), axes=[1])
             finals = [out.node("Where", empty, *pair) for pair in zip(initial, finals, strict=True)]
         return [y, *finals]
