@@ -14,7 +14,7 @@ import numpy as np
 from canon.builder.arithmetic import Arithmetic
 from canon.errors import InvalidOp
 from canon.ir import sizes
-from canon.ir.dtypes import INT64, Array, DType, as_dtype, is_inexact
+from canon.ir.dtypes import FLOAT32, INT64, Array, DType, as_dtype, is_inexact
 from canon.ir.graph import Value
 from canon.ir.sizes import Expr, Size
 from canon.ir.types import Shape, TensorType, normalize_axis
@@ -24,6 +24,7 @@ from canon.primitives.custom import Custom
 from canon.primitives.indexing import Gather, GatherElements, GatherND, NonZero, ScatterND, TopK
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Reduction, Softmax
+from canon.primitives.require import Require
 from canon.primitives.shape import Expand, Range, Reshape, Squeeze, Tile, Transpose, Unsqueeze, resolve_shape
 from canon.primitives.slicing import Concat, Pad, Slice, Split
 
@@ -169,6 +170,18 @@ class Forms(Arithmetic):
         types = tuple(type_.with_shape(type_.shape) for type_ in results)
         op = Custom(domain=domain, op_type=op_type, version=version, settings=settings, results=types, meaning=meaning)
         return self.apply_many(op, *inputs)
+
+    # Assumptions
+
+    def require(self, x: Value, holds: Value, assumption: str) -> Value:
+        """Give x, in a run that fails unless all of `holds` is true."""
+        breaches = self.reduce("sum", self.cast(self.logical_not(holds), FLOAT32))
+        return self.apply(Require(assumption=assumption), x, self.cast(breaches, INT64))
+
+    def require_at_least(self, x: Value, size: Size, least: Size, assumption: str) -> Value:
+        """Give x, in a run that fails if `size` is below `least`. What is known beforehand costs no op."""
+        breaches = sizes.maximum(least - size, 0)
+        return self.apply(Require(assumption=assumption), x, self.scalar(breaches, INT64))
 
     # Shapes
 

@@ -1,0 +1,1 @@
+"""Questions about a graph of primitives. An analysis changes nothing, and a target keeps only its policy."""
