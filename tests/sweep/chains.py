@@ -50,7 +50,7 @@ class Chain:
         return self.weight(*self.draw.broadcastable(fixed))
 
 
-def chain_graph(draw, dynamic):
+def chain_graph(draw, dynamic, links=LINKS):
     """Give a graph of a few ops, and feeds for it. With `dynamic`, there are feeds of two sizes."""
     shape = [draw.integer(1, 2), draw.choice([1, 3, 4, 8]), draw.integer(4, 9), draw.integer(4, 9)]
     shape = shape[: draw.choice([2, 3, 4, 4, 4])]
@@ -60,7 +60,7 @@ def chain_graph(draw, dynamic):
         chain.values.append(b.input("x", "float32", [f"n{i}" if i in loose else n for i, n in enumerate(shape)]))
         length = draw.integer(3, 9)
         while len(chain.values) < length:
-            following = draw.choice(LINKS)(chain, chain.values[-1])
+            following = draw.choice(links)(chain, chain.values[-1])
             if following is not None and following.rank:
                 chain.values.append(following)
         b.output("y", chain.values[-1])
@@ -108,6 +108,12 @@ def formula(c, x):
         lambda: b.apply(activation.PRelu(), x, c.partner(x)),
     )
     return c.draw.choice(formulas)()
+
+
+def ramp(c, x):
+    """Patterns make a hard sigmoid of this, with whichever slope and offset."""
+    slope, offset, top = c.draw.choice(NUMBERS), c.draw.choice(NUMBERS), c.draw.choice([1, 6])
+    return c.b.clip(x * slope + offset, 0, top) / top
 
 
 @link(5)

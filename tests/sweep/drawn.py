@@ -2,9 +2,12 @@
 
 python -m tests.sweep.drawn mnn --count 20               # that many draws of each primitive
 python -m tests.sweep.drawn mnn --only Chain --count 500  # chains of several ops
+
+Each seed is drawn twice: as usual, and at the edges (see edges.py).
 """
 
 import argparse
+import itertools
 import json
 import os
 import sys
@@ -19,7 +22,8 @@ from canon.pipeline.stages import compile_graph
 from tests.primitives.test_properties import PRIMITIVES, one_op_graph
 from tests.support.sampling import SAMPLERS, Const, Draw
 from tests.sweep.chains import chain_graph
-from tests.sweep.judging import OUTCOMES, Judge
+from tests.sweep.edges import edge_graph
+from tests.sweep.judging import OUTCOMES, Judge, Run
 
 KINDS = {primitive.__name__: primitive for primitive in PRIMITIVES if primitive.deterministic} | {"Chain": None}
 TOLERANCES = {2: 4e-3, 4: 1e-4, 8: 1e-9}
@@ -37,9 +41,16 @@ def draw_graph(kind, seed):
     return graph, [feeds]
 
 
+def draw_edge(kind, seed):
+    return edge_graph(KINDS[kind], seed)
+
+
+DRAWS = {"usual": draw_graph, "edge": draw_edge}
+
+
 def judge_graph(judge, graph, runs):
-    """Give the outcome, and the reason for it."""
-    group = [(feeds, canon.run(graph, feeds)) for feeds in runs]
+    """Give the outcome, and the reason for it. For a run that is only feeds, the interpreter has the answer."""
+    group = [run if isinstance(run, Run) else Run(run, canon.run(graph, run)) for run in runs]
     widths = [array.itemsize for array in map(np.asarray, group[0][1]) if array.dtype.kind == "f"]
     tolerance = TOLERANCES[min(widths, default=8)]
     with tempfile.TemporaryDirectory() as scratch:
@@ -60,19 +71,20 @@ def main():
     add = parser.add_argument
     add("target")
     add("--only", nargs="+", choices=KINDS, default=list(KINDS), metavar="KIND", help="primitives, or Chain")
+    add("--draws", nargs="+", choices=DRAWS, default=list(DRAWS))
     add("--count", type=int, default=12)
     add("--seed", type=int, default=0, help="the first one")
     add("--options", type=json.loads, default={}, metavar="JSON", help="further arguments of canon.convert")
     add("--refusals", action="store_true", help="list the refused graphs too")
     arguments, counts = parser.parse_args(), Counter()
     with Judge(arguments.target, patience=30, **arguments.options) as judge:
-        for kind in arguments.only:
-            for seed in range(arguments.seed, arguments.seed + arguments.count):
-                graph, runs = draw_graph(kind, seed)
-                outcome, detail = judge_graph(judge, graph, runs)
-                counts[outcome] += 1
-                if outcome != "pass" and (outcome != "refused" or arguments.refusals):
-                    print(f"{outcome:8} {kind} {seed}: {' '.join(detail.split()):.600}\n{graph}", flush=True)
+        seeds = range(arguments.seed, arguments.seed + arguments.count)
+        for kind, how, seed in itertools.product(arguments.only, arguments.draws, seeds):
+            graph, runs = DRAWS[how](kind, seed)
+            outcome, detail = judge_graph(judge, graph, runs)
+            counts[outcome] += 1
+            if outcome != "pass" and (outcome != "refused" or arguments.refusals):
+                print(f"{outcome:8} {kind} {how} {seed}: {' '.join(detail.split()):.600}\n{graph}", flush=True)
     print(f"{arguments.target}:", ", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES))
     return int(counts["pass"] + counts["refused"] < counts.total())
 

@@ -1,9 +1,11 @@
 """What becomes of one case on one target."""
 
+import itertools
 import json
 import tempfile
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,13 @@ from tests.support.cases import runs
 # Only the first two may ever happen.
 OUTCOMES = ("pass", "refused", "crashed", "broken", "wrong")
 SINGLE_PRECISION = {"rtol": 1e-5, "atol": 1e-5}
+
+
+class Run(NamedTuple):
+    feeds: dict
+    want: list
+    # Whether it is right too for the file to fail on these feeds.
+    may_fail: bool = False
 
 
 class Judge:
@@ -73,12 +82,21 @@ class Judge:
         spec = spec | {key: max(spec[key], least) for key, least in self.least_tolerance.items()}
         try:
             self.runtime.load(path)
-            for feeds, want in group:
-                if found := differences(self.runtime.run(feeds), want, spec):
-                    return "wrong", found
+            for run in itertools.starmap(Run, group):
+                if found := self._differences(run, spec):
+                    shapes = [list(np.shape(array)) for array in run.feeds.values()]
+                    return "wrong", f"{found}, on inputs of {shapes}"
         except canon.CanonError as error:
             return "broken", error.message
         return None
+
+    def _differences(self, run, spec):
+        try:
+            return differences(self.runtime.run(run.feeds), run.want, spec)
+        except canon.CanonError:
+            if run.may_fail:
+                return None
+            raise
 
 
 def _least_tolerance(precision):
