@@ -1,10 +1,12 @@
-"""Branches and loops."""
+"""Branches, loops, and the run that must fail."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from canon.ir.dtypes import BOOL
 from canon.primitives.control import If, While
+from canon.primitives.require import Require
 from canon.writers.litert.emitter import Emitter, form
 from canon.writers.litert.program import Subgraph, Tensor
 
@@ -26,3 +28,10 @@ def while_(out: Emitter, op: While, condition: Tensor, *operands: Tensor) -> Seq
     test = Subgraph(flags, [tester.copy(flags[0])], tester.operators)
     body = out.subgraph(op.body, state(), passed_on=len(operands) - op.carried)
     return out.add("WHILE", [condition, *operands], state(), condition=test, body=body)[1 : 1 + op.carried]
+
+
+@form(Require)
+def require(out: Emitter, op: Require, x: Tensor, breaches: Tensor) -> Tensor:
+    """GATHER fails on an index past the end. All sizes stay fixed, so XNNPACK keeps the operators around it."""
+    one = out.op("GATHER", out.const([1], x.dtype), breaches, shape=(), axis=0)
+    return out.op("LOGICAL_AND" if x.dtype == BOOL else "MUL", x, one)
