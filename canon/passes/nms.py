@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
 
 from canon.builder import Builder
-from canon.errors import CanonWarning, ModelError, OptionError
-from canon.ir import sizes
+from canon.errors import ModelError, OptionError
 from canon.ir.graph import Graph, Node, Value
 from canon.passes.interface import set_outputs
 from canon.passes.nms_tail import Tail
 from canon.primitives.detection_nms import NonMaxSuppression, count_coordinates
 from canon.primitives.indexing import NonZero
 from canon.primitives.nms import DetectorNms, MatrixNms, MultiClassNms
-from canon.primitives.nms.matrix import POOL
 from canon.primitives.unique import Unique
 
 NMS_FORMS = ("exact", "fixed", "none")
@@ -70,19 +67,13 @@ def _check_sizes(graph: Graph) -> None:
 
 
 def _check_fixable(node: Node, op: DetectorNms) -> None:
-    boxes, scores = node.inputs[:2]
-    if count_coordinates(boxes.type) != 4:
+    if count_coordinates(node.inputs[0].type) != 4:
         raise OptionError(f"--nms fixed takes upright boxes, but {node.origin} has polygons", "--nms exact or none")
     if not 0 < op.keep_top_k <= _MOST_FIXED_ROWS:
         raise OptionError(
             f"--nms fixed needs a keep_top_k from 1 to {_MOST_FIXED_ROWS}, but {node.origin} has {op.keep_top_k}",
             "--nms exact or none, or export the model with such a keep_top_k",
         )
-    if isinstance(op, MatrixNms):
-        _, classes, count = scores.shape
-        if not sizes.at_most(classes * (count if op.nms_top_k < 0 else sizes.minimum(count, op.nms_top_k)), POOL):
-            message = f"with --nms fixed, matrix NMS weighs an image's {POOL} best candidates, and drops any others"
-            warnings.warn(message, CanonWarning, stacklevel=2)
 
 
 def _end_before(graph: Graph, nodes: list[Node]) -> None:

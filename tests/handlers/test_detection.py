@@ -49,7 +49,7 @@ def test_an_odd_box_changes_a_whole_chain():
 
 def test_too_long_a_chain_fails_the_exact_form_and_not_the_fixed_one():
     graph = kept_indices(keep_top_k=21)
-    with pytest.raises(Exception, match="out of data bounds"):
+    with pytest.raises(Exception, match="cannot be reshaped"):
         run_onnx(graph, chain(40))
     set_nms_form(graph, "fixed")
     assert_computes(graph, chain(40), [np.int32(range(0, 41, 2))[:, None], np.int32([21])], opsets=[17])

@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 import canon
-from canon.errors import CanonWarning, OptionError
+from canon.errors import OptionError
 from canon.passes.nms import set_nms_form
 from canon.primitives.nms import MatrixNms, MultiClassNms
-from tests.support.graphs import assert_computes, build
+from tests.support.graphs import assert_computes, assert_same, build, run_onnx
 
 GREEDY = MultiClassNms(score_threshold=0.1, nms_top_k=10, keep_top_k=3, nms_threshold=0.45)
 MATRIX = MatrixNms(score_threshold=0.1, nms_top_k=-1, keep_top_k=3, post_threshold=0.3)
@@ -78,9 +78,26 @@ def test_fixed_takes_several():
     assert [value.shape for value in graph.outputs] == [(3, 6), (3, 6), (1,), (1,)]
 
 
-def test_fixed_matrix_nms_warns_of_its_pool():
-    with pytest.warns(CanonWarning, match="2048 best"):
-        detector(op=MATRIX, form="fixed", count=1025)
+def crowd(count, others):
+    """Copies of one box in the first class, and then some other objects, which score less."""
+    boxes = np.float32([[[0, 0, 8, 8]] * (count - others) + [[20 * i + 20, 0, 20 * i + 28, 8] for i in range(others)]])
+    scores = np.float32([[np.linspace(0.875, 0.5, count), np.zeros(count)]])
+    return FEEDS | {"x": boxes, "s": scores}
+
+
+def test_fixed_matrix_nms_finds_an_object_behind_a_crowd():
+    rows = np.float32([[0, 0.875, 0, 0, 8, 8], [0, 0.5, 20, 0, 28, 8], PADDING])
+    assert_same(run_onnx(detector(op=MATRIX, form="fixed", count=2100), crowd(2100, 1)), [rows, np.int32([2])])
+
+
+@pytest.mark.parametrize("count", [3000, "n"])
+def test_fixed_matrix_nms_fails_only_if_its_pool_may_lack_an_object(count):
+    graph = detector(op=MATRIX, form="fixed", count=count)
+    few_pass = crowd(3000, 1500) | {"s": crowd(3000, 1)["s"] * (np.arange(3000) % 1000 == 0)}
+    for feeds in (few_pass, crowd(3000, 2000), *([crowd(9, 1)] if count == "n" else [])):
+        assert_same(run_onnx(graph, feeds), canon.run(graph, feeds))
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        run_onnx(graph, crowd(3000, 1))
 
 
 def test_none_gives_boxes_at_the_pictures_scale():

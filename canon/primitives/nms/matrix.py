@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from canon.ir import sizes
 from canon.ir.dtypes import Array
 from canon.ir.graph import Value
 from canon.primitives.detection_nms import overlap, overlap_table
@@ -16,7 +17,8 @@ from canon.primitives.ragged import best, places
 if TYPE_CHECKING:
     from canon.builder import Builder
 
-# The fixed form weighs this many of an image's candidates, the best ones, since its matrix is square in them.
+# The fixed form compares this many pairs of an image's boxes. If there are more, it takes a pool of the best ones.
+_MOST_PAIRS = 4096**2
 POOL = 2048
 
 
@@ -63,17 +65,37 @@ class MatrixNms(DetectorNms):
         return found.exact_results(b, picks, top, self.post_threshold)
 
     def _fixed(self, b: Builder, found: Candidates) -> tuple[Value, ...]:
-        """A score depends only on better boxes, so those of the pool come out as they would among all."""
-        scores, pool = found.best_of_each_image(b, found.scores, max(POOL, self.keep_top_k))
+        is_small = sizes.at_most(found.classes * found.length * found.length, _MOST_PAIRS)
+        top, picks = self._among_all(b, found) if is_small else self._among_the_best(b, found)
+        return found.fixed_results(b, picks, top, self.post_threshold, self.keep_top_k)
+
+    def _among_all(self, b: Builder, found: Candidates) -> tuple[Value, Value]:
+        """Give each image's best final scores and their places, from a square table for each list."""
+        position = b.arange(found.length)
+        decayed = self._decayed(b, found.boxes(b), found.scores, position < position[:, None])
+        return found.best_of_each_image(b, b.where(found.eligible, decayed, -np.inf), self.keep_top_k)
+
+    def _among_the_best(self, b: Builder, found: Candidates) -> tuple[Value, Value]:
+        """The same from one table for each image's pool. A score depends only on better boxes, which are in it too."""
+        size = max(POOL, self.keep_top_k)
+        scores, pool = found.best_of_each_image(b, found.scores, size)
         boxes = b.gather(found.all_boxes, at(b, found.index, pool))
         lists = at(b, b.expand(b.arange(found.scores.shape[0])[:, None], found.scores.shape), pool)
-        position = b.arange(pool.shape[1])
+        position, eligible = b.arange(pool.shape[1]), at(b, found.eligible, pool)
         better = b.equal(lists[:, None], lists[..., None]) & (position < position[:, None])
+        top, order = best(b, b.where(eligible, self._decayed(b, boxes, scores, better), -np.inf), self.keep_top_k)
+        if not sizes.at_most(found.classes * found.length, size):
+            # What was left out scores at most as the pool's last, and decay only moves a score towards 0.
+            best_left_out = b.where(eligible[:, -1:], b.relu(scores[:, -1:]), -np.inf)
+            is_beaten = best_left_out <= top[:, -1:]
+            if not isinstance(pool.shape[1], int):
+                is_beaten = is_beaten | b.less(pool.shape[1], size)
+            top = b.require(top, is_beaten, f"matrix NMS finds an image's objects among its {size} best candidates")
+        return top, b.gather_elements(pool, order, 1)
+
+    def _decayed(self, b: Builder, boxes: Value, scores: Value, better: Value) -> Value:
         overlaps = overlap_table(b, boxes, boxes, not self.normalized)
-        decayed = scores * self._decay(b, overlaps, better, _worst(b, overlaps, better)[:, None])
-        top, order = best(b, b.where(at(b, found.eligible, pool), decayed, -np.inf), self.keep_top_k)
-        picks = b.gather_elements(pool, order, 1)
-        return found.fixed_results(b, picks, top, self.post_threshold, self.keep_top_k)
+        return scores * self._decay(b, overlaps, better, _worst(b, overlaps, better)[:, None])
 
     def _decay(self, b: Builder, overlaps: Value, better: Value, worst: Value) -> Value:
         factors = self._factors(b, overlaps, worst)

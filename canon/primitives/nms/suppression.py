@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from canon.ir import sizes
-from canon.ir.dtypes import BOOL, FLOAT32, INT64
+from canon.ir.dtypes import BOOL, FLOAT32
 from canon.ir.graph import Value
 from canon.primitives.activation import HardSigmoid
 from canon.primitives.detection_nms import NonMaxSuppression, overlap_table
@@ -63,6 +63,5 @@ def _settle(b: Builder, op: NonMaxSuppression, boxes: Value, eligible: Value, gu
     moving = eligible[:, None] & b.cast(kept - before, BOOL)
     if op.limit is not None:
         moving = moving & (b.cumsum(before * kept, 2) < op.limit)
-    # Rather than give a wrong answer, read past the end of a tensor, so that the run fails.
-    one = b.gather(b.create_const([1], FLOAT32), b.cast(b.reduce("sum", b.cast(moving, FLOAT32)), INT64))
-    return b.where(eligible, b.squeeze(kept, [1]) * one, 0)
+    settled = b.where(eligible, b.squeeze(kept, [1]), 0)
+    return b.require(settled, ~moving, f"a box without area starts no chain of {ROUNDS} overlapping ones in NMS")
