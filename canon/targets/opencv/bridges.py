@@ -17,6 +17,7 @@ from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
 from canon.primitives.shape import Expand, Tile
 from canon.primitives.slicing import Concat, Pad, Slice, Split
 from canon.targets.bridging import bridging
+from canon.targets.limits import is_fixed
 from canon.targets.opencv.limits import has_low_rank, may_be_one_row
 
 if TYPE_CHECKING:
@@ -69,6 +70,18 @@ def gather_from_a_stack(b: Builder, node: Node, target: BaseTarget) -> Replaceme
     assert isinstance(node.op, Gather)
     x, index = node.inputs
     return b.squeeze(b.gather(x[None], index, node.op.axis + 1), [0]) if may_be_one_row(x) else NO_MATCH
+
+
+@bridging(Reduce)
+def last_running_sum(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    """A sum along dynamic axes -> the ends of running sums, which keep no size from an earlier run."""
+    op, (x,) = node.op, node.inputs
+    assert isinstance(op, Reduce)
+    if op.how != "sum" or is_fixed(x, *op.axes):
+        return NO_MATCH
+    for axis in reversed(op.axes):
+        x = b.gather(b.cumsum(x, axis), b.size_tensor([-1]), axis)
+    return b.reshape(x, node.output.shape)
 
 
 @bridging(Reduce)

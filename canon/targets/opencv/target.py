@@ -28,6 +28,7 @@ class OpenCvTarget(OnnxTarget):
     bridges = (
         bridges.as_matrices,
         bridges.gather_from_a_stack,
+        bridges.last_running_sum,
         bridges.two_axes_at_a_time,
         bridges.clip_by_extremes,
         bridges.expand_as_tile,
