@@ -10,6 +10,7 @@ The exit status is 1 if a case crashed canon, or gave a file that is broken or w
 import argparse
 import json
 import os
+import pkgutil
 import random
 import runpy
 import sys
@@ -36,6 +37,7 @@ def parse_arguments():
     add("--dynamic", action="store_true", help="keep the sizes as they were saved")
     add("--options", type=json.loads, default={}, metavar="JSON", help="further arguments of canon.convert")
     add("--patience", type=float, default=120, metavar="SECONDS", help="for a runtime to load or run one file")
+    add("--runtime", type=pkgutil.resolve_name, metavar="MODULE:CLASS", help="another adapter than the target's own")
     add("--refusals", action="store_true", help="list the refused cases too")
     add("--min", type=float, default=0, metavar="PERCENT", help="how many must pass")
     add("--json", type=Path, help="also write every outcome here")
@@ -66,7 +68,7 @@ def main():
         if not cases:
             sys.exit("no cases found")
         settings = {"dynamic": arguments.dynamic, "patience": arguments.patience, **arguments.options}
-        with Judge(arguments.target, **settings) as judge:
+        with Judge(arguments.target, runtime=arguments.runtime, **settings) as judge:
             for case in cases:
                 name = f"{case.parent.name}/{case.name}"
                 outcome, detail = results[name] = judge(case, model_of(case))

@@ -10,6 +10,7 @@ import argparse
 import itertools
 import json
 import os
+import pkgutil
 import sys
 import tempfile
 from collections import Counter
@@ -75,9 +76,10 @@ def main():
     add("--count", type=int, default=12)
     add("--seed", type=int, default=0, help="the first one")
     add("--options", type=json.loads, default={}, metavar="JSON", help="further arguments of canon.convert")
+    add("--runtime", type=pkgutil.resolve_name, metavar="MODULE:CLASS", help="another adapter than the target's own")
     add("--refusals", action="store_true", help="list the refused graphs too")
     arguments, counts = parser.parse_args(), Counter()
-    with Judge(arguments.target, patience=30, **arguments.options) as judge:
+    with Judge(arguments.target, patience=30, runtime=arguments.runtime, **arguments.options) as judge:
         seeds = range(arguments.seed, arguments.seed + arguments.count)
         for kind, how, seed in itertools.product(arguments.only, arguments.draws, seeds):
             graph, runs = DRAWS[how](kind, seed)

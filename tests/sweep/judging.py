@@ -31,11 +31,11 @@ class Run(NamedTuple):
 class Judge:
     """With `dynamic`, one file must serve all the runs of a case. Otherwise each run gets a file of fixed sizes."""
 
-    def __init__(self, target, *, dynamic=False, patience=120, **options):
+    def __init__(self, target, *, dynamic=False, patience=120, runtime=None, **options):
         self.dynamic, self.options = dynamic, {"target": target, **options}
         chosen = choose_target(canon.Options(target=target, target_options=options.get("target_options", {})))
         self.least_tolerance = _least_tolerance(chosen.runtime.precision)
-        self.suffix, self.runtime = chosen.suffix, Isolated(chosen.runtime, patience)
+        self.suffix, self.runtime = chosen.suffix, Isolated(runtime or chosen.runtime, patience)
         self.target = chosen
 
     def __enter__(self):
