@@ -13,6 +13,7 @@ _WINDOW = 16 << 10
 
 _GIVE_A_MODEL = "give a Paddle inference model: its .json, .pdmodel or __model__ file, or their folder"
 _DOWNLOAD_AGAIN = "download or copy it again"
+_CONVERTED = "use it as it is, as with `canon run`, or give the Paddle model from which it was made"
 
 
 class Kind(Enum):
@@ -46,7 +47,9 @@ class Kind(Enum):
     GZIP = ("a gzip archive", "give the archive's own path, or unpack it")
     ZIP = ("a zip archive", "give the archive's own path, or unpack it")
     OTHER_ARCHIVE = ("an archive other than .tar, .tar.gz or .zip", "unpack it, and give the folder")
-    ONNX = ("an ONNX model already", "use it as it is, or give the Paddle model from which it was made")
+    ONNX = ("an ONNX model already", _CONVERTED)
+    NCNN = ("an ncnn model already", _CONVERTED)
+    LITERT = ("a LiteRT model already", _CONVERTED)
     YAML = ("a YAML configuration, which holds no graph", _GIVE_A_MODEL)
     JSON = ("JSON, but not a Paddle program", _GIVE_A_MODEL)
     EMPTY = ("empty", _DOWNLOAD_AGAIN)
@@ -63,6 +66,9 @@ class Kind(Enum):
 _SIGNATURES = {
     # The length of a JSON header, and its start. This goes first, since a length may look like another signature.
     Kind.SAFETENSORS: rb'.{4}\0{4}\{\s*["}]',
+    # The offset of a flatbuffer's root, and its identifier.
+    Kind.LITERT: rb".{4}TFL3",
+    Kind.NCNN: rb"7767517\s",
     # Version 0, then either some LoD levels, or none and the start of a tensor's description.
     Kind.WEIGHTS: rb"\0{4}([\x01-\x08]\0{7}|\0{12}[^\0].\0\0\x08)",
     Kind.TAR: rb".{257}ustar(\x0000|  \0)",
