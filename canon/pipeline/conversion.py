@@ -158,8 +158,7 @@ def convert_with(
         graph = done.graph
         if done.fit.illegal and options.target is not None:
             _refuse_with_flags(frontend, done)
-        reported = {**done.fit.report, "int8": done.int8.as_data()} if done.int8 else done.fit.report
-        with destination.reporting({"target": done.target.name, "opset": done.target.written_opset, **reported}):
+        with destination.reporting(_reported(done)):
             files = done.target.write(
                 graph,
                 done.fit,
@@ -182,6 +181,12 @@ def convert_with(
         ties=describe_ties(graph),
         int8=done.int8,
     )
+
+
+def _reported(done: Compilation) -> dict[str, Any]:
+    """Give what `--report` writes. A target whose report has changed its form says so with its own `version`."""
+    common = {"target": done.target.name, "opset": done.target.written_opset, "version": 1}
+    return common | done.fit.report | ({"int8": done.int8.as_data()} if done.int8 else {})
 
 
 def _refuse_with_flags(frontend: Graph, done: Compilation) -> None:

@@ -200,7 +200,7 @@ class BaseTarget:
 
     def require_legal(self, graph: Graph, fit: Fit) -> None:
         if problems := self.problems(graph, fit):
-            what = f"opset {self.opset}" if self.name == "onnx" else f"the target {self.name!r}"
+            what = f"opset {self.opset}" if self.name == "onnxruntime" else f"the target {self.name!r}"
             count = f"{len(problems)} of {graph.count_ops()}"
             raise CompileError(f"{count} ops from {graph.provenance.name} cannot be compiled for {what}", problems)
 

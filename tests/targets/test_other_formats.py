@@ -32,7 +32,7 @@ def test_the_suffix_chooses_the_target(tmp_path):
     report = canon.convert(MODEL, tmp_path / "m.LISTING", report=tmp_path / "report.json")
     assert report.output.read_text(encoding="utf-8").startswith("graph(")
     assert report.opset is None and "opset" not in str(report).replace(str(tmp_path), "")
-    assert json.loads((tmp_path / "report.json").read_bytes()) == {"target": "listing", "opset": None}
+    assert json.loads((tmp_path / "report.json").read_bytes()) == {"target": "listing", "opset": None, "version": 1}
 
 
 def test_an_opset_is_refused(tmp_path):

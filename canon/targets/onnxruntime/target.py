@@ -41,7 +41,7 @@ def gelu_with_its_own_half(b: Builder, node: Node, target: Target) -> Replacemen
 class Target(OnnxTarget):
     """Whatever one ONNX opset can say and onnxruntime computes rightly. A subclass narrows it."""
 
-    name = "onnx"
+    name = "onnxruntime"
     onnx_writer = OnnxRuntimeWriter
     bridges: Sequence[Bridge] = (gelu_with_its_own_half,)
     runtime: type[Runtime] = OnnxRuntime
