@@ -6,16 +6,21 @@ An output may be several files:
         draft.file.write(structure)
         with draft.beside("model.bin") as weights:
             weights.file.write(numbers)
+
+The user named the first file, and so asked to replace it. Nobody named its companions, so they replace only the older
+output's own files. No two files that are being drafted share a path.
 """
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from canon.errors import OutputError
@@ -26,19 +31,21 @@ from canon.files.lock import locking
 # A model may have thousands of small weights, and each would otherwise cost a system call.
 _BUFFER_BYTES = 128 << 10
 
+# The outputs whose `drafting` block has begun and not ended, such as a report round its model.
+_unfinished: ContextVar[tuple[Draft, ...]] = ContextVar("drafts", default=())
+
 
 class Draft:
     """A file that is being written under a hidden name, in the folder where it will lie."""
 
     def __init__(self, path: Path, inputs: list[Path], cleanup: ExitStack) -> None:
-        check_output(path, inputs)
+        _check_free(path, inputs)
         # The name that was asked for, and the file that it stands for once links are followed.
         self.path, self.real_path = path, _followed(path)
-        # The names of an older output's files, which are removed from the folder once this one is in place.
+        # The names of an older output's files. Companions may replace those, and the rest of them are removed.
         self.supersedes: re.Pattern[str] | None = None
         self._inputs, self._cleanup = inputs, cleanup
         self._companions: list[Draft] = []
-        self._taken = {self.real_path}
         self._named_by_content = False
         _make_folders(self.real_path.parent, cleanup)
         self._hidden = _hidden_beside(self.real_path)
@@ -55,19 +62,20 @@ class Draft:
                 f"give the path that it leads to, {self.real_path}",
             )
         companion = Draft(self.path.with_name(name), self._inputs, self._cleanup)
-        if companion.real_path in self._taken:
-            raise OutputError(f"two of the output's files would both be {companion.path}", "choose another name")
         if not companion.real_path.exists():
             _copy_access(self.real_path, companion._hidden)
         with companion.file:
             yield companion
         self._companions.append(companion)
-        self._taken.add(companion.real_path)
+
+    def supersede(self, older: Iterable[Path]) -> None:
+        """Declare these files beside this one to be the older output's own."""
+        self.supersedes = re.compile("|".join(re.escape(path.name) for path in older))
 
     def name_by_content(self, name: str) -> None:
         """Take a name that holds a checksum. An older output then stays whole up to the last rename."""
         self.path = self.path.with_name(name)
-        check_output(self.path, self._inputs)
+        _check_free(self.path, self._inputs)
         self.real_path = _followed(self.path)
         self._named_by_content = True
 
@@ -81,9 +89,23 @@ class Draft:
             self._hidden.replace(self.real_path)
             return
         with locking(self.real_path):
+            for companion in self._companions:
+                self._check_may_replace(companion)
             self._rename_all()
             for path in self._outdated():
                 _remove(path)
+
+    def _check_may_replace(self, companion: Draft) -> None:
+        if companion._named_by_content or not companion.real_path.exists() or self._is_superseded(companion.path):
+            return
+        if not filecmp.cmp(companion._hidden, companion.real_path, shallow=False):
+            raise OutputError(
+                f"{self.path} needs the name {companion.path}, but a file that is not its own lies there",
+                f"choose another name for the output, or move {companion.path.name} away",
+            )
+
+    def _is_superseded(self, path: Path) -> bool:
+        return self.supersedes is not None and self.supersedes.fullmatch(path.name) is not None
 
     def _rename_all(self) -> None:
         """Put the companions in place, and this file last. A failure undoes every step."""
@@ -108,10 +130,10 @@ class Draft:
         if self.supersedes is None:
             return []
         try:
-            named = [path for path in self.real_path.parent.iterdir() if self.supersedes.fullmatch(path.name)]
+            named = [path for path in self.real_path.parent.iterdir() if self._is_superseded(path)]
         except OSError:  # A folder may be writable and not readable.
             return []
-        kept = [*self.paths, *self._inputs]
+        kept = [*self.paths, *self._inputs, *noted_inputs()]
         names = {path.name for path in self.paths}
         return [path for path in named if path.name not in names and not _is_among(path, kept)]
 
@@ -121,6 +143,7 @@ def drafting(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Draft]:
     """Write beside `path`, and rename to it only if the block ends well. Missing folders are made."""
     with reporting(path), ExitStack() as cleanup:
         draft = Draft(path, list(inputs), cleanup)
+        cleanup.callback(_unfinished.reset, _unfinished.set((*_unfinished.get(), draft)))
         yield draft
         draft._publish()
 
@@ -128,6 +151,22 @@ def drafting(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Draft]:
 def file_for(given: PathLike, name: str) -> Path:
     """A path that ends in a slash is a folder, and stands for the file of this name in it."""
     return Path(given, name) if os.fspath(given).endswith(("/", os.sep)) else Path(given)
+
+
+def companion_of(output: Path, own_suffix: str, suffix: str) -> Path:
+    """Name a file beside an output. Only its own suffix is dropped, so `v2.0_cls` and `v2.0_det` share no file."""
+    stem = output.stem if output.suffix.lower() == own_suffix else output.name
+    return output.with_name(stem + suffix)
+
+
+def check_apart(output: Path, others: Iterable[Path]) -> None:
+    """Refuse a file that is another output too, or that would be the folder of one, or lie in one."""
+    own = _as_compared(output)
+    for other in others:
+        theirs = _as_compared(other)
+        if own.is_relative_to(theirs) or theirs.is_relative_to(own):
+            place = min(output, other, key=lambda path: len(_followed(path).parts))
+            raise OutputError(f"two of the outputs would both be {place}", "give each its own name")
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -166,9 +205,19 @@ def reporting(path: Path) -> Iterator[None]:
         ) from None
 
 
+def _check_free(path: Path, inputs: Iterable[Path]) -> None:
+    check_output(path, inputs)
+    check_apart(path, (other for draft in _unfinished.get() for other in draft.paths))
+
+
 def _followed(path: Path) -> Path:
     # Before Python 3.13, `Path.resolve` raises a RuntimeError on a loop of links.
     return Path(os.path.realpath(path))
+
+
+def _as_compared(path: Path) -> Path:
+    """Many file systems ignore case, and a file that does not exist yet cannot be asked."""
+    return Path(os.path.realpath(path).casefold())
 
 
 def _is_among(path: Path, others: Iterable[Path]) -> bool:

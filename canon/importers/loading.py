@@ -46,7 +46,7 @@ def read(source: Source) -> Graph:
     graph = importer.read(source)
     known = graph.provenance
     graph.provenance = replace(
-        known, name=file.name, format=known.format or importer.name, paths=frozenset(source.paths)
+        known, name=file.name, format=known.format or importer.name, paths=frozenset(source.paths), stem=source.stem
     )
     return graph
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -21,6 +22,9 @@ _PLAIN_WEIGHTS = ("__params__", "params", "params.pdiparams")
 # What lies under the name of a model's file when a download or an export went wrong.
 _STAND_INS = (Kind.LFS_POINTER, Kind.WEB_PAGE, Kind.PICKLE, Kind.SAFETENSORS)
 _MOST_LISTED = 8
+# The toolkits call every model's program or folder so.
+_NAMELESS = ("", "inference", "inference_model", *_PLAIN_STEMS)
+_ARCHIVE_SUFFIX = re.compile(r"\.(tar|tar\.gz|tgz|zip)$", re.IGNORECASE)
 
 
 def locate(
@@ -45,7 +49,23 @@ def locate(
     else:
         raise _missing(named)
     combined = None if weights is None else folders.open(weights)
-    return Source(program.read(), combined, folders.sibling, folders.opened, neighbours=folders.neighbours)
+    names = (name for name in _names_for(program, given) if name.lower() not in _NAMELESS and not _leads_out(name))
+    stem = next(names, Source.stem)
+    return Source(program.read(), combined, folders.sibling, folders.opened, neighbours=folders.neighbours, stem=stem)
+
+
+def _names_for(program: Entry, given: Entry) -> Iterator[str]:
+    """Yield what the model may be called: its program's name, and then those of what holds it, the nearest first."""
+    yield _stem(program)
+    outermost = Path(str(program))
+    if isinstance(program, archives.ArchiveEntry):
+        outermost = program.archive.path
+        archive_name = _ARCHIVE_SUFFIX.sub("", outermost.name)
+        if not given.name:  # The whole archive is the model, and the user may never have seen its inner folder.
+            yield archive_name
+        yield from reversed(program.parts[:-1])
+        yield archive_name
+    yield from (folder.name for folder in Path(os.path.abspath(outermost)).parents)  # noqa: PTH100 (links keep their names)
 
 
 def _enter(path: str | os.PathLike[str], is_program: _IsProgram | None = None) -> Entry:

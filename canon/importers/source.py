@@ -30,3 +30,5 @@ class Source:
     placeholders: bool = False
     # The names of the files in the program's folder.
     neighbours: Callable[[], list[str]] = list
+    # What a user would call the model, without a suffix.
+    stem: str = "model"

@@ -60,6 +60,8 @@ class Provenance:
     format: str = ""
     producer: str = ""
     paths: frozenset[Path] = frozenset()
+    # What a user would call the model, without a suffix. `name` is the path of its program.
+    stem: str = "model"
     # Reads them from the model's side file, by input name. Few conversions ask.
     size_ranges: Callable[[], Mapping[str, SizeRange]] = field(default=dict, compare=False, repr=False)
 

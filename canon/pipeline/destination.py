@@ -6,12 +6,12 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from canon.errors import OptionError, OutputError
+from canon.errors import OutputError
 from canon.files import PathLike
-from canon.files.atomic_write import check_writable, drafting, file_for
+from canon.files.atomic_write import check_apart, check_writable, drafting, file_for
 from canon.ir.graph import Provenance
 from canon.targets.base import BaseTarget
 from canon.writers.onnx.suffixes import FOREIGN_SUFFIXES, check_suffix
@@ -41,7 +41,7 @@ def choose_destination(output: PathLike, report: PathLike | None, model: Provena
     if suffix is None:
         path = Path(output)
     else:
-        path = file_for(output, _stem_of(model) + suffix)
+        path = file_for(output, _stem_in(Path(output), model) + suffix)
         check_writable(path, model.paths)
     if suffix == ".onnx":
         check_suffix(path)
@@ -49,10 +49,10 @@ def choose_destination(output: PathLike, report: PathLike | None, model: Provena
         _check_own_suffix(path, suffix, target.name)
     if report is None:
         return Destination(path, None, model.paths)
-    report_path = file_for(report, "report.json")
+    report_path = file_for(report, f"{model.stem}.report.json")
     check_writable(report_path, model.paths)
-    if _is_in_the_way(report_path, path, is_file=suffix is not None):
-        raise OptionError(f"the report {report_path} would overwrite the output", "give the report its own name")
+    # A report may lie in a bundle's folder. The writer holds it against the companions, as it learns their names.
+    check_apart(report_path, [path / "manifest.json" if suffix is None else path])
     return Destination(path, report_path, model.paths)
 
 
@@ -76,15 +76,8 @@ def _check_own_suffix(path: Path, own: str, target_name: str) -> None:
         )
 
 
-def _stem_of(model: Provenance) -> str:
-    """`inference.json` becomes `inference.onnx`, which is the name that PaddleX looks for."""
-    program = PurePath(model.name)
-    return program.stem if program.suffix else "model"
-
-
-def _is_in_the_way(report: Path, output: Path, *, is_file: bool) -> bool:
-    """A report may lie in a bundle's folder, but not in place of its manifest."""
-    report, output = (Path(os.path.realpath(path)) for path in (report, output))
-    if output.is_relative_to(report):
-        return True
-    return report.is_relative_to(output) if is_file else report == output / "manifest.json"
+def _stem_in(folder: Path, model: Provenance) -> str:
+    """In the model's own folder, `inference.json` becomes `inference.onnx`, which PaddleX looks for."""
+    program = Path(model.name)
+    is_own_folder = program.is_file() and os.path.realpath(program.parent) == os.path.realpath(folder)
+    return program.stem if is_own_folder else model.stem

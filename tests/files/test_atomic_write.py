@@ -18,6 +18,7 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs links, pi
 
 def write(path, content=b"new", companions=(), inputs=()):
     with drafting(path, inputs) as draft:
+        draft.supersede(map(path.with_name, companions))
         draft.file.write(content)
         for name in companions:
             with draft.beside(name) as companion:
@@ -52,6 +53,19 @@ def test_a_failure_at_any_rename_restores_the_old_files_and_none_is_ever_mixed(t
     with pytest.raises(OutputError, match="in use"):
         write(tmp_path / "a.param", b"new", ["a.bin", "a.txt"])
     assert contents(tmp_path) == before
+
+
+def test_a_companion_replaces_no_strangers_file_unless_that_is_the_same(tmp_path):
+    def write_pair(content):
+        with drafting(tmp_path / "a") as draft, draft.beside("b") as companion:
+            companion.file.write(content)
+
+    (tmp_path / "b").write_bytes(b"one")
+    with pytest.raises(OutputError, match="not its own"):
+        write_pair(b"two")
+    assert contents(tmp_path) == {"b": b"one"}
+    write_pair(b"one")
+    assert contents(tmp_path) == {"a": b"", "b": b"one"}
 
 
 def test_a_failure_or_a_check_leaves_no_new_folder(tmp_path):

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
+from canon.errors import ModelError
 from canon.files.atomic_write import drafting
 from canon.ir import weights
 from canon.ir.weights import Weight
 from canon.passes.float16 import Half
-from canon.writers.ncnn import side_files
+from canon.writers.ncnn import companions, side_files
 from canon.writers.ncnn.net import Blob, Layer, Setting
-
-MAGIC = "7767517"
-# An array's key is this, less the parameter's number.
-ARRAY_KEYS = -23300
+from canon.writers.ncnn.reading import ARRAY_KEYS, MAGIC, read_companions
 
 _TAGS = {"<f4": 0, "<f2": 0x01306B47}
 # A layer's `featmask`, with no float16 arithmetic or storage, no bfloat16 and no GPU.
@@ -35,14 +34,29 @@ def save(
     halved: bool,
     progress: Callable[[int, int], None] | None = None,
 ) -> list[Path]:
+    checksums = {}
     with drafting(output, inputs) as draft:
-        draft.file.writelines(f"{line}\n".encode() for line in _lines(layers))
-        with draft.beside(output.with_suffix(".bin").name) as binary:
+        with draft.beside(companions.path_for(output, "weights").name) as binary:
             _write_weights(binary.file, layers, halved, progress)
-        for trait, text in side_files.texts(metadata).items():
-            with draft.beside(output.with_suffix(side_files.SUFFIXES[trait]).name) as side:
+            checksums["weights"] = companions.checksum_of(binary.file)
+        for role, text in side_files.texts(metadata).items():
+            with draft.beside(companions.path_for(output, role).name) as side:
                 side.file.write(text.encode())
+                checksums[role] = companions.checksum_of(side.file)
+        first = replace(layers[0], params=layers[0].params | {companions.PARAMETER: companions.encode(checksums)})
+        draft.file.writelines(f"{line}\n".encode() for line in _lines([first, *layers[1:]]))
+        draft.supersede(_older_files(output, draft.paths))
     return draft.paths
+
+
+def _older_files(param: Path, new_files: Sequence[Path]) -> list[Path]:
+    """Give the own files of the model that lies there now. One without a checksum may be replaced, but not removed."""
+    try:
+        older = [companion for companion in read_companions(param).values() if companion.path.is_file()]
+    except ModelError:  # There is none, or canon did not write it.
+        return []
+    own = [companion for companion in older if not companion.is_foreign()]
+    return [path for path, checksum in own if checksum is not None or path in new_files]
 
 
 def _lines(layers: Sequence[Layer]) -> Iterator[str]:

@@ -37,6 +37,14 @@ def read(param: Path, traits: Collection[str]) -> dict[str, str]:
     return metadata
 
 
+def read_one(trait: str, path: Path) -> dict[str, str]:
+    try:
+        text = path.read_bytes().decode()
+        return {trait: text.removesuffix("\n")} if trait in _LISTS else _entries(path, json.loads(text))
+    except (OSError, ValueError, LookupError, TypeError):
+        raise ModelError(f"{path} cannot be read, or is damaged", "convert the model again") from None
+
+
 def _entries(path: Path, content: Any) -> dict[str, str]:
     if content["version"] != VERSION:
         raise ModelError(f"{path} was written by a later canon", "upgrade canon")

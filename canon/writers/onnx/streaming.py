@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -36,12 +38,31 @@ def save(
         check_suffix(path)
         check_suffix(draft.real_path)
         name = draft.real_path.name
-        draft.supersedes = re.compile(rf"{re.escape(name)}\.[0-9a-f]{{8}}\.data")
+        draft.supersede([*_data_files(draft.real_path), *_earlier_versions(path, companions or {})])
         write_with_data(assembly, draft.file, draft, name, progress)
         for companion_name, content in (companions or {}).items():
             with draft.beside(companion_name) as companion:
                 companion.file.write(content)
     return draft.paths
+
+
+def _data_files(model: Path) -> list[Path]:
+    """Give those that an existing model refers to. A model that was renamed keeps the data of its old name."""
+    pattern = re.compile(rf"{re.escape(model.name)}\.[0-9a-f]{{8}}\.data")
+    with suppress(OSError):  # There is no such model yet, or its folder cannot be listed.
+        named = [path for path in model.parent.iterdir() if pattern.fullmatch(path.name)]
+        return [path for path in named if os.fsencode(path.name) in model.read_bytes()]
+    return []
+
+
+def _earlier_versions(model: Path, companions: Mapping[str, bytes]) -> Iterator[Path]:
+    """A companion is a script that users may edit. It is known by the line on which it names its model."""
+    quoted_name = repr(model.name).encode()
+    for name, content in companions.items():
+        path = model.with_name(name)
+        naming = next((line for line in content.splitlines() if quoted_name in line), None)
+        if path.is_file() and naming in path.read_bytes().splitlines():
+            yield path
 
 
 def write_with_data(
