@@ -15,3 +15,14 @@ def single_ops(tmp_path_factory):
     from tests.support.cases import unpack_single_ops
 
     return unpack_single_ops(tmp_path_factory.mktemp("cases"))
+
+
+@pytest.fixture(scope="module", params=["onnxruntime", "openvino", "mnn", "tract", "opencv", "ncnn", "litert", "web"])
+def any_judge(request):
+    """Judges files on each runtime in turn that is installed."""
+    from tests.sweep.judging import Judge
+
+    with Judge(request.param) as judge:
+        if not judge.target.runtime.is_installed():
+            pytest.skip(judge.target.runtime.how_to_install())
+        yield judge

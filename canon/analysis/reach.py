@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from canon.ir.graph import Graph, Node, Value
@@ -15,18 +15,23 @@ Passes: TypeAlias = Callable[[Node, int], bool]
 
 def downstream(graph: Graph, seeds: Iterable[Value], through: Passes) -> set[Value]:
     """Give the seeds, and every value that one of them flows into."""
-    later = defaultdict(list)
-    for source, result in _flows(graph, through):
-        later[source].append(result)
-    return _closure(seeds, later)
+
+    def results(value: Value) -> Iterator[Value]:
+        for user, position in value.uses():
+            if user.outputs and not user.op.regions and through(user, position):
+                yield from user.outputs
+
+    return _closure(seeds, results, _all_handovers(graph))
 
 
 def upstream(graph: Graph, seeds: Iterable[Value], through: Passes) -> set[Value]:
     """Give the seeds, and every value that flows into one of them."""
-    earlier = defaultdict(list)
-    for source, result in _flows(graph, through):
-        earlier[result].append(source)
-    return _closure(seeds, earlier)
+
+    def operands(value: Value) -> Iterator[Value]:
+        node = value.producer
+        return (x for position, x in enumerate(node.inputs) if not node.op.regions and through(node, position))
+
+    return _closure(seeds, operands, [(after, before) for before, after in _all_handovers(graph)])
 
 
 def handovers(node: Node) -> Iterator[tuple[Value, Value]]:
@@ -45,21 +50,21 @@ def handovers(node: Node) -> Iterator[tuple[Value, Value]]:
         yield from zip(updated, node.outputs, strict=True)
 
 
-def _flows(graph: Graph, through: Passes) -> Iterator[tuple[Value, Value]]:
-    for node in graph.throughout():
-        if node.op.regions:
-            yield from handovers(node)
-            continue
-        for position, operand in enumerate(node.inputs):
-            if node.outputs and through(node, position):
-                yield from ((operand, result) for result in node.outputs)
+def _all_handovers(graph: Graph) -> list[tuple[Value, Value]]:
+    return [pair for node in graph.throughout() if node.op.regions for pair in handovers(node)]
 
 
-def _closure(seeds: Iterable[Value], neighbours: Mapping[Value, list[Value]]) -> set[Value]:
+def _closure(
+    seeds: Iterable[Value], step: Callable[[Value], Iterable[Value]], jumps: Iterable[tuple[Value, Value]]
+) -> set[Value]:
+    landings = defaultdict(list)
+    for start, end in jumps:
+        landings[start].append(end)
     reached = set(seeds)
     waiting = list(reached)
     while waiting:
-        fresh = set(neighbours.get(waiting.pop(), ())) - reached
+        value = waiting.pop()
+        fresh = {*step(value), *landings.get(value, ())} - reached
         reached |= fresh
         waiting += fresh
     return reached

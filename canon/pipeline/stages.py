@@ -16,6 +16,7 @@ from canon.importers.size_ranges import read_size_ranges
 from canon.importers.source import Source
 from canon.ir.graph import Graph
 from canon.passes.interface import shape_interface
+from canon.passes.nan import keep_nans
 from canon.patterns.driver import Explanation, apply_patterns
 from canon.pictures import PREPROCESSING_KEY
 from canon.pipeline.options import Options
@@ -63,6 +64,7 @@ def _lower(work: Compilation) -> None:
         from canon.passes.nms import set_nms_form
 
         set_nms_form(work.graph, work.options.nms)
+    keep_nans(work.graph)
 
 
 def _prepare(work: Compilation) -> None:

@@ -1,0 +1,125 @@
+"""Gives a NaN Paddle's way through activations and maxima, wherever the model may make one or tests for one.
+
+Runtimes clamp the operand of `tanh` or `exp`, and take maxima with instructions that drop a NaN, each in its own
+places. Paddle keeps a NaN, but for `relu` and max pooling. An ordinary network neither makes one nor asks, and is left
+as it is.
+"""
+
+from __future__ import annotations
+
+import math
+
+from canon.analysis.ranges import Interval, Ranges, value_ranges
+from canon.analysis.reach import downstream, upstream
+from canon.builder import Builder
+from canon.ir.dtypes import is_float
+from canon.ir.graph import Graph, Node, Value
+from canon.patterns.matching import number
+from canon.patterns.rewriting import replace_node
+from canon.patterns.sensitivity import is_trained_layer
+from canon.primitives import elementwise as ew
+from canon.primitives.base import Primitive
+from canon.primitives.pool import MaxPool, empty_maximum
+from canon.primitives.reduce import Reduce, Softmax
+from canon.primitives.transcendental import Transcendental
+
+# Every runtime passes a NaN through these.
+_ARITHMETIC = (ew.Add, ew.Sub, ew.Mul, ew.Div, ew.Neg, ew.Abs)
+_NOT_NEGATIVE = Interval(0, math.inf)
+_DOMAINS = {
+    "asin": Interval(-1, 1),
+    "acos": Interval(-1, 1),
+    "atanh": Interval(-1, 1),
+    "acosh": Interval(1, math.inf),
+    "log1p": Interval(-1, math.inf),
+}
+
+
+def keep_nans(graph: Graph) -> None:
+    nodes = graph.throughout()
+    tested = [node.inputs[0] for node in nodes if _tests_for_nan(node)]
+    in_doubt = upstream(graph, tested, _carries_nan) if tested else set()
+    in_doubt |= _made_by_the_model(graph, nodes)
+    exposed = [node for node in nodes if not in_doubt.isdisjoint(node.inputs)]
+    for node in filter(_may_mistreat, exposed):
+        replace_node(node, _as_in_paddle)
+
+
+def _tests_for_nan(node: Node) -> bool:
+    """`isnan` is x != x, and `isfinite` is |x| < inf."""
+    kind = type(node.op)
+    if kind is ew.Equal:
+        return node.inputs[0] is node.inputs[1] and is_float(node.inputs[0].dtype)
+    return kind is ew.Less and number(node.inputs[1]) == math.inf
+
+
+def _carries_nan(node: Node, position: int) -> bool:
+    return is_float(node.inputs[position].dtype) and is_float(node.outputs[0].dtype)
+
+
+def _made_by_the_model(graph: Graph, nodes: list[Node]) -> set[Value]:
+    """Give the values that may hold the NaN of a logarithm or its like. A network that is fed one has no answer."""
+    makers = [node for node in nodes if _has_a_domain(node)]
+
+    def after(sources: list[Node]) -> set[Value]:
+        made = [node.output for node in sources]
+        return downstream(graph, made, lambda node, i: _carries_nan(node, i) and not is_trained_layer(node))
+
+    # Finding the ranges takes time, and most quotients meet no op that could mistreat them.
+    if not makers or not any(_may_mistreat(user) for value in after(makers) for user in value.users):
+        return set()
+    ranges = value_ranges(graph)
+    return after([node for node in makers if _may_leave_domain(node, ranges)])
+
+
+def _has_a_domain(node: Node) -> bool:
+    kind = type(node.op)
+    if kind not in (ew.Log, ew.Sqrt, ew.Pow, ew.Div, Transcendental) or not is_float(node.output.dtype):
+        return False
+    if isinstance(node.op, Transcendental):
+        return node.op.name in _DOMAINS
+    if kind is ew.Pow:
+        return (number(node.inputs[1]) or 0.5) % 1 != 0
+    return kind is not ew.Div or not (number(node.inputs[1]) or _is_a_size(node.inputs[1]))
+
+
+def _is_a_size(x: Value) -> bool:
+    """Where a size is 0, there is nothing to divide by it."""
+    while isinstance(op := x.producer.op, Primitive) and (op.moves or isinstance(op, ew.Cast)):
+        x = x.producer.inputs[0]
+        if x.type.content is not None:
+            return True
+    return False
+
+
+def _may_leave_domain(node: Node, ranges: Ranges) -> bool:
+    if isinstance(node.op, ew.Div):
+        return all(ranges[x].holds(0) for x in node.inputs)
+    domain = _DOMAINS[node.op.name] if isinstance(node.op, Transcendental) else _NOT_NEGATIVE
+    return not ranges[node.inputs[0]].within(domain)
+
+
+def _may_mistreat(node: Node) -> bool:
+    op = node.op
+    if isinstance(op, ew.Elementwise):
+        return not isinstance(op, _ARITHMETIC) and is_float(node.output.dtype)
+    return isinstance(op, MaxPool | Softmax) or (isinstance(op, Reduce) and op.how in ("max", "min"))
+
+
+def _as_in_paddle(b: Builder, node: Node) -> Value | None:
+    op, x = node.op, node.inputs[0]
+    assert isinstance(op, Primitive)
+    if isinstance(op, ew.Relu | MaxPool):
+        ignored = 0 if isinstance(op, ew.Relu) else empty_maximum(x.dtype)
+        return b.apply(op, b.where(b.equal(x, x), x, ignored))
+    if isinstance(op, ew.Pow) and not node.inputs[1].is_constant:  # Any base to the power of 0 is 1, even a NaN.
+        return None
+    result = b.apply(op, *node.inputs)
+    for operand in node.inputs:
+        nans = b.where(b.equal(operand, operand), 0, operand)
+        if isinstance(op, Reduce):
+            nans = b.reduce("sum", nans, op.axes, op.keepdims)
+        elif isinstance(op, Softmax):
+            nans = b.reduce("sum", nans, [op.axis], keepdims=True)
+        result = result + nans
+    return result
