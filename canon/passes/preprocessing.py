@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from canon import limits
 from canon.errors import OptionError
-from canon.ir.graph import Graph, Origin
+from canon.ir import sizes
+from canon.ir.evaluation import substitute
+from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.ops import Input, Output
+from canon.ir.sizes import Atom, Expr, Size
+from canon.ir.types import TensorType
 from canon.passes.interface import shape_interface
 from canon.patterns.driver import apply_patterns
 from canon.pictures.fitting import find_roles, fit, input_types, picture_graph
@@ -80,12 +85,18 @@ def prepared_name(name: str) -> str:
     return f"{name}.prepared"
 
 
-def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern]) -> None:
-    """Make a canonical graph take a picture, in place of the inputs that are made from one."""
+def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern], veto: Callable[[Node], str | None]) -> None:
+    """Make a canonical graph take a picture, in place of the inputs that are made from one.
+
+    `veto` is the target's, which may lack sizes that are read from a tensor.
+    """
     preprocessing = Preprocessing.required_in(graph.metadata)
     steps = picture_graph(preprocessing, input_types(graph))
+    if any(veto(node) for node in steps.unordered() if node.is_computation):
+        steps = picture_graph(preprocessing, input_types(graph), by_formula=True)
     apply_patterns(steps, patterns)
     old_inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
+    _restate_sizes(graph, _formulas(old_inputs, steps))
     # If the model's ops have devices, the steps run on the first.
     device = min((node.device for node in graph.unordered() if node.device is not None), default=None)
     twins = {steps.inputs[0]: graph.add_input(preprocessing.inputs["image"], steps.inputs[0].type)}
@@ -97,10 +108,31 @@ def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern]) -> None:
             twins.update(zip(node.outputs, twin.outputs, strict=True))
     for name, value in zip(steps.output_names, steps.outputs, strict=True):
         old, new = old_inputs[name], twins[value]
-        # The model's types speak of its own input's sizes.
+        # Where a size has no formula, the model's types go on using their own name for it.
         new.name, new.type = prepared_name(name), old.type
         graph.replace(old, new)
         graph.inputs.remove(old)
         graph.remove_node(old.producer.id)
     graph.remove_dead()
     graph.metadata |= preprocessing.model_copy(update={"embedded": True}).as_metadata()
+
+
+def _formulas(inputs: Mapping[str, Value], steps: Graph) -> dict[Atom, Size]:
+    """Give those dynamic sizes of the model's inputs that follow from the picture's."""
+    return {
+        own.atom: made
+        for name, value in zip(steps.output_names, steps.outputs, strict=True)
+        for own, made in zip(inputs[name].shape, value.shape, strict=True)
+        if isinstance(own, Expr) and own.atom and all(symbol.name for symbol in sizes.symbols(made))
+    }
+
+
+def _restate_sizes(graph: Graph, formulas: Mapping[Atom, Size]) -> None:
+    @functools.cache
+    def restated(size: Size | None) -> Size | None:
+        return None if size is None else substitute(size, formulas)
+
+    for node in graph.walk() if formulas else ():
+        for value in node.outputs:
+            shape, content = value.type.shape, value.type.content
+            value.type = TensorType(value.dtype, tuple(map(restated, shape)), content and tuple(map(restated, content)))

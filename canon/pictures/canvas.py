@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,18 +12,26 @@ from canon import limits
 from canon.builder import Builder, Operand
 from canon.errors import OptionError
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, FLOAT64, INT64
+from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.pictures import resampling
+from canon.pictures.ratios import Ratio, Scale, scale_at_run_time, scale_by_formula
+
+
+class Sizing(NamedTuple):
+    """What a picture is resized to."""
+
+    height: Size
+    width: Size
+    # If there is one, pixels are read by it on both axes, and not by the ratios of the sizes, which are rounded.
+    factor: Ratio | None = None
 
 
 class Canvas:
-    """Sizes are worked out in float64, as the toolkits' Python does, since it decides how they round."""
-
-    def __init__(self, b: Builder, picture: Value) -> None:
-        """`picture` is RGB in uint8[height, width, 3]."""
-        self.b = b
+    def __init__(self, b: Builder, picture: Value, *, by_formula: bool = False) -> None:
+        """`picture` is RGB in uint8[height, width, 3]. With `by_formula`, no size is read from a tensor."""
+        self.b, self._by_formula = b, by_formula
         self.pixels = b.cast(b.transpose(picture[None], [0, 3, 1, 2]), FLOAT32)
         # Whether the toolkit would hold uint8 here, and so round what it computes.
         self.is_bytes = True
@@ -36,26 +46,15 @@ class Canvas:
         return self.pixels.shape[2], self.pixels.shape[3]
 
     @property
-    def height(self) -> Value:
-        return self.real(self.size[0])
+    def long(self) -> Size:
+        return sizes.maximum(*self.size)
 
     @property
-    def width(self) -> Value:
-        return self.real(self.size[1])
-
-    @property
-    def long(self) -> Value:
-        return self.b.maximum(self.height, self.width)
-
-    @property
-    def short(self) -> Value:
-        return self.b.minimum(self.height, self.width)
-
-    def real(self, number: Operand) -> Value:
-        return self.b.scalar(number, FLOAT64)
+    def short(self) -> Size:
+        return sizes.minimum(*self.size)
 
     def pair(self, rows: Operand, columns: Operand) -> Value:
-        return self.b.stack([self.real(rows), self.real(columns)])
+        return self.b.stack([self.b.scalar(rows, FLOAT32), self.b.scalar(columns, FLOAT32)])
 
     def per_channel(self, numbers: Sequence[float]) -> Value:
         channels = self.pixels.shape[1]
@@ -63,32 +62,38 @@ class Canvas:
             raise OptionError(f"a step has {len(numbers)} numbers for {channels} channels", "give one for each")
         return self.b.create_const(np.reshape(numbers, (1, -1, 1, 1)), FLOAT32)
 
-    def resize(
-        self,
-        height: int | Value,
-        width: int | Value,
-        method: resampling.Method,
-        factor: Value | None = None,
-        *,
-        longest: int | None = None,
-    ) -> None:
-        """A size that is a value must be whole. `longest` bounds those, so that padding can prove a fixed size."""
-        target, before = [self._as_size(height, longest), self._as_size(width, longest)], self.pair(*self.size)
+    def resize(self, sizing: Callable[[Scale], Sizing], method: resampling.Method) -> None:
+        """`sizing` works out the new size, with the `Scale` that it is given."""
+        height, width, factor = self._settled(sizing)
+        target, before = [sizes.maximum(height, 1), sizes.maximum(width, 1)], self.pair(*self.size)
         _check_size(*target)
         self.pixels = resampling.resize(self.b, self.pixels, target, method, factor, self.is_bytes)
         self.im_shape = self.pair(*target)
-        growth = self.im_shape / before if factor is None else self.pair(factor, factor)
+        growth = self.im_shape / before if factor is None else factor.value(self.b)
         self.corner, self.extent = self.corner * growth, self.extent * growth
         self.scale_factor = self.scale_factor * growth
 
-    def zoom(self, height: int, width: int, step: Value) -> None:
+    def _settled(self, sizing: Callable[[Scale], Sizing]) -> Sizing:
+        b = self.b
+        found = sizing(functools.partial(scale_at_run_time, b))
+        if not self._by_formula or (formulas := sizing(scale_by_formula)) == found:
+            return found
+        listed, formulated = (
+            b.cast(b.size_tensor([height, width, *(factor or ())]), FLOAT32)
+            for height, width, factor in (found, formulas)
+        )
+        assumption = "the picture's new size does not hang on a rounding error of float64"
+        self.pixels = b.require(self.pixels, b.equal(listed, formulated), assumption)
+        return formulas
+
+    def zoom(self, height: int, width: int, step: Ratio) -> None:
         """Show the middle in a frame of this size, whose pixels are `step` apart. A detector is not told."""
         _check_size(height, width)
-        start = (self.pair(*self.size) - self.pair(height, width) * step) / 2
-        pixels = resampling.warp(self.b, self.pixels, 2, height, start[0], step)
-        pixels = resampling.warp(self.b, pixels, 3, width, start[1], step)
-        self.pixels = resampling.to_bytes(self.b, pixels) if self.is_bytes else pixels
-        self.corner, self.extent = (self.corner - start) / step, self.extent / step
+        b, distance = self.b, step.value(self.b)
+        start = (self.pair(*self.size) - self.pair(height, width) * distance) / 2
+        pixels = resampling.warp(b, resampling.warp(b, self.pixels, 2, height, step), 3, width, step)
+        self.pixels = resampling.to_bytes(b, pixels) if self.is_bytes else pixels
+        self.corner, self.extent = (self.corner - start) / distance, self.extent / distance
 
     def pad(self, rows: tuple[Size, Size], columns: tuple[Size, Size], fill: Sequence[float]) -> None:
         """Add (before, after) on each axis, of one value or of one for each channel."""
@@ -101,16 +106,15 @@ class Canvas:
             self.pixels = b.pad(self.pixels - colour, widths) + colour
         self.corner = self.corner + self.pair(rows[0], columns[0])
 
-    def crop(self, top: Size, left: Size, height: int, width: int) -> None:
-        b = self.b
-        self.pixels = b.gather(b.gather(self.pixels, b.arange(height) + top, 2), b.arange(width) + left, 3)
-        self.corner = self.corner - self.pair(top, left)
-
-    def _as_size(self, number: int | Value, longest: int | None) -> Size:
-        if isinstance(number, int):
-            return number
-        size = sizes.maximum(self.b.integers(self.b.cast(number, INT64))[0], 1)
-        return size if longest is None else sizes.minimum(size, longest)
+    def crop(self, height: int, width: int) -> None:
+        """Take the middle."""
+        b, pixels, starts = self.b, self.pixels, []
+        for axis, count in ((2, height), (3, width)):
+            size = pixels.shape[axis]
+            starts.append(sizes.maximum(size - count, 0) // 2)
+            pixels = b.require_at_least(pixels, size, count, f"the picture is at least {height} by {width}")
+            pixels = b.gather(pixels, b.arange(count) + starts[-1], axis)
+        self.pixels, self.corner = pixels, self.corner - self.pair(*starts)
 
 
 def _check_size(height: Size, width: Size) -> None:

@@ -77,10 +77,12 @@ def _aimed_resize(step: Step, fixed: dict[str, int], pad: Pad | None) -> Step | 
     return ResizeWithin(short=min(fixed.values()), long=min(fixed.values()), method=step.method)
 
 
-def picture_graph(preprocessing: Preprocessing, inputs: Inputs, size: Sequence[int] | None = None) -> Graph:
+def picture_graph(
+    preprocessing: Preprocessing, inputs: Inputs, size: Sequence[int] | None = None, *, by_formula: bool = False
+) -> Graph:
     """Give the steps as a graph, from a picture to those of the model's inputs that are made from it."""
     with Builder() as b:
-        for name, value in _apply(b, preprocessing, size).items():
+        for name, value in _apply(b, preprocessing, size, by_formula).items():
             b.output(name, _as_input(b, value, name, inputs[name]))
     b.graph.remove_dead()
     return b.graph
@@ -91,9 +93,11 @@ def prepared_shapes(preprocessing: Preprocessing) -> dict[str, Shape]:
         return {name: value.shape for name, value in _apply(b, preprocessing, None).items()}
 
 
-def _apply(b: Builder, preprocessing: Preprocessing, size: Sequence[int] | None) -> dict[str, Value]:
+def _apply(
+    b: Builder, preprocessing: Preprocessing, size: Sequence[int] | None, by_formula: bool = False
+) -> dict[str, Value]:
     sides = size or preprocessing.picture_size or ("height", "width")
-    canvas = preprocessing.apply(b, b.input("picture", "uint8", [*sides, 3]))
+    canvas = preprocessing.apply(b, b.input("picture", "uint8", [*sides, 3]), by_formula=by_formula)
     image = canvas.pixels if preprocessing.layout == "nchw" else b.transpose(canvas.pixels, [0, 2, 3, 1])
     made = {"image": image, "im_shape": canvas.im_shape[None], "scale_factor": canvas.scale_factor[None]}
     return {name: made[role] for role, name in preprocessing.inputs.items()}

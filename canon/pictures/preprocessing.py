@@ -86,9 +86,9 @@ class Preprocessing(Record):
     def as_metadata(self) -> dict[str, str]:
         return {PREPROCESSING_KEY: self.model_dump_json(exclude_none=True)}
 
-    def apply(self, b: Builder, picture: Value) -> Canvas:
+    def apply(self, b: Builder, picture: Value, *, by_formula: bool = False) -> Canvas:
         """Add the steps to a graph. `picture` is RGB in uint8[height, width, 3]."""
-        canvas = Canvas(b, picture)
+        canvas = Canvas(b, picture, by_formula=by_formula)
         for step in self.steps:
             step.apply(canvas)
         return canvas

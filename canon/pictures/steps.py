@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Annotated, Literal, TypeAlias
 
 import pydantic
@@ -10,8 +11,9 @@ from pydantic import Field, FiniteFloat
 from canon.errors import OptionError
 from canon.ir import sizes
 from canon.ir.dtypes import INT64
-from canon.ir.graph import Value
-from canon.pictures.canvas import Canvas
+from canon.ir.sizes import Size
+from canon.pictures.canvas import Canvas, Sizing
+from canon.pictures.ratios import Ratio, Scale, scale_by_formula
 from canon.pictures.resampling import Method, to_bytes
 
 LONGEST = 1 << 16
@@ -83,6 +85,12 @@ class Unrounded(BaseStep):
 class Resizing(BaseStep):
     method: Method = "linear"
 
+    def apply(self, canvas: Canvas) -> None:
+        canvas.resize(functools.partial(self.sizing, canvas), self.method)
+
+    def sizing(self, canvas: Canvas, scale: Scale) -> Sizing:
+        raise NotImplementedError
+
 
 class Resize(Resizing):
     """Stretch to a size."""
@@ -91,8 +99,8 @@ class Resize(Resizing):
     height: Length
     width: Length
 
-    def apply(self, canvas: Canvas) -> None:
-        canvas.resize(self.height, self.width, self.method)
+    def sizing(self, canvas: Canvas, scale: Scale) -> Sizing:
+        return Sizing(self.height, self.width)
 
 
 class ResizeSide(Resizing):
@@ -103,11 +111,14 @@ class ResizeSide(Resizing):
     least: Length = 1
     most: Length = LONGEST
 
-    def apply(self, canvas: Canvas) -> None:
-        b, side = canvas.b, canvas.short if self.side == "short" else canvas.long
-        factor = b.clip(side, self.least, self.most) / side
-        longest = self.most if self.side == "long" else None
-        canvas.resize(b.round(canvas.height * factor), b.round(canvas.width * factor), self.method, longest=longest)
+    def sizing(self, canvas: Canvas, scale: Scale) -> Sizing:
+        side = canvas.short if self.side == "short" else canvas.long
+        factor = Ratio(_clip(side, self.least, self.most), side)
+        height, width = (scale(size, factor, "round") for size in canvas.size)
+        # These bounds change nothing. They let a later crop or pad prove its size.
+        if self.side == "short":
+            return Sizing(sizes.maximum(height, self.least), sizes.maximum(width, self.least))
+        return Sizing(sizes.minimum(height, self.most), sizes.minimum(width, self.most))
 
 
 class ResizeWithin(Resizing):
@@ -120,18 +131,16 @@ class ResizeWithin(Resizing):
     # Read the pixels by one factor for both axes, and prefer the short side's if the long side rounds to fit.
     by_factor: bool = False
 
-    def apply(self, canvas: Canvas) -> None:
-        b = canvas.b
-        by_short, by_long = self.short / canvas.short, self.long / canvas.long
+    def sizing(self, canvas: Canvas, scale: Scale) -> Sizing:
+        by_short, by_long = Ratio(self.short, canvas.short), Ratio(self.long, canvas.long)
         if self.by_factor:
-            factor = b.where(b.less(self.long, b.round(by_short * canvas.long)), by_long, by_short)
+            is_too_long = _clip(scale(canvas.long, by_short, "round") - self.long, 0, 1)
+            factor = _either(is_too_long, by_long, by_short)
         else:
-            factor = b.minimum(by_short, by_long)
-        height, width = (
-            b.ceil(b.round(side * factor) / self.multiple) * self.multiple for side in (canvas.height, canvas.width)
-        )
-        longest = self.long + -self.long % self.multiple
-        canvas.resize(height, width, self.method, factor if self.by_factor else None, longest=longest)
+            factor = _least(by_short, by_long)
+        sides = (sizes.minimum(scale(size, factor, "round"), self.long) for size in canvas.size)
+        height, width = (_up_to_multiple(side, self.multiple) for side in sides)
+        return Sizing(height, width, factor if self.by_factor else None)
 
 
 class Letterbox(Resizing):
@@ -142,13 +151,19 @@ class Letterbox(Resizing):
     width: Length
 
     def apply(self, canvas: Canvas) -> None:
-        b = canvas.b
-        factor = b.minimum(self.height / canvas.height, self.width / canvas.width)
-        canvas.resize(b.round(canvas.height * factor), b.round(canvas.width * factor), self.method)
+        factor = self._factor(canvas).value(canvas.b)
+        super().apply(canvas)
         canvas.scale_factor = canvas.pair(factor, factor)
         rows, columns = self.height - canvas.size[0], self.width - canvas.size[1]
         grey = 128 if canvas.is_bytes else 127.5
         canvas.pad((rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2), [grey])
+
+    def sizing(self, canvas: Canvas, scale: Scale) -> Sizing:
+        height, width = (scale(size, self._factor(canvas), "round") for size in canvas.size)
+        return Sizing(sizes.minimum(height, self.height), sizes.minimum(width, self.width))
+
+    def _factor(self, canvas: Canvas) -> Ratio:
+        return _least(Ratio(self.height, canvas.size[0]), Ratio(self.width, canvas.size[1]))
 
 
 class ResizePage(Resizing):
@@ -163,24 +178,24 @@ class ResizePage(Resizing):
     length: Length
     longest: Length = 4000
 
-    def apply(self, canvas: Canvas) -> None:
-        b = canvas.b
+    def sizing(self, canvas: Canvas, scale: Scale) -> Sizing:
+        height, width = canvas.size
         if self.rule == "height":
-            canvas.resize(self.length, b.ceil(canvas.width * self.length / canvas.height / 32) * 32, self.method)
-            return
-        sides = b.floor(canvas.pair(*canvas.size) * self._factor(canvas))
+            return Sizing(self.length, sizes.ceil_divide(width * self.length, height * 32) * 32)
+        sides = [scale(size, self._factor(canvas), "floor") for size in canvas.size]
         if self.rule == "long_by_128":
-            sides = b.ceil(sides / 128) * 128
-        else:
-            sides = b.floor(sides * b.minimum(self.longest / b.maximum(sides[0], sides[1]), 1))
-            sides = b.maximum(b.round(sides / 32), 1) * 32
-        canvas.resize(sides[0], sides[1], self.method)
+            return Sizing(_up_to_multiple(sides[0], 128), _up_to_multiple(sides[1], 128))
+        if self.rule == "short_at_least" or self.length > self.longest:
+            long = sizes.maximum(sizes.maximum(*sides), 1)
+            sides = [scale(side, Ratio(sizes.minimum(long, self.longest), long), "floor") for side in sides]
+        height, width = (sizes.maximum(scale_by_formula(side, Ratio(1, 32), "round"), 1) * 32 for side in sides)
+        return Sizing(height, width)
 
-    def _factor(self, canvas: Canvas) -> Value:
+    def _factor(self, canvas: Canvas) -> Ratio:
         if self.rule == "short_at_least":
-            return canvas.b.maximum(self.length / canvas.short, 1)
-        factor = self.length / canvas.long
-        return canvas.b.minimum(factor, 1) if self.rule == "long_at_most" else factor
+            return Ratio(sizes.maximum(canvas.short, self.length), canvas.short)
+        long = sizes.minimum(canvas.long, self.length) if self.rule == "long_at_most" else self.length
+        return Ratio(long, canvas.long)
 
 
 class ResizeLine(Resizing):
@@ -194,10 +209,10 @@ class ResizeLine(Resizing):
     width: Length
     widest: Length
 
-    def apply(self, canvas: Canvas) -> None:
-        b, natural = canvas.b, self.height * (canvas.width / canvas.height)
-        room = b.clip(b.floor(natural), self.width, self.widest)
-        canvas.resize(self.height, b.minimum(b.ceil(natural), room), self.method, longest=self.widest)
+    def sizing(self, canvas: Canvas, scale: Scale) -> Sizing:
+        aspect = Ratio(canvas.size[1], canvas.size[0])
+        room = sizes.maximum(scale(self.height, aspect, "floor"), self.width)
+        return Sizing(self.height, _clip(sizes.minimum(scale(self.height, aspect, "ceil"), room), 1, self.widest))
 
 
 class Zoom(BaseStep):
@@ -209,7 +224,8 @@ class Zoom(BaseStep):
     side: Literal["width", "long"]
 
     def apply(self, canvas: Canvas) -> None:
-        canvas.zoom(self.height, self.width, (canvas.width if self.side == "width" else canvas.long) / self.width)
+        span = canvas.size[1] if self.side == "width" else canvas.long
+        canvas.zoom(self.height, self.width, Ratio(span, self.width))
 
 
 class Surround(BaseStep):
@@ -239,9 +255,7 @@ class Crop(BaseStep):
         if sizes.at_most(height, self.height - 1) or sizes.at_most(width, self.width - 1):
             message = f"it is {height} by {width} where {self.height} by {self.width} are to be cropped from it"
             raise OptionError(message, "a larger picture, or steps that resize it first")
-        # In a file, too small a picture must fail, and a negative index would wrap round.
-        top, left = sizes.maximum(height - self.height, 0) // 2, sizes.maximum(width - self.width, 0) // 2
-        canvas.crop(top, left, self.height, self.width)
+        canvas.crop(self.height, self.width)
 
 
 class Pad(BaseStep):
@@ -257,12 +271,28 @@ class Pad(BaseStep):
 
     def apply(self, canvas: Canvas) -> None:
         height, width = canvas.size
-        rows = sizes.ceil_divide(sizes.maximum(height, self.height), self.multiple) * self.multiple - height
-        columns = sizes.ceil_divide(sizes.maximum(width, self.width), self.multiple) * self.multiple - width
+        rows = _up_to_multiple(sizes.maximum(height, self.height), self.multiple) - height
+        columns = _up_to_multiple(sizes.maximum(width, self.width), self.multiple) - width
         if self.below is not None:
-            once_if_small = sizes.minimum(sizes.maximum(self.below - height - width, 0), 1)
+            once_if_small = _clip(self.below - height - width, 0, 1)
             rows, columns = rows * once_if_small, columns * once_if_small
         canvas.pad((0, rows), (0, columns), self.fill)
+
+
+def _clip(size: Size, least: int, most: int) -> Size:
+    return sizes.minimum(sizes.maximum(size, least), most)
+
+
+def _up_to_multiple(size: Size, multiple: int) -> Size:
+    return sizes.ceil_divide(size, multiple) * multiple
+
+
+def _least(first: Ratio, second: Ratio) -> Ratio:
+    return _either(_clip(first.top * second.bottom - second.top * first.bottom, 0, 1), second, first)
+
+
+def _either(flag: Size, if_one: Ratio, if_zero: Ratio) -> Ratio:
+    return Ratio(*(zero + flag * (one - zero) for one, zero in zip(if_one, if_zero, strict=True)))
 
 
 Step: TypeAlias = Annotated[

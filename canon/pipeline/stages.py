@@ -102,7 +102,7 @@ def _take_pictures(work: Compilation) -> None:
     if work.options.with_preprocessing:
         from canon.passes.preprocessing import embed_preprocessing
 
-        embed_preprocessing(work.graph, work.options.patterns())
+        embed_preprocessing(work.graph, work.options.patterns(), work.target.veto)
 
 
 def _tune(work: Compilation) -> None:

@@ -103,7 +103,7 @@ def test_grey_is_the_same_from_either_order_of_colours(tmp_path):
 def test_a_file_fails_on_a_picture_that_is_smaller_than_its_crop(tmp_path):
     (tmp_path / "steps.yml").write_text("PreProcess: {transform_ops: [{CropImage: {size: 51}}]}", encoding="utf-8")
     prepare_in_file = embedded(tmp_path / "steps.yml", {"image": [1, 51, 51, 3]}, tmp_path)
-    with pytest.raises(Exception, match="out of data bounds"):
+    with pytest.raises(Exception, match="running Reshape"):
         prepare_in_file(NOISE)
 
 
