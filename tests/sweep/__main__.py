@@ -4,7 +4,8 @@
     python -m tests.sweep mnn --only 'pool*' --dynamic
     python -m tests.sweep mnn --cases CASES/real
 
-The exit status is 1 if a case crashed canon, or gave a file that is broken or wrong, or if too few pass.
+The exit status is 1 if a case crashed canon, or gave a file that is broken or wrong, or was refused though
+refused/TARGET.txt does not list it.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from pathlib import Path
 
 from tests.support.cases import unpack_single_ops
 from tests.sweep.judging import OUTCOMES, Judge
+from tests.sweep.refusals import unexpected
 
 RESTORED = Path(tempfile.gettempdir()) / "canon-cases"
 
@@ -39,7 +41,6 @@ def parse_arguments():
     add("--patience", type=float, default=120, metavar="SECONDS", help="for a runtime to load or run one file")
     add("--runtime", type=pkgutil.resolve_name, metavar="MODULE:CLASS", help="another adapter than the target's own")
     add("--refusals", action="store_true", help="list the refused cases too")
-    add("--min", type=float, default=0, metavar="PERCENT", help="how many must pass")
     add("--json", type=Path, help="also write every outcome here")
     return parser.parse_args()
 
@@ -70,7 +71,7 @@ def main():
         settings = {"dynamic": arguments.dynamic, "patience": arguments.patience, **arguments.options}
         with Judge(arguments.target, runtime=arguments.runtime, **settings) as judge:
             for case in cases:
-                name = f"{case.parent.name}/{case.name}"
+                name = judge.name_of(case)
                 outcome, detail = results[name] = judge(case, model_of(case))
                 if outcome != "pass" and (outcome != "refused" or arguments.refusals):
                     print(f"{outcome:8} {name}: {' '.join(detail.split()):.400}", flush=True)
@@ -79,7 +80,11 @@ def main():
     counts = Counter(outcome for outcome, _ in results.values())
     share = 100 * counts["pass"] / len(cases)
     print(f"{arguments.target}: {share:.1f}% of {len(cases)}:", ", ".join(f"{counts[o]} {o}" for o in OUTCOMES))
-    return int(share < arguments.min or counts["pass"] + counts["refused"] < len(cases))
+    failed = unexpected(arguments.target, results)
+    for name, (outcome, detail) in failed.items():
+        if outcome == "refused":
+            print(f"unlisted {name}: {' '.join(detail.split()):.400}")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import canon
+from canon.analysis.mixing import Apart, Lost, samples_in_outputs
 from canon.pipeline.stages import compile_graph, load_shaped
 from canon.runtimes.isolation import Isolated
 from canon.targets.choice import choose_target
@@ -44,6 +45,12 @@ class Judge:
     def __exit__(self, *exception):
         self.runtime.close()
 
+    def name_of(self, case):
+        """What the list of refusals calls a case under these settings."""
+        name = case if isinstance(case, str) else f"{case.parent.name}/{case.name}"
+        settings = {key: value for key, value in self.options.items() if key != "target"}
+        return " ".join([name, *(["dynamic"] if self.dynamic else []), *([json.dumps(settings)] if settings else [])])
+
     def __call__(self, case, model=None):
         """Give the outcome, and the reason for it. A detector counts with the best `nms` that the target has."""
         spec, model = json.loads((case / "case.json").read_bytes()), model or case / "model"
@@ -73,7 +80,12 @@ class Judge:
                 except Exception as error:
                     return "crashed", f"{type(error).__name__}: {error}"
                 if nms:
-                    group = _without_exact_nms(model, shapes, nms, group)
+                    # Paddle has no such outputs. The interpreter's count, once it has given Paddle's rows.
+                    exact = _answers_with(canon.Options(input_shapes=shapes), model, group)
+                    for (_, got), (_, want) in zip(exact, group, strict=True):
+                        if found := differences(got, want, spec):
+                            return "wrong", f"in the interpreter, {found}"
+                    group = _answers_with(canon.Options(input_shapes=shapes, **nms), model, group)
                 if failure := self.failure(path, group, spec):
                     return failure
         return "pass", ""
@@ -107,32 +119,46 @@ def _least_tolerance(precision):
 
 
 def _first_samples(target, model, recorded, spec):
-    """Cut each run to the batch that the target sets. Where samples affect one another, the interpreter answers."""
+    """Cut each run to the batch that the target sets, and leave out those for which no answer is then known."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", canon.CanonWarning)
-            graph = canon.canonicalize(target.with_its_inputs(canon.load(model)))
+        loaded = canon.load(model)
+        places = samples_in_outputs(canon.canonicalize(loaded))
+        graph = canon.canonicalize(target.with_its_inputs(loaded))
     except canon.CanonError:
         return recorded
     single = [name for name, value in zip(graph.input_names, graph.inputs, strict=True) if value.shape[:1] == (1,)]
     cut = []
     for whole, want in recorded:
         feeds = {name: array[:1] if name in single else array for name, array in whole.items()}
-        if any(feeds[name].shape != whole[name].shape for name in whole):
-            try:
-                own = canon.run(graph, feeds)
-            except canon.CanonError:
-                continue
-            first = [array[:1] if array.ndim else array for array in want]
-            want = own if differences(own, first, spec) else first
-        cut.append((feeds, want))
+        if all(feeds[name].shape == whole[name].shape for name in whole):
+            cut.append((feeds, want))
+            continue
+        try:
+            own = canon.run(graph, feeds)
+        except canon.CanonError:
+            continue
+        first = list(map(_first_sample, want, own, places))
+        # Where it is not known how the samples lie, the first rows are a guess, which the interpreter can only confirm.
+        if Lost.UNKNOWN not in places or not differences(own, first, spec):
+            cut.append((feeds, first))
     return cut
 
 
-def _without_exact_nms(model, shapes, nms, group):
-    """Paddle has no such outputs, so the interpreter's stand in for them."""
+def _first_sample(paddles, own, place):
+    """Paddle's answer for a batch holds that for its first sample, unless the samples provably mix."""
+    if place is Lost.MIXED:
+        return own
+    if isinstance(place, Apart):
+        before, after = paddles.shape[: place.axis], paddles.shape[place.axis + 1 :]
+        outer = place.outer if isinstance(place.outer, int) else own.shape[place.axis] // place.inner
+        blocks = paddles.reshape(*before, outer, paddles.shape[place.axis] // outer, *after)
+        first = blocks.take(range(own.shape[place.axis] // outer), place.axis + 1)
+        return first.reshape(*before, own.shape[place.axis], *after)
+    return paddles[: len(own)] if place is Lost.UNKNOWN and own.ndim else paddles
 
-    options = canon.Options(input_shapes=shapes, **nms)
+
+def _answers_with(options, model, group):
+    """Give the interpreter's answers for these options."""
     graph = compile_graph(load_shaped(model, options), options, last="optimized").graph
     return [(feeds, canon.run(graph, {name: feeds[name] for name in graph.input_names})) for feeds, _ in group]
 
