@@ -2,6 +2,7 @@
 
 The first table follows tflite/kernels/, and the second tflite/delegates/xnnpack/xnnpack_delegate.cc. A file must suit
 the kernels even where XNNPACK takes over: they check each operator first, and an app may switch XNNPACK off.
+Where tflite-runtime 2.14 takes less than LiteRT, the limit is its.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ _NUMBERS = (FLOAT32, INT32, INT64)
 _MOVABLE = (*_NUMBERS, BOOL, INT8, UINT8)
 
 _KERNELS = {
-    "ADD SUB MUL": Kernel(_NUMBERS, 6),
+    "ADD SUB MUL": Kernel(_NUMBERS, 6, 4),
     "DIV": Kernel(_WORDS, 6, 5),
     "FLOOR_DIV": Kernel((INT32,), 6, 4),
     "FLOOR_MOD": Kernel(_NUMBERS, 6, 4),

@@ -59,12 +59,14 @@ class LiteRtTarget(BaseTarget):
 
     def fit(self, graph: Graph) -> Fit:
         from canon.passes.channels_last import move_channels_last
+        from canon.targets.litert.guards import guard_angles
         from canon.targets.litert.quantized import prepare_for_integers
         from canon.targets.litert.report import describe
         from canon.targets.litert.rules import check_interface
         from canon.targets.litert.tuning import TUNING
 
         check_interface(graph)
+        guard_angles(graph)
         prepare_for_integers(graph)
         if not all(pattern.mandatory for pattern in self.patterns):
             apply_patterns(graph, TUNING)

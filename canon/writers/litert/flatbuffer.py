@@ -19,6 +19,7 @@ from canon.ir.dtypes import FLOAT32, INT32, INT64, UINT8, DType
 from canon.ir.weights import Weight
 from canon.writers.litert.program import Operator, Quantization, Subgraph, Tensor
 from canon.writers.litert.schema import BUILTINS, IDENTIFIER, TABLES, TENSOR_TYPES, VERSION, slots
+from canon.writers.litert.versions import version_of
 
 SIGNATURE = "serving_default"
 # A flatbuffer's limit, less room for the tables. Past it, buffers give their place in the file as a number.
@@ -55,7 +56,7 @@ class _Tables:
         self._builder.ForceDefaults(True)
         self._builder.Prep(_ALIGNMENT, 0)
         self._subgraphs = {subgraph: index for index, subgraph in enumerate(main.walk())}
-        self._codes: dict[str, int] = {}
+        self._codes: dict[tuple[str, int], int] = {}
         self._buffers: dict[Hashable, int] = {}
         self._vectors: dict[Hashable, int] = {}
 
@@ -65,7 +66,7 @@ class _Tables:
             TABLES["Model"],
             version=VERSION,
             subgraphs=self._list(subgraphs),
-            operator_codes=self._list([self._operator_code(code) for code in self._codes]),
+            operator_codes=self._list([self._operator_code(*code) for code in self._codes]),
             description=self._builder.CreateString("canon"),
             buffers=self._list([self._table(""), *(self._buffer(*entry, weights_start) for entry in self.placed)]),
             metadata=self._list(entries),
@@ -107,15 +108,15 @@ class _Tables:
         options = {name: self._subgraphs.get(option, option) for name, option in operator.options.items()}
         return self._table(
             TABLES["Operator"],
-            code_index=self._codes.setdefault(operator.code, len(self._codes)),
+            code_index=self._codes.setdefault((operator.code, version_of(operator)), len(self._codes)),
             inputs=self._vector([places[tensor] for tensor in operator.inputs]),
             outputs=self._vector([places[tensor] for tensor in operator.outputs]),
             options_type=builtin.options_type,
             options=self._table(builtin.options, **options) if builtin.options_type else None,
         )
 
-    def _operator_code(self, name: str) -> int:
-        code, version = BUILTINS[name].code, BUILTINS[name].version
+    def _operator_code(self, name: str, version: int) -> int:
+        code = BUILTINS[name].code
         return self._table(TABLES["OperatorCode"], short_code=min(code, 127), version=version, code=code)
 
     def _signature(self, main: Subgraph) -> int:

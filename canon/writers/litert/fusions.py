@@ -50,5 +50,8 @@ def _take_bias(layer: Operator, reader: Operator) -> bool:
 def _take_clamp(operator: Operator, reader: Operator) -> bool:
     if reader.code not in ACTIVATIONS or "activation" not in BUILTINS[operator.code].options:
         return False
+    # That would take a version which the GPU delegate lacks. Only a layer that may run on int8 gains by it.
+    if operator.code == "TRANSPOSE_CONV" and operator.inputs[1].codes is None:
+        return False
     operator.options["activation"] = ACTIVATIONS[reader.code]
     return True

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 import canon.writers.litert.forms  # noqa: F401
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Graph, Node
 from canon.writers.litert.emitter import Emitter, fixed, tensor_of
+from canon.writers.litert.forms.movement import repeated
 from canon.writers.litert.fusions import fuse
 from canon.writers.litert.integers import use_integers
 from canon.writers.litert.program import Operator, Subgraph
@@ -25,17 +24,16 @@ def lower(graph: Graph) -> Subgraph:
 
 
 def _for_xnnpack(operator: Operator) -> list[Operator]:
-    """XNNPACK has no nearest resizing, but on floats and by whole factors that is a product with ones."""
+    """XNNPACK has no nearest resizing, but on floats and by whole factors that is two products with ones."""
     if operator.code != "RESIZE_NEAREST_NEIGHBOR" or operator.output.dtype != FLOAT32:
         return [operator]
-    (batch, height, width, channels), result = fixed(operator.inputs[0]), fixed(operator.output)
+    (batch, height, width, _), result = fixed(operator.inputs[0]), fixed(operator.output)
     down, across = result[1] // height, result[2] // width
     if (down * height, across * width) != result[1:3]:
         return [operator]
     out = Emitter()
-    pixels = out.reshape(operator.inputs[0], (batch * height, 1, width, 1, channels))
-    ones = out.const(np.ones((down, 1, across, 1)), FLOAT32)
-    blocks = out.op("MUL", pixels, ones, shape=(batch * height, down, width, across, channels), dtype=FLOAT32)
+    wide = repeated(out, operator.inputs[0], batch * height * width, across)
+    blocks = repeated(out, wide, batch * height, down)
     out.add("RESHAPE", [blocks, out.const(result)], operator.outputs)
     return out.operators
 

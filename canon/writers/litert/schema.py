@@ -34,8 +34,6 @@ class Builtin(NamedTuple):
     # The tag of its table of options, and that table's fields.
     options_type: int = 0
     options: str = ""
-    # The first version of the operator that reads all of those fields.
-    version: int = 1
 
 
 _STRIDES = "padding:Int8 stride_w:Int32 stride_h:Int32"
@@ -54,7 +52,7 @@ BUILTINS = {
     "AVERAGE_POOL_2D": Builtin(1, 5, _POOL),
     "BATCH_MATMUL": Builtin(126, 101, "transpose_x:Bool transpose_y:Bool"),
     "BITWISE_XOR": Builtin(160),
-    "BROADCAST_TO": Builtin(130, version=2),
+    "BROADCAST_TO": Builtin(130),
     "CAST": Builtin(53),
     "CEIL": Builtin(104),
     "CONCATENATION": Builtin(2, 10, "axis:Int32"),
@@ -62,8 +60,8 @@ BUILTINS = {
     "CONV_3D": Builtin(132, 106, _CONV_3D),
     "COS": Builtin(108),
     "CUMSUM": Builtin(128, 102, "exclusive:Bool reverse:Bool"),
-    "DEPTHWISE_CONV_2D": Builtin(4, 2, f"{_STRIDES} multiplier:Int32 {_ACTIVATION} {_DILATIONS}", 2),
-    "DEQUANTIZE": Builtin(6, version=2),
+    "DEPTHWISE_CONV_2D": Builtin(4, 2, f"{_STRIDES} multiplier:Int32 {_ACTIVATION} {_DILATIONS}"),
+    "DEQUANTIZE": Builtin(6),
     "DIV": Builtin(42, 29, _ACTIVATION),
     "DYNAMIC_UPDATE_SLICE": Builtin(151),
     "ELU": Builtin(111),
@@ -73,8 +71,8 @@ BUILTINS = {
     "FLOOR": Builtin(8),
     "FLOOR_DIV": Builtin(90),
     "FLOOR_MOD": Builtin(95),
-    "FULLY_CONNECTED": Builtin(9, 8, f"{_ACTIVATION} - keep_dims:Bool", 5),
-    "GATHER": Builtin(36, 23, "axis:Int32 batch_axes:Int32", 5),
+    "FULLY_CONNECTED": Builtin(9, 8, f"{_ACTIVATION} - keep_dims:Bool"),
+    "GATHER": Builtin(36, 23, "axis:Int32 batch_axes:Int32"),
     "GATHER_ND": Builtin(107),
     "GELU": Builtin(150, 116, "approximate:Bool"),
     "HARD_SWISH": Builtin(117),
@@ -108,7 +106,7 @@ BUILTINS = {
     "RELU6": Builtin(21),
     "RELU_N1_TO_1": Builtin(20),
     "RESHAPE": Builtin(22),
-    "RESIZE_BILINEAR": Builtin(23, 15, "- - align_corners:Bool half_pixel:Bool", 3),
+    "RESIZE_BILINEAR": Builtin(23, 15, "- - align_corners:Bool half_pixel:Bool"),
     "RESIZE_NEAREST_NEIGHBOR": Builtin(97, 74, "align_corners:Bool"),
     "ROUND": Builtin(116),
     "SELECT_V2": Builtin(123),
@@ -125,7 +123,7 @@ BUILTINS = {
     "TILE": Builtin(69),
     "TOPK_V2": Builtin(48),
     "TRANSPOSE": Builtin(39),
-    "TRANSPOSE_CONV": Builtin(67, 49, f"{_STRIDES} {_ACTIVATION}", 4),
+    "TRANSPOSE_CONV": Builtin(67, 49, f"{_STRIDES} {_ACTIVATION}"),
     "UNSORTED_SEGMENT_MAX": Builtin(154),
     "UNSORTED_SEGMENT_MIN": Builtin(157),
     "UNSORTED_SEGMENT_PROD": Builtin(153),

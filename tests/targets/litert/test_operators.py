@@ -5,13 +5,15 @@ import itertools
 import numpy as np
 import pytest
 
+import canon
 from canon.primitives.activation import HardSigmoid
 from canon.primitives.conv import ConvTranspose
+from canon.primitives.elementwise import Cos, Sin
 from canon.primitives.nms import MultiClassNms
 from canon.primitives.pool import AveragePool
 from canon.primitives.resize import Resize
 from canon.primitives.shape import Range
-from tests.support.graphs import build, conv
+from tests.support.graphs import build, conv, random_feeds
 from tests.targets.litert.converting import converted
 
 RNG = np.random.default_rng(0)
@@ -38,7 +40,7 @@ IN_CHANNELS_LAST = {
     "one output channel": (lambda b, x: conv(b, x, 1, 3), "DEPTHWISE_CONV_2D SUM ADD"),
     "upsampling to many channels": (lambda b, x: upsampled(b, x, 9), "TRANSPOSE_CONV"),
     "upsampling to few": (lambda b, x: upsampled(b, x, 2), "CONV_2D RESHAPE TRANSPOSE RESHAPE"),
-    "nearest by whole factors": (lambda b, x: nearest(b, x, 2.0), "RESHAPE MUL RESHAPE"),
+    "nearest by whole factors": (lambda b, x: nearest(b, x, 2.0), "RESHAPE MUL RESHAPE MUL RESHAPE"),
     "nearest by others": (lambda b, x: nearest(b, x, 0.5), "RESIZE_NEAREST_NEIGHBOR"),
     "a mean that leaves out padding": (
         lambda b, x: b.apply(AveragePool(kernel=(3, 3), strides=(2, 2), pads=(1,) * 4), x),
@@ -124,3 +126,46 @@ def test_nms_is_the_built_in_one_with_paddles_rule(tmp_path, normalized):
     without_area = [[5, 0, 5, 9], [5, 1, 5, 2], [9, 9, 1, 1], [0, 0, 9, 9]]
     runs = [{"x": np.array([boxes], np.float32), "s": scores} for boxes in (usual, at_the_threshold, without_area)]
     done.assert_unchanged(*runs, runs[0] | {"s": scores * 0})
+
+
+@pytest.mark.parametrize("op", [Sin(), Cos()])
+def test_an_angle_of_billions_fails_the_run(tmp_path, op):
+    done = converted(build(lambda b, x: b.apply(op, x), x="float32[3]"), tmp_path)
+    done.assert_unchanged({"x": np.float32([-1e5, 0.5, np.nan])})
+    with pytest.raises(canon.CanonError, match="GATHER"):
+        done.load().run({"x": np.float32([1, -3e9, 2])})
+
+
+def test_a_bounded_angle_needs_no_guard(tmp_path):
+    done = converted(build(lambda b, x: b.apply(Sin(), b.sigmoid(x) * 1000), x="float32[3]"), tmp_path)
+    assert set(done.operators) == {"LOGISTIC", "MUL", "SIN"}
+
+
+@pytest.mark.parametrize("type_", ["bool[2]", "uint8[2, 3]", "int64[]", "float32[1, 2, 1, 2, 1, 2, 2]"])
+def test_any_tensor_can_rest_on_an_assumption(tmp_path, type_):
+    done = converted(build(lambda b, x, y: b.require(x, y > 0, "y is positive"), x=type_, y="float32[2]"), tmp_path)
+    feeds = random_feeds(done.original)
+    done.assert_unchanged(feeds | {"y": np.float32([1, 2])})
+    with pytest.raises(canon.CanonError, match="GATHER"):
+        done.load().run(feeds | {"y": np.float32([1, -2])})
+
+
+@pytest.mark.parametrize("power", [24, 32, 53])
+def test_large_integers_keep_every_digit(tmp_path, power):
+    def arithmetic(b, x, y):
+        picks = b.arg_reduce("max", x, 0), *b.top_k(x, 3), b.gather(b.create_const(np.arange(97)), x % 97)
+        return (
+            x + y,
+            x * 3,
+            x // y,
+            x // 97,
+            b.maximum(x, y),
+            b.abs(x),
+            x < y,
+            b.equal(x, y),
+            b.reduce("sum", x),
+            *picks,
+        )
+
+    x = (2**power + np.int64([0, 1, 2, 3, 1, 0])) * [1, 1, 1, 1, -1, -1]
+    converted(build(arithmetic, x="int64[6]", y="int64[6]"), tmp_path).assert_unchanged({"x": x, "y": np.roll(x, 1)})

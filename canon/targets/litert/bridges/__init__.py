@@ -9,6 +9,7 @@ BRIDGES = (
     arithmetic.without_elements,
     widening.in_32_bits,
     arithmetic.bools_as_int32,
+    arithmetic.require_of_a_vector,
     arithmetic.hard_sigmoid_by_relu6,
     arithmetic.erf_by_tanh,
     sign_by_comparing,

@@ -13,6 +13,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Abs, Div, Erf
 from canon.primitives.erf import erf_by_fit
 from canon.primitives.reduce import ArgReduce, Reduce
+from canon.primitives.require import Require
 from canon.primitives.slicing import Pad
 from canon.targets.base import BaseTarget
 from canon.targets.bridging import bridging
@@ -37,6 +38,13 @@ def without_elements(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     if node.op.regions or not computed or not all(x in empty for x in computed):
         return NO_MATCH
     return b.apply_many(node.op, *(b.create_const(empty[x]) if x in empty else x for x in node.inputs))
+
+
+@bridging(Require)
+def require_of_a_vector(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    assert isinstance(node.op, Require)
+    x, breaches = node.inputs
+    return b.reshape(b.apply(node.op, b.flatten(x), breaches), x.shape) if x.rank > 1 else NO_MATCH
 
 
 @bridging(HardSigmoid)

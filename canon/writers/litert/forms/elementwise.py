@@ -70,6 +70,9 @@ def leaky_relu(out: Emitter, op: activation.LeakyRelu, x: Tensor) -> Tensor:
 
 @form(activation.PRelu)
 def prelu(out: Emitter, op: activation.PRelu, x: Tensor, slope: Tensor) -> Tensor:
+    """The XNNPACK of tflite-runtime 2.14 reads a slope for each channel, even where there is only one."""
+    if (alpha := _number(slope)) is not None:
+        return out.apply(activation.LeakyRelu(alpha=alpha), [x], out.results)[0]
     return out.op("PRELU", x, slope)
 
 

@@ -20,6 +20,8 @@ from canon.writers.litert.schema import TENSOR_TYPES
 _MOST_PARTS = 5
 # A broadcast is a product with at most this many ones.
 _MOST_ONES = 4096
+# Above it, a broadcasting product may abort tflite-runtime 2.14.
+_BROADCAST_RANK = 4
 
 
 @form(Reshape, Squeeze, Unsqueeze)
@@ -70,9 +72,22 @@ def expand(out: Emitter, op: Expand, x: Tensor, shape: Tensor) -> Tensor:
         return out.op("LOGICAL_AND" if x.dtype == BOOL else "MUL", x, ones)
     own = (1,) * (len(out.shape) - x.rank) + fixed(x)
     copies = [size if size != had else 1 for size, had in zip(out.shape, own, strict=True)]
-    if x.dtype == FLOAT32 and math.prod(copies) <= _MOST_ONES:
+    if x.dtype != FLOAT32 or math.prod(copies) > _MOST_ONES:
+        return out.op("BROADCAST_TO", x, out.const(out.shape))
+    if len(copies) <= _BROADCAST_RANK:
         return out.op("MUL", x, out.const(np.ones(copies), FLOAT32))
-    return out.op("BROADCAST_TO", x, out.const(out.shape))
+    for axis, count in reversed(list(enumerate(copies))):
+        x = repeated(out, x, math.prod(own[:axis]), count)
+    return out.reshape(x, out.shape)
+
+
+def repeated(out: Emitter, x: Tensor, rows: int, count: int) -> Tensor:
+    """Cut floats into so many rows, and repeat each, by a product with ones."""
+    if count == 1:
+        return x
+    length = math.prod(fixed(x)) // rows
+    ones = out.const(np.ones((count, 1)), FLOAT32)
+    return out.op("MUL", out.reshape(x, (rows, 1, length)), ones, shape=(rows, count, length), dtype=FLOAT32)
 
 
 def _listed(out: Emitter, shape: Tensor) -> tuple[Size, ...]:
