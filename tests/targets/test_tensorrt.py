@@ -7,6 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 import canon
+from canon.primitives.detection_nms import NonMaxSuppression
 from tests.support.graphs import build, kinds
 from tests.sweep.judging import Judge
 from tests.targets.fitting import fitted
@@ -53,7 +54,7 @@ def test_unusable_ranges_give_a_guess_that_says_so(tmp_path, ranges):
 
 def test_fixed_sizes_need_no_ranges(tmp_path):
     report = convert(tmp_path, input_shapes={"image": [2, 1, 28, 28]}, fp16=True)
-    assert report.target_report["trtexec_flags"] == ["--fp16"]
+    assert report.target_report["trtexec_flags"] == ["--stronglyTyped"]
 
 
 def test_int8_is_symmetric_with_positive_scales(tmp_path):
@@ -63,7 +64,7 @@ def test_int8_is_symmetric_with_positive_scales(tmp_path):
     written = onnx.load(done.path).graph
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in written.initializer}
     *quantizers, conv = written.node
-    assert (len(quantizers), conv.op_type, done.fit.report["trtexec_flags"]) == (3, "Conv", ["--int8"])
+    assert (len(quantizers), conv.op_type, done.fit.report["trtexec_flags"]) == (3, "Conv", ["--stronglyTyped"])
     for node in quantizers:
         scale, zero_point = (constants[name] for name in node.input[1:])
         assert (scale > 0).all() and zero_point.dtype == "int8" and not zero_point.any()
@@ -80,6 +81,20 @@ def test_a_placeholder_starts_a_loop_in_its_last_shape(tmp_path):
     done.assert_unchanged()
     (loop,) = (node for node in done.graph.walk() if node.op.kind == "While")
     assert loop.inputs[1].shape == loop.inputs[2].shape == loop.op.body.inputs[0].shape
+
+
+@pytest.mark.parametrize(("count", "by_kernel"), [(5000, True), (5001, False), ("n", False)])
+def test_nms_gets_no_more_boxes_than_its_layer_looks_at(tmp_path, count, by_kernel):
+    op = NonMaxSuppression(threshold=0.5, limit=20, plain=True)
+
+    def suppress(b, corners, eligible):
+        return b.apply(op, b.concat([corners, corners + 1], 2), eligible)
+
+    done = fitted(
+        build(suppress, corners=f"float32[1, {count}, 2]", eligible=f"bool[1, {count}]"), tmp_path, "tensorrt"
+    )
+    done.assert_unchanged()
+    assert ("NonMaxSuppression" in kinds(done.graph)) == by_kernel
 
 
 def test_nonzero_reads_floats(tmp_path):

@@ -9,6 +9,7 @@ from canon.ir import sizes
 from canon.ir.graph import Graph, Node
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.primitives.control import While
+from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.indexing import TopK
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.runtimes.base import Runtime
@@ -21,11 +22,13 @@ from canon.targets.tensorrt.writer import TensorRtWriter
 
 # The parser's page on its operators: K "must be less than 3840".
 _LARGEST_K = 3839
+# INMSLayer's "TopK box limit".
+_MOST_BOXES = 5000
 
 
 @registry.target("tensorrt")
 class TensorRt(OnnxTarget):
-    """ONNX for TensorRT 10, by its documented rules. It was not run on a GPU."""
+    """ONNX for TensorRT 10 and 11, by its documented rules. It was not run on a GPU."""
 
     name = "tensorrt"
     profile_file = Path(__file__).with_name("tensorrt.toml")
@@ -40,6 +43,8 @@ class TensorRt(OnnxTarget):
         op = node.op
         if isinstance(op, TopK) and not sizes.at_most(node.outputs[0].shape[op.axis], _LARGEST_K):
             return f"TensorRT's TopK gives at most {_LARGEST_K} elements, and this one may give more"
+        if isinstance(op, NonMaxSuppression) and not sizes.at_most(node.inputs[0].shape[1], _MOST_BOXES):
+            return f"TensorRT's NMS ignores all but {_MOST_BOXES} boxes of a row, and this one may have more"
         if isinstance(op, While) and not _keeps_shapes(op):
             return "TensorRT's Loop needs what it carries to keep its shape"
         if isinstance(op, Quantize | Dequantize) and op.axis is not None and not node.inputs[0].is_constant:

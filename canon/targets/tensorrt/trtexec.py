@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from canon.ir.dtypes import FLOAT16, UINT8
-from canon.ir.graph import Graph, SizeRange, Value
+from canon.ir.dtypes import UINT8, is_float
+from canon.ir.graph import Graph, Node, SizeRange, Value
 from canon.passes.typical_sizes import Guess, shapes_for
 from canon.primitives.quantize import Dequantize
 
@@ -39,11 +39,14 @@ def flags(graph: Graph, ranges: Mapping[str, SizeRange]) -> list[str]:
     found = []
     for position, flag in enumerate(("--minShapes", "--optShapes", "--maxShapes") if ranges else ()):
         found.append(f"{flag}={','.join(_spec(name, shapes[position]) for name, shapes in ranges.items())}")
-    if any(isinstance(node.op, Dequantize) for node in graph.walk()):
-        found.append("--int8")
-    if any(value.dtype == FLOAT16 for node in graph.walk() for value in node.outputs):
-        found.append("--fp16")
+    # TensorRT 10 then gives each layer the file's own precision, as 11 always does.
+    if any(map(_has_reduced_precision, graph.walk())):
+        found.append("--stronglyTyped")
     return found
+
+
+def _has_reduced_precision(node: Node) -> bool:
+    return isinstance(node.op, Dequantize) or any(is_float(x.dtype) and x.dtype.itemsize < 4 for x in node.outputs)
 
 
 def _spec(name: str, shape: tuple[int, ...]) -> str:
