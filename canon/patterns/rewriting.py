@@ -66,10 +66,17 @@ def attempt(node: Node, build: Callable[..., Replacement | None], *arguments: ob
     return conclude(node, result, first_id)
 
 
-def replace_node(node: Node, build: Callable[[Builder, Node], Replacement | None]) -> None:
-    """Put what `build(b, node)` makes in the node's place, unless it declines."""
+def replace_node(
+    node: Node,
+    build: Callable[[Builder, Node], Replacement | None],
+    objection: Callable[[Node], str | None] | None = None,
+) -> None:
+    """Put what `build(b, node)` makes in the node's place, unless it declines or a new op meets an objection."""
     if isinstance(outcome := attempt(node, build, node), Rewrite):
-        outcome.commit()
+        if objection and any(objection(added) for added in outcome.added if added.is_computation):
+            outcome.discard()
+        else:
+            outcome.commit()
 
 
 def conclude(node: Node, result: Replacement | None, first_id: int) -> Rewrite | Declined:
