@@ -274,8 +274,10 @@ class Sigmoid(FloatFunction):
 
 
 class Relu(Elementwise):
+    """A NaN gives 0."""
+
     def evaluate(self, x: Array) -> Any:
-        return np.maximum(x, 0)
+        return np.fmax(x, 0)
 
     def decompose(self, b: "Builder", x: Value) -> Value:
         return b.maximum(x, 0)

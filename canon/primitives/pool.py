@@ -77,10 +77,11 @@ class Pool(Primitive):
 
 
 class MaxPool(Pool):
-    """The largest element of each window. The padding holds `empty_maximum`."""
+    """The largest element of each window. The padding holds `empty_maximum`, and a NaN counts as padding."""
 
     def evaluate(self, x: Array) -> Array:
-        return self._fold(np.maximum, x, empty_maximum(x.dtype))
+        least = empty_maximum(x.dtype)
+        return self._fold(np.maximum, np.where(np.isnan(x), x.dtype.type(least), x), least)
 
     def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
         return out.node("MaxPool", x, **self.onnx_attributes())
