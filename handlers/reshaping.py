@@ -49,24 +49,33 @@ def flatten_to_matrix(b: Builder, x: Value, *, axis: int = 1) -> Value:
 
 @handler("pd_op.squeeze", legacy("squeeze"), legacy("squeeze2"))
 def squeeze(b: Builder, x: Value, axes: list[Size] | None = None) -> Value:
-    """A listed axis is left alone if its size is not 1. A dynamic size is taken to be 1 only if it is listed."""
+    """A listed axis is left alone if its size is not 1.
+
+    Ranks are fixed. So a dynamic size is taken to be 1 only if it is listed, and the run fails if that is untrue.
+    """
     if not axes or x.rank == 0:
-        if not all(size == 1 or sizes.differ(size, 1) for size in x.shape):
-            _warn(f"{b.origin} has no axes, and keeps the dynamic ones of {x.type}, which Paddle drops if they are 1")
+        if kept := [size for size in x.shape if size != 1 and not sizes.differ(size, 1)]:
+            _warn(f"{b.origin} has no axes, so the converted model fails where a dynamic size of {x.type} is 1")
+            ones = sum(sizes.maximum(2 - size, 0) * sizes.minimum(size, 1) for size in kept)
+            x = b.require_at_least(x, 0, ones, "no dynamic size is 1 where squeeze has no axes")
         return b.squeeze(x, [axis for axis, size in enumerate(x.shape) if size == 1])
     if len(known := [axis for axis in axes if isinstance(axis, int)]) == len(axes):
-        listed = {normalize_axis(axis, x.rank) for axis in known}
-        ones = sorted(axis for axis in listed if not sizes.differ(x.shape[axis], 1))
-        if assumed := [axis for axis in ones if x.shape[axis] != 1]:
-            _warn(
-                f"{b.origin} assumes a size of 1 for the dynamic axes {assumed} of {x.type}; "
-                "with another size Paddle keeps the axis, and the converted model fails"
-            )
-        return b.squeeze(x, ones)
+        return _squeeze_listed(b, x, {normalize_axis(axis, x.rank) for axis in known})
     dropped = b.equal(b.arange(x.rank)[:, None], b.size_tensor(axes) % x.rank)
-    kept = b.nonzero(b.equal(b.reduce("sum", b.cast(dropped, INT64), [1]), 0))
-    shape = b.gather(b.size_tensor(x.shape), b.reshape(kept, [x.rank - len(axes)]))
+    left = b.nonzero(b.equal(b.reduce("sum", b.cast(dropped, INT64), [1]), 0))
+    shape = b.gather(b.size_tensor(x.shape), b.reshape(left, [x.rank - len(axes)]))
     return b.apply(Reshape(allow_zero=True), x, shape)
+
+
+def _squeeze_listed(b: Builder, x: Value, listed: set[int]) -> Value:
+    ones = sorted(axis for axis in listed if not sizes.differ(x.shape[axis], 1))
+    if assumed := [axis for axis in ones if x.shape[axis] != 1]:
+        _warn(
+            f"{b.origin} assumes a size of 1 for the dynamic axes {assumed} of {x.type}; "
+            "with another size Paddle keeps the axis, and the converted model fails"
+        )
+        x = b.require_equal(x, sizes.product(x.shape[axis] for axis in assumed), 1, "a squeezed axis has the size 1")
+    return b.squeeze(x, ones)
 
 
 def _warn(message: str) -> None:

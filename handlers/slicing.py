@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any, TypeAlias, cast
 
 from canon.builder import Builder
@@ -13,13 +14,13 @@ from canon.handlers.tensor_array import TensorArray, slice_array
 from canon.ir import sizes
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Value
-from canon.ir.sizes import Size
+from canon.ir.sizes import Expr, Size
 from canon.ir.types import normalize_axis
 from canon.primitives.slicing import FAR
 from canon.registry import fixed, handler, legacy, pir
 
 # What is chosen on each axis: a range, or one position.
-Key: TypeAlias = Mapping[int, "slice | Size"]
+Key: TypeAlias = dict[int, "slice | Size"]
 
 _BOUNDS: dict[str, Any] = {
     name: (f"{name.title()}Tensor", f"{name.title()}TensorList", name) for name in ("starts", "ends")
@@ -132,7 +133,26 @@ def set_value_with_tensor(
         if axis < x.rank and isinstance(key.get(axis, slice(None)), slice):
             selection.append(axis)
     spread = dict(zip(selection[::-1], value.shape[::-1], strict=False))
-    return _write(b, x, key, b.reshape(b.cast(value, x.dtype), [spread.get(axis, 1) for axis in range(x.rank)]))
+    value = b.reshape(b.cast(value, x.dtype), [spread.get(axis, 1) for axis in range(x.rank)])
+    stops = {normalize_axis(axis, x.rank): end for axis, end in zip(axes, ends, strict=True)}
+    guards = []
+    for axis, position in key.items():
+        if isinstance(position, Expr) and axis in stops:
+            key[axis], is_written = _written_position(b, x.shape[axis], position, stops[axis])
+            guards.append(is_written)
+    if guards:
+        old = b.unsqueeze(_read(b, x, key), [axis for axis in key if not isinstance(key[axis], slice)])
+        value = b.where(functools.reduce(b.logical_and, guards), value, old)
+    return _write(b, x, key, value)
+
+
+def _written_position(b: Builder, size: Size, position: Expr, end: Size) -> tuple[Size, Value]:
+    """Paddle writes `x[t]` as `x[t : t + 1]`, which is empty for a t of -1 or out of range.
+
+    Give a position that is in range, and whether anything is written there.
+    """
+    inside = sizes.minimum(sizes.maximum(position, -size), size - 1)
+    return inside, b.equal(inside, position) & ~b.equal(end, 0)
 
 
 @handler(

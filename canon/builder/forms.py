@@ -183,6 +183,10 @@ class Forms(Arithmetic):
         breaches = sizes.maximum(least - size, 0)
         return self.apply(Require(assumption=assumption), x, self.scalar(breaches, INT64))
 
+    def require_equal(self, x: Value, size: Size, wanted: Size, assumption: str) -> Value:
+        """Give x, in a run that fails unless the two sizes are equal."""
+        return self.require_at_least(x, 0, sizes.maximum(size - wanted, wanted - size), assumption)
+
     # Shapes
 
     def reshape(self, x: Value, shape: Sequence[Size]) -> Value:

@@ -16,7 +16,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array, DType, highest, is_float, is_inexact, lowest
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
-from canon.ir.types import TensorType, check_axes
+from canon.ir.types import Shape, TensorType, check_axes
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.scan import running_product
 
@@ -39,8 +39,8 @@ def _reduced(x: TensorType, axes: Sequence[int], keepdims: bool) -> TensorType:
     return x.with_shape(1 if i in axes else s for i, s in enumerate(x.shape) if keepdims or i not in axes)
 
 
-def _accumulator(x: Array) -> DType:
-    return FLOAT32 if is_float(x.dtype) and x.itemsize < 4 else x.dtype
+def _accumulator(dtype: DType) -> DType:
+    return FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else dtype
 
 
 class Reduce(Primitive):
@@ -67,8 +67,12 @@ class Reduce(Primitive):
         if self.how == "min":
             return x.min(self.axes, keepdims=self.keepdims, initial=highest(x.dtype))
         combine: Any = np.multiply if self.how == "prod" else np.add
-        total = combine.reduce(x, self.axes, _accumulator(x), keepdims=self.keepdims)
+        total = combine.reduce(x, self.axes, _accumulator(x.dtype), keepdims=self.keepdims)
         return total / math.prod(x.shape[axis] for axis in self.axes) if self.how == "mean" else total
+
+    def may_average_nothing(self, shape: Shape) -> bool:
+        """Tell whether this is a mean along an axis that may be empty, which gives NaN."""
+        return self.how == "mean" and not all(sizes.at_most(1, shape[axis]) for axis in self.axes)
 
     def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
         if self.how == "mean" and any(x.shape[axis] == 0 for axis in self.axes):
@@ -77,7 +81,8 @@ class Reduce(Primitive):
 
     def decompose(self, b: Builder, x: Value) -> Value | None:
         if self.how == "mean":
-            return b.reduce("sum", x, self.axes, self.keepdims) / sizes.product(x.shape[axis] for axis in self.axes)
+            total = b.reduce("sum", b.cast(x, _accumulator(x.dtype)), self.axes, self.keepdims)
+            return b.cast(total / sizes.product(x.shape[axis] for axis in self.axes), x.dtype)
         if not self.huge or self.how in ("max", "min"):
             return None
         return self.by_running_results(b, x)
@@ -130,7 +135,7 @@ class CumSum(Primitive):
 
     def evaluate(self, x: Array) -> Array:
         rows = np.moveaxis(x, self.axis, 0)[:: -1 if self.reverse else 1]
-        sums = np.cumsum(rows, 0, _accumulator(x))
+        sums = np.cumsum(rows, 0, _accumulator(x.dtype))
         if self.exclusive:
             sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
         return np.moveaxis(sums[:: -1 if self.reverse else 1], 0, self.axis)
@@ -152,7 +157,7 @@ class Softmax(Primitive):
         return x.with_shape(x.shape)
 
     def evaluate(self, x: Array) -> Any:
-        shifted = x.astype(_accumulator(x), copy=False)
+        shifted = x.astype(_accumulator(x.dtype), copy=False)
         shifted = shifted - shifted.max(self.axis, keepdims=True, initial=-np.inf)
         powers = np.exp(shifted)
         total = powers.sum(self.axis, keepdims=True)

@@ -41,7 +41,8 @@ def test_writing_one_column_keeps_the_shape_and_needs_one_scatter():
 
     graph = build(write, x="float32[n, 4]", column="float32[n]", i="int64[1]")
     assert graph.outputs[0].shape == graph.inputs[0].shape
-    assert set(kinds(graph)) - {"Reshape", "Unsqueeze", "Expand", "ShapeOf", "Gather", "Concat"} == {"ScatterElements"}
+    assert [kind for kind in kinds(graph) if kind.startswith("Scatter")] == ["ScatterElements"]
+    assert not {"Range", "NonZero"} & set(kinds(graph))
     feeds = {"x": np.zeros((2, 4), np.float32), "column": np.float32([1, 2]), "i": np.array([2])}
     assert_computes(graph, feeds, [np.float32([[0, 0, 1, 0], [0, 0, 2, 0]])])
 
@@ -78,6 +79,38 @@ def test_squeeze_warns_when_it_assumes_a_size(recwarn):
     with pytest.warns(canon.CanonWarning, match=r"assumes a size of 1 for the dynamic axes \[0\].*--input-shape"):
         graph = build(lambda b, x: reshaping.squeeze(b, x, [0, 1]), x="float32[n, 1, 3]")
     assert graph.outputs[0].shape == (3,)
+
+
+@pytest.mark.filterwarnings("ignore::canon.CanonWarning")
+@pytest.mark.parametrize(("axes", "good", "bad"), [(None, [0, 2], 1), ([0, 1], [1], 2)])
+def test_squeeze_fails_the_run_where_paddle_gives_another_rank(axes, good, bad):
+    model = build(lambda b, x: b.flatten(b.create_softmax(reshaping.squeeze(b, x, axes), 0)), x="float32[n, 1, 2]")
+    graph = canon.optimize(model)
+    for n in good:
+        assert_computes(graph, {"x": np.ones((n, 1, 2), np.float32)}, [np.full(2 * n, 0.5, np.float32)])
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        run_onnx(graph, {"x": np.ones((bad, 1, 2), np.float32)})
+
+
+@pytest.mark.parametrize("rows", ["4", "n"])
+@pytest.mark.parametrize(("t", "row"), [(0, 0), (3, 3), (-2, 2), (-4, 0), (-1, None), (4, None), (-5, None)])
+def test_a_tensor_index_of_minus_one_or_out_of_range_writes_nothing(rows, t, row):
+    def write(b, x, t):
+        (start,), (end,) = b.integers(t), b.integers(t + 1)
+        return slicing.set_value(b, x, [0, start], [3, end], [2, 1], axes=[1, 0], decrease_axes=[0], values=[9.0])
+
+    x = np.arange(12, dtype=np.float32).reshape(4, 3)
+    want = x.copy()
+    if row is not None:
+        want[row, ::2] = 9
+    assert_computes(build(write, x=f"float32[{rows}, 3]", t="int64[]"), {"x": x, "t": np.array(t, np.int64)}, [want])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_mean_of_nothing_is_nan(dtype):
+    graph = build(lambda b, x: b.reduce("mean", x, [0]), x=f"{dtype}[n, 2]")
+    assert_computes(graph, {"x": np.zeros((0, 2), dtype)}, [np.full(2, np.nan, dtype)])
+    assert_computes(graph, {"x": np.full((8, 2), 30000, dtype)}, [np.full(2, 30000, dtype)])
 
 
 @pytest.mark.parametrize("sizes_", [("2", "4"), ("k", "4"), ("2", "m"), ("k", "m")])

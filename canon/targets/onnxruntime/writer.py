@@ -174,6 +174,8 @@ def _recurrent(op: Recurrent, out: OnnxWriter, x: Name, w: Name, r: Name, bias: 
 def _reduce(op: Reduce, out: OnnxWriter, x: Name) -> Name:
     if op.huge:
         raise NoOnnxForm("onnxruntime rounds integer sums and products to 53 bits")
+    if op.may_average_nothing(x.shape):
+        raise NoOnnxForm("onnxruntime gives 0 for the mean of nothing")
     if x.dtype != BOOL:
         return op.to_onnx(out, x)
     # It fails to reduce an empty bool tensor. The int32 maximum of nothing is negative, not 0.
