@@ -31,6 +31,25 @@ def _pairs(parse: Callable[[str], Any] = str) -> Callable[[click.Context, click.
     return callback
 
 
+def _shapes(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, list[int | str]]:
+    """A later shape may fix the sizes that an earlier one left dynamic, so a hint can be added to its command."""
+    found: dict[str, list[int | str]] = {}
+    for text in given:
+        name, _, sizes = text.rpartition("=")
+        if not name:
+            raise click.BadParameter(f"{text!r} is not of the form {parameter.metavar}")
+        shape = _shape(sizes)
+        if name in found and not _narrows(found[name], shape):
+            raise click.BadParameter(f"{name!r} is given twice")
+        found[name] = shape
+    return found
+
+
+def _narrows(earlier: list[int | str], later: list[int | str]) -> bool:
+    pairs = zip(earlier, later, strict=False)
+    return len(earlier) == len(later) and all(old in (new, -1) or isinstance(old, str) for old, new in pairs)
+
+
 def _names(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[str]:
     return [name.strip() for text in given for name in text.split(",") if name.strip()]
 
@@ -85,7 +104,7 @@ model_flags = _together(
         "--input-shape",
         "input_shapes",
         metavar="NAME=SIZES",
-        callback=_pairs(_shape),
+        callback=_shapes,
         help="Set an input's sizes, as in x=1,3,48,320. -1, None, ? or a name is a dynamic size.",
     ),
     _many("--inputs", metavar="A,B", callback=_names, help="Start the model at these tensors."),

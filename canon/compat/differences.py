@@ -6,6 +6,8 @@ usually backwards, and it renames the outputs of a model that has weights.
 
 from __future__ import annotations
 
+import json
+import shlex
 from collections.abc import Iterator
 
 from canon.importers.framework import framework
@@ -21,7 +23,7 @@ def interface_differences(source: Source, frontend: Graph, *, has_saved_outputs:
     if has_saved_outputs and source.weights is not None and list(theirs) != list(theirs.values()):
         yield (
             "the outputs keep the model's own names, which paddle2onnx 2.1 replaces; "
-            f'for its names, pass --output_names "{theirs}"'
+            f"for its names, pass --output_names {shlex.quote(json.dumps(theirs, ensure_ascii=False))}"
         )
     order = [name for name in _feed_order(source) if name in frontend.input_names]
     if order != [name for name in frontend.input_names if name in order]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -148,7 +149,7 @@ def _only(programs: Sequence[Entry], place: Entry) -> Entry:
     if len(programs) > 1:
         raise ModelError(
             f"{place} holds {len(programs)} models; which one is meant?{_listing(map(str, programs))}",
-            f"give one of these paths, such as {programs[0]}",
+            f"give one of these paths, such as {shlex.quote(str(programs[0]))}",
         )
     return programs[0]
 

@@ -62,6 +62,8 @@ class Provenance:
     paths: frozenset[Path] = frozenset()
     # What a user would call the model, without a suffix. `name` is the path of its program.
     stem: str = "model"
+    # The saved name of each input or output that was renamed, which is the one that flags take.
+    saved_names: Mapping[str, str] = field(default_factory=dict, compare=False)
     # Reads them from the model's side file, by input name. Few conversions ask.
     size_ranges: Callable[[], Mapping[str, SizeRange]] = field(default=dict, compare=False, repr=False)
 

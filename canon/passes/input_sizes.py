@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import shlex
 import warnings
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -50,6 +51,13 @@ def describe_ties(graph: Graph) -> tuple[str, ...]:
     """Spell out each promise that a repeated name makes."""
     tied = {size: axes for size, axes in dynamic_axes(graph).items() if len(axes) > 1}
     return tuple(f"{size}: {' = '.join(map(str, axes))}" for size, axes in tied.items())
+
+
+def shape_flags(graph: Graph, shapes: Mapping[str, Iterable[int | str]]) -> str:
+    """Spell these shapes of the graph's inputs as flags that can be pasted into a shell."""
+    saved_names = graph.provenance.saved_names
+    settings = (f"{saved_names.get(name, name)}={','.join(map(str, shape))}" for name, shape in shapes.items())
+    return " ".join(f"--input-shape {shlex.quote(setting)}" for setting in settings)
 
 
 def set_input_shapes(graph: Graph, shapes: InputShapes) -> dict[Axis, int]:

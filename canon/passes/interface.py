@@ -10,6 +10,7 @@ import difflib
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import networkx as nx
@@ -137,6 +138,8 @@ def rename(graph: Graph, names: Mapping[str, str]) -> None:
         value.name = names.get(name, name)
     for node, name in zip(graph.output_nodes, graph.output_names, strict=True):
         node.op = Output(names.get(name, name))
+    if names:
+        graph.provenance = replace(graph.provenance, saved_names={new: old for old, new in names.items()})
 
 
 def _listing(names: Iterable[str]) -> str:

@@ -1,14 +1,16 @@
-"""Numbers for a model's dynamic sizes, by the role that each seems to have."""
+"""Numbers for a model's dynamic sizes, from its side file or preset, or else by the role that each seems to have."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from canon.ir.graph import Graph, Value
+from canon.errors import CanonError
+from canon.ir.graph import Graph, SizeRange, Value
 from canon.ir.sizes import Size
 from canon.passes.input_sizes import Axis, dynamic_axes
+from canon.pictures import PREPROCESSING_KEY
 from canon.primitives.conv import Conv
 from canon.primitives.linalg import Gemm, MatMul
 
@@ -35,9 +37,63 @@ class Guess:
 # A classifier's, a text recogniser's, an older one's and a detector's. A model mostly takes one of these.
 USUAL_SIZES = (Guess(224, 224, 128), Guess(48, 320, 64), Guess(32, 128, 32), Guess(640, 640, 16))
 
+# Heights and widths. The usual picture is large and square, so that the steps' own limits decide both sides.
+_USUAL_PICTURE = (960, 960)
+_EXTREME_PICTURES = ((32, 32), (48, 1920), (1920, 48))
+
 _CHANNELS = (1, 3, 4)
 _FEWEST_FEATURES = 16
 _FIRST_STRIDE = 4
+
+
+def likely_shapes(graph: Graph) -> Iterator[Shapes]:
+    """Yield shapes for all inputs, the likeliest first: those that the model's files state, and then guesses."""
+    has_cache = any(map(is_cache, graph.inputs))
+    stated = stated_shapes(graph)
+    found: list[Shapes] = []
+    for given in (stated, {}):
+        for guess in USUAL_SIZES:
+            usual = replace(guess, mask_spans_cache=has_cache)
+            for variant in (usual, replace(usual, has_pyramid=True), replace(guess, mask_spans_cache=not has_cache)):
+                if (shapes := shapes_for(graph, variant, given)) not in found:
+                    found.append(shapes)
+                    yield shapes
+
+
+def stated_shapes(graph: Graph) -> Shapes:
+    """Give the shapes that the steps make of a picture, and for other inputs those that the side file lists."""
+    ranks = {name: value.rank for name, value in zip(graph.input_names, graph.inputs, strict=True)}
+    listed = {name: found.usual for name, found in graph.provenance.size_ranges().items()}
+    stated = listed | _prepared_shapes(graph, _USUAL_PICTURE)
+    return {name: shape for name, shape in stated.items() if ranks.get(name) == len(shape)}
+
+
+def prepared_ranges(graph: Graph) -> dict[str, SizeRange]:
+    """Give the range of shapes that the steps make of small, wide and tall pictures."""
+    extremes = [_prepared_shapes(graph, picture) for picture in _EXTREME_PICTURES]
+    ranges = {}
+    for name, usual in _prepared_shapes(graph, _USUAL_PICTURE).items():
+        by_axis = list(zip(usual, *(shapes.get(name, usual) for shapes in extremes), strict=True))
+        ranges[name] = SizeRange(tuple(map(min, by_axis)), usual, tuple(map(max, by_axis)))
+    return ranges
+
+
+def _prepared_shapes(graph: Graph, picture_size: tuple[int, int]) -> Shapes:
+    """Give nothing if the graph has no steps that end at its inputs."""
+    if PREPROCESSING_KEY not in graph.metadata:
+        return {}
+    from canon.pictures.fitting import input_types, picture_graph
+    from canon.pictures.preprocessing import Preprocessing
+
+    try:
+        preprocessing = Preprocessing.required_in(graph.metadata)
+        if preprocessing.embedded:
+            return {}
+        steps = picture_graph(preprocessing, input_types(graph), picture_size)
+    except CanonError:
+        return {}
+    made = zip(steps.output_names, steps.outputs, strict=True)
+    return {name: shape for name, value in made if (shape := value.type.fixed_shape) is not None}
 
 
 def shapes_for(graph: Graph, guess: Guess, given: Mapping[str, tuple[int, ...]]) -> Shapes:

@@ -19,6 +19,7 @@ from canon.support.garbage import rare_collections
 from canon.support.text import format_bytes, format_rows
 from canon.targets.base import BaseTarget
 from canon.targets.choice import choose_target, with_target_for
+from canon.targets.input_sizes import DynamicInputs
 
 if TYPE_CHECKING:
     from canon.pipeline.int8.outcome import Int8Outcome
@@ -154,10 +155,8 @@ def convert_with(
         frontend = load_shaped(model, options)
         target = choose_target(options)
         destination = choose_destination(output, report_path, frontend.provenance, target)
-        done = compile_graph(frontend, options, progress, target=target)
+        done = _compile_or_advise(frontend, options, target, progress)
         graph = done.graph
-        if done.fit.illegal and options.target is not None:
-            _refuse_with_flags(frontend, done)
         with destination.reporting(_reported(done)):
             files = done.target.write(
                 graph,
@@ -189,13 +188,19 @@ def _reported(done: Compilation) -> dict[str, Any]:
     return common | done.fit.report | ({"int8": done.int8.as_data()} if done.int8 else {})
 
 
-def _refuse_with_flags(frontend: Graph, done: Compilation) -> None:
-    """Where further flags make the model fit, name them. Otherwise the target's own refusal follows."""
-    from canon.pipeline.ways_round import flags_that_fit
+def _compile_or_advise(frontend: Graph, options: Options, target: BaseTarget, progress: Progress) -> Compilation:
+    """Where further flags make a refused model fit, name them."""
+    try:
+        done = compile_graph(frontend, options, progress, target=target)
+    except DynamicInputs as refusal:
+        from canon.pipeline.advice import advised
 
-    if flags := flags_that_fit(frontend, done.options):
-        proviso = " (with the sizes that you need)" if "--input-shape" in flags else ""
-        done.target.replace(advice=flags + proviso).require_legal(done.graph, done.fit)
+        raise advised(refusal, frontend, options) from None
+    if done.fit.illegal and options.target is not None:
+        from canon.pipeline.advice import refuse_with_flags
+
+        refuse_with_flags(frontend, done)
+    return done
 
 
 @rare_collections

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from canon.errors import CanonError, CanonWarning
 from canon.ir.graph import Graph
+from canon.passes.input_sizes import shape_flags
 from canon.passes.nms import NMS_FORMS
-from canon.passes.typical_sizes import USUAL_SIZES, Shapes, shapes_for
+from canon.passes.typical_sizes import Shapes, likely_shapes
 from canon.pipeline.options import Options
-from canon.pipeline.stages import compile_graph, load_shaped
+from canon.pipeline.stages import Compilation, compile_graph, load_shaped
 from canon.primitives.nms import DetectorNms
-from canon.targets.input_sizes import shape_flags
 
 
 class Way(NamedTuple):
@@ -25,33 +25,64 @@ class Way(NamedTuple):
     flags: str
 
 
-def flags_that_fit(frontend: Graph, options: Options) -> str | None:
-    way = way_that_fits(frontend, options)
-    return None if way is None else way.flags
+class Attempt(NamedTuple):
+    way: Way
+    # An error if the conversion stopped before the target had seen the ops.
+    outcome: Compilation | CanonError
+
+    @property
+    def fits(self) -> bool:
+        done = self.outcome
+        return isinstance(done, Compilation) and not done.fit.illegal and not done.target.problems(done.graph, done.fit)
+
+
+def attempt(way: Way) -> Attempt:
+    try:
+        return Attempt(way, compile_graph(way.frontend, way.options))
+    except CanonError as error:
+        return Attempt(way, error)
+
+
+def fits(frontend: Graph, options: Options) -> bool:
+    return attempt(Way(frontend, options, "")).fits
 
 
 def way_that_fits(frontend: Graph, options: Options, shapes: Shapes | None = None) -> Way | None:
-    """Find a change that makes the model fit, as near as can be to what was asked.
+    best = best_attempt(frontend, options, shapes)
+    return best.way if best is not None and best.fits else None
 
-    Sizes that have to be fixed become `shapes`, or else the first of the usual ones that the model takes.
+
+def best_attempt(frontend: Graph, options: Options, shapes: Shapes | None = None) -> Attempt | None:
+    """Give the smallest change that fits, or else the largest, which shows what no flag cures. None means no change.
+
+    Sizes that have to be fixed become `shapes`, or else the likeliest that the model takes.
     """
-    options = replace(options, int8=None, int8_agreement=None)  # What fits in float is worth trying.
+    best = None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CanonWarning)  # They would be about conversions that nobody asked for.
-        try:
-            canonical = compile_graph(frontend, replace(options, nms="exact"), last="canonical").graph
-        except CanonError:
-            return None
-        candidates = [shapes] if shapes else (shapes_for(canonical, guess, {}) for guess in USUAL_SIZES)
-        sized = [(frontend, ""), *_with_fixed_sizes(frontend, candidates, options)]
-        for changed, flag in _other_options(canonical, options):
-            for graph, size_flags in sized:
-                if (flag or size_flags) and fits(graph, changed):
-                    return Way(graph, changed, " ".join(filter(None, (size_flags, flag))))
-    return None
+        # What fits in float is worth trying.
+        for tried in map(attempt, _ways(frontend, replace(options, int8=None, int8_agreement=None), shapes)):
+            if tried.fits:
+                return tried
+            if best is None or isinstance(tried.outcome, Compilation):
+                best = tried
+    return best
 
 
-def _with_fixed_sizes(frontend: Graph, candidates: Iterable[Shapes], options: Options) -> Iterator[tuple[Graph, str]]:
+def _ways(frontend: Graph, options: Options, shapes: Shapes | None) -> Iterator[Way]:
+    """Yield the changes, the smallest first."""
+    try:
+        canonical = compile_graph(frontend, replace(options, nms="exact"), last="canonical").graph
+    except CanonError:
+        return
+    sized = [(frontend, ""), *_with_fixed_sizes(frontend, [shapes] if shapes else likely_shapes(canonical))]
+    for changed, flag in _other_options(canonical, options):
+        for graph, size_flags in sized:
+            if flag or size_flags:
+                yield Way(graph, changed, " ".join(filter(None, (size_flags, flag))))
+
+
+def _with_fixed_sizes(frontend: Graph, candidates: Iterable[Shapes]) -> Iterator[tuple[Graph, str]]:
     """Yield the model at the first of these sizes that it takes, if it has dynamic ones."""
     inputs = zip(frontend.input_names, frontend.inputs, strict=True)
     dynamic = [name for name, value in inputs if value.type.fixed_shape is None]
@@ -62,7 +93,7 @@ def _with_fixed_sizes(frontend: Graph, candidates: Iterable[Shapes], options: Op
             compile_graph(fixed, Options(), last="canonical")
         except CanonError:
             continue
-        yield fixed, shape_flags(shapes, options.rename)
+        yield fixed, shape_flags(frontend, shapes)
         return
 
 
@@ -70,10 +101,3 @@ def _other_options(canonical: Graph, options: Options) -> Iterator[tuple[Options
     yield options, ""
     if any(isinstance(node.op, DetectorNms) for node in canonical.walk()):
         yield from ((replace(options, nms=form), f"--nms {form}") for form in NMS_FORMS if form != options.nms)
-
-
-def fits(frontend: Graph, options: Options) -> bool:
-    try:
-        return not compile_graph(frontend, options).fit.illegal
-    except CanonError:
-        return False

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from canon.errors import OptionError
@@ -11,6 +10,9 @@ from canon.ir import sizes
 from canon.ir.graph import Graph
 from canon.ir.sizes import Atom, Expr, Size
 from canon.ir.types import TensorType
+from canon.passes.input_sizes import shape_flags
+
+OR_OTHER_SIZES = "(or with the sizes that you need)"
 
 # Every op asks, and a recommender has thousands of inputs. They are settled before a target sees the graph.
 _known: WeakKeyDictionary[Graph, set[Atom | None]] = WeakKeyDictionary()
@@ -31,26 +33,19 @@ def holds_sizes(graph: Graph, type_: TensorType) -> bool:
     return type_.content is not None and follow_from_inputs(graph, type_.content)
 
 
-def require_fixed_inputs(graph: Graph, target_name: str, rename: Mapping[str, str]) -> None:
+class DynamicInputs(OptionError):
+    """The target needs fixed sizes, and an input has others."""
+
+
+def require_fixed_inputs(graph: Graph, target_name: str, rename: object = None) -> None:
     """Refuse a graph with a dynamic input, and say which flags would fix it."""
     inputs = zip(graph.input_names, graph.inputs, strict=True)
     if dynamic := {name: value for name, value in inputs if value.type.fixed_shape is None}:
-        from canon.passes.typical_sizes import USUAL_SIZES, shapes_for
+        from canon.passes.typical_sizes import likely_shapes
 
         found = " and ".join(f"{name!r} is {value.type}" for name, value in dynamic.items())
-        usual = shapes_for(graph, USUAL_SIZES[0], {})
-        flags = shape_flags({name: usual[name] for name in dynamic}, rename)
-        raise OptionError(
+        likeliest = next(likely_shapes(graph))
+        raise DynamicInputs(
             f"the target {target_name!r} needs fixed sizes, but the input {found}",
-            f"{flags} (with the sizes that you need in place of the dynamic ones)",
+            f"{shape_flags(graph, {name: likeliest[name] for name in dynamic})} {OR_OTHER_SIZES}",
         )
-
-
-def shape_flags(shapes: Mapping[str, Sequence[int]], rename: Mapping[str, str]) -> str:
-    """The flags take the names as they were saved."""
-    saved_names = {new: old for old, new in rename.items()}
-    flags = []
-    for name, shape in shapes.items():
-        listed = ",".join(map(str, shape))
-        flags.append("--input-shape " + shlex.quote(f"{saved_names.get(name, name)}={listed}"))
-    return " ".join(flags)

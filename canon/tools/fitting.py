@@ -10,9 +10,10 @@ from canon import registry
 from canon.errors import CanonError, CompileError, Problem, grouped
 from canon.ir.graph import Graph
 from canon.pipeline.options import Options
-from canon.pipeline.stages import compile_graph
-from canon.pipeline.ways_round import flags_that_fit
+from canon.pipeline.stages import Compilation
+from canon.pipeline.ways_round import Attempt, Way, attempt, best_attempt
 from canon.targets.base import BaseTarget
+from canon.targets.input_sizes import DynamicInputs
 
 
 @dataclass
@@ -44,24 +45,37 @@ def fit_every_target(frontend: Graph, options: Options) -> list[TargetFit]:
 
 
 def fit_target(frontend: Graph, options: Options) -> TargetFit:
-    found = _attempt(frontend, options)
-    if not found.fits and options.target is not None:
-        found.flags = flags_that_fit(frontend, options)
-    return found
+    asked = attempt(Way(frontend, options, ""))
+    best = None if asked.fits or options.target is None else best_attempt(frontend, options)
+    if best is None:
+        return _describe(asked)
+    if best.fits:
+        return _with_flags(asked, best.way.flags)
+    # What flags would cure is not what is in the way.
+    is_more_telling = isinstance(best.outcome, Compilation) or isinstance(asked.outcome, DynamicInputs)
+    return _describe(best if is_more_telling else asked)
 
 
-def _attempt(frontend: Graph, options: Options) -> TargetFit:
+def _with_flags(asked: Attempt, flags: str) -> TargetFit:
+    """The flags that were tried take the place of every other hint."""
+    found = _describe(asked)
+    refusal = asked.outcome
+    summary = [str(DynamicInputs(refusal.message, flags))] if isinstance(refusal, DynamicInputs) else found.summary
+    problems = [replace(problem, hint=flags) for problem in found.problems]
+    return replace(found, flags=flags, summary=summary, problems=problems)
+
+
+def _describe(tried: Attempt) -> TargetFit:
+    options, done = tried.way.options, tried.outcome
     if options.target is None:
         name = f"opset {options.opset}"
     else:
         name = options.target.name if isinstance(options.target, BaseTarget) else str(options.target)
-    try:
-        done = compile_graph(frontend, options)
-    except CompileError as error:
-        return TargetFit(name, False, [] if error.problems else [str(error)], error.problems)
-    except CanonError as error:
+    if isinstance(done, CompileError):
+        return TargetFit(name, False, [] if done.problems else [str(done)], done.problems)
+    if isinstance(done, CanonError):
         if options.target is None:
-            raise
-        return TargetFit(name, False, [str(error)])
+            raise done
+        return TargetFit(name, False, [str(done)])
     problems = grouped(done.target.problems(done.graph, done.fit))
     return TargetFit(name, not problems, done.fit.summary, problems, done.fit.report)

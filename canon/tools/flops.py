@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from canon.ir import sizes
 from canon.ir.evaluation import evaluate
 from canon.ir.graph import Graph
-from canon.passes.typical_sizes import Guess, format_shapes, shapes_for
+from canon.passes.typical_sizes import Guess, format_shapes, shapes_for, stated_shapes
 from canon.primitives.base import Primitive
 
-_STATED_SIZES = Guess(height=224, width=224, length=128)
+_USUAL_SIZES = Guess(height=224, width=224, length=128)
 _LONGEST_FORMULA = 80
 
 
@@ -40,7 +40,7 @@ def count_flops(graph: Graph, input_names: Sequence[str]) -> Flops:
         for node in graph.walk()
         if isinstance(node.op, Primitive)
     ]
-    shapes = shapes_for(graph, _STATED_SIZES, {})
+    shapes = shapes_for(graph, _USUAL_SIZES, stated_shapes(graph))
     inputs = {name: value for name, value in zip(graph.input_names, graph.inputs, strict=True) if name in input_names}
     known = {str(s): n for name, value in inputs.items() for s, n in zip(value.shape, shapes[name], strict=True)}
     on_data = any(node.op.regions for node in graph.ordered())

@@ -96,6 +96,7 @@ def inspect(
     opset: int | None = None,
     target: PathLike | BaseTarget | None = None,
     target_options: Mapping[str, Any] | None = None,
+    preprocess: PathLike | None = None,
 ) -> Inspection:
     """Describe a model, and say whether it converts. The arguments are those of `convert`, and nothing is written.
 
@@ -111,6 +112,7 @@ def inspect(
         nms=nms,
         target=target,
         target_options=target_options or {},
+        preprocess=preprocess,
     )
     return inspect_model(model, options)
 

@@ -140,7 +140,7 @@ def test_a_custom_op_keeps_its_operands_attributes_and_recorded_type(tmp_path, s
 )
 def test_says_where_the_interface_differs_from_theirs(tmp_path, single_ops, case, renamed, their_order):
     said = command(tmp_path, model=single_ops / case / "model").output
-    assert ("'save_infer_model/scale_0.tmp_0': 'fetch_name_0'" in said) == renamed
+    assert ('''--output_names '{"save_infer_model/scale_0.tmp_0": "fetch_name_0"''' in said) == renamed
     assert f"2.1 has {their_order}" in said if their_order else "2.1" not in said
     graph, saved = onnx.load(tmp_path / "new" / "out.onnx").graph, canon.load(single_ops / case / "model")
     assert [value.name for value in (*graph.input, *graph.output)] == saved.input_names + saved.output_names
