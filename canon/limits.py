@@ -20,6 +20,9 @@ MAX_ARCHIVE_MEMBERS = 100_000
 MAX_ARCHIVE_BYTES = 64 << 30
 MAX_ARCHIVE_RATIO = 200
 MAX_PICTURE_PIXELS = 80_000_000
+MAX_YAML_NESTING = 64
+# What the aliases of a side file may stand for, in all.
+MAX_YAML_ALIASED_BYTES = 1 << 20
 
 _CHECK_THE_SIZES = "check the op's attributes and the input sizes, or end the model ahead of it with --outputs"
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from canon.errors import ModelError
 from canon.importers.source import File, Source
 
-_NOTHING = ("", "null", "~", "None")
 _USUAL_STEMS = ("inference", "infer_cfg")
 # Notepad adds ".txt", and wget numbers a second download.
 _YAML_NAME = re.compile(r"(?P<stem>.+)\.ya?ml(\.txt|\.\d+)?", re.IGNORECASE)
@@ -47,48 +46,8 @@ def side_files(source: Source) -> tuple[list[str], list[str]]:
 
 
 def parse(file: File) -> SideFile:
-    import yaml
+    from canon.importers.yaml_text import load
 
     if not file.data:
         raise ModelError(f"{file.name} is empty")
-    try:
-        return _compose(file)
-    except yaml.MarkedYAMLError as error:
-        place = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ModelError(f"{file.name} is not valid YAML: {error.problem}{place}") from None
-    except yaml.YAMLError:
-        raise ModelError(f"{file.name} is not valid YAML: it is not plain text in UTF-8 or UTF-16") from None
-
-
-def _compose(file: File) -> SideFile:
-    """This reads events, so that no nesting, alias or tag can blow up."""
-    import yaml
-
-    anchors: dict[str | None, Any] = {}
-    entries: list[tuple[str, Any]] = []
-    # The collections that have begun and not ended, each with its anchor and its items so far.
-    unfinished: list[tuple[str | None, list[Any]]] = [(None, [])]
-    for event in yaml.parse(bytes(file.data), getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
-        value: Any
-        match event:
-            case yaml.SequenceStartEvent() | yaml.MappingStartEvent():
-                unfinished.append((event.anchor, []))
-                continue
-            case yaml.SequenceEndEvent():
-                anchor, value = unfinished.pop()
-            case yaml.MappingEndEvent():
-                anchor, items = unfinished.pop()
-                pairs = zip(items[::2], items[1::2], strict=True)
-                value = {key: None if item in _NOTHING else item for key, item in pairs if isinstance(key, str)}
-                entries += value.items()
-            case yaml.ScalarEvent():
-                anchor, value = event.anchor, event.value
-            case yaml.AliasEvent():
-                anchor, value = None, anchors.get(event.anchor, {})
-            case _:
-                continue
-        if anchor:
-            anchors[anchor] = value
-        unfinished[-1][1].append(value)
-    document = next((item for item in unfinished[0][1] if isinstance(item, dict)), {})
-    return SideFile(file.name, document, entries)
+    return SideFile(file.name, *load(bytes(file.data), file.name))
