@@ -38,7 +38,7 @@ class Preprocessing(Record):
     # Why the side file's steps cannot be followed. That matters only once a picture is given.
     refusal: str | None = None
     answer: Kind | None = None
-    # The least score of a box that is shown, or of a pixel of a mask.
+    # The least score of a box that is shown, of a pixel of a mask, or of each of several labels.
     threshold: FiniteFloat | None = None
 
     @classmethod

@@ -38,6 +38,15 @@ def embedded(side_file, shapes, folder):
     return lambda picture: dict(zip(shapes, map(np.negative, session.run(None, {"image": picture})), strict=True))
 
 
+def written(folder, text):
+    (folder / "steps.yml").write_text(text, encoding="utf-8")
+    return folder / "steps.yml"
+
+
+def stored(side_file):
+    return Preprocessing.required_in(collect_metadata(None, {}, side_file))
+
+
 def recordings(side_file):
     with np.load(HERE / "recorded.npz") as recorded:
         for number in range(4):
@@ -46,7 +55,7 @@ def recordings(side_file):
 
 
 def assert_within_a_level(got, want, side_file):
-    level = Preprocessing.required_in(collect_metadata(None, {}, side_file)).level
+    level = stored(side_file).level
     assert level <= 1
     for name in want:
         assert got[name].shape == want[name].shape
@@ -84,6 +93,52 @@ def test_a_model_of_fixed_sizes_gets_pictures_of_those(name, tmp_path):
     assert feeds["image"].shape == (2, 3, 64, 96)
     np.testing.assert_allclose(feeds["scale_factor"], feeds["im_shape"] / NOISE.shape[:2], rtol=1e-6)
     assert_within_a_level(embedded(side_file, shapes, tmp_path)(NOISE), feeds, side_file)
+
+
+@pytest.mark.parametrize(
+    ("model_name", "settings", "shape"),
+    [
+        ("STFPM", "target_size: [100, 90]", (90, 100)),
+        ("STFPM", "target_size: [100, 90], keep_ratio: true", (71, 100)),
+        ("OCRNet", "target_size: [100, 90]", (96, 128)),
+        ("OCRNet", "target_size: [100, 90], size_divisor: null", (71, 100)),
+        ("OCRNet", "target_size: [100, 90], keep_ratio: NULL, size_divisor: ~", (90, 100)),
+        ("OCRNet", "target_size: -1", (50, 70)),
+    ],
+)
+def test_paddlex_resizes_for_each_kind_of_segmenter(tmp_path, model_name, settings, shape):
+    text = f"Global: {{model_name: {model_name}}}\nDeploy: {{transforms: [{{type: Resize, {settings}}}]}}"
+    assert prepared(NOISE, written(tmp_path, text), SHAPES)["image"].shape == (1, 3, *shape)
+
+
+@pytest.mark.parametrize(
+    ("others", "settings", "method"),
+    [
+        ("", "backend: pil", "antialiased_linear"),
+        ("PostProcess: {NormalizeFeatures: }", "backend: pil, interpolation: bicubic", "antialiased_cubic"),
+        (
+            "PostProcess: {NormalizeFeatures: }\nGlobal: {model_name: a}",
+            "backend: pil, interpolation: bicubic",
+            "linear",
+        ),
+    ],
+)
+def test_each_toolkit_picks_its_way_to_resize(tmp_path, others, settings, method):
+    text = f"PreProcess: {{transform_ops: [{{ResizeImage: {{size: 8, {settings}}}}}]}}\n{others}"
+    assert stored(written(tmp_path, text)).steps[0].method == method
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "threshold"),
+    [
+        ("Global: {model_name: STFPM}\nDeploy: {transforms: []}", "mask", 0.01),
+        ("PreProcess: {transform_ops: []}\nPostProcess: {MultiLabelThreshOutput: {threshold: 0.3}}", "labels", 0.3),
+        ("PreProcess: {transform_ops: []}\nPostProcess: {PersonAttribute: }", "labels", 0.5),
+    ],
+)
+def test_the_threshold_of_an_answer(tmp_path, text, answer, threshold):
+    found = stored(written(tmp_path, text))
+    assert (found.answer, found.threshold) == (answer, threshold)
 
 
 def test_a_line_keeps_its_shape_in_a_fixed_width():

@@ -40,12 +40,15 @@ _ANSWERS: dict[str, Kind] = {
     "ClsPostProcess": "labels",
     "Topk": "labels",
 }
+# PaddleClas's decoders that give every label above a threshold.
+_SEVERAL_LABELS = ("MultiLabelThreshOutput", "PersonAttribute", "VehicleAttribute", "FaceAttribute", "TableAttribute")
 _METHODS: dict[tuple[str, str], Method] = {
     ("cv2", "nearest"): "nearest",
     ("cv2", "linear"): "linear",
     ("cv2", "bilinear"): "linear",
     ("cv2", "bicubic"): "cubic",
     ("cv2", "area"): "area",
+    ("pil", "linear"): "antialiased_linear",
     ("pil", "bilinear"): "antialiased_linear",
     ("pil", "bicubic"): "antialiased_cubic",
 }
@@ -67,6 +70,8 @@ def read(document: Mapping[str, Any]) -> Preprocessing:
     model_name = section(document, "Global").get("model_name")
     table = _STEPS | {name: skipped for name, _ in entries if name.endswith("LabelEncode")}
     table["DetResizeForTest"] = _page_resizer(model_name if isinstance(model_name, str) else None)
+    if model_name is not None and "NormalizeFeatures" in section(document, "PostProcess"):
+        table["ResizeImage"] = paddlex_resize_for_features
     channels_first = any(name in _CHANNELS_FIRST for name, _ in entries)
     return Preprocessing(steps=tuple(translate(entries, table)), layout="nchw" if channels_first else "nhwc")
 
@@ -76,6 +81,8 @@ def answer(document: Mapping[str, Any]) -> tuple[Kind | None, object]:
     settings = section(document, "PostProcess")
     if isinstance(name := settings.get("name"), str):
         return _ANSWERS.get(name, "tensors"), settings.get("thresh", 0.3) if name == "DBPostProcess" else None
+    if several := next((key for key in _SEVERAL_LABELS if key in settings), None):
+        return "labels", section(settings, several).get("threshold") or 0.5
     return "labels" if "Topk" in settings else None, None
 
 
@@ -119,6 +126,13 @@ def resize_image(
     if size is None:
         raise ModelError("its step ResizeImage has neither 'size' nor 'resize_short'")
     return [Resize(height=size[1], width=size[0], method=method)]
+
+
+def paddlex_resize_for_features(
+    size: Pair | None = None, resize_short: Length | None = None, **overlooked: object
+) -> list[Step]:
+    """For a model that gives features of a product or a face, PaddleX always resizes linearly."""
+    return resize_image(size, resize_short)
 
 
 def crop_image(size: Pair = (224, 224)) -> list[Step]:

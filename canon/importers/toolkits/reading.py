@@ -58,7 +58,7 @@ def _read_answer(document: Mapping[str, Any]) -> tuple[Kind | None, object]:
         return ocr.answer(document)
     if "Preprocess" in document:
         return "boxes", document.get("draw_threshold")
-    return "mask", None
+    return "mask", segmentation.threshold(document)
 
 
 def _number(text: object) -> float | None:

@@ -18,14 +18,25 @@ _METHODS: dict[str, Method] = {
     "AREA": "area",
 }
 _Name = Literal["NEAREST", "LINEAR", "CUBIC", "BICUBIC", "AREA"]
+# PaddleX's anomaly detector is exported as a segmenter is. It gives a score for each pixel.
+_ANOMALY_DETECTOR, _ANOMALY_THRESHOLD = "STFPM", 0.01
 
 
 def read(document: Mapping[str, Any], is_paddlex: bool) -> Preprocessing:
     entries = typed_entries(section(document, "Deploy").get("transforms"))
     if is_paddlex:
-        return Preprocessing(steps=tuple(translate(entries, _STEPS | {"Resize": paddlex_resize})))
+        table = _STEPS if _finds_anomalies(document) else _STEPS | {"Resize": paddlex_resize}
+        return Preprocessing(steps=tuple(translate(entries, table)))
     # PaddleSeg makes floats of a picture as it reads it.
     return Preprocessing(steps=(Unrounded(), *translate(entries, _STEPS)))
+
+
+def threshold(document: Mapping[str, Any]) -> float | None:
+    return _ANOMALY_THRESHOLD if _finds_anomalies(document) else None
+
+
+def _finds_anomalies(document: Mapping[str, Any]) -> bool:
+    return section(document, "Global").get("model_name") == _ANOMALY_DETECTOR
 
 
 def resize(
@@ -39,9 +50,12 @@ def resize(
 
 
 def paddlex_resize(
-    target_size: Pair | None = None, keep_ratio: bool = True, size_divisor: Length = 32, interp: _Name = "LINEAR"
+    target_size: Pair | Literal["-1"] = "-1",
+    keep_ratio: bool = True,
+    size_divisor: Length = 32,
+    interp: _Name = "LINEAR",
 ) -> list[Step]:
-    return [] if target_size is None else resize(target_size, keep_ratio, size_divisor, interp)
+    return [] if target_size == "-1" else resize(target_size, keep_ratio, size_divisor, interp)
 
 
 def resize_by_long(long_size: Length) -> list[Step]:

@@ -14,6 +14,8 @@ from canon.pictures.steps import Length, Step
 Translator: TypeAlias = Callable[..., list[Step]]
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# A setting that is null takes its default, but for these, which the toolkits read as "no".
+_NULL_MEANS = {"keep_ratio": False, "keep_res": False, "is_scale": False, "size_divisor": 1, "norm_type": "none"}
 
 
 def _quotient(given: object) -> object:
@@ -64,7 +66,8 @@ def translate(entries: Iterable[tuple[object, object]], table: Mapping[str, Tran
             raise ModelError(f"canon does not know its step {name!r:.80}")
         if not isinstance(settings, dict | None):
             raise ModelError(f"the settings of its step {name} are not a mapping")
-        given = {key: value for key, value in (settings or {}).items() if value is not None}
+        meant = {key: _NULL_MEANS.get(key) if value is None else value for key, value in (settings or {}).items()}
+        given = {key: value for key, value in meant.items() if value is not None}
         try:
             found += validate_call(table[name])(**given)
         except ValidationError as error:
