@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from canon.builder import Builder
 from canon.errors import OutputError
 from canon.files.atomic_write import drafting
 from canon.ir.dtypes import Array
+from canon.pictures.fonts import legible
 from canon.pictures.preprocessing import Preprocessing
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF"}
@@ -33,7 +34,6 @@ class Drawing:
     def add_boxes(self, rows: Array, label: Callable[[int], str]) -> None:
         """Each row has a class, a score and corners. Unless the model rescales them, they lie in its input."""
         pen, thickness = ImageDraw.Draw(self._image), max(self._image.size) // 400 + 1
-        font = ImageFont.load_default(8 + 4 * thickness)
         for number, score, *corners in rows[np.isfinite(rows).all(1)][::-1]:
             points = np.reshape(corners, (-1, 2))[:, ::-1] * (self._scale_factor if self._is_rescaled else 1)
             points = ((points - self._corner) / self._growth)[:, ::-1].clip(0, np.subtract(self._image.size, 1))
@@ -42,7 +42,8 @@ class Drawing:
                 pen.rectangle((left, top, right, bottom), outline=colour, width=thickness)
             else:
                 pen.polygon(points.ravel().tolist(), outline=colour, width=thickness)
-            text = f"{label(int(number))} {score:.2f}"
+            name, font = legible(label(int(number)), f"class {int(number)}", 8 + 4 * thickness)
+            text = f"{name} {score:.2f}"
             pen.rectangle(pen.textbbox((left, top), text, font), fill=colour)
             pen.text((left, top), text, "black", font)
 
