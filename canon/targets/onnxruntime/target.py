@@ -9,6 +9,7 @@ from canon import registry
 from canon.builder import Builder
 from canon.ir.graph import Graph, Node
 from canon.passes.int8.scheme import Scheme
+from canon.passes.sigmoid_tails import keep_sigmoid_tails
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.activation import Gelu, twice_gelu_gate
 from canon.runtimes.base import Runtime
@@ -62,6 +63,10 @@ class Target(OnnxTarget):
         # A subclass or a profile narrows this target for a device, which has layouts of its own.
         if type(self) in (Target, Default) and not self.profiles:
             stay_in_blocked_layout(graph)
+
+    def legalize(self, graph: Graph, fit: Fit) -> None:
+        keep_sigmoid_tails(graph, self.objection)
+        super().legalize(graph, fit)
 
     def finish(self, graph: Graph, fit: Fit) -> None:
         keep_precision(graph, self.objection)
