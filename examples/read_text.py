@@ -8,13 +8,13 @@ model from PaddleOCR 2, which has no such file, name the list.
 """
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from rapidocr import RapidOCR
 
 import canon
 
@@ -28,6 +28,10 @@ def rendered(text):
 
 
 def main():
+    # onnxruntime starts to report its usage when it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    from rapidocr import RapidOCR
+
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for role in ("Det", "Cls", "Rec"):
         parser.add_argument(role)
