@@ -64,6 +64,8 @@ class Provenance:
     stem: str = "model"
     # The saved name of each input or output that was renamed, which is the one that flags take.
     saved_names: Mapping[str, str] = field(default_factory=dict, compare=False)
+    # The names that the user gave to sizes of the inputs.
+    named_sizes: frozenset[str] = frozenset()
     # Reads them from the model's side file, by input name. Few conversions ask.
     size_ranges: Callable[[], Mapping[str, SizeRange]] = field(default=dict, compare=False, repr=False)
 

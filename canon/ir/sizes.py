@@ -132,6 +132,11 @@ def symbol(name: str, *, loosened: bool = False) -> Expr:
     return Expr({(Symbol(key, (0, math.inf), name, loosened),): 1})
 
 
+def namesake(size: Size) -> Expr:
+    """Return a size that is written as this one is, but equals only itself."""
+    return Expr({(Symbol(f"<?{next(_serials):012}>", (0, math.inf), str(size)),): 1})
+
+
 def of_input(name: str, axis: int) -> Expr:
     """Return the size of an input's axis that has no name of its own."""
     return symbol(f"{name}_dim{axis}")

@@ -6,7 +6,7 @@ import numbers
 import shlex
 import warnings
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from canon import limits
@@ -49,8 +49,10 @@ def dynamic_axes(graph: Graph) -> dict[Size, list[Axis]]:
 
 def describe_ties(graph: Graph) -> tuple[str, ...]:
     """Spell out each promise that a repeated name makes."""
-    tied = {size: axes for size, axes in dynamic_axes(graph).items() if len(axes) > 1}
-    return tuple(f"{size}: {' = '.join(map(str, axes))}" for size, axes in tied.items())
+    by_name: dict[str, list[Axis]] = {}
+    for size, axes in dynamic_axes(graph).items():
+        by_name.setdefault(str(size), []).extend(axes)
+    return tuple(f"{name}: {' = '.join(map(str, axes))}" for name, axes in by_name.items() if len(axes) > 1)
 
 
 def shape_flags(graph: Graph, shapes: Mapping[str, Iterable[int | str]]) -> str:
@@ -75,6 +77,8 @@ def set_input_shapes(graph: Graph, shapes: InputShapes) -> dict[Axis, int]:
         for index, (old, new) in enumerate(zip(saved, value.shape, strict=False)):
             if isinstance(old, int) and not isinstance(new, int):
                 loosened[Axis(value, index)] = old
+    named = {str(size) for name in shapes for size in inputs[name].shape if not isinstance(size, int)}
+    graph.provenance = replace(graph.provenance, named_sizes=graph.provenance.named_sizes | named)
     for size, axes in dynamic_axes(graph).items():
         if any(axis in loosened for axis in axes):
             for axis in axes:

@@ -1,0 +1,42 @@
+"""Makes a run fail if input sizes that the user gave one name are not equal. Few runtimes check that themselves."""
+
+from __future__ import annotations
+
+import functools
+
+from canon.builder import Builder
+from canon.ir import sizes
+from canon.ir.graph import Graph, Origin
+from canon.ir.sizes import Size
+from canon.passes.input_sizes import dynamic_axes
+from canon.primitives.shape import Reshape
+
+_ORIGIN = Origin("--input-shape", 0)
+
+
+def require_ties(graph: Graph) -> None:
+    """Give each tied axis but the first a size of its own, and compare those. The ops still see the promised sizes.
+
+    This comes after the patterns, which would otherwise not know that the sizes are equal.
+    """
+    named = graph.provenance.named_sizes
+    tied = {size: axes[1:] for size, axes in dynamic_axes(graph).items() if str(size) in named and len(axes) > 1}
+    if not tied:
+        return
+    promised = {axis.value: axis.value.shape for axes in tied.values() for axis in axes}
+    readers = {value: list(value.uses()) for value in promised}
+    spread: Size = 0
+    for size, axes in tied.items():
+        for axis in axes:
+            axis.resize(sizes.namesake(size))
+        actual = [size, *(axis.size for axis in axes)]
+        spread += functools.reduce(sizes.maximum, actual) - functools.reduce(sizes.minimum, actual)
+    with Builder(graph) as b, b.at(_ORIGIN):
+        for value, shape in promised.items():
+            as_promised = b.apply(Reshape(), value, b.size_tensor(shape))
+            for reader, position in readers[value]:
+                graph.set_input(reader, position, as_promised)
+        output = graph.output_nodes[0]
+        assumption = f"the input sizes named {' and '.join(map(str, tied))} are equal"
+        graph.set_input(output, 0, b.require_at_least(output.inputs[0], 0, spread, assumption))
+    graph.remove_dead()
