@@ -32,22 +32,14 @@ def _pairs(parse: Callable[[str], Any] = str) -> Callable[[click.Context, click.
 
 
 def _shapes(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, list[int | str]]:
-    """A later shape may fix the sizes that an earlier one left dynamic, so a hint can be added to its command."""
+    """Of two shapes for one input the later counts, so that a hint can be added to the command that was refused."""
     found: dict[str, list[int | str]] = {}
     for text in given:
         name, _, sizes = text.rpartition("=")
         if not name:
             raise click.BadParameter(f"{text!r} is not of the form {parameter.metavar}")
-        shape = _shape(sizes)
-        if name in found and not _narrows(found[name], shape):
-            raise click.BadParameter(f"{name!r} is given twice")
-        found[name] = shape
+        found[name] = _shape(sizes)
     return found
-
-
-def _narrows(earlier: list[int | str], later: list[int | str]) -> bool:
-    pairs = zip(earlier, later, strict=False)
-    return len(earlier) == len(later) and all(old in (new, -1) or isinstance(old, str) for old, new in pairs)
 
 
 def _names(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[str]:

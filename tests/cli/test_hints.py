@@ -124,7 +124,8 @@ def test_the_steps_give_a_range_of_sizes(preset, least, usual, most):
     assert ranges == {"x": SizeRange(*((1, 3, *sides) for sides in (least, usual, most)))}
 
 
-def test_a_second_shape_may_not_contradict_the_first():
+def test_ncnns_hint_takes_the_place_of_a_batch_that_was_asked_for():
     of_a_picture()
-    result = canon_command("inspect", "model", "--input-shape", "x=1,3,32,w", "--input-shape", "x=1,3,48,320")
-    assert (result.exit_code, "given twice" in result.output) == (2, True)
+    command = ["convert", "model", "-o", "out.param", "--input-shape", "x=2,3,8,8"]
+    (hint,) = re.findall(r"try: (--input-shape [^;]*)", canon_command(*command).output)
+    assert canon_command(*command, *pasted(hint)).exit_code == 0
