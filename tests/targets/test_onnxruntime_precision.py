@@ -57,3 +57,28 @@ def test_an_ordinary_graph_is_left_alone():
 @pytest.mark.parametrize("approximate", [False, True])
 def test_gelu_of_a_computed_scalar(approximate):
     assert_as_written(lambda b, x: b.apply(Gelu(approximate=approximate), b.reduce("sum", x)) * 2, np.float32([1, 0.5]))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda b, x: b.maximum(x, 5),
+        lambda b, x: b.minimum(x, x[::-1]),
+        lambda b, x: b.clip(x, 5, 3 << 30),
+        lambda b, x: b.sign(x),
+        lambda b, x: b.reduce("max", x, [1]),
+        lambda b, x: b.reduce("min", x, keepdims=True),
+    ],
+)
+def test_int64_beyond_int32_is_only_compared(model):
+    """The kernels that this avoids are wrong up to onnxruntime 1.30."""
+    graph, x = build(model, x="int64[n, 16]"), np.random.default_rng(0).integers(0, 2**32, (8, 16))
+    assert_computes(graph, {"x": x}, canon.run(graph, {"x": x}))
+    canon.Target().fit(graph)
+    assert {"Max", "Min", "Clip", "Sign", "Reduce"}.isdisjoint(kinds(graph))
+
+
+def test_small_int64_keeps_its_kernel():
+    graph = build(lambda b, x: b.maximum(b.cast(x, "int64"), 5), x="int32[4]")
+    canon.Target().fit(graph)
+    assert kinds(graph) == ["Cast", "Max"]

@@ -5,39 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.cancellation import is_too_large
 from canon.patterns.matching import affine, number
-from canon.patterns.rewriting import Rewrite, attempt
-from canon.patterns.sensitivity import is_magnified, is_sensitive, is_trained_layer, mark_sensitive
+from canon.patterns.rewriting import replace_node
+from canon.patterns.sensitivity import is_sensitive, is_trained_layer, mark_sensitive
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
 from canon.primitives.linalg import MatMul
 from canon.primitives.quantize import Fence
+from canon.targets.onnxruntime.int64 import compare_int64_rightly
 
-_AT_RISK = (Conv, MatMul, ew.Mul, ew.Div, ew.Sigmoid)
+_AT_RISK = (Conv, MatMul, ew.Mul, ew.Div)
 
 
 def keep_precision(graph: Graph, objection: Callable[[Node], str | None]) -> None:
     """Rewrite a legal graph in place, with only ops that meet no objection. It computes the same afterwards."""
-
-    def rewrite(node: Node, build: Callable[[Builder, Node], Value]) -> None:
-        if isinstance(outcome := attempt(node, build, node), Rewrite):
-            if any(objection(added) for added in outcome.added if added.is_computation):
-                outcome.discard()
-            else:
-                outcome.commit()
-
-    nodes = [node for node in graph.throughout() if type(node.op) in _AT_RISK]
-    if fusable := [node for node in nodes if _would_be_fused(node)]:
+    if fusable := [node for node in graph.throughout() if type(node.op) in _AT_RISK and _would_be_fused(node)]:
         mark_sensitive(graph)
         for node in [node for node in fusable if is_sensitive(node) or _would_cancel(node)]:
-            rewrite(node, _fenced)
-    for node in nodes:
-        if type(node.op) is ew.Sigmoid and node.output.dtype == FLOAT32 and is_magnified(node.output):
-            rewrite(node, _sigmoid_by_formula)
+            replace_node(node, _fenced, objection)
+    compare_int64_rightly(graph, objection)
 
 
 def _would_be_fused(node: Node) -> bool:
@@ -71,8 +60,3 @@ def _would_cancel(node: Node) -> bool:
 def _fenced(b: Builder, node: Node) -> Value:
     assert isinstance(node.op, Primitive)
     return b.apply(Fence(), b.apply(node.op, *node.inputs))
-
-
-def _sigmoid_by_formula(b: Builder, node: Node) -> Value:
-    """The kernel is right only to within 1e-7: it loses digits below -10, and gives 0 below -18."""
-    return 1 / (1 + b.exp(-node.inputs[0]))
