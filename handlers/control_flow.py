@@ -66,15 +66,20 @@ class _Form:
         fits = widens and (same_rank or {self.shape, other.shape} == {(), (1,)})
         return replace(self, dtype=np.promote_types(self.dtype, other.dtype)) if fits else None
 
-    def pack(self, b: Builder, variable: Variable) -> list[Value]:
+    def holds(self, b: Builder, variable: Variable) -> bool:
         own = _Form.of(b, variable)
-        fits = own is not None and self.join(own) is not None
+        return own is not None and self.join(own) is not None
+
+    def pack(self, b: Builder, variable: Variable) -> list[Value]:
+        """A number that does not fit is broadcast, and anything else that does not gives zeros."""
+        fits = self.holds(b, variable)
         if self.is_array:
             empty = Packed.empty(b, self.dtype, self.shape)
             array = variable.packed(b) if fits and isinstance(variable, TensorArray) else empty
             return [array.data, array.table]
         if not (fits and isinstance(variable, Value)):
-            return [b.full([1 if size is None else size for size in self.shape], 0, self.dtype)]
+            fill = cast(Value, variable) if _is_number(variable) and _Form.of(b, variable) else 0
+            return [b.full([1 if size is None else size for size in self.shape], fill, self.dtype)]
         shape = variable.shape if variable.rank == len(self.shape) else [1] * len(self.shape)
         return [b.cast(b.reshape(variable, shape), self.dtype)]
 
@@ -167,7 +172,8 @@ def if_(b: Builder, condition: Value, *, then: Region, otherwise: Region) -> tup
 
 @handler("pd_op.while")
 def while_(b: Builder, condition: Value, *carried: Any, body: Region) -> tuple[Any, ...]:
-    if (known := b.scalar(condition, BOOL).constant) is not None and not known:
+    condition = b.scalar(condition, BOOL)
+    if (known := condition.constant) is not None and not known:
         return carried
     read = [argument.is_used for argument in body.graph.inputs[: len(carried)]]
     layout = _Layout(b, [is_read or is_used for is_read, is_used in zip(read, body.results_used, strict=True)])
@@ -179,7 +185,12 @@ def while_(b: Builder, condition: Value, *carried: Any, body: Region) -> tuple[A
         again, *updated = body(*layout.unpack(values))
         return [again, *layout.pack(updated)]
 
-    return layout.settle(lambda: b.loop(condition, layout.pack(carried, stand_ins), trip))
+    results = list(layout.settle(lambda: b.loop(condition, layout.pack(carried, stand_ins), trip)))
+    for i, (slot, result) in enumerate(zip(layout.slots, results, strict=True)):
+        starts_otherwise = slot.form is not None and not slot.form.holds(b, carried[i])
+        if starts_otherwise and body.results_always_read[i] and isinstance(result, Value):
+            results[i] = b.require(result, condition, "a loop that first assigns a variable makes a trip")
+    return tuple(results)
 
 
 @handler(legacy("select_input", options="X"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 from canon.builder import Builder
@@ -59,13 +58,12 @@ def _holds_vectors(x: Value, y: Value) -> bool:
 
 @handler("pd_op.solve", legacy("solve"))
 def solve(b: Builder, x: Value, y: Value) -> Value:
-    """A singular matrix, at which Paddle stops with an error, gives NaN."""
+    """A singular matrix, at which Paddle stops with an error, fails the run."""
     if _holds_vectors(x, y):
         return b.squeeze(solve(b, x, b.unsqueeze(y, [-1])), [-1])
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
     solved, pivots = _eliminate(b, b.concat([b.expand(side, batch + side.shape[-2:]) for side in (x, y)], -1))
-    singular = b.unsqueeze(b.reduce("max", b.equal(pivots, 0), [-1]), [-2, -1])
-    return b.where(singular, math.nan, solved[..., x.shape[-1] :])
+    return b.require(solved[..., x.shape[-1] :], ~b.equal(pivots, 0), "a matrix to invert is not singular")
 
 
 @handler("pd_op.inverse", legacy("inverse", x="Input", outputs=["Output"]))

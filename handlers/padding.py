@@ -29,17 +29,21 @@ def _pairs(paddings: list[Size], count: int) -> list[tuple[Size, Size]]:
 
 
 def _bordered(b: Builder, x: Value, widths: Mapping[int, tuple[Size, Size]], fill: Scalar, mode: str) -> Value:
-    """A constant width that is negative cuts."""
+    """A negative width cuts."""
     added = {axis: (_if_added(before), _if_added(after)) for axis, (before, after) in widths.items()}
-    cuts = {
-        axis: slice(added[axis][0] - before, None if after == added[axis][1] else after)
-        for axis, (before, after) in widths.items()
-    }
-    return b.slice(b.pad(x, added, fill, _MODES[mode]), cuts)
+    padded, cuts = b.pad(x, added, fill, _MODES[mode]), {}
+    for axis, (before, after) in widths.items():
+        if added[axis] != (before, after):
+            end = after if isinstance(after, int) else added[axis][0] + x.shape[axis] + after
+            cuts[axis] = slice(sizes.maximum(-before, 0), None if added[axis][1] == after else end)
+    result = b.slice(padded, cuts)
+    for axis in [axis for axis in cuts if not isinstance(result.shape[axis], int)]:
+        result.type = result.type.with_size(axis, x.shape[axis] + sum(widths[axis]))
+    return result
 
 
 def _if_added(width: Size) -> Size:
-    return max(width, 0) if isinstance(width, int) else width
+    return width if sizes.is_never_negative(width) else sizes.maximum(width, 0)
 
 
 @handler("pd_op.pad", legacy("pad"))

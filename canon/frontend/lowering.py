@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -45,7 +46,7 @@ def canonicalize(graph: Graph) -> Graph:
 
 def _canonicalize(graph: Graph, scalars: OldScalars) -> Graph:
     with Builder(graph.blank()) as b:
-        lowering = _Lowering(b, scalars)
+        lowering = _Lowering(b, graph, scalars)
         lowering.report_missing_handlers(graph)
         inputs = [b.input(value.name, value.dtype, value.shape) for value in graph.inputs]
         results = lowering.inline(graph, inputs)
@@ -87,7 +88,8 @@ def _rank_hint(node: Node, operands: Sequence[Any]) -> str | None:
         return None
     for value in node.graph.inputs:
         if value.name and value.type.may_hide_rank and nx.has_path(node.graph, value.producer.id, node.id):
-            return f"if {value.name!r} has more axes than {value.type}, give them with --input-shape {value.name}=SIZES"
+            sizes = shlex.quote(f"{node.graph.provenance.saved_names.get(value.name, value.name)}=SIZES")
+            return f"if {value.name!r} has more axes than {value.type}, give them with --input-shape {sizes}"
     return None
 
 
@@ -110,8 +112,8 @@ class _Reported(Exception):
 
 
 class _Lowering:
-    def __init__(self, b: Builder, scalars: OldScalars) -> None:
-        self.b, self.scalars = b, scalars
+    def __init__(self, b: Builder, main: Graph, scalars: OldScalars) -> None:
+        self.b, self.main, self.scalars = b, main, scalars
         self.problems: list[Problem] = []
         self.failures = 0
         self.region_calls: Counter[Graph] = Counter()
@@ -193,7 +195,7 @@ class _Lowering:
         op = node.op
         assert isinstance(op, FrontendOp)
         captured = [operand for slot, operand in zip(op.input_slots, operands, strict=True) if slot == CAPTURED]
-        regions = [_Region(self, body, captured, [v.is_used for v in node.outputs]) for body in op.bodies]
+        regions = [_Region(self, body, captured, node.outputs) for body in op.bodies]
         results = call_handler(b, found.function, found.spelling, node, operands, regions)
         return _distribute(results if isinstance(results, tuple) else (results,), op, found.spelling.outputs)
 
@@ -213,9 +215,15 @@ def _distribute(results: tuple[Any, ...], op: FrontendOp, names: Sequence[str] |
     ]
 
 
+def _is_always_read(value: Value, main: Graph) -> bool:
+    """A branch or a loop that is handed a value may not look at it, and a sub-graph's result may only be passed on."""
+    return any(not user.op.regions if user.is_computation else user.graph is main for user in value.users)
+
+
 class _Region(Region):
-    def __init__(self, lowering: _Lowering, graph: Graph, captured: Sequence[Any], used: Sequence[bool]) -> None:
-        self.results_used = used
+    def __init__(self, lowering: _Lowering, graph: Graph, captured: Sequence[Any], results: Sequence[Value]) -> None:
+        self.results_used = [value.is_used for value in results]
+        self.results_always_read = [_is_always_read(value, lowering.main) for value in results]
         self.graph, self._lowering, self._captured = graph, lowering, captured
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:

@@ -40,6 +40,8 @@ class Region(ABC):
     graph: Graph
     # Whether anything reads each result of the op that owns this region.
     results_used: Sequence[bool]
+    # Whether each is read whichever way later branches and loops go.
+    results_always_read: Sequence[bool]
 
     @abstractmethod
     def __call__(self, *arguments: Any) -> tuple[Any, ...]: ...

@@ -195,6 +195,24 @@ def at_most(a: Size, b: Size) -> bool:
     return bounds(b - a)[0] >= 0 or b in _arguments(a, "min") or a in _arguments(b, "max")
 
 
+def is_never_negative(size: Size) -> bool:
+    """Tell whether `0 <= size` is proved. Unlike `at_most`, this sees through remainders, as in `-n % 7`."""
+    # Each quotient gives way to its least or greatest value. `size` is then a bound on the size times `scale`.
+    scale = 1
+    while bounds(size)[0] <= -scale:
+        for monomial, factor in _terms(size).items():
+            term = _polynomial([(monomial, 1)])
+            match _arguments(term, "floordiv"):
+                case (dividend, int(divisor)):
+                    remainder = divisor - 1 if factor > 0 else 0
+                    size = (size - term * factor) * divisor + (dividend - remainder) * factor
+                    scale *= divisor
+                    break
+        else:
+            return False
+    return True
+
+
 def differ(a: Size, b: Size) -> bool:
     """Tell whether `a != b` is proved."""
     low, high = bounds(a - b)

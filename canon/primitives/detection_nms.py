@@ -13,7 +13,7 @@ from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, is_floa
 from canon.ir.graph import Value
 from canon.ir.types import TensorType
 from canon.primitives.base import NoOnnxForm, Primitive
-from canon.primitives.polygons import polygon_overlap
+from canon.primitives.polygons import crosses_itself, polygon_overlap
 
 if TYPE_CHECKING:
     from canon.builder import Builder
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _NO_LIMIT = 2**31 - 1
 # The numbers of coordinates that make a polygon.
 POLYGONS = (8, 16, 24, 32)
+_SIMPLE = "no polygon in NMS has edges that cross"
 
 
 def overlap(ops: Any, first: Sequence[Any], second: Sequence[Any], inclusive: bool) -> Any:
@@ -100,6 +101,8 @@ class NonMaxSuppression(Primitive):
         kept: list[int] = []
         (left,), threshold = np.nonzero(eligible), boxes.dtype.type(self.threshold)
         corners, worst = boxes[left].T, np.full(len(left), -np.inf, boxes.dtype)
+        if len(corners) in POLYGONS and crosses_itself(np, list(corners)).any():
+            raise ValueError(f"canon's file needs that {_SIMPLE}")
         while left.size and len(kept) != self.limit:
             kept.append(left[0])
             if threshold > 0.5:
@@ -118,11 +121,14 @@ class NonMaxSuppression(Primitive):
         return self.decay != 1 and self.threshold > 0.5
 
     def to_onnx(self, out: OnnxWriter, boxes: Name, eligible: Name) -> Name:
-        if not self.plain or self.inclusive or not self._has_kernel(boxes):
-            raise NoOnnxForm("ONNX's NonMaxSuppression has another rule")
         # Scores that fall along the row leave no ties for a runtime to break.
         ones = out.cast(eligible, FLOAT32)
-        scores = out.node("Mul", out.node("CumSum", ones, out.const(1), reverse=1), ones)
+        return self.by_scores(out, boxes, out.node("Mul", out.node("CumSum", ones, out.const(1), reverse=1), ones))
+
+    def by_scores(self, out: OnnxWriter, boxes: Name, scores: Name) -> Name:
+        """Write ONNX's op, for scores that are 0 where a box is not eligible, and otherwise at least 1."""
+        if not self.plain or self.inclusive or not self._has_kernel(boxes):
+            raise NoOnnxForm("ONNX's NonMaxSuppression has another rule")
         limit = out.const([_NO_LIMIT if self.limit is None else self.limit])
         thresholds = (out.const([number], FLOAT32) for number in (min(self.threshold, 1), 0.5))
         kept = out.node("NonMaxSuppression", boxes, out.node("Unsqueeze", scores, axes=[1]), limit, *thresholds)
@@ -163,6 +169,8 @@ class NonMaxSuppression(Primitive):
         """Give a mask of the boxes that stay. On each trip, every row keeps the first box that it has left."""
         corners = [boxes[:, :, i] for i in range(count_coordinates(boxes.type))]
         dtype, positions = boxes.dtype, b.arange(eligible.shape[1])
+        if len(corners) in POLYGONS:
+            eligible = b.require(eligible, ~(eligible & crosses_itself(b, corners)), _SIMPLE)
 
         def trip(count: Value, left: Value, kept: Value, *decaying: Value) -> list[Value]:
             first = b.arg_reduce("max", b.cast(left, INT32), 1, keepdims=True)

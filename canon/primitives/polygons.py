@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+# A crossing this near to a corner, or at this flat an angle, encloses no area to speak of.
+_NEGLIGIBLE = 1e-2
+
 
 def polygon_overlap(ops: Any, first: Sequence[Any], second: Sequence[Any]) -> Any:
     """Intersection over union, which is 0 for a polygon with no area.
@@ -26,6 +29,19 @@ def polygon_overlap(ops: Any, first: Sequence[Any], second: Sequence[Any]) -> An
     meet = (signed > _total(ops, between) * (4 * float(np.finfo(first[0].dtype).eps))) & (ops.minimum(*areas) > 0)
     common = signed / 2
     return ops.where(meet, common / (areas[0] + areas[1] - common), 0)
+
+
+def crosses_itself(ops: Any, polygon: Sequence[Any]) -> Any:
+    """Tell whether two of a polygon's edges cross, by more than rounding can explain."""
+    ours, theirs = _Edges.of(ops, polygon, 1), _Edges.of(ops, polygon, 0)
+    across, up = theirs.x - ours.x, theirs.y - ours.y
+    turn = ours.run * theirs.rise - ours.rise * theirs.run
+    # Two lines meet at these shares of either edge. The edges of a polygon with no area are parallel.
+    shares = [(across * edge.rise - up * edge.run) / turn for edge in (theirs, ours)]
+    is_inside = [ops.abs(share - 0.5) < 0.5 - _NEGLIGIBLE for share in shares]
+    lengths = (ops.abs(ours.run) + ops.abs(ours.rise)) * (ops.abs(theirs.run) + ops.abs(theirs.rise))
+    steepness = ops.where(is_inside[0] & is_inside[1], ops.abs(turn) - lengths * _NEGLIGIBLE, 0)
+    return _total(ops, ops.maximum(steepness, 0)) > 0
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from canon.errors import InvalidOp, Unsupported
+from canon import run
+from canon.errors import CanonError, InvalidOp, Unsupported
 from canon.handlers import nms, regions
 from canon.passes.nms import set_nms_form
 from canon.patterns.rewriting import attempt
@@ -109,3 +110,14 @@ def top_k_sizes(graph, feeds):
 def test_boxes_with_no_counts_need_a_batch_of_one():
     with pytest.raises(Unsupported, match="batch must be 1"):
         build(lambda b, x, rois: regions.roi_align(b, x, rois, None), x="float32[n, 2, 4, 4]", rois="float32[r, 4]")
+
+
+def test_a_polygon_whose_edges_cross_fails_the_run_if_it_is_a_candidate():
+    graph, bow_tie = kept_indices(8), [0, 0, 4, 4, 4, 0, 0, 3]
+    feeds = {"boxes": np.float32([[SQUARE, bow_tie]]), "scores": np.float32([[[0.9, 0.05]]])}
+    assert_computes(graph, feeds, [np.int32([[0]])])
+    feeds["scores"][..., 1] = 0.8
+    with pytest.raises(CanonError, match="edges that cross"):
+        run(graph, feeds)
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        run_onnx(graph, feeds)

@@ -63,9 +63,9 @@ def test_a_scan_serves_every_length(length):
     assert_computes(build(lambda b, x: cumprod(b, x, dim=0), x="int64[n]"), {"x": x}, [x.cumprod()])
 
 
-def test_a_singular_matrix_has_determinant_zero_and_no_inverse():
-    graph = build(lambda b, x: (determinant(b, x), inverse(b, x)), x="float32[2, 2]")
-    assert_computes(graph, {"x": np.float32([[1, 2], [2, 4]])}, [np.float32(0), np.full((2, 2), np.nan, "float32")])
+def test_a_singular_matrix_has_determinant_zero():
+    graph = build(determinant, x="float32[2, 2]")
+    assert_computes(graph, {"x": np.float32([[1, 2], [2, 4]])}, [np.float32(0)])
 
 
 def test_the_inverse_of_a_constant_folds():

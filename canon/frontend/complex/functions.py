@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from canon.builder import Builder
 from canon.frontend.complex.parts import conjugate, from_parts, imaginary_part, parts, real_part
 from canon.ir.graph import Value
@@ -18,9 +20,17 @@ def _call(b: Builder, name: Function, x: Value) -> Value:
     return b.apply(Transcendental(name=name), x)
 
 
-def magnitude(b: Builder, z: Value) -> Value:
+def squarable(b: Builder, z: Value) -> tuple[Value, Value, Value]:
+    """Give z's parts times a power of two, such that their squares neither overflow nor vanish, and that factor."""
     x, y = parts(b, z)
-    return b.sqrt(x * x + y * y)
+    size, limit = b.maximum(b.abs(x), b.abs(y)), 2.0 ** (np.finfo(x.dtype).maxexp // 3)
+    factor = b.where(size > limit, limit**-2, b.where(size < 1 / limit, limit**2, b.scalar(1, x.dtype)))
+    return x * factor, y * factor, factor
+
+
+def magnitude(b: Builder, z: Value) -> Value:
+    x, y, factor = squarable(b, z)
+    return b.sqrt(x * x + y * y) / factor
 
 
 def phase(b: Builder, z: Value) -> Value:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from canon.builder import Builder
 from canon.frontend.complex import functions
-from canon.frontend.complex.parts import Part, conjugate, from_parts, imaginary_part, is_real, parts, real_part
+from canon.frontend.complex.parts import Part, from_parts, imaginary_part, is_real, parts, real_part
 from canon.ir.dtypes import BOOL, is_complex, part_dtype
 from canon.ir.graph import Node, Value
 from canon.ir.ops import Op
@@ -20,13 +20,14 @@ from canon.primitives.conv import Convolution
 from canon.primitives.indexing import NonZero, ScatterElements, ScatterND
 from canon.primitives.linalg import MatMul
 from canon.primitives.reduce import CumSum, Reduce
+from canon.primitives.require import Require
 from canon.primitives.shape import ShapeOf
 from canon.primitives.slicing import Pad, Triangle
 from canon.primitives.transcendental import Transcendental
 
 Results: TypeAlias = Value | Sequence[Value]
 
-_PARTWISE = (ew.Add, ew.Sub, ew.Neg, ew.Round, ew.Where, CumSum, Pad, Triangle)
+_PARTWISE = (ew.Add, ew.Sub, ew.Neg, ew.Round, ew.Where, CumSum, Pad, Triangle, Require)
 
 
 def split(b: Builder, node: Node) -> Results | None:
@@ -82,9 +83,11 @@ def _product(b: Builder, times: Primitive, z: Value, w: Value) -> Value:
 
 
 def _quotient(b: Builder, z: Value, w: Value) -> Value:
-    u, v = parts(b, w)
-    numerator, denominator = (z, u) if is_real(w) else (z * conjugate(b, w), u * u + v * v)
-    return from_parts(b, *(part / denominator for part in parts(b, numerator)))
+    if is_real(w):
+        return from_parts(b, *(part / real_part(b, w) for part in parts(b, z)))
+    u, v, factor = functions.squarable(b, w)
+    square = u * u + v * v
+    return z * from_parts(b, u / square * factor, -v / square * factor)
 
 
 def _equal(b: Builder, z: Value, w: Value) -> Value:

@@ -13,6 +13,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.control import If, While
 from canon.primitives.elementwise import Div, FloorDiv, Mod
 from canon.primitives.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
+from canon.primitives.require import Require
 from canon.targets.bridging import bridging
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def steady_shapes(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 def _may_fail(node: Node) -> bool:
     if isinstance(node.op, _PARTIAL):
         return is_integer(node.inputs[1].dtype) and not node.inputs[1].is_constant
-    return isinstance(node.op, While)
+    return isinstance(node.op, While | Require)
 
 
 def _inlined(b: Builder, region: Graph, arguments: Sequence[Value]) -> list[Value]:
