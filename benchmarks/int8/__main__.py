@@ -24,9 +24,11 @@ import canon
 from benchmarks.int8 import scenes
 from canon.answers import Agreement, choose_reader, pooled
 from canon.ir.graph import Graph
-from canon.pictures.feeds import Feeds, open_samples, prepare
+from canon.pictures.feeds import Feeds, prepare
 from canon.pictures.fitting import input_types
 from canon.pictures.preprocessing import Preprocessing
+from canon.pictures.samples import open_samples
+from canon.pipeline.int8.samples import feeds_of as pieces_of
 from canon.pipeline.options import Options
 from canon.pipeline.stages import load_shaped
 from canon.runtimes.isolation import Isolated
@@ -64,7 +66,8 @@ def make_files(graph: Graph, kind: str, folder: Path) -> list[Path]:
         picture.save(pictures / f"{number:03}.png")
     canon.convert(graph, paths[0])
     print(canon.convert(graph, paths[1], int8=pictures), end="\n\n", flush=True)
-    quantize_with_peer(paths[0], paths[2], open_samples(pictures, graph))
+    samples = (feeds for sample in open_samples(pictures) for feeds in pieces_of(sample, graph))
+    quantize_with_peer(paths[0], paths[2], samples)
     return paths
 
 

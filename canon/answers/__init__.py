@@ -1,13 +1,15 @@
 """Reads a model's outputs as the answer that its user wants, and measures how far two answers agree.
 
-reader = choose_reader(graph.metadata, reference_outputs)
-total = pooled(reader.agreement(want, got) for want, got in pairs)
+wanted = [wanted_from(model, sample) for sample in samples]
+total = agreement(model.reader(wanted[0]), wanted, candidate)
 """
 
 from canon.answers.boxes import Boxes
 from canon.answers.choice import AnyReader, choose_reader
 from canon.answers.reader import Agreement, Outputs, Reader, pooled
-from canon.answers.scores import Labels, Mask, Tensors, Text, similarity
+from canon.answers.runnable import Result, Runnable, agreement, wanted_from
+from canon.answers.scores import Labels, Mask, Tensors
+from canon.answers.text import Text
 
 __all__ = [
     "Agreement",
@@ -17,9 +19,12 @@ __all__ = [
     "Mask",
     "Outputs",
     "Reader",
+    "Result",
+    "Runnable",
     "Tensors",
     "Text",
+    "agreement",
     "choose_reader",
     "pooled",
-    "similarity",
+    "wanted_from",
 ]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+from typing import NamedTuple
+
 import numpy as np
 
-from canon.answers.reader import Outputs, Reader
+from canon.answers.reader import Frames, Outputs, Reader
 from canon.errors import InvalidOp
 from canon.ir.dtypes import Array, is_float, is_integer
 from canon.ir.types import TensorType
@@ -12,11 +15,25 @@ from canon.passes.nms import NMS_KEY, stored_nms
 from canon.primitives.nms import DetectorNms
 
 # A box of this score must be in the other answer too: of its class, overlapping so much, and nearly as sure.
-_SURE, _NEARLY_SURE, _OVERLAP = 0.3, 0.25, 0.5
+_SURE, _NEARLY_SURE, _OVERLAP = 0.3, 0.25, 0.7
+# The most by which the two scores may differ.
+_SCORE_GAP = 0.2
 
 
-class Boxes(Reader[list[Array]]):
-    """For each image, rows of class, score and corners, best first. It reads every form that `--nms` gives."""
+class Found(NamedTuple):
+    """What one image holds, best first."""
+
+    # Class, score and corners.
+    rows: Array
+    # Of instance segmentation, a mask for each row.
+    masks: Array | None = None
+
+
+_NOTHING = Found(np.zeros((0, 6)))
+
+
+class Boxes(Reader[list[Found]]):
+    """What each image holds. It reads every form that `--nms` gives."""
 
     measure, usual_goal = "matching boxes", 0.9
 
@@ -31,29 +48,39 @@ class Boxes(Reader[list[Array]]):
         rows, counts = self._rows(outputs), self._counts(outputs)
         return rows is not None and counts is not None and counts.sum() == len(rows) and not (rows[:, 0] % 1).any()
 
-    def read(self, outputs: Outputs) -> list[Array]:
+    def read(self, outputs: Outputs) -> list[Found]:
         if self.metadata.get(NMS_KEY) == "none":
             outputs = self._cut_nms().evaluate(*_nms_operands(outputs))
         rows, counts = self._rows(outputs), self._counts(outputs)
         assert rows is not None
+        numbers = np.arange(len(rows))
         if counts is None:
-            images = [rows]
+            images = [numbers]
         elif self.metadata.get(NMS_KEY) == "fixed":
-            images = np.array_split(rows, len(counts))
+            images = np.array_split(numbers, len(counts))
         else:
-            images = np.split(rows, np.cumsum(counts)[:-1])
-        images = [image[image[:, 0] >= 0] for image in images]
-        return [image[np.argsort(-image[:, 1], kind="stable")] for image in images]
+            images = np.split(numbers, np.cumsum(counts)[:-1])
+        images = [image[rows[image, 0] >= 0] for image in images]
+        images = [image[np.argsort(-rows[image, 1], kind="stable")] for image in images]
+        masks = next((array for array in outputs if array.ndim == 3 and len(array) == len(rows)), None)
+        return [Found(rows[image], None if masks is None else masks[image]) for image in images]
 
-    def compare(self, want: list[Array], got: list[Array]) -> tuple[float, float]:
-        counts = [_match_boxes(*pair) for pair in zip(want, got, strict=False)]
+    def compare(self, want: list[Found], got: list[Found]) -> tuple[float, float]:
+        counts = [_match_boxes(*pair) for pair in itertools.zip_longest(want, got, fillvalue=_NOTHING)]
         return sum(matched for matched, _ in counts), sum(count for _, count in counts)
 
-    def describe(self, answer: list[Array]) -> list[str]:
+    def compare_on_picture(self, want: list[Found], got: list[Found], frames: Frames) -> tuple[float, float]:
+        moved = [
+            found._replace(rows=np.hstack([found.rows[:, :2], frame.in_picture(found.rows[:, 2:])]))
+            for found, frame in zip((want[0], got[0]), frames, strict=True)
+        ]
+        return _match_boxes(*moved)
+
+    def describe(self, answer: list[Found]) -> list[str]:
         lines = [
             f"{score:.4f}  {self.label(int(label))}  [{', '.join(map(_whole, corners))}]"
             for image in answer
-            for label, score, *corners in self.shown(image)
+            for label, score, *corners in self.shown(image.rows)
         ]
         return lines or [f"no box has a score of {self.shown_from:g} or more"]
 
@@ -97,21 +124,29 @@ def _whole(number: float) -> str:
     return f"{np.rint(number) + 0:.0f}"
 
 
-def _match_boxes(want: Array, got: Array) -> tuple[int, int]:
+def _match_boxes(want: Found, got: Found) -> tuple[int, int]:
     """Pair boxes off, best first. Count the pairs with a sure box, and those together with the sure boxes left over."""
-    want, got = (rows[rows[:, 1] >= _NEARLY_SURE] for rows in (want, got))
-    overlaps = _overlaps(want[:, 2:], got[:, 2:]) * (want[:, :1] == got[:, 0])
-    is_free = np.ones(len(got), bool)
+    # Being sorted, the rows that are left keep their numbers.
+    wanted, rows = (found.rows[found.rows[:, 1] >= _NEARLY_SURE] for found in (want, got))
+    are_alike = (wanted[:, :1] == rows[:, 0]) & (np.abs(wanted[:, 1:2] - rows[:, 1]) <= _SCORE_GAP)
+    overlaps = _overlaps(wanted[:, 2:], rows[:, 2:]) * are_alike if are_alike.size else are_alike
+    is_free = np.ones(len(rows), bool)
     matched = missed = 0
-    for score, row in zip(want[:, 1], overlaps, strict=True):
-        candidates = row * is_free
-        if candidates.max(initial=0) >= _OVERLAP:
-            partner = candidates.argmax()
+    for number, score in enumerate(wanted[:, 1]):
+        candidates = overlaps[number] * is_free
+        if candidates.max(initial=0) >= _OVERLAP and _masks_match(want, number, got, partner := candidates.argmax()):
             is_free[partner] = False
-            matched += int(max(score, got[partner, 1]) >= _SURE)
+            matched += int(max(score, rows[partner, 1]) >= _SURE)
         elif score >= _SURE:
             missed += 1
-    return matched, matched + missed + int(np.sum(got[is_free, 1] >= _SURE))
+    return matched, matched + missed + int(np.sum(rows[is_free, 1] >= _SURE))
+
+
+def _masks_match(want: Found, number: int, got: Found, partner: np.intp) -> bool:
+    if want.masks is None or got.masks is None:
+        return True
+    a, b = want.masks[number] > 0.5, got.masks[partner] > 0.5
+    return a.shape == b.shape and bool(np.sum(a & b) >= _OVERLAP * np.sum(a | b))
 
 
 def _overlaps(first: Array, second: Array) -> Array:

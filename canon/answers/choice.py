@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from canon.answers.boxes import Boxes
 from canon.answers.reader import Outputs
-from canon.answers.scores import Labels, Mask, Tensors, Text
+from canon.answers.scores import Labels, ManyLabels, Mask, Tensors, are_independent
+from canon.answers.text import Text
 from canon.pictures.preprocessing import Kind, Preprocessing
 
 AnyReader: TypeAlias = Text | Labels | Boxes | Mask | Tensors
@@ -23,7 +24,10 @@ _READERS: dict[Kind, type[AnyReader]] = {
 def choose_reader(metadata: Mapping[str, str], outputs: Outputs) -> AnyReader:
     """Tell the kind of answer from the side file or preset in the metadata, or else from one run's outputs."""
     told = Preprocessing.stored_in(metadata) or Preprocessing()
-    if told.answer is not None and (reader := _READERS[told.answer](metadata, told.threshold)).fits(outputs):
-        return reader
-    readers = (kind(metadata) for kind in _READERS.values())
-    return next(reader for reader in readers if reader.fits(outputs) and reader.is_evident(outputs))
+    reader = _READERS[told.answer](metadata, told.threshold) if told.answer else None
+    if reader is None or not reader.fits(outputs):
+        readers = (kind(metadata) for kind in _READERS.values())
+        reader = next(reader for reader in readers if reader.fits(outputs) and reader.is_evident(outputs))
+    if isinstance(reader, Labels) and (reader.threshold is not None or are_independent(outputs[0])):
+        return ManyLabels(metadata, reader.threshold)
+    return reader

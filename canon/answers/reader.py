@@ -9,8 +9,12 @@ from typing import ClassVar, Generic, TypeVar
 import numpy as np
 
 from canon.ir.dtypes import Array
+from canon.passes.lists import stored_lines
+from canon.pictures.frame import Frame
 
 Outputs = Sequence[Array]
+# Where the picture lay for the model, and where for what is judged.
+Frames = tuple[Frame, Frame]
 Answer = TypeVar("Answer")
 
 
@@ -58,33 +62,39 @@ class Reader(Generic[Answer]):
     def read(self, outputs: Outputs) -> Answer:
         raise NotImplementedError
 
+    def are_comparable(self, want: Outputs, got: Outputs) -> bool:
+        """Tell whether outputs that both fit are alike in what their answers do not show."""
+        return True
+
     def compare(self, want: Answer, got: Answer) -> tuple[float, float]:
-        """Give how many things agree, and of how many."""
+        """Give how many things agree, and of how many. What is empty on both sides does not count."""
         raise NotImplementedError
+
+    def compare_on_picture(self, want: Answer, got: Answer, frames: Frames) -> tuple[float, float]:
+        """`compare`, for one picture that each side prepared in its own way. A fixed batch holds copies of it."""
+        return self.compare(want[:1], got[:1])  # type: ignore[index]
 
     def describe(self, answer: Answer) -> list[str]:
         raise NotImplementedError
 
-    def agreement(self, want: Outputs, got: Outputs, got_metadata: Mapping[str, str] | None = None) -> Agreement:
+    def agreement(
+        self, want: Outputs, got: Outputs, got_metadata: Mapping[str, str] | None = None, frames: Frames | None = None
+    ) -> Agreement:
         """`got_metadata` is for outputs in another form, as from a file that was made with another `--nms`."""
         if not self.fits(want):
             return Agreement(self.measure, 1.0, weight=0)
         other = self if got_metadata is None else type(self)(got_metadata, self.threshold)
-        if not other.fits(got) or any(_is_finite(w) and not _is_finite(g) for w, g in zip(want, got, strict=False)):
+        if not other.fits(got):
             return Agreement(self.measure, 0.0)
-        return _share(self.measure, *self.compare(self._judged(want), other._judged(got)))
-
-    def _judged(self, outputs: Outputs) -> Answer:
-        """Give as much of the answer as must agree."""
-        return self.read(outputs)
+        answers = self.read(want), other.read(got)
+        agreeing, count = self.compare_on_picture(*answers, frames) if frames else self.compare(*answers)
+        if _are_finite(want) != _are_finite(got):
+            return Agreement(self.measure, 0.0, max(float(count), 1))
+        return _share(self.measure, agreeing if self.are_comparable(want, got) else 0, count)
 
     def label(self, number: int) -> str:
         return self.names[number] if 0 <= number < len(self.names) else f"class {number}"
 
 
-def stored_lines(metadata: Mapping[str, str], key: str) -> list[str]:
-    return metadata[key].removesuffix("\n").split("\n") if key in metadata else []
-
-
-def _is_finite(array: Array) -> bool:
-    return bool(np.isfinite(array).all())
+def _are_finite(outputs: Outputs) -> bool:
+    return all(np.isfinite(array).all() for array in outputs)

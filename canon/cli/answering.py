@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from canon.answers import Boxes, Mask, Outputs, Reader, Text
+from canon.answers import Boxes, Mask, Outputs, Reader, Tensors, choose_reader
 from canon.cli.terminal import say
-from canon.errors import CanonWarning, OptionError
+from canon.errors import OptionError
+from canon.ir.types import TensorType
+from canon.passes.lists import require_lists_for
 from canon.pictures.decoding import decode
 from canon.pictures.preprocessing import Preprocessing
 from canon.support.text import printable
@@ -26,11 +27,16 @@ def say_arrays(names: Sequence[str], arrays: Outputs) -> None:
         say(np.array2string(array, precision=4, suppress_small=True, threshold=32, edgeitems=2))
 
 
+def reader_for(metadata: Mapping[str, str], arrays: Outputs) -> Reader[Any]:
+    """No answer is read with a list that is another model's."""
+    reader = choose_reader(metadata, arrays)
+    if not isinstance(reader, Tensors):
+        require_lists_for(metadata, [TensorType(array.dtype, array.shape) for array in arrays])
+    return reader
+
+
 def say_answer(reader: Reader[Any], arrays: Outputs) -> bool:
     """Tell whether there was an answer to print."""
-    if isinstance(reader, Text) and "character" in reader.metadata and not reader.is_evident(arrays):
-        message = f"the list of characters does not fit the model's {arrays[0].shape[2]} classes"
-        warnings.warn(f"{message}, so the text may be wrong", CanonWarning, stacklevel=1)
     lines = reader.describe(reader.read(arrays))
     for line in lines:
         say(line)
@@ -42,7 +48,7 @@ def draw_answer(reader: Reader[Any], arrays: Outputs, picture: Path, preprocessi
 
     drawing = Drawing(decode(picture), preprocessing)
     if isinstance(reader, Boxes):
-        drawing.add_boxes(reader.shown(reader.read(arrays)[0]), reader.label)
+        drawing.add_boxes(reader.shown(reader.read(arrays)[0].rows), reader.label)
     elif isinstance(reader, Mask):
         drawing.add_mask(reader.read(arrays)[0])
     else:

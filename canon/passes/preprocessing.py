@@ -18,6 +18,7 @@ from canon.ir.types import TensorType
 from canon.passes.interface import shape_interface
 from canon.patterns.driver import apply_patterns
 from canon.pictures.fitting import find_roles, fit, input_types, picture_graph
+from canon.pictures.own_size import note_own_steps
 from canon.pictures.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
@@ -34,11 +35,13 @@ def shape_for_pictures(graph: Graph, options: Options) -> None:
     if options.with_preprocessing and "image" in roles:
         options, picture_size = _without_picture_size(options, roles["image"])
         preprocessing = preprocessing.model_copy(update={"picture_size": picture_size})
-    outputs = set(graph.outputs)
+    outputs, own = set(graph.outputs), fit(preprocessing, input_types(graph), roles)
     shape_interface(graph, options)
     renamed = {role: options.rename.get(name, name) for role, name in roles.items()}
     preprocessing = fit(preprocessing, input_types(graph), renamed)
-    if not outputs.issuperset(graph.outputs):
+    is_cut = not outputs.issuperset(graph.outputs)
+    note_own_steps(graph.metadata, own, preprocessing, is_cut=is_cut)
+    if is_cut:
         preprocessing = preprocessing.without_answer()
     if options.preprocess is not None or options.with_preprocessing:
         preprocessing.check()

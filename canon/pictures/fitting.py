@@ -10,6 +10,7 @@ from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType
+from canon.pictures.lines import line_step, unless_squeezed
 from canon.pictures.preprocessing import Preprocessing, Role
 from canon.pictures.steps import Crop, Letterbox, Pad, Resize, ResizeLine, ResizeWithin, Resizing, Step, Zoom
 
@@ -30,6 +31,11 @@ def find_roles(inputs: Inputs) -> dict[Role, str]:
     return roles
 
 
+def picture_axes(preprocessing: Preprocessing) -> tuple[int, int]:
+    """Give the axes of the image's height and width."""
+    return (2, 3) if preprocessing.layout == "nchw" else (1, 2)
+
+
 def fit(preprocessing: Preprocessing, inputs: Inputs, roles: Mapping[Role, str]) -> Preprocessing:
     """Give the preprocessing for a model with these inputs. Roles whose input was cut away are left out."""
     if preprocessing.embedded:  # The inputs are then those of the steps, and no longer the model's.
@@ -38,8 +44,7 @@ def fit(preprocessing: Preprocessing, inputs: Inputs, roles: Mapping[Role, str])
     if "image" not in roles:
         refusal = preprocessing.refusal or "the model does not start at one image input, of floats and of rank 4"
         return preprocessing.model_copy(update={"refusal": refusal})
-    shape = inputs[roles["image"]].shape
-    height, width = shape[2:] if preprocessing.layout == "nchw" else shape[1:3]
+    height, width = (inputs[roles["image"]].shape[axis] for axis in picture_axes(preprocessing))
     steps = _aimed_at(preprocessing.steps, height, width)
     return preprocessing.model_copy(update={"inputs": roles, "steps": tuple(steps)})
 
@@ -97,7 +102,10 @@ def _apply(
     b: Builder, preprocessing: Preprocessing, size: Sequence[int] | None, by_formula: bool = False
 ) -> dict[str, Value]:
     sides = size or preprocessing.picture_size or ("height", "width")
-    canvas = preprocessing.apply(b, b.input("picture", "uint8", [*sides, 3]), by_formula=by_formula)
+    picture = b.input("picture", "uint8", [*sides, 3])
+    canvas = preprocessing.apply(b, picture, by_formula=by_formula)
+    if line := line_step(preprocessing):
+        canvas.pixels = unless_squeezed(b, canvas.pixels, line, picture.shape[:2])
     image = canvas.pixels if preprocessing.layout == "nchw" else b.transpose(canvas.pixels, [0, 2, 3, 1])
     made = {"image": image, "im_shape": canvas.im_shape[None], "scale_factor": canvas.scale_factor[None]}
     return {name: made[role] for role, name in preprocessing.inputs.items()}

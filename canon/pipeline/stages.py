@@ -42,6 +42,8 @@ class Compilation:
     target: BaseTarget
     # After the last stage it is what the target takes, unless `fit.illegal` says otherwise.
     graph: Graph
+    # What the first stage was given.
+    model: Graph
     fit: Fit = field(default_factory=Fit)
     explanation: Explanation = field(default_factory=Explanation)
     # With `--int8`: the agreement, the speed, and the layers that were left in float.
@@ -68,6 +70,10 @@ def _lower(work: Compilation) -> None:
 
 
 def _prepare(work: Compilation) -> None:
+    if work.graph.metadata and not work.options.outputs:  # A model that is cut short has no classes.
+        from canon.passes.lists import require_fitting_lists
+
+        require_fitting_lists(work.graph)
     if work.target.needs_fixed_inputs:
         if work.options.with_preprocessing:
             from canon.passes.preprocessing import require_picture_size
@@ -85,7 +91,7 @@ def _quantize(work: Compilation) -> None:
     if work.options.int8 is not None or work.options.int8_agreement is not None:
         from canon.pipeline.int8.driver import quantize
 
-        work.graph, work.int8 = quantize(work.graph, work.options, work.target, work.progress)
+        work.graph, work.int8 = quantize(work.graph, work.model, work.options, work.target, work.progress)
 
 
 def _halve(work: Compilation) -> None:
@@ -139,7 +145,8 @@ def compile_graph(
     """Take a graph through the stages from `first` to `last`. The argument is left unchanged."""
     names = [stage.name for stage in STAGES]
     # The first stage builds a new graph, and the others work in place.
-    work = Compilation(options, target or choose_target(options), graph if first == names[0] else graph.clone())
+    own = graph if first == names[0] else graph.clone()
+    work = Compilation(options, target or choose_target(options), own, graph)
     work.progress = progress
     for stage in STAGES[names.index(first) : names.index(last) + 1]:
         if options.int8 is None:  # Quantizing outlasts all other stages, and so has the bar to itself.

@@ -26,7 +26,7 @@ def modules_after(*arguments):
 
 
 def test_convert_with_every_shaping_flag(tmp_path):
-    (tmp_path / "labels.txt").write_bytes("\ufeff零\r\n一".encode())
+    (tmp_path / "labels.txt").write_bytes(("\ufeff" + "\r\n".join("零一二三四五六七八九")).encode())
     flags = ["--opset", 13, "--input-shape", "image=batch,1,28,28", "--rename", "fetch_name_0=digit", "--explain"]
     result = canon_command(
         "convert",
@@ -41,7 +41,7 @@ def test_convert_with_every_shaping_flag(tmp_path):
     for part in ("image: float32[batch, 1, 28, 28]", "digit: float32[batch, 10]", "opset 13", "KB", "fired"):
         assert part in result.output
     metadata = {entry.key: entry.value for entry in onnx.load(tmp_path / "新 folder" / "out.onnx").metadata_props}
-    assert metadata["labels"] == "零\n一"
+    assert metadata["labels"] == "\n".join("零一二三四五六七八九")
 
 
 def test_run_saves_paddles_answer(tmp_path):

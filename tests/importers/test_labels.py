@@ -4,6 +4,9 @@ import pytest
 import canon
 from canon.importers.labels import collect_metadata
 from canon.importers.loading import open_source
+from canon.pictures.preprocessing import Preprocessing
+from canon.primitives.nms import MultiClassNms
+from canon.primitives.reduce import ArgReduce
 from tests.support.programs import linear_model
 
 
@@ -90,3 +93,62 @@ def test_aliases_and_look_alikes(tmp_path, side_file):
 def test_labels_that_cannot_be_taken_whole_are_left_out_with_a_warning(tmp_path, value):
     with pytest.warns(canon.CanonWarning, match="left out of the metadata"):
         assert metadata_with(tmp_path, b"label_list: " + value) == {}
+
+
+def scores(*shape, then=lambda b, x: x):
+    with canon.Builder() as b:
+        b.output("y", then(b, b.relu(b.input("x", "float32", shape))))
+    return b.graph
+
+
+def stored(graph, tmp_path, **metadata):
+    canon.convert(graph, tmp_path / "out.onnx", metadata=metadata)
+    return {entry.key: entry.value for entry in onnx.load(tmp_path / "out.onnx").metadata_props}
+
+
+@pytest.mark.parametrize("text", ["\na\nb\n", "a\nb\n\n", "\ufeff\r\n\r\na\r\nb\r\n\t\r\n"])
+def test_blank_lines_round_a_list_are_dropped(tmp_path, text):
+    assert stored(scores(1, 9, 4), tmp_path, character=text) == {"character": "a\nb\n"}
+    assert stored(scores(1, 2), tmp_path, labels=text) == {"labels": "a\nb\n"}
+
+
+@pytest.mark.parametrize("text", ["a\nb\nc", "a\nb\n ", " \na", "\u3000\na", ""])
+def test_characters_fit_with_a_class_for_the_space_or_without(tmp_path, text):
+    assert stored(scores(1, 9, 4), tmp_path, character=text) == {"character": text}
+
+
+@pytest.mark.parametrize(
+    ("shape", "metadata", "words"),
+    [
+        ((1, 9, 4), {"character": "a"}, "has 1 lines.* 4 classes need 2"),
+        ((1, 9, 4), {"character": "a\nb\nc\nd"}, "has 4 lines"),
+        ((1, 9, 4), {"character": " \na\nb"}, "line 1 of the list of characters is ' '"),
+        ((1, 9, 4), {"character": "keys\na\nb"}, "line 1 of the list of characters is 'keys'"),
+        ((1, 9, 4), {"character": "a\n\nb"}, "line 2 of the list of characters is ''"),
+        ((1, 2), {"labels": "a\n\nb"}, "has 3 lines.* 2 classes; line 2 is blank"),
+    ],
+)
+def test_a_list_that_does_not_fit_is_refused(tmp_path, shape, metadata, words):
+    with pytest.raises(canon.CanonError, match=words):
+        stored(scores(*shape), tmp_path, **metadata)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("nms", ["exact", "fixed", "none"])
+def test_a_detectors_labels_are_held_against_its_nms(tmp_path, nms):
+    with canon.Builder() as b:
+        op = MultiClassNms(score_threshold=0.1, nms_top_k=5, keep_top_k=3, nms_threshold=0.5)
+        rows, _, counts = b.apply_many(op, b.input("b", "float32", [1, 5, 4]), b.input("s", "float32", [1, 2, 5]))
+        b.output("rows", rows)
+        b.output("counts", counts)
+    canon.convert(b.graph, tmp_path / "out.onnx", nms=nms, metadata={"labels": "a\nb"})
+    with pytest.raises(canon.CanonError, match="has 2 classes"):
+        canon.convert(b.graph, tmp_path / "out.onnx", nms=nms, metadata={"labels": "a\nb\nc"})
+
+
+def test_a_segmenters_labels_are_held_against_its_scores(tmp_path):
+    graph = scores(1, 3, 4, 4, then=lambda b, x: b.apply(ArgReduce(how="max", axis=1), x))
+    graph.metadata |= Preprocessing(answer="mask").as_metadata()
+    assert stored(graph, tmp_path, labels="a\nb\nc")["labels"] == "a\nb\nc"
+    with pytest.raises(canon.CanonError, match="has 3 classes"):
+        stored(graph, tmp_path, labels="a\nb")

@@ -12,6 +12,7 @@ import canon
 from canon.cli import main
 from canon.errors import OptionError
 from canon.pipeline.options import Options
+from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.tools.converted import open_converted
 from tests.int8.models import BLOCKS, conv, fragile, graph_of, relative_error, samples_for
 from tests.support.cases import DIGITS
@@ -99,20 +100,24 @@ def test_only_the_fragile_layers_stay_in_float(tmp_path):
     assert relative_error(onnx_runner(tmp_path / "model.onnx")(feeds), canon.run(graph, feeds)) < 0.06
 
 
-def test_a_missed_goal_and_a_slow_file_are_said_plainly(tmp_path):
-    graph = graph_of(BLOCKS["relu"])
-    report = canon.convert(graph, tmp_path / "model.onnx", int8=samples_for(graph, 4), int8_agreement=1)
-    assert not report.int8.goal_met
-    assert "GOAL MISSED" in str(report)
+def test_a_missed_goal_is_refused_with_a_value_that_works(tmp_path):
+    graph, output = graph_of(BLOCKS["relu"]), tmp_path / "model.onnx"
+    output.write_bytes(b"older")
+    with pytest.raises(OptionError, match="misses its goal") as refusal:
+        canon.convert(graph, output, int8=samples_for(graph, 4), int8_agreement=1, report=tmp_path / "report.json")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"older"]
+    flag, value, *_ = refusal.value.hint.split()
+    report = canon.convert(graph, output, int8=samples_for(graph, 4), int8_agreement=float(value))
+    assert flag == "--int8-agreement" and 0.9 < report.int8.goal <= report.int8.agreement.value
+    assert "FEW SAMPLES: only 2 judged the file, so it could be wrong on 78%" in str(report)
+    assert "FEW SAMPLES" not in "".join(replace(report.int8, unseen=50).lines())
     assert "NO FASTER" in replace(report.int8, seconds=2, float_seconds=1).lines()[-1]
     assert "NO FASTER" not in replace(report.int8, seconds=1, float_seconds=2).lines()[-1]
 
 
 def test_a_model_that_finds_nothing_is_judged_by_its_scores(tmp_path):
     graph = graph_of(lambda b, x: b.sigmoid(conv(b, x, 1, 1) / 10 - 5))
-    assert (
-        canon.convert(graph, tmp_path / "m.onnx", int8=samples_for(graph, 4)).int8.agreement.name == "cosine similarity"
-    )
+    assert canon.convert(graph, tmp_path / "m.onnx", int8=samples_for(graph, 4)).int8.agreement.name == "similarity"
 
 
 @pytest.mark.parametrize(("target", "module"), [("litert", "ai_edge_litert"), ("openvino", "openvino")])
@@ -167,3 +172,48 @@ def test_a_damaged_sample_is_named(pictures, tmp_path):
     (folder / "torn.png").write_bytes(b"\x89PNG")
     assert "torn.png" in command("convert", MODEL, "-o", tmp_path / "model.onnx", "--int8", folder, status=1)
     assert not (tmp_path / "model.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda x: np.where(x == x.max(), np.nan, x), "is not finite: its input 'x' holds NaN"),
+        (lambda x: np.where(x == x.max(), -np.inf, x), "is not finite: its input 'x' holds an infinity"),
+        (lambda x: x * 0 + np.float32([1, 2, 3, 4]).reshape(4, 1, 1), "is blank"),
+    ],
+)
+@pytest.mark.parametrize("index", range(4))
+def test_a_sample_that_would_spoil_the_file_is_named(spoil, words, index, tmp_path):
+    graph = graph_of(BLOCKS["relu"])
+    samples = samples_for(graph, 4)
+    samples[index] = {"x": spoil(samples[index]["x"])}
+    with pytest.raises(OptionError, match=f"the sample at index {index} {words}"):
+        canon.convert(graph, tmp_path / "model.onnx", int8=samples)
+
+
+def test_a_blank_picture_and_copies_of_one_are_named(pictures, tmp_path):
+    folder = shutil.copytree(pictures, tmp_path / "pictures")
+    Image.new("RGB", (30, 20), "ivory").save(folder / "paper.png")
+    assert "paper.png is blank" in command("convert", MODEL, "-o", tmp_path / "m.onnx", "--int8", folder, status=1)
+    for path in folder.iterdir():
+        shutil.copy(DIGITS / "seven.png", path)
+    assert "all alike: " in command("convert", MODEL, "-o", tmp_path / "m.onnx", "--int8", folder, status=1)
+
+
+def test_samples_in_which_the_model_finds_nothing_are_refused_if_its_answer_is_known(tmp_path):
+    graph = graph_of(lambda b, x: b.sigmoid(conv(b, x, 1, 1) / 10 - 5), "float32[1, 3, 32, 32]")
+    with pytest.raises(OptionError, match="finds nothing in the sample at index"):
+        canon.convert(graph, tmp_path / "m.onnx", int8=samples_for(graph, 4), preprocess="ppocr-det")
+
+
+def test_a_runtime_that_is_wrong_in_float_too_does_not_pass(tmp_path):
+    class Doubling(OnnxRuntime):
+        def run(self, feeds):
+            return [2 * array for array in super().run(feeds)]
+
+    class Faulty(canon.Target):
+        runtime = Doubling
+
+    graph = graph_of(BLOCKS["relu"])
+    with pytest.raises(OptionError, match=r"Even in float it is 50.0%"):
+        canon.convert(graph, tmp_path / "m.onnx", int8=samples_for(graph, 4), target=Faulty(None))

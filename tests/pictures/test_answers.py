@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from canon.answers import Agreement, choose_reader, pooled
+from canon.pictures.frame import Frame
 from canon.pictures.preprocessing import Preprocessing
+from canon.pictures.steps import Letterbox, Resize
 
 NMS_NONE = {
     "nms": "none",
@@ -43,7 +45,6 @@ def test_text_agrees_wherever_its_characters_stand():
 def test_labels_come_best_first_and_only_the_best_must_agree():
     want = [np.array([[0.1, 0.7, 0.2]], np.float32)]
     assert printed(want, {"labels": "a\nb\nc\n"}) == ["0.7000  b", "0.2000  c", "0.1000  a"]
-    assert printed(want, {"labels": "a\nb"})[0] == "0.7000  class 1"
     assert agreement(want, [np.array([[0.3, 0.4, 0.3]], np.float32)]) == Agreement("same top label", 1, 1)
     assert agreement(want, [np.array([[0.1, 0.4, 0.5]], np.float32)]).value == 0
 
@@ -52,7 +53,8 @@ def test_labels_come_best_first_and_only_the_best_must_agree():
     ("rows", "share"),
     [
         ([[1, 0.8, 1, 0, 10, 10]], 1),
-        ([[1, 0.27, 0, 0, 10, 10]], 1),
+        ([[1, 0.27, 0, 0, 10, 10]], 0),
+        ([[1, 0.9, 0, 0, 13, 13]], 0),
         ([[1, 0.1, 0, 0, 10, 10]], 0),
         ([[2, 0.9, 0, 0, 10, 10]], 0),
         ([[1, 0.9, 6, 0, 16, 10]], 0),
@@ -95,12 +97,12 @@ def test_a_mask_of_classes():
 def test_other_outputs_are_as_similar_as_the_least_similar():
     want = [np.array([[3, 0]], np.float32), np.array([[5, -5]], np.float32)]
     found = agreement(want, [np.array([[3, 4]], np.float32), want[1]])
-    assert (found.name, found.value) == ("cosine similarity", pytest.approx(0.6))
+    assert (found.name, found.value) == ("similarity", pytest.approx(0.6 * 3 / 5))
 
 
 def test_a_side_file_tells_what_outputs_do_not():
     logits = [np.array([[3, -2]], np.float32)]
-    assert agreement(logits, logits).name == "cosine similarity"
+    assert agreement(logits, logits).name == "similarity"
     assert agreement(logits, logits, Preprocessing(answer="labels").as_metadata()).name == "same top label"
 
 
@@ -115,3 +117,76 @@ def test_scores_for_more_boxes_than_there_are_hold_no_answer():
     assert reader.agreement(fitting, fitting) == Agreement("matching boxes", 1, 2)
     assert reader.agreement(fitting, too_many).value == 0
     assert reader.agreement(too_many, too_many).weight == 0
+
+
+def floats(*rows):
+    return [np.array(rows, np.float32)]
+
+
+@pytest.mark.parametrize("metadata", [{}, {"character": "1\n2"}])
+def test_a_space_is_part_of_the_text(metadata):
+    assert agreement([one_hot([[1, 0, 0, 2]], 4)], [one_hot([[1, 3, 0, 2]], 4)], metadata) == Agreement("same text", 0)
+
+
+def test_lines_that_both_read_as_empty_do_not_count_but_a_line_too_many_does():
+    assert agreement([one_hot([[0, 0]], 3)], [one_hot([[0, 0]], 3)]).weight == 0
+    assert agreement([one_hot([[1, 0]], 3)], [one_hot([[1, 0], [1, 0]], 3)]).value == 0.5
+
+
+def test_every_label_of_a_multi_label_model_counts():
+    names, want = {"labels": "a\nb\nc"}, floats([0.9, 0.6, 0.1])
+    assert agreement(want, floats([0.9, 0.4, 0.1]), names) == Agreement("same labels", 0)
+    assert agreement(want, floats([0.9, 0.6, 0.52]), names).value == 0
+    assert agreement(want, floats([0.7, 0.8, 0.1]), names).value == 1
+    assert agreement(floats([5, 4, -3]), floats([5, -4, -3]), names).value == 0
+    lenient = Preprocessing(answer="labels", threshold=0.3).as_metadata()
+    assert agreement(want, floats([0.9, 0.4, 0.1]), lenient).value == 1
+    assert len(printed(floats([0.9] * 7 + [0.1]), lenient)) == 7
+
+
+@pytest.mark.parametrize("factor", [72, 1 / 3])
+@pytest.mark.parametrize(
+    "scores",
+    [
+        floats([12.5]),
+        floats([0.2, 0.8]),
+        [one_hot([[1, 0, 0]], 3)],
+        [one_hot([[[0, 1], [1, 0]]], 2).transpose(0, 3, 1, 2)],
+    ],
+)
+def test_scores_at_another_scale_do_not_agree(scores, factor):
+    assert agreement(scores, scores).value == 1
+    assert agreement(scores, [scores[0] * factor]).value < 0.34
+
+
+def test_a_number_in_place_of_a_nan_or_an_infinity_does_not_agree():
+    want = floats([3, np.nan, np.inf])
+    assert agreement(want, want) == Agreement("similarity", 1)
+    for got in ([3, 0, np.inf], [3, np.nan, -np.inf], [np.nan, np.nan, np.inf]):
+        assert agreement(want, floats(got)).value == 0
+    assert agreement(floats([np.nan]), floats([np.nan])).weight == 0
+
+
+def test_a_lost_output_or_image_does_not_agree():
+    two = floats([3, 1]) * 2
+    assert agreement(two, two[:1]).value == 0
+    (rows, counts) = detections([1, 0.9, 0, 0, 10, 10], [1, 0.9, 0, 0, 10, 10])
+    assert agreement([rows, np.int32([1, 1])], [rows[:1], counts - 1]).value == 0.5
+
+
+def test_the_mask_of_a_box_must_match_too():
+    found, mask = detections([1, 0.9, 0, 0, 10, 10]), np.int32([[[1, 1], [0, 0]]])
+    assert agreement([*found, mask], [*found, mask]).value == 1
+    assert agreement([*found, mask], [*found, 1 - mask]).value == 0
+
+
+def test_boxes_and_masks_from_other_sizes_are_compared_on_the_picture():
+    steps = (Resize(height=40, width=40), Letterbox(height=80, width=80))
+    frames = tuple(Frame.of(Preprocessing(steps=[step]), (100, 200)) for step in steps)
+    want, got = detections([1, 0.9, 0, 0, 20, 20]), detections([1, 0.9, 0, 20, 40, 40])
+    assert choose_reader({}, want).agreement(want, got, frames=frames).value == 1
+    want, got = np.zeros((1, 40, 40), int), np.zeros((1, 80, 80), int)
+    want[:, :20, :20] = got[:, 20:40, :40] = 1
+    reader = choose_reader({}, [want])
+    assert reader.agreement([want], [got], frames=frames).value == 1
+    assert reader.agreement([want], [got[:, ::-1, ::-1]], frames=frames).value < 0.1

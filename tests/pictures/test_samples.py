@@ -3,9 +3,10 @@ import pytest
 from PIL import Image
 
 import canon
-from canon.pictures.feeds import open_samples
 from canon.pictures.preprocessing import Preprocessing
+from canon.pictures.samples import open_samples
 from canon.pictures.steps import Resize
+from canon.pipeline.int8.samples import feeds_of
 
 
 def model(*, has_steps=True):
@@ -20,8 +21,8 @@ def filled(value):
     return {"x": np.full((1, 3, 2, 2), value, np.float32)}
 
 
-def levels(samples):
-    return [feeds["x"].mean() for feeds in samples]
+def levels(samples, **traits):
+    return [feeds_of(sample, model(**traits))[0]["x"].mean() for sample in samples]
 
 
 def test_a_folder_gives_its_pictures_and_feeds_by_name_as_often_as_asked(tmp_path):
@@ -29,7 +30,7 @@ def test_a_folder_gives_its_pictures_and_feeds_by_name_as_often_as_asked(tmp_pat
     np.savez(tmp_path / "b.npz", **filled(9))
     (tmp_path / "notes.txt").write_bytes(b"no sample")
     (tmp_path / "._a.png").write_bytes(b"left by an archiver")
-    samples = open_samples(tmp_path, model())
+    samples = open_samples(tmp_path)
     assert levels(samples) == levels(samples) == [7, 9]
     assert levels(samples[1:]) == [9]
 
@@ -37,29 +38,41 @@ def test_a_folder_gives_its_pictures_and_feeds_by_name_as_often_as_asked(tmp_pat
 @pytest.mark.parametrize("name", ["bad.png", "bad.npz"])
 def test_a_sample_is_read_only_when_asked_for_and_named_if_damaged(tmp_path, name):
     (tmp_path / name).write_bytes(b"damaged")
-    samples = open_samples(tmp_path, model())
+    samples = open_samples(tmp_path)
     with pytest.raises(canon.CanonError, match=name):
-        samples[0]
+        levels(samples)
 
 
 def test_feeds_that_do_not_fit_are_named(tmp_path):
     np.savez(tmp_path / "a.npz", image=filled(1)["x"])
     with pytest.raises(canon.CanonError, match=r"a\.npz does not fit the model.*'image'"):
-        open_samples(tmp_path, model())[0]
+        levels(open_samples(tmp_path))
 
 
 def test_a_generator_can_be_read_twice():
-    samples = open_samples((filled(value) for value in range(3)), model())
+    samples = open_samples(filled(value) for value in range(3))
     assert levels(samples) == levels(samples) == [0, 1, 2]
 
 
 def test_pictures_need_steps(tmp_path):
     Image.new("L", (2, 2)).save(tmp_path / "a.png")
     with pytest.raises(canon.CanonError, match="--preprocess"):
-        open_samples(tmp_path, model(has_steps=False))
+        levels(open_samples(tmp_path), has_steps=False)
 
 
 def test_no_samples_are_refused(tmp_path):
     for source in (tmp_path, tmp_path / "absent", [], filled(1)):
         with pytest.raises(canon.CanonError, match=r"no picture|no folder|no samples|neither"):
-            open_samples(source, model())
+            open_samples(source)
+
+
+def test_a_linked_folder_is_read_once_and_a_broken_link_is_named(tmp_path):
+    for name, level in (("samples", 1), ("elsewhere", 2)):
+        (tmp_path / name).mkdir()
+        Image.new("L", (2, 2), level).save(tmp_path / name / "a.png")
+    (tmp_path / "samples" / "linked").symlink_to(tmp_path / "elsewhere", target_is_directory=True)
+    (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "samples", target_is_directory=True)
+    assert levels(open_samples(tmp_path / "samples")) == [1, 2]
+    (tmp_path / "samples" / "more").symlink_to(tmp_path / "unmounted", target_is_directory=True)
+    with pytest.raises(canon.CanonError, match="more is a link that leads nowhere"):
+        open_samples(tmp_path / "samples")

@@ -156,3 +156,9 @@ def test_simulators_and_stand_ins_are_not_timed():
 def test_mistakes_are_refused(arguments, status, message):
     result = invoke(MODEL, *arguments)
     assert result.exit_code == status and message in result.output
+
+
+def test_an_int8_file_that_misses_its_goal_has_its_row_and_the_flag_that_it_needs(tmp_path):
+    register("wrong", {"int8_scheme": canon.Target.int8_scheme}, run=lambda self, feeds: [np.eye(1, 10, dtype="f")])
+    [row] = measured(MODEL, "--target=wrong", "--precision=int8", "--int8", samples(tmp_path / "s", [1] * 4))["rows"]
+    assert (row["flags"], row["agreement"], row["why_not"]) == ("--int8-agreement 0", 0, None)

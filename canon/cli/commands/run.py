@@ -30,10 +30,11 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
 
     For a picture it prints the answer: the text, the top labels, the boxes, or the classes of a mask.
     """
-    from canon.answers import choose_reader
-    from canon.cli.answering import draw_answer, say_answer, say_arrays
+    from canon.cli.answering import draw_answer, reader_for, say_answer, say_arrays
     from canon.cli.arrays import read_inputs, write_arrays
-    from canon.pictures.feeds import picture_feeds, split_inputs
+    from canon.files.atomic_write import check_apart
+    from canon.pictures.preprocessing import Preprocessing
+    from canon.pictures.samples import Sample, split_inputs
     from canon.pipeline.options import Options
     from canon.tools.converted import is_converted
     from canon.tools.running import open_runnable
@@ -49,17 +50,21 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
             "this model is already compiled, so it takes only --input, --output, --draw, --target, --preprocess "
             "and --metadata"
         )
+    if output is not None and draw is not None:
+        check_apart(output, [draw])
     with open_runnable(model, options) as runnable:
-        if picture is not None:
-            preprocessing = runnable.preprocessing_for(picture.input_name)
-            feeds = picture_feeds(picture.path, preprocessing, runnable.inputs) | feeds
-        arrays = runnable.run(feeds)
+        if picture is None:
+            arrays = runnable.run(feeds)
+        else:
+            preprocessing = Preprocessing.required_in(runnable.metadata)
+            preprocessing.check_takes_picture(picture.input_name)
+            arrays = runnable.result(Sample(str(picture.path), feeds, picture.path)).outputs
     sources = [*runnable.files, *input_files.values(), *noted_inputs()]
     if picture is not None:
-        reader = choose_reader(runnable.metadata, arrays)
+        reader = reader_for(runnable.metadata, arrays)
         if draw is not None:
             draw_answer(reader, arrays, picture.path, preprocessing).save(draw, sources)
     if output is not None:
-        write_arrays(output, zip(runnable.output_names, arrays, strict=True), [*sources, *filter(None, [draw])])
+        write_arrays(output, zip(runnable.output_names, arrays, strict=True), sources)
     if picture is None or not say_answer(reader, arrays):
         say_arrays(runnable.output_names, arrays)

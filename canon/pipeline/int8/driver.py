@@ -7,16 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from canon.answers import Agreement
+from canon.errors import OptionError
 from canon.ir.graph import Graph, Node, Origin
 from canon.passes.int8 import GOAL_KEY
 from canon.passes.int8.quantizer import Quantizer
 from canon.pictures.feeds import Feeds
+from canon.pictures.samples import Sample
 from canon.pipeline.int8.judging import Judge, Probe
-from canon.pipeline.int8.outcome import Int8Outcome
-from canon.pipeline.int8.request import Split, choose_judge, require_scheme, split_samples
+from canon.pipeline.int8.outcome import GoalMissed, Int8Outcome
+from canon.pipeline.int8.request import choose_judge, require_scheme
+from canon.pipeline.int8.samples import feeds_of, split_samples
 from canon.pipeline.int8.search import fewest_in_float, most_sensitive_first
 from canon.pipeline.int8.trials import Trials, Written
 from canon.pipeline.options import Options
+from canon.pipeline.reference import reference_for
 from canon.runtimes.base import Runtime
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.timing import time_in_turns
@@ -30,28 +34,38 @@ _USUAL_RUNS = 300
 
 
 def quantize(
-    graph: Graph, options: Options, target: BaseTarget, progress: Progress
+    graph: Graph, model: Graph, options: Options, target: BaseTarget, progress: Progress
 ) -> tuple[Graph, Int8Outcome | None]:
-    """Give the quantized graph. One that does not fit the target even in float comes back, for the target to refuse."""
+    """Give the quantized graph. One that does not fit the target even in float comes back, for the target to refuse.
+
+    `model` is what the graph was made from, and gives the right answers.
+    """
     scheme = require_scheme(graph, options, target)
     judging_target, samples = choose_judge(target), split_samples(options, graph)
     if target.fit(graph.clone()).illegal:
         return graph, None
-    quantizer = Quantizer(graph, scheme, _announced(samples.calibration, progress))
+    quantizer = Quantizer(graph, scheme, _announced(samples.calibration, graph, progress))
+    if not quantizer.layers and quantizer.unbounded:
+        message = "on these samples every layer meets a value that is not finite, which no integer can hold"
+        raise OptionError(message, "samples in the range that the model takes, or --fp16 in place of --int8")
     with tempfile.TemporaryDirectory(prefix="canon-") as folder, Isolated(judging_target.require_runtime()) as process:
         trials = Trials(judging_target, process, Path(folder), _counting_runs(progress))
-        kept, agreement, goal = _search(quantizer, trials, graph, samples, options.int8_agreement)
+        judge = Judge(quantizer, trials, reference_for(model, options.nms), samples.held_out)
+        goal = judge.reader.usual_goal if options.int8_agreement is None else float(options.int8_agreement)
+        kept, agreement = _search(quantizer.layers, judge, Probe(quantizer, trials, samples.calibration), goal)
         result = quantizer.corrected([node for node in quantizer.layers if node not in kept])
         result.metadata[GOAL_KEY] = repr(goal)
         progress("timing int8", _SEARCHED)
         files = [trials.write(each, target) for each in (result, graph)]
         stands_in_for = target.stands_in_for or (None if judging_target is target else target.name)
-        times = (None, None) if stands_in_for else _time(process.runtime, files, samples.held_out[0])
+        timed = feeds_of(samples.held_out[0], graph)[0]
+        times = (None, None) if stands_in_for else _time(process.runtime, files, timed)
     return result, Int8Outcome(
         agreement=agreement,
         goal=goal,
         calibrated_on=len(samples.calibration),
         judged_on=len(samples.held_out),
+        unseen=samples.unseen,
         layers=len(quantizer.layers) + len(quantizer.unbounded) + len(quantizer.stem),
         float_layers=tuple(
             node.origin or Origin(node.op.kind, node.id) for node in (*quantizer.unbounded, *kept, *quantizer.stem)
@@ -66,17 +80,17 @@ def quantize(
     )
 
 
-def _search(
-    quantizer: Quantizer, trials: Trials, graph: Graph, samples: Split, goal: float | None
-) -> tuple[list[Node], Agreement, float]:
-    judge, probe = Judge(quantizer, trials, graph, samples.held_out), Probe(quantizer, trials, samples.calibration)
-    layers, goal = quantizer.layers, judge.reader.usual_goal if goal is None else float(goal)
+def _search(layers: Sequence[Node], judge: Judge, probe: Probe, goal: float) -> tuple[list[Node], Agreement]:
+    """Give the layers that must stay in float, and the agreement of that file."""
 
     def agreement(kept: Sequence[Node]) -> Agreement:
         return judge.agreement([node for node in layers if node not in kept])
 
     # With more than half of its layers in float, a file is hardly what was asked for.
-    return *fewest_in_float(most_sensitive_first(layers, probe.distortion), len(layers) // 2, agreement, goal), goal
+    kept, reached = fewest_in_float(most_sensitive_first(layers, probe.distortion), len(layers) // 2, agreement, goal)
+    if reached.value < goal:
+        raise GoalMissed.of(reached, goal, in_float=agreement(layers))
+    return kept, reached
 
 
 def _time(runtime: type[Runtime], files: Sequence[Written], feeds: Feeds) -> list[float]:
@@ -86,10 +100,10 @@ def _time(runtime: type[Runtime], files: Sequence[Written], feeds: Feeds) -> lis
         return time_in_turns([first, second], feeds)
 
 
-def _announced(samples: Sequence[Feeds], progress: Progress) -> Iterator[Feeds]:
-    for done, feeds in enumerate(samples):
+def _announced(samples: Sequence[Sample], graph: Graph, progress: Progress) -> Iterator[Feeds]:
+    for done, sample in enumerate(samples):
         progress("calibrating int8", _CALIBRATED * done / len(samples))
-        yield feeds
+        yield from feeds_of(sample, graph)
 
 
 def _counting_runs(progress: Progress) -> Callable[[], None]:

@@ -2,50 +2,60 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 import networkx as nx
 import numpy as np
 
-from canon.answers import Agreement, AnyReader, Tensors, choose_reader, pooled
+from canon.answers import Agreement, AnyReader, Runnable, Tensors, agreement, wanted_from
+from canon.errors import OptionError
 from canon.ir.dtypes import FLOAT32, Array, is_float
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.graph import Node, Value
 from canon.passes.int8.quantizer import Quantizer
-from canon.pictures.feeds import Feeds
-from canon.pipeline.int8.trials import Spool, Trials
+from canon.pictures.preprocessing import Preprocessing
+from canon.pictures.samples import Sample
+from canon.pipeline.int8.samples import feeds_of
+from canon.pipeline.int8.trials import Trials
 from canon.primitives.nms import DetectorNms
 from canon.primitives.shape import ShapeOf
+from canon.support.spool import spooled
 
 # Layers are ranked on this many samples.
 _PROBES = 4
 
 
 class Judge:
-    """Holds answers against the float model's, on samples that calibration has not seen."""
+    """Holds answers against the model's, on samples that calibration has not seen."""
 
-    def __init__(self, quantizer: Quantizer, trials: Trials, graph: Graph, samples: Iterable[Feeds]) -> None:
-        self._quantizer, self._trials, self._samples = quantizer, trials, trials.spool(samples)
-        self._wanted = trials.spool(trials.outputs(graph, self._samples))
+    def __init__(self, quantizer: Quantizer, trials: Trials, model: Runnable, samples: Sequence[Sample]) -> None:
+        self._quantizer, self._trials = quantizer, trials
+        self._wanted = spooled(wanted_from(model, sample) for sample in samples)
         self._outputs: list[Value] | None = None
-        self.reader: AnyReader = choose_reader(graph.metadata, next(iter(self._wanted)))
-        if not any(self.reader.agreement(want, want).weight for want in self._wanted):
-            # The model finds nothing in these samples, and a file that finds nothing anywhere would agree.
-            self.reader, self._outputs = Tensors({}), before_decisions(quantizer)
-            self._wanted = trials.spool(trials.outputs(quantizer.quantized([], self._outputs), self._samples))
+        self.reader: AnyReader = model.reader(self._wanted[0])
+        if any(self.reader.agreement(want.outputs, want.outputs).weight for want in self._wanted):
+            return
+        # A file that finds nothing anywhere would agree.
+        if (told := Preprocessing.stored_in(model.metadata)) and told.answer and not isinstance(self.reader, Tensors):
+            raise OptionError(
+                f"the model finds nothing in {samples[0].name}, nor in any other sample that int8 is judged on",
+                "samples like those that the model will see; `canon run` shows what it finds in one",
+            )
+        self.reader, self._outputs = Tensors({}), before_decisions(quantizer)
+        shortened = Runnable.of(quantizer.quantized([], self._outputs))
+        self._wanted = spooled(wanted_from(shortened, sample) for sample in samples)
 
     def agreement(self, layers: Collection[Node]) -> Agreement:
-        got = self._trials.outputs(self._quantizer.corrected(layers, self._outputs), self._samples)
-        return pooled(itertools.starmap(self.reader.agreement, zip(self._wanted, got, strict=True)))
+        with self._trials.loaded(self._quantizer.corrected(layers, self._outputs)) as file:
+            return agreement(self.reader, self._wanted, file)
 
 
 class Probe:
     """Measures how far integers move the last floats that the answer is read from."""
 
-    def __init__(self, quantizer: Quantizer, trials: Trials, samples: Iterable[Feeds]) -> None:
+    def __init__(self, quantizer: Quantizer, trials: Trials, samples: Sequence[Sample]) -> None:
         self._quantizer, self._trials = quantizer, trials
-        self._samples = trials.spool(itertools.islice(samples, _PROBES))
+        self._feeds = [feeds_of(sample, quantizer.graph)[0] for sample in samples[:_PROBES]]
         self._outputs = before_decisions(quantizer)
 
     def distortion(self, layers: Collection[Node]) -> float:
@@ -55,11 +65,12 @@ class Probe:
         return float(np.sum(errors / np.maximum(energies, 1e-30)))
 
     @cached_property
-    def _wanted(self) -> Spool[list[Array]]:
-        return self._trials.spool(self._run([]))
+    def _wanted(self) -> Sequence[list[Array]]:
+        return spooled(self._run([]))
 
-    def _run(self, layers: Collection[Node]) -> Iterable[list[Array]]:
-        return self._trials.outputs(self._quantizer.quantized(layers, self._outputs), self._samples)
+    def _run(self, layers: Collection[Node]) -> Iterator[list[Array]]:
+        with self._trials.loaded(self._quantizer.quantized(layers, self._outputs)) as file:
+            yield from map(file.run, self._feeds)
 
 
 def before_decisions(quantizer: Quantizer) -> list[Value]:

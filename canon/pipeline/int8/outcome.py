@@ -3,24 +3,47 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Decimal
 from typing import Any
 
 from canon.answers import Agreement
+from canon.errors import OptionError
 from canon.ir.graph import Origin
 from canon.support.text import format_bytes
 
 # Timings of one file differ by about this much.
 _NOTICEABLY_FASTER = 1.05
 _MOST_NAMED = 5
+# Half of the 100 that the manual asks for, less a few copies.
+_ENOUGH_SAMPLES = 45
+
+
+class GoalMissed(OptionError):
+    # The flag's value with which the same conversion succeeds.
+    reachable: float
+
+    @classmethod
+    def of(cls, best: Agreement, goal: float, in_float: Agreement) -> GoalMissed:
+        reachable = float(Decimal(repr(best.value)).quantize(Decimal("0.001"), ROUND_FLOOR))
+        message = f"int8 misses its goal of {goal:.1%}: the best agreement is {reachable:.1%} ({best.name})"
+        other_way = "more samples, or --fp16 in place of --int8"
+        if round(in_float.value, 3) < goal:
+            message += f". Even in float it is {in_float.value:.1%}, so the cause is the fixed sizes or the runtime"
+            other_way = "an --input-shape that suits the pictures, or another target"
+        error = cls(message, f"--int8-agreement {reachable:g} to accept that; or {other_way}")
+        error.reachable = reachable
+        return error
 
 
 @dataclass(frozen=True)
 class Int8Outcome:
-    # With the float model, on the samples that were held out, and what was asked for.
+    # With the model, on the samples that were held out, and what was asked for.
     agreement: Agreement
     goal: float
     calibrated_on: int
     judged_on: int
+    # How many of those were no copy of another sample.
+    unseen: int
     # How many layers could be quantized, and those that were not, the most sensitive first.
     layers: int
     float_layers: tuple[Origin, ...]
@@ -46,7 +69,8 @@ class Int8Outcome:
     def lines(self) -> list[str]:
         sizes = f"{self.size / self.float_size:.2f} of the float file's {format_bytes(self.float_size)}"
         samples = f"calibrated on {self.calibrated_on} samples, and judged on {self.judged_on} others by {self.runtime}"
-        return [samples, self._agreement(), self._layers(), f"size: {sizes}", self._speed()]
+        agreement = f"agreement with float: {self.agreement}, which meets the goal of {self.goal:.1%}"
+        return [samples, agreement, *self._doubt(), self._layers(), f"size: {sizes}", self._speed()]
 
     def as_data(self) -> dict[str, Any]:
         copied = ("goal", "goal_met", "calibrated_on", "judged_on", "runtime", "stands_in_for", "layers")
@@ -58,10 +82,15 @@ class Int8Outcome:
             "float_layers": [{"op": o.op, "index": o.index, "layer": o.layer} for o in self.float_layers],
         }
 
-    def _agreement(self) -> str:
-        if self.goal_met:
-            return f"agreement with float: {self.agreement}, which meets the goal of {self.goal:.1%}"
-        return f"GOAL MISSED: the best agreement with float is {self.agreement}, short of {self.goal:.1%}"
+    def _doubt(self) -> list[str]:
+        if self.unseen >= _ENOUGH_SAMPLES:
+            return []
+        # A fault on this share of all inputs misses every sample in one case of twenty.
+        share = 1 - 0.05 ** (1 / self.unseen)
+        return [
+            f"FEW SAMPLES: only {self.unseen} judged the file, so it could be wrong on {share:.0%} of all inputs "
+            "and still pass; give about 100 different ones"
+        ]
 
     def _layers(self) -> str:
         count = len(self.float_layers)

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
-
-import numpy as np
-
 from canon import registry
 from canon.errors import OptionError, RunError
 from canon.ir.graph import Graph
 from canon.passes.int8.quantizer import quantizable_layers
 from canon.passes.int8.scheme import Scheme
-from canon.pictures.feeds import Feeds, Samples, open_samples
 from canon.pipeline.options import Options
 from canon.primitives.quantize import Dequantize
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.targets.base import BaseTarget
 from canon.targets.onnxruntime import Target
 
-# More samples than this on either side take longer, and change little.
-_MOST_SAMPLES = 250
 _FIRST_OPSET = 13
-
-
-class Split(NamedTuple):
-    calibration: Sequence[Feeds]
-    held_out: Sequence[Feeds]
 
 
 def require_scheme(graph: Graph, options: Options, target: BaseTarget) -> Scheme:
@@ -58,19 +45,3 @@ def choose_judge(target: BaseTarget) -> BaseTarget:
     if not OnnxRuntime.is_installed():
         raise RunError("--int8 tries its files on a runtime, and none is installed", OnnxRuntime.how_to_install())
     return Target(None)
-
-
-def split_samples(options: Options, graph: Graph) -> Split:
-    """Deal them out at random, but always alike: a folder's order often follows the pictures' kinds."""
-    assert options.int8 is not None
-    samples = open_samples(options.int8, graph)
-    if len(samples) < 2:
-        raise OptionError(
-            "one sample is too few, since int8 is judged on others than it is calibrated on", "give about 100"
-        )
-    order = np.random.default_rng(0).permutation(len(samples))[: 2 * _MOST_SAMPLES].tolist()
-
-    def dealt(indices: Iterable[int]) -> Samples[int]:
-        return Samples(list(indices), lambda index: samples[index])
-
-    return Split(dealt(order[::2]), dealt(order[1::2]))

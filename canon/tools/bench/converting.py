@@ -12,6 +12,7 @@ from canon.errors import CanonError, CanonWarning
 from canon.ir.graph import Graph
 from canon.passes.typical_sizes import Shapes
 from canon.pipeline.destination import total_size
+from canon.pipeline.int8.outcome import GoalMissed
 from canon.pipeline.options import Options
 from canon.pipeline.stages import Progress, compile_graph
 from canon.pipeline.ways_round import Way, fits, way_that_fits
@@ -59,7 +60,11 @@ def convert_for_target(
         asked = replace(way.options, fp16=precision == "float16", int8=options.int8 if precision == "int8" else None)
         part = part_of(progress, number / len(precisions), (number + 1) / len(precisions), f"{name} {precision}")
         with noting_failure(row, path), _without_warnings():
-            done = compile_graph(way.frontend, asked, part)
+            try:
+                done = compile_graph(way.frontend, asked, part)
+            except GoalMissed as missed:  # The best file that can be had is still worth its row.
+                done = compile_graph(way.frontend, replace(asked, int8_agreement=missed.reachable), part)
+                row.flags = f"{way.flags} --int8-agreement {missed.reachable:g}".lstrip()
             row.size = total_size(done.target.write(done.graph, done.fit, path))
         yield row, path
 

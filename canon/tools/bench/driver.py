@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from canon.answers import AnyReader, choose_reader
+from canon.answers import AnyReader, Runnable, wanted_from
 from canon.errors import RunError
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.passes.typical_sizes import Shapes
+from canon.pictures import PREPROCESSING_KEY
 from canon.pictures.feeds import Feeds
 from canon.pictures.fitting import input_types
+from canon.pictures.own_size import own_preprocessing
 from canon.pipeline.destination import total_size
 from canon.pipeline.options import Options
+from canon.pipeline.reference import reference_for
 from canon.pipeline.stages import Progress, compile_graph, load_shaped
-from canon.primitives.interpreter import run
 from canon.runtimes.base import clock_for
 from canon.runtimes.interface import Interface
 from canon.runtimes.timing import time_in_turns
@@ -50,15 +50,6 @@ class Plan:
     threads: int = 1
 
 
-class _Reference(NamedTuple):
-    """What gives the right answers. For a file, the graph holds only its inputs and its metadata."""
-
-    name: str
-    graph: Graph
-    output_names: Sequence[str]
-    run: Callable[[Feeds], list[Array]]
-
-
 def bench(plan: Plan, progress: Progress = lambda stage, share: None) -> Benchmark:
     with ExitStack() as stack:
         return _Contest(plan, stack, progress).hold()
@@ -79,18 +70,17 @@ class _Contest:
             self._enter_given(path)
         frontend = self._load()
         reference = self._reference(frontend)
-        workload = self._workload(reference)
-        reader = choose_reader(reference.graph.metadata, reference.run(workload.timed))
+        workload = self._workload(frontend, reference)
         if not plan.files:
             self._convert(frontend, workload)
-        self._judge(reference, workload, reader)
+        reader = self._judge(reference, frontend, workload)
         self._time(workload.timed)
         return Benchmark(
             threads=plan.threads,
             clock=clock_for(plan.threads),
             inputs={name: str(TensorType(array.dtype, array.shape)) for name, array in workload.timed.items()},
             sizes_from=workload.sizes_from,
-            reference=reference.name,
+            reference="the model" if plan.model else str(plan.files[0]),
             measure=reader.measure,
             samples=len(workload.samples),
             samples_from=workload.samples_from,
@@ -126,6 +116,8 @@ class _Contest:
     def _load(self) -> Graph:
         """A dynamic input takes the sizes of the first file that has fixed them."""
         frontend = load_shaped(self._signature() if self.plan.model is None else self.plan.model, self.plan.options)
+        if self.plan.model and PREPROCESSING_KEY not in frontend.metadata and (steps := self._steps_in_files()):
+            frontend = load_shaped(self.plan.model, replace(self.plan.options, metadata=steps))
         dynamic = [name for name, type_ in input_types(frontend).items() if type_.fixed_shape is None]
         fixed: Shapes = {}
         for entrant in self.entrants:
@@ -134,20 +126,31 @@ class _Contest:
                     fixed.setdefault(name, type_.fixed_shape)
         return load_shaped(frontend, Options(input_shapes=fixed)) if fixed else frontend
 
-    def _reference(self, frontend: Graph) -> _Reference:
-        if self.plan.model is None:
-            first = self.entrants[0]
-            return _Reference(str(first.file.path), frontend, first.file.output_names, first.run)
-        graph = compile_graph(frontend, Options(nms=self.plan.options.nms), last="canonical").graph
-        return _Reference("the model", graph, graph.output_names, partial(run, graph))
+    def _steps_in_files(self) -> dict[str, str]:
+        """Give the steps that the model was converted with, from the first file that knows them."""
+        for entrant in self.entrants:
+            if own := own_preprocessing(entrant.file.interface.metadata):
+                return own.model_copy(update={"inputs": {}, "embedded": False, "picture_size": None}).as_metadata()
+        return {}
 
-    def _workload(self, reference: _Reference) -> Workload:
-        options = self.plan.options
+    def _reference(self, frontend: Graph) -> Runnable:
+        if self.plan.model is not None:
+            return reference_for(frontend, self.plan.options.nms)
+        return self._runnable(self.entrants[0], frontend)
+
+    def _runnable(self, entrant: Entrant, frontend: Graph) -> Runnable:
+        return entrant.runnable(own_preprocessing(frontend.metadata), insist=self.plan.options.preprocess is not None)
+
+    def _workload(self, frontend: Graph, reference: Runnable) -> Workload:
+        options, graph = self.plan.options, frontend
         if self.plan.inputs:
-            return given_workload(reference.graph, self.plan.inputs)
+            return given_workload(graph, self.plan.inputs)
         if options.int8 is not None:
-            return held_out_workload(reference.graph, options)
-        return generated_workload(reference.graph, reference.run, is_shaped=bool(options.input_shapes))
+            return held_out_workload(graph, options)
+        if self.plan.model is not None:
+            graph = compile_graph(frontend, Options(nms=options.nms), last="canonical").graph
+            reference = Runnable.of(graph)
+        return generated_workload(graph, reference.run, is_shaped=bool(options.input_shapes))
 
     def _convert(self, frontend: Graph, workload: Workload) -> None:
         options = self.plan.options
@@ -167,15 +170,19 @@ class _Contest:
                 if row.why_not is None:
                     self._enter(row, path, target)
 
-    def _judge(self, reference: _Reference, workload: Workload, reader: AnyReader) -> None:
+    def _judge(self, reference: Runnable, frontend: Graph, workload: Workload) -> AnyReader:
         progress = part_of(self.progress, _JUDGING_STARTS, _TIMING_STARTS)
-        for number, feeds in enumerate(workload.samples):
-            progress("comparing answers", number / len(workload.samples))
-            want = reference.run(feeds)
-            for entrant in self.entrants:
-                # A file that does not take even the timed sizes is tried all the same, and so says why.
-                if not entrant.has_failed and (entrant.takes(feeds) or not entrant.takes(workload.timed)):
-                    entrant.judge(feeds, want, reference.output_names, reader)
+        files = {entrant: self._runnable(entrant, frontend) for entrant in self.entrants}
+        samples, reader = workload.samples, None
+        for number, sample in enumerate(samples):
+            progress("comparing answers", number / len(samples))
+            want = wanted_from(reference, sample)
+            reader = reader or reference.reader(want)
+            for entrant, file in files.items():
+                if not entrant.has_failed:
+                    entrant.judge(reader, want, file, workload.timed)
+        assert reader is not None
+        return reader
 
     def _time(self, feeds: Feeds) -> None:
         self.progress("timing", _TIMING_STARTS)

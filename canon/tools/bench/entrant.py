@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from canon.answers import Agreement, AnyReader, pooled
+from canon.answers import Agreement, AnyReader, Result, Runnable, agreement, pooled
 from canon.errors import CanonError, CompileError, RunError
 from canon.ir.dtypes import Array
 from canon.pictures.feeds import Feeds
+from canon.pictures.fitting import find_roles, fit
+from canon.pictures.preprocessing import Preprocessing
 from canon.tools.bench.results import Row
 from canon.tools.converted import Converted
 
@@ -41,23 +43,27 @@ class Entrant:
     def has_failed(self) -> bool:
         return self.row.why_not is not None
 
+    def runnable(self, steps: Preprocessing | None, *, insist: bool) -> Runnable:
+        """`steps` are aimed at the file's sizes, if it has none of its own, or if the user insists on them."""
+        file, metadata = self.file, dict(self.file.interface.metadata)
+        own = Preprocessing.stored_in(metadata)
+        if steps and (own is None or own.refusal or (insist and not own.embedded)):
+            metadata |= fit(steps, file.input_types, find_roles(file.input_types)).as_metadata()
+        return Runnable(file.input_types, file.output_names, metadata, lambda feeds: file.run(self._own(feeds)))
+
     def takes(self, feeds: Feeds) -> bool:
-        """Tell whether the file's fixed sizes are those of a sample."""
+        """Tell whether the file's fixed sizes are those of these feeds."""
         own = self._own(feeds)
         ports = (port for port in self.file.interface.inputs if port.name in own)
         pairs = (pair for port in ports for pair in zip(port.shape or (), own[port.name].shape, strict=False))
         return all(size in (None, given) for size, given in pairs)
 
-    def run(self, feeds: Feeds) -> list[Array]:
-        return self.file.run(self._own(feeds))
-
-    def judge(self, feeds: Feeds, want: Sequence[Array], names: Sequence[str], reader: AnyReader) -> None:
-        """`names` are those of the wanted outputs."""
+    def judge(self, reader: AnyReader, want: Result, file: Runnable, timed: Feeds) -> None:
+        """`file` is what `runnable` gave."""
         with noting_failure(self.row, self.file.path):
-            got, own_names = self.run(feeds), self.file.output_names
-            if set(names) <= set(own_names):
-                got = [got[own_names.index(name)] for name in names]
-            self._agreements.append(reader.agreement(want, got, self.file.interface.metadata))
+            # A file that does not take even the timed sizes is tried all the same, and so says why.
+            if self.takes(file.prepared(want.sample).pieces[0]) or not self.takes(timed):
+                self._agreements.append(agreement(reader, [want], file))
 
     def time(self, feeds: Mapping[str, Array]) -> float:
         if not self.has_failed:

@@ -11,10 +11,11 @@ from pathlib import Path
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.passes.typical_sizes import USUAL_SIZES, Shapes
-from canon.pictures.feeds import Feeds, open_samples, prepare, split_inputs
+from canon.pictures.feeds import Feeds, prepare
 from canon.pictures.fitting import input_types
 from canon.pictures.preprocessing import Preprocessing
-from canon.pipeline.int8.request import split_samples
+from canon.pictures.samples import Sample, open_samples, split_inputs
+from canon.pipeline.int8.samples import feeds_of, split_samples
 from canon.pipeline.options import Options
 from canon.tools.verification.feeds import generate_feeds, generate_picture
 from canon.tools.verification.sizing import GUESSES, Search
@@ -25,7 +26,7 @@ _PHOTOGRAPH = (480, 640)
 
 @dataclass(frozen=True)
 class Workload:
-    samples: Sequence[Feeds]
+    samples: Sequence[Sample]
     timed: Feeds
     # Where the samples and the timed sizes come from, in words.
     samples_from: str
@@ -40,21 +41,23 @@ def given_workload(graph: Graph, inputs: Mapping[str, Array | Path]) -> Workload
     """The arrays among the inputs go with every sample."""
     arrays, pictures = split_inputs(inputs)
     if pictures is None:
-        return _of_samples(open_samples([arrays], graph), "from --input")
-    return _of_samples(open_samples(pictures.path, graph, arrays), f"from {pictures.path}")
+        return _of_samples(graph, [Sample("--input", arrays)], "from --input")
+    return _of_samples(graph, open_samples(pictures.path, arrays), f"from {pictures.path}")
 
 
 def held_out_workload(graph: Graph, options: Options) -> Workload:
-    return _of_samples(split_samples(options, graph).held_out, f"from {options.int8} that calibration does not see")
+    held_out = split_samples(options, graph).held_out
+    return _of_samples(graph, held_out, f"from {options.int8} that calibration does not see")
 
 
-def _of_samples(every: Sequence[Feeds], origin: str) -> Workload:
-    """Of many samples, take some from all over. Time the commonest sizes, which a fixed file is then judged on."""
+def _of_samples(graph: Graph, every: Sequence[Sample], origin: str) -> Workload:
+    """Of many samples, take some from all over. Time the commonest sizes, which a target may then fix."""
     samples = every[:: math.ceil(len(every) / _MOST_SAMPLES)]
-    sizes = [tuple(shapes_of(feeds).values()) for feeds in samples]
+    sizes = [tuple(shapes_of(feeds_of(sample, graph)[0]).values()) for sample in samples]
     [(commonest, _)] = Counter(sizes).most_common(1)
     noun = "sample" if len(samples) == 1 else "samples"
-    return Workload(samples, samples[sizes.index(commonest)], f"{noun} {origin}", "the samples")
+    timed = feeds_of(samples[sizes.index(commonest)], graph)[0]
+    return Workload(samples, timed, f"{noun} {origin}", "the samples")
 
 
 def generated_workload(graph: Graph, run: Callable[[Feeds], object], *, is_shaped: bool) -> Workload:
@@ -77,4 +80,6 @@ def generated_workload(graph: Graph, run: Callable[[Feeds], object], *, is_shape
         sizes_from = "a guess at typical ones; --input-shape sets them"
     if len(fixed) == len(types):
         sizes_from = "--input-shape" if is_shaped else "the model or its files"
-    return Workload([feeds], feeds, "generated sample; --input gives real ones", sizes_from)
+    return Workload(
+        [Sample("the generated sample", feeds)], feeds, "generated sample; --input gives real ones", sizes_from
+    )

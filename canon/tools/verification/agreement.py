@@ -10,15 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canon.answers import Agreement, AnyReader, choose_reader, pooled
+from canon.answers import Agreement, AnyReader, Runnable, agreement, pooled, wanted_from
 from canon.errors import RunError
 from canon.ir.dtypes import Array, is_float
 from canon.ir.graph import Graph, Node
 from canon.passes.int8 import EQUALIZED, GOAL_KEY
+from canon.pictures.fitting import input_types
+from canon.pictures.samples import Sample
 from canon.primitives.interpreter import Schedule, check_feeds
 from canon.tools.verification.comparison import SINGLE
 from canon.tools.verification.judge import Judge
-from canon.tools.verification.results import ANSWER, Check, Run, Status
+from canon.tools.verification.results import ANSWER, Check, Run, Status, worst_first
 from canon.tools.verification.tracing import Arrays
 
 
@@ -29,12 +31,23 @@ class _Sample(NamedTuple):
     wanted: list[Array]
 
 
-class Answers:
-    """Judges runs, and pools the agreement over them. Only the worst is kept."""
+class _DoesNotRun(Exception):
+    pass
 
-    def __init__(self, judge: Judge, metadata: Mapping[str, str], *, generated: bool = False) -> None:
-        """`generated` says that the inputs are noise, for which no quantized file was calibrated."""
-        self._judge, self._metadata, self._generated = judge, metadata, generated
+
+class Answers:
+    """Judges samples, and pools the agreement over them. Only the worst is kept."""
+
+    def __init__(self, judge: Judge, metadata: Mapping[str, str], model: Runnable | None, *, generated: bool) -> None:
+        """`model` gives the right answers, where it takes pictures at other sizes than the file does.
+
+        `generated` says that the inputs are noise, for which no quantized file was calibrated.
+        """
+        self._judge, self._generated = judge, generated
+        # The model at the file's sizes.
+        self._twin = Runnable(input_types(judge.frontend), judge.frontend.output_names, metadata, self.wanted)
+        self._model, self._is_resized = model or self._twin, False
+        self._last: tuple[Arrays, list[Array]] | None = None
         self._reader: AnyReader | None = None
         self._agreements: list[Agreement] = []
         self._worst: _Sample | None = None
@@ -55,23 +68,63 @@ class Answers:
         """The agreement that decides the result, where the tolerance does not."""
         return None if self._generated else self._promised
 
-    def judge(self, name: str, feeds: Arrays, want: Arrays, *, looks_closer: bool = True) -> Run:
-        run, got = self._judge.judge_and_keep(feeds, want, looks_closer=looks_closer and self._promised is None)
-        names = self._judge.frontend.output_names
-        wanted = [np.asarray(want[name]) for name in names]
-        self._reader = reader = self._reader or choose_reader(self._metadata, wanted)
-        if not got:
+    @property
+    def resized_goal(self) -> float | None:
+        """The agreement that is needed beside the tolerance, where the file's fixed sizes changed a picture."""
+        return self._reader.usual_goal if self._reader and self._is_resized and self._promised is None else None
+
+    def wanted(self, feeds: Arrays) -> list[Array]:
+        """Give the reference's outputs. It is slow, so the same feeds do not run twice in a row."""
+        if self._last is None or not _are_equal(self._last[0], feeds):
+            names = self._judge.frontend.output_names
+            want = self._judge.reference.run(feeds, names)
+            self._last = feeds, [np.asarray(want[name]) for name in names]
+        return self._last[1]
+
+    def judge(self, sample: Sample, *, shown: Arrays | None = None, looks_closer: bool = True) -> Run:
+        """`shown` is what a file's own steps made of the picture. Of a long line's pieces, the worst is reported."""
+        want = wanted_from(self._model, sample)
+        self._reader = reader = self._reader or self._model.reader(want)
+        runs: list[Run] = []
+
+        def run_file(feeds: Arrays) -> list[Array]:
+            run, got = self._run_file(sample.name, shown or feeds, reader, looks_closer)
+            runs.append(run)
+            if got is None:
+                raise _DoesNotRun
+            return got
+
+        try:
+            found = agreement(reader, [want], replace(self._twin, run=run_file))
+        except _DoesNotRun:
             self._agreements.append(Agreement(reader.measure, 0))
-            return run
-        self._agreements.append(agreement := reader.agreement(wanted, [got[name] for name in names]))
-        if self._worst is None or agreement.value < self._worst.agreement:
-            self._worst = _Sample(agreement.value, name, feeds, wanted)
+            return runs[-1]
+        self._agreements.append(found)
+        is_resized = want.frame != self._twin.prepared(sample).frame
+        self._is_resized |= is_resized
+        run = worst_first(runs)[0]
+        if len(runs) > 1:
+            run = replace(run, notes=(*run.notes, f"the line was read in {len(runs)} overlapping pieces"))
         if self._promised is None:
-            return run
+            answer = [_answer_check(found, reader.usual_goal)] if is_resized and found.weight else []
+            return replace(run, checks=(*run.checks, *answer))
         if self._generated:
             return replace(run, checks=tuple(map(_excused, run.checks)))
-        status: Status = "ok" if agreement.value >= self._promised else "mismatch"
-        return replace(run, checks=(Check(ANSWER, status if agreement.weight else "unchecked", None, str(agreement)),))
+        return replace(run, checks=(_answer_check(found, self._promised),))
+
+    def _run_file(
+        self, name: str, feeds: Arrays, reader: AnyReader, looks_closer: bool
+    ) -> tuple[Run, list[Array] | None]:
+        names, wanted = self._twin.output_names, self.wanted(feeds)
+        want = dict(zip(names, wanted, strict=True))
+        run, got = self._judge.judge_and_keep(feeds, want, looks_closer=looks_closer and self._promised is None)
+        if not got:
+            return run, None
+        outputs = [got[name] for name in names]
+        on_same_feeds = reader.agreement(wanted, outputs).value
+        if self._worst is None or on_same_feeds < self._worst.agreement:
+            self._worst = _Sample(on_same_feeds, name, feeds, wanted)
+        return run, outputs
 
     def first_loss(self) -> str | None:
         """Take the file's tensors up to a layer, and the model from there on. Bisect for where the answer goes."""
@@ -118,6 +171,15 @@ def _stored_goal(metadata: Mapping[str, str]) -> float | None:
         if 0 <= (goal := float(metadata[GOAL_KEY])) <= 1:
             return goal
     return None
+
+
+def _are_equal(first: Arrays, second: Arrays) -> bool:
+    return first.keys() == second.keys() and all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def _answer_check(found: Agreement, goal: float) -> Check:
+    status: Status = "ok" if found.value >= goal else "mismatch"
+    return Check(ANSWER, status if found.weight else "unchecked", None, str(found))
 
 
 def _excused(check: Check) -> Check:

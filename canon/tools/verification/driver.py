@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from canon.answers import Runnable
 from canon.errors import CompileError, OptionError, RunError
 from canon.files import PathLike
 from canon.frontend.lowering import canonicalize
@@ -17,8 +18,11 @@ from canon.importers.source import Source
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.passes.typical_sizes import Shapes, format_shapes
-from canon.pictures.feeds import split_inputs
+from canon.pictures.fitting import input_types
+from canon.pictures.own_size import OWN_STEPS_KEY, at_own_size
+from canon.pictures.samples import Sample, split_inputs
 from canon.pipeline.options import Options
+from canon.pipeline.reference import reference_for
 from canon.targets.base import BaseTarget
 from canon.tools.converted import open_converted
 from canon.tools.verification.agreement import Answers
@@ -142,7 +146,9 @@ def _compare(
         judge = Judge(match.graph, interpreter, reference, subject, match, tolerance, progress)
         has_samples = pictures is not None or isinstance(subject, EmbeddedSubject)
         metadata = metadata_for(source, saved, frontend, subject, options) if has_samples else subject.metadata
-        answers = Answers(judge, metadata, generated=not checking.arrays)
+        is_resized = has_samples and OWN_STEPS_KEY in metadata
+        model = _at_own_size(frontend, metadata, match.nms, reference) if is_resized else None
+        answers = Answers(judge, metadata, model, generated=not checking.arrays)
         if has_samples:
             runs, notes = SampleRuns(judge, answers, metadata, arrays).run(pictures), list[str]()
         else:
@@ -159,7 +165,22 @@ def _compare(
         answers.agreement if has_samples or answers.is_coarse else None,
         answers.goal,
         answers.first_loss(),
+        answers.resized_goal,
     )
+
+
+def _at_own_size(frontend: Graph, metadata: Mapping[str, str], nms: str, reference: Reference) -> Runnable:
+    graph = frontend.clone()
+    graph.metadata |= metadata
+    if isinstance(reference, Interpreter):
+        return reference_for(graph, nms)
+    own, names = at_own_size(graph), graph.output_names
+
+    def run(feeds: Mapping[str, Array]) -> list[Array]:
+        outputs = reference.run(feeds, names)
+        return [outputs[name] for name in names]
+
+    return Runnable(input_types(own), names, own.metadata, run)
 
 
 def _interpreter_for(frontend: Graph, *, is_needed: bool) -> Interpreter | None:
@@ -176,15 +197,15 @@ def _run_twice(judge: Judge, answers: Answers, given: Mapping[str, Array]) -> tu
     graph = judge.interpreter.graph if judge.interpreter else judge.frontend
     accepted: list[Shapes] = []
 
-    def attempt(shapes: Shapes, number: int) -> tuple[dict[str, Array], dict[str, Array]]:
+    def attempt(shapes: Shapes, number: int) -> Sample:
         judge.progress(f"run {number + 1}: running the model on {format_shapes(shapes)}")
         feeds = {**generate_feeds(graph, shapes, number), **given}
-        want = judge.reference.run(feeds, graph.output_names)
+        answers.wanted(feeds)
         accepted.append(shapes)
-        return feeds, want
+        return Sample(f"run {number + 1}", feeds)
 
     search = Search(graph, {name: array.shape for name, array in given.items()}, attempt)
-    runs = [answers.judge(f"run {number}", *pair) for number, pair in enumerate(search.two_runs(), 1)]
+    runs = [answers.judge(sample) for sample in search.two_runs()]
     notes = [_describe_rejections(search.rejections)] if search.rejections else []
     if not given:
         notes += _describe_unvaried(graph, accepted)

@@ -29,6 +29,7 @@ class Match:
     inputs: dict[str, str]
     outputs: dict[str, str]
     notes: list[str]
+    nms: str
 
 
 def match_interface(frontend: Graph, subject: Subject, options: Options) -> Match:
@@ -56,7 +57,7 @@ def match_interface(frontend: Graph, subject: Subject, options: Options) -> Matc
     if len(subject.output_names) != len(graph.outputs):
         raise _unmatched("output", subject.output_names, graph.output_names)
     outputs = _pair("output", subject.output_names, graph.output_names, saved, notes)
-    return Match(graph, inputs, outputs, notes)
+    return Match(graph, inputs, outputs, notes, options.nms)
 
 
 def _with_the_files_nms(subject: Subject, options: Options, notes: list[str]) -> Options:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -47,6 +47,10 @@ class Run:
         return rows + [("", note) for note in self.notes]
 
 
+def worst_first(runs: Iterable[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: _WORST_FIRST.index(run.status))
+
+
 @dataclass(frozen=True)
 class Verification:
     """`str(verification)` is what the command prints."""
@@ -65,18 +69,24 @@ class Verification:
     goal: float | None = None
     # For a file in less than float32, the sample whose answer is furthest off, and the first layer that loses it.
     loss: str | None = None
+    # Where the file's fixed sizes changed a picture, the agreement that it must reach with the model at its own size.
+    resized_goal: float | None = None
 
     @property
     def status(self) -> Status:
         """This is "ok" only if no output differs, or the answers reach the goal; and each was checked in some run."""
-        checks = (check for run in self.runs for check in run.checks if check.output != ANSWER)
-        if self._misses_goal or any(check.status == "mismatch" for check in checks):
+        if self._misses_goal or self._has_wrong_output:
             return "mismatch"
         return "unchecked" if self.unchecked else "ok"
 
     @property
+    def _has_wrong_output(self) -> bool:
+        return any(check.status == "mismatch" for run in self.runs for check in run.checks if check.output != ANSWER)
+
+    @property
     def _misses_goal(self) -> bool:
-        return self.goal is not None and self.agreement is not None and self.agreement.value < self.goal
+        goal = self.resized_goal if self.goal is None else self.goal
+        return goal is not None and self.agreement is not None and self.agreement.value < goal
 
     @property
     def unchecked(self) -> tuple[str, ...]:
@@ -102,21 +112,26 @@ class Verification:
         return format_rows(rows, 11)
 
     def _verdict(self) -> str:
-        if self._misses_goal:
+        if self._misses_goal and self.goal is None and not self._has_wrong_output:
+            return (
+                f"MISMATCH: at the file's fixed sizes, the answers agree less than {self.resized_goal:.1%} with those "
+                "that the model gives at its own; try an --input-shape that suits the pictures"
+            )
+        if self._misses_goal and self.goal is not None:
             return f"MISMATCH: the answers agree less than the {self.goal:.1%} that the file was made for"
         if self.goal is not None and self.status == "ok":
             return f"ok: the answers agree at least as far as the {self.goal:.1%} that the file was made for"
         verdict = {
             "ok": "ok: every output agrees",
             "mismatch": "MISMATCH: the file does not compute what the model does",
-            "unchecked": f"unchecked: nothing differs, but no run could judge {', '.join(self.unchecked)}",
+            "unchecked": f"unchecked: no run could judge {', '.join(self.unchecked)}; give real inputs with --input",
         }
         return verdict[self.status]
 
     def _run_rows(self) -> list[tuple[str, str]]:
         """Of many runs, show the few that went worst."""
-        worst_first = sorted(enumerate(self.runs, 1), key=lambda pair: _WORST_FIRST.index(pair[1].status))
-        rows = [row for number, run in sorted(worst_first[:_MOST_SHOWN]) for row in run.rows(number)]
+        numbered = sorted(enumerate(self.runs, 1), key=lambda pair: _WORST_FIRST.index(pair[1].status))
+        rows = [row for number, run in sorted(numbered[:_MOST_SHOWN]) for row in run.rows(number)]
         if len(self.runs) > _MOST_SHOWN:
             rows.append(("runs", f"{sum(run.status == 'ok' for run in self.runs)} of {len(self.runs)} are ok"))
         return rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -12,10 +13,11 @@ from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.pictures import PREPROCESSING_KEY
-from canon.pictures.decoding import decode
-from canon.pictures.feeds import Feeds, GivenPictures, is_npz, naming, prepare, read_npz, sample_files
+from canon.pictures.feeds import prepare
 from canon.pictures.fitting import find_roles, fit, input_types
+from canon.pictures.own_size import OWN_STEPS_KEY, note_own_steps
 from canon.pictures.preprocessing import Preprocessing
+from canon.pictures.samples import GivenPictures, Sample, naming, open_samples
 from canon.pipeline.options import Options
 from canon.tools.verification.agreement import Answers
 from canon.tools.verification.embedded import EmbeddedSubject
@@ -25,8 +27,6 @@ from canon.tools.verification.matching import given_feeds
 from canon.tools.verification.results import Run
 from canon.tools.verification.subject import Subject
 
-# A sample's name, and its picture or its feeds.
-Sample = tuple[str, Array | Feeds]
 _GENERATED_SIZES = ((300, 421), (517, 340))
 
 
@@ -34,15 +34,16 @@ def metadata_for(source: Source, saved: Graph, shaped: Graph, subject: Subject, 
     """Give the file's metadata, with steps for the model's inputs: those asked for, the file's, or the model's."""
     metadata = dict(subject.metadata)
     if options.preprocess is not None:
+        metadata.pop(OWN_STEPS_KEY, None)
         metadata |= collect_metadata(None, {}, options.preprocess)
     if PREPROCESSING_KEY not in metadata:
         metadata = collect_metadata(source, {}) | metadata
     if (found := Preprocessing.stored_in(metadata)) is not None:
-        found = found.model_copy(update={"embedded": False})
-        found = fit(found, input_types(shaped), find_roles(input_types(saved)))
-        if not set(saved.output_names).issuperset(shaped.output_names):
-            found = found.without_answer()
-        metadata |= found.as_metadata()
+        found, roles = found.model_copy(update={"embedded": False}), find_roles(input_types(saved))
+        own, fitted = (fit(found, input_types(graph), roles) for graph in (saved, shaped))
+        is_cut = not set(saved.output_names).issuperset(shaped.output_names)
+        note_own_steps(metadata, own, fitted, is_cut=is_cut)
+        metadata |= (fitted.without_answer() if is_cut else fitted).as_metadata()
     return metadata
 
 
@@ -56,52 +57,51 @@ class SampleRuns:
     def run(self, given: GivenPictures | None) -> list[Run]:
         """With nothing given, the file must be one that takes pictures."""
         runs: list[Run] = []
-        for name, sample in self._unnamed_pictures() if given is None else self._read(given):
-            self._judge.progress(f"run {len(runs) + 1}: running the model on {name}")
+        for sample in self._unnamed_pictures() if given is None else self._read(given):
+            self._judge.progress(f"run {len(runs) + 1}: running the model on {sample.name}")
             # Looking inside costs several runs, and one departure is enough to show.
             has_failed = any(run.status == "mismatch" for run in runs)
-            with naming(name):
-                runs.append(replace(self._run(name, sample, looks_closer=not has_failed), sample=name))
+            runs.append(replace(self._run(sample, looks_closer=not has_failed), sample=sample.name))
         return runs
 
     def _read(self, given: GivenPictures) -> Iterator[Sample]:
-        for path in sample_files(given.path):
-            name = str(path.relative_to(given.path) if given.path.is_dir() else path)
-            if is_npz(path):
-                yield name, read_npz(path)
-            else:
-                if own_name := self._judge.match.inputs.get(given.input_name, given.input_name):
-                    Preprocessing.required_in(self._metadata).check_takes_picture(own_name)
-                yield name, decode(path)
+        own_name = self._judge.match.inputs.get(given.input_name, given.input_name)
+        for sample in open_samples(given.path, self._arrays):
+            if sample.picture is not None and own_name:
+                Preprocessing.required_in(self._metadata).check_takes_picture(own_name)
+            yield sample
 
     def _unnamed_pictures(self) -> Iterator[Sample]:
         subject = self._judge.subject
         assert isinstance(subject, EmbeddedSubject)
         if subject.image_name in self._arrays:
-            yield "the given array", {}
+            yield Sample("the given array", self._arrays)
             return
         for number, size in enumerate(_GENERATED_SIZES):
-            yield "a generated picture", generate_picture(*(subject.preprocessing.picture_size or size), number)
+            picture = generate_picture(*(subject.preprocessing.picture_size or size), number)
+            yield Sample("a generated picture", self._arrays, picture)
 
-    def _run(self, name: str, sample: Array | Feeds, *, looks_closer: bool) -> Run:
+    def _run(self, sample: Sample, *, looks_closer: bool) -> Run:
         subject = self._judge.subject
         if not isinstance(subject, EmbeddedSubject):
-            feeds = sample if isinstance(sample, dict) else self._prepare(sample)
-            return self._judge_feeds(name, feeds | self._arrays, looks_closer)
-        arrays = (sample if isinstance(sample, dict) else {subject.image_name: sample}) | self._arrays
-        picture = subject.take_picture(arrays)
-        made, faults = subject.show(picture, self._prepare(picture), arrays, self._judge.match.inputs)
-        run = self._judge_feeds(name, made | arrays, looks_closer)
+            return self._answers.judge(self._in_own_names(sample), looks_closer=looks_closer)
+        arrays = ({} if sample.picture is None else {subject.image_name: sample.pixels()}) | sample.arrays
+        with naming(sample.name):
+            picture = subject.take_picture(arrays)
+            made = prepare(picture, Preprocessing.required_in(self._metadata), input_types(self._judge.frontend))
+            made, faults = subject.show(picture, made, arrays, self._judge.match.inputs)
+        sample = self._in_own_names(Sample(sample.name, arrays, picture))
+        run = self._answers.judge(sample, shown=made | sample.arrays, looks_closer=looks_closer)
         inputs = {subject.image_name: str(TensorType(picture.dtype, picture.shape))}
         return replace(run, inputs=inputs, checks=(*run.checks, *faults))
 
-    def _judge_feeds(self, sample: str, given: Feeds, looks_closer: bool) -> Run:
+    def _in_own_names(self, sample: Sample) -> Sample:
+        """Give the arrays the model's names, and see that nothing is missing."""
         judge = self._judge
-        feeds = given_feeds(judge.frontend, judge.match, given)
-        if missing := [name for name in judge.frontend.input_names if name not in feeds]:
-            raise OptionError(f"nothing is given for the input {missing[0]!r}", f"--input {missing[0]}=FILE.npy")
-        want = judge.reference.run(feeds, judge.frontend.output_names)
-        return self._answers.judge(sample, feeds, want, looks_closer=looks_closer)
-
-    def _prepare(self, picture: Array) -> Feeds:
-        return prepare(picture, Preprocessing.required_in(self._metadata), input_types(self._judge.frontend))
+        made = () if sample.picture is None else Preprocessing.required_in(self._metadata).inputs.values()
+        with naming(sample.name):
+            arrays = given_feeds(judge.frontend, judge.match, sample.arrays)
+            if missing := [name for name in judge.frontend.input_names if name not in (*arrays, *made)]:
+                hint = f"--input {shlex.quote(f'{missing[0]}=FILE.npy')}"
+                raise OptionError(f"nothing is given for the input {missing[0]!r}", hint)
+        return Sample(sample.name, arrays, sample.picture)

@@ -34,7 +34,7 @@ def check_linear(bundle, rows, inner=3):
 
 @pytest.fixture
 def out(tmp_path):
-    convert(tmp_path, metadata={"labels": "ja, nein"})
+    convert(tmp_path, metadata={"labels": "ja\nnein"})
     return tmp_path / "out"
 
 
@@ -48,7 +48,7 @@ def test_version_1_still_runs():
 
 def test_describes_its_interface(out):
     bundle = open_bundle(out / "manifest.json")
-    assert (bundle.input_names, bundle.output_names, bundle.metadata["labels"]) == (["x"], ["y"], "ja, nein")
+    assert (bundle.input_names, bundle.output_names, bundle.metadata["labels"]) == (["x"], ["y"], "ja\nnein")
     assert str(bundle.input_types["x"]) == "float32[x_dim0, 3]"
     assert sorted(bundle.files) == sorted(out.iterdir())
     assert is_bundle(out) and not is_bundle(out.parent) and not is_bundle(bundle.files[1])

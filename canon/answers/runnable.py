@@ -1,0 +1,79 @@
+"""Whatever maps feeds to arrays, and how far the answers of two such things agree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from canon.answers.choice import AnyReader, choose_reader
+from canon.answers.reader import Agreement, pooled
+from canon.answers.text import joined
+from canon.ir.dtypes import Array
+from canon.ir.graph import Graph
+from canon.ir.types import TensorType
+from canon.passes.int32 import narrowed_feeds
+from canon.pictures.feeds import Feeds, Prepared
+from canon.pictures.fitting import input_types
+from canon.pictures.frame import Frame
+from canon.pictures.samples import Sample, naming
+from canon.primitives.interpreter import run
+
+
+class Result(NamedTuple):
+    sample: Sample
+    output_names: Sequence[str]
+    outputs: list[Array]
+    frame: Frame | None
+
+
+@dataclass(frozen=True)
+class Runnable:
+    """A model on the interpreter or on Paddle, or a file on its runtime."""
+
+    inputs: Mapping[str, TensorType]
+    output_names: Sequence[str]
+    metadata: Mapping[str, str]
+    run: Callable[[Feeds], list[Array]]
+    # Those that no output may replace.
+    files: Sequence[Path] = ()
+
+    @classmethod
+    def of(cls, graph: Graph) -> Runnable:
+        def interpret(feeds: Feeds) -> list[Array]:
+            return run(graph, narrowed_feeds(graph.metadata, feeds))
+
+        return cls(input_types(graph), graph.output_names, graph.metadata, interpret, list(graph.provenance.paths))
+
+    def prepared(self, sample: Sample) -> Prepared:
+        return sample.prepared(self.metadata, self.inputs)
+
+    def result(self, sample: Sample) -> Result:
+        pieces, starts, frame = self.prepared(sample)
+        runs = [self.run(feeds) for feeds in pieces]
+        return Result(sample, self.output_names, runs[0] if len(runs) == 1 else joined(runs, starts), frame)
+
+    def reader(self, result: Result) -> AnyReader:
+        return choose_reader(self.metadata, result.outputs)
+
+
+def wanted_from(model: Runnable, sample: Sample) -> Result:
+    """Give the right answer. A model that cannot give it was given a sample that does not suit."""
+    model.prepared(sample)
+    with naming(sample.name):
+        return model.result(sample)
+
+
+def agreement(reader: AnyReader, wanted: Iterable[Result], candidate: Runnable) -> Agreement:
+    """Run the candidate on the samples of the model's results, and pool how far its answers are the same."""
+    return pooled(_agreement_on(reader, want, candidate) for want in wanted)
+
+
+def _agreement_on(reader: AnyReader, want: Result, candidate: Runnable) -> Agreement:
+    got = candidate.result(want.sample)
+    outputs = got.outputs
+    if set(want.output_names) <= set(got.output_names):
+        outputs = [outputs[got.output_names.index(name)] for name in want.output_names]
+    frames = (want.frame, got.frame) if want.frame and got.frame else None
+    return reader.agreement(want.outputs, outputs, candidate.metadata, frames)

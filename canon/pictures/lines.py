@@ -1,0 +1,49 @@
+"""A line of text that is too long for the model's width. Squeezed to fit, it would be read as nonsense."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from canon.builder import Builder
+from canon.errors import OptionError
+from canon.ir.graph import Value
+from canon.ir.sizes import Size
+from canon.pictures.preprocessing import Preprocessing
+from canon.pictures.steps import ResizeLine
+
+# Pieces start at multiples of this, so that a recogniser's steps fall on the same places in both of two.
+_ALIGNMENT = 8
+
+
+def line_step(preprocessing: Preprocessing) -> ResizeLine | None:
+    """Give the step that sizes a line to be read. A classifier of its direction was trained on squeezed ones."""
+    if preprocessing.answer not in ("text", "tensors"):
+        return None
+    return next((step for step in preprocessing.steps if isinstance(step, ResizeLine)), None)
+
+
+def unless_squeezed(b: Builder, pixels: Value, step: ResizeLine, picture_size: Sequence[Size]) -> Value:
+    """Give the pixels, in a run that fails on a line that is too long. If that is known already, refuse now."""
+    height, width = picture_size
+    needed = step.height * width // height
+    if isinstance(needed, int) and needed > step.widest:
+        raise OptionError(
+            f"the line is too long: {step.height} high, it is {needed} wide, and the model takes {step.widest}",
+            "cut it into shorter lines, or convert for a greater width; `canon run` reads it in pieces, "
+            "with a CTC recogniser that was converted without --with-preprocessing",
+        )
+    assumption = f"the line is at most {step.widest} wide at a height of {step.height}"
+    return b.require_at_least(pixels, step.widest, needed, assumption)
+
+
+def piece_starts(step: ResizeLine, picture_size: Sequence[int]) -> list[int]:
+    """Give the columns of the resized line at which its pieces start. Each is as wide as the step allows."""
+    height, width = picture_size
+    excess = step.height * width // height - step.widest
+    # A character is about as wide as the line is high, and each must lie whole in some piece.
+    overlap = min(2 * step.height, step.widest // 2)
+    stride = (step.widest - overlap) // _ALIGNMENT * _ALIGNMENT
+    if excess <= 0 or overlap < step.height or not stride:
+        return [0]
+    last = excess + -excess % _ALIGNMENT
+    return [*range(0, last, stride), last]

@@ -1,0 +1,149 @@
+"""What a user gives a model to run on: pictures, files of arrays, folders of those, or feeds."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from canon.errors import OptionError, RunError
+from canon.files import PathLike
+from canon.files.inputs import as_input
+from canon.ir.dtypes import Array
+from canon.pictures.decoding import SUFFIXES, decode
+from canon.pictures.feeds import Feeds, Prepared, prepare_in_pieces
+from canon.pictures.fitting import Inputs
+from canon.pictures.preprocessing import Preprocessing
+from canon.support.spool import Lazy, spooled
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A picture stays as the user gave it, since each model and file prepares it for its own sizes."""
+
+    name: str
+    arrays: Feeds = field(default_factory=dict)
+    picture: Path | Array | None = None
+    _prepared: dict[str, Prepared] = field(default_factory=dict, init=False, repr=False)
+
+    def pixels(self) -> Array:
+        assert self.picture is not None
+        return decode(self.picture) if isinstance(self.picture, Path) else self.picture
+
+    def prepared(self, metadata: Mapping[str, str], inputs: Inputs) -> Prepared:
+        """Give the feeds for a model with this metadata and these inputs."""
+        if self.picture is None:
+            return Prepared([self.arrays], [0])
+        preprocessing = Preprocessing.required_in(metadata)
+        fixed_sizes = [[size if isinstance(size, int) else None for size in type_.shape] for type_ in inputs.values()]
+        if (key := f"{preprocessing!r} {fixed_sizes}") not in self._prepared:
+            pixels = self.pixels()
+            with naming(self.name):
+                made = prepare_in_pieces(pixels, preprocessing, inputs)
+            self._prepared[key] = made._replace(pieces=[piece | self.arrays for piece in made.pieces])
+        return self._prepared[key]
+
+
+class GivenPictures(NamedTuple):
+    """A picture, or a folder of samples, that is given for an input. No name means the one that takes pictures."""
+
+    input_name: str
+    path: Path
+
+
+def split_inputs(inputs: Mapping[str, Any]) -> tuple[Feeds, GivenPictures | None]:
+    """Tell the arrays among a user's inputs from the one path."""
+    paths = {name: Path(given) for name, given in inputs.items() if isinstance(given, str | os.PathLike)}
+    if len(paths) > 1:
+        raise OptionError(f"pictures are given for {' and '.join(map(repr, paths))}", "arrays for all but one input")
+    arrays = {name: given for name, given in inputs.items() if name not in paths}
+    return arrays, next((GivenPictures(name, path) for name, path in paths.items()), None)
+
+
+def open_samples(source: PathLike | Iterable[Mapping[str, Any]], shared: Feeds | None = None) -> Sequence[Sample]:
+    """Give the samples of a file, a folder or an iterable of feeds. `shared` goes into each one from a file."""
+    if not isinstance(source, str | os.PathLike):
+        return _given_samples(source)
+    root, arrays = Path(source), shared or {}
+
+    def read(path: Path) -> Sample:
+        name = str(path if path == root else path.relative_to(root))
+        return Sample(name, _read_npz(path) | arrays) if _is_npz(path) else Sample(name, arrays, path)
+
+    return Lazy(_sample_files(root), read)
+
+
+def _sample_files(root: Path) -> list[Path]:
+    if root.is_file():
+        return [as_input(root)]
+    if not root.is_dir():
+        raise OptionError(
+            f"there is no picture or folder {root}", "name a picture, or a folder of pictures or of .npz files"
+        )
+    paths = [as_input(path) for path in _files_below(root, set()) if path.suffix.lower() in SUFFIXES or _is_npz(path)]
+    if not paths:
+        raise OptionError(f"{root} holds no picture and no .npz file", "save feeds with numpy.savez(FILE, x=array)")
+    return paths
+
+
+def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yield them by name, but for hidden ones. Links are followed, to each folder once."""
+    seen.add(folder.resolve())
+    try:
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise OptionError(f"cannot list the folder {folder}: {error.strerror}", "move it out of the samples") from None
+    for path in paths:
+        if path.is_file():
+            yield path
+        elif not path.exists():
+            raise OptionError(f"{path} is a link that leads nowhere", "mend it, or move it out of the samples")
+        elif path.is_dir() and path.resolve() not in seen:
+            yield from _files_below(path, seen)
+
+
+def _is_npz(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def _read_npz(path: Path) -> Feeds:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return {name: np.asarray(archive[name]) for name in archive.files}
+    except (OSError, ValueError, EOFError, SyntaxError, TokenError, MemoryError, zipfile.BadZipFile, zlib.error):
+        message = f"cannot read arrays from {path}: it is not a whole .npz file of numbers"
+        raise OptionError(message, "save feeds with numpy.savez(FILE, x=array)") from None
+
+
+def _given_samples(source: Iterable[Mapping[str, Any]]) -> Sequence[Sample]:
+    if isinstance(source, Mapping) or not isinstance(source, Iterable):
+        raise OptionError("the samples are neither a folder nor several feeds", "give a list of {name: array}")
+
+    def sample(index: int, feeds: object) -> Sample:
+        if not isinstance(feeds, Mapping):
+            raise OptionError(f"a sample is a {type(feeds).__name__}", "give each as {name: array}")
+        return Sample(f"the sample at index {index}", dict(feeds))
+
+    if isinstance(source, Sequence):
+        samples = Lazy(range(len(source)), lambda index: sample(index, source[index]))
+    else:  # It can be read only once.
+        samples = spooled(sample(index, feeds) for index, feeds in enumerate(source))
+    if not samples:
+        raise OptionError("there are no samples", "give at least one {name: array}")
+    return samples
+
+
+@contextmanager
+def naming(sample: object) -> Iterator[None]:
+    try:
+        yield
+    except (OptionError, RunError) as error:
+        raise type(error)(f"{sample} does not fit the model: {error.message}", error.hint) from None

@@ -1,0 +1,22 @@
+"""What gives the right answers: the model on the interpreter, before any pattern or target has changed it."""
+
+from __future__ import annotations
+
+from canon.answers import Runnable
+from canon.errors import CompileError
+from canon.ir.graph import Graph
+from canon.pictures.own_size import at_own_size
+from canon.pipeline.options import Options
+from canon.pipeline.stages import compile_graph
+
+
+def reference_for(frontend: Graph, nms: str) -> Runnable:
+    """It takes a picture at the size that its own steps give, whatever sizes were fixed for a file."""
+
+    def interpreted(graph: Graph) -> Runnable:
+        return Runnable.of(compile_graph(graph, Options(nms=nms), last="canonical").graph)
+
+    try:
+        return interpreted(at_own_size(frontend))
+    except CompileError:  # Some ops convert only at fixed sizes.
+        return interpreted(frontend)
