@@ -8,30 +8,35 @@ as it is.
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
-from canon.analysis.ranges import Interval, Ranges, value_ranges
+import numpy as np
+
 from canon.analysis.reach import downstream, upstream
 from canon.builder import Builder
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.matching import number
-from canon.patterns.rewriting import replace_node
+from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.patterns.sensitivity import is_trained_layer
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
+from canon.primitives.indexing import TopK
 from canon.primitives.pool import MaxPool, empty_maximum
 from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.transcendental import Transcendental
 
+if TYPE_CHECKING:
+    from canon.analysis.ranges import Ranges
+
 # Every runtime passes a NaN through these.
 _ARITHMETIC = (ew.Add, ew.Sub, ew.Mul, ew.Div, ew.Neg, ew.Abs)
-_NOT_NEGATIVE = Interval(0, math.inf)
 _DOMAINS = {
-    "asin": Interval(-1, 1),
-    "acos": Interval(-1, 1),
-    "atanh": Interval(-1, 1),
-    "acosh": Interval(1, math.inf),
-    "log1p": Interval(-1, math.inf),
+    "asin": (-1, 1),
+    "acos": (-1, 1),
+    "atanh": (-1, 1),
+    "acosh": (1, math.inf),
+    "log1p": (-1, math.inf),
 }
 
 
@@ -68,6 +73,8 @@ def _made_by_the_model(graph: Graph, nodes: list[Node]) -> set[Value]:
     # Finding the ranges takes time, and most quotients meet no op that could mistreat them.
     if not makers or not any(_may_mistreat(user) for value in after(makers) for user in value.users):
         return set()
+    from canon.analysis.ranges import value_ranges
+
     ranges = value_ranges(graph)
     return after([node for node in makers if _may_leave_domain(node, ranges)])
 
@@ -95,25 +102,29 @@ def _is_a_size(x: Value) -> bool:
 def _may_leave_domain(node: Node, ranges: Ranges) -> bool:
     if isinstance(node.op, ew.Div):
         return all(ranges[x].holds(0) for x in node.inputs)
-    domain = _DOMAINS[node.op.name] if isinstance(node.op, Transcendental) else _NOT_NEGATIVE
-    return not ranges[node.inputs[0]].within(domain)
+    low, high = _DOMAINS[node.op.name] if isinstance(node.op, Transcendental) else (0, math.inf)
+    return ranges[node.inputs[0]].low < low or ranges[node.inputs[0]].high > high
 
 
 def _may_mistreat(node: Node) -> bool:
     op = node.op
     if isinstance(op, ew.Elementwise):
         return not isinstance(op, _ARITHMETIC) and is_float(node.output.dtype)
-    return isinstance(op, MaxPool | Softmax) or (isinstance(op, Reduce) and op.how in ("max", "min"))
+    return isinstance(op, MaxPool | Softmax | TopK) or (isinstance(op, Reduce) and op.how in ("max", "min"))
 
 
-def _as_in_paddle(b: Builder, node: Node) -> Value | None:
+def _as_in_paddle(b: Builder, node: Node) -> Replacement:
     op, x = node.op, node.inputs[0]
     assert isinstance(op, Primitive)
     if isinstance(op, ew.Relu | MaxPool):
         ignored = 0 if isinstance(op, ew.Relu) else empty_maximum(x.dtype)
         return b.apply(op, b.where(b.equal(x, x), x, ignored))
     if isinstance(op, ew.Pow) and not node.inputs[1].is_constant:  # Any base to the power of 0 is 1, even a NaN.
-        return None
+        return NO_MATCH
+    if isinstance(op, TopK):  # A NaN is larger than infinity.
+        keys = b.where(b.equal(x, x), b.minimum(x, float(np.finfo(x.dtype).max)), math.inf)
+        _, index = b.apply_many(op, keys, node.inputs[1])
+        return b.gather_elements(x, index, op.axis), index
     result = b.apply(op, *node.inputs)
     for operand in node.inputs:
         nans = b.where(b.equal(operand, operand), 0, operand)

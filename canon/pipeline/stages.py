@@ -17,6 +17,7 @@ from canon.importers.source import Source
 from canon.ir.graph import Graph
 from canon.passes.interface import shape_interface
 from canon.passes.nan import keep_nans
+from canon.passes.ties import require_ties
 from canon.patterns.driver import Explanation, apply_patterns
 from canon.pictures import PREPROCESSING_KEY
 from canon.pipeline.options import Options
@@ -79,7 +80,7 @@ def _prepare(work: Compilation) -> None:
             from canon.passes.preprocessing import require_picture_size
 
             require_picture_size(work.graph, work.target.name)
-        require_fixed_inputs(work.graph, work.target.name, work.options.rename)
+        require_fixed_inputs(work.graph, work.target.name)
     work.target.prepare(work.graph)
 
 
@@ -117,6 +118,7 @@ def _tune(work: Compilation) -> None:
 
 
 def _fit(work: Compilation) -> None:
+    require_ties(work.graph)
     work.fit = work.target.fit(work.graph)
     work.target = work.target.at(work.fit.opset)
 

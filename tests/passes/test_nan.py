@@ -7,7 +7,7 @@ import canon
 from canon.passes.nan import keep_nans
 from canon.primitives.activation import Elu, Gelu, HardSigmoid, HardSwish, LeakyRelu, Softplus
 from canon.primitives.pool import MaxPool
-from tests.support.graphs import build, conv, kinds
+from tests.support.graphs import build, conv, kinds, run_onnx
 from tests.sweep.drawn import judge_graph
 from tests.sweep.judging import Run
 
@@ -45,6 +45,12 @@ def test_relu_and_max_pooling_skip_the_nan_of_a_logarithm(any_judge):
     want = [np.maximum(logs, 0), logs.reshape(1, 2, 2, 2, 2, 2).max((3, 5)), np.tanh(np.log(WITH_NAN))]
     graph = guarded(lambda b, x: (b.relu(y := b.log(x)), b.apply(POOL, y), b.tanh(y)))
     assert judge_graph(any_judge, graph, [Run({"x": x}, want)]) == ("pass", "")
+
+
+def test_a_nan_sorts_as_the_largest():
+    graph = guarded(lambda b, x: b.top_k(b.log(x), 2))
+    values, index = run_onnx(graph, {"x": np.where(np.isnan(WITH_NAN), np.float32(-1), X)})
+    assert (np.isnan(values[0, 0, 1]).tolist(), index[0, 0, 1].tolist()) == ([True, False], [1, 3])
 
 
 @pytest.mark.parametrize(
