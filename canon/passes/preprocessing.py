@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -15,8 +16,10 @@ from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.ops import Input, Output
 from canon.ir.sizes import Atom, Expr, Size
 from canon.ir.types import TensorType
+from canon.passes.input_sizes import shape_flags
 from canon.passes.interface import shape_interface
 from canon.patterns.driver import apply_patterns
+from canon.pictures import PREPROCESSING_OP
 from canon.pictures.fitting import find_roles, fit, input_types, picture_graph
 from canon.pictures.own_size import note_own_steps
 from canon.pictures.preprocessing import Preprocessing
@@ -25,7 +28,9 @@ if TYPE_CHECKING:
     from canon.pipeline.options import Options
     from canon.registry import Pattern
 
-_ORIGIN = Origin("preprocessing", 0)
+_ORIGIN = Origin(PREPROCESSING_OP, 0)
+# The second is for steps that crop more than the first has.
+_USUAL_PICTURES = ((480, 640, 3), (2160, 3840, 3))
 
 
 def shape_for_pictures(graph: Graph, options: Options) -> None:
@@ -57,7 +62,8 @@ def _without_picture_size(options: Options, image: str) -> tuple[Options, tuple[
         return options, None
     height, width, channels = shape
     if not (isinstance(height, int) and isinstance(width, int) and min(height, width) > 0 and channels == 3):
-        raise OptionError(f"a picture cannot have the shape {list(shape)}", f"--input-shape {image}=HEIGHT,WIDTH,3")
+        flag = shlex.quote(f"{image}=480,640,3")
+        raise OptionError(f"a picture cannot have the shape {list(shape)}", f"--input-shape {flag}, or another size")
     if height * width > limits.MAX_PICTURE_PIXELS:
         raise OptionError(f"a picture of {height} by {width} is past canon's limit", "smaller sizes")
     others = {name: given for name, given in options.input_shapes.items() if name != image}
@@ -74,12 +80,17 @@ def _fix_sizes(graph: Graph, preprocessing: Preprocessing) -> None:
             value.type = value.type.with_shape(new if isinstance(new, int) else old for new, old in pairs)
 
 
-def require_picture_size(graph: Graph, target_name: str) -> None:
+def usual_picture_shapes(graph: Graph) -> list[dict[str, tuple[int, ...]]]:
+    """Give shapes to suggest for a graph that is to take pictures, unless it has one."""
     preprocessing = Preprocessing.required_in(graph.metadata)
-    if preprocessing.picture_size is None:
+    return [] if preprocessing.picture_size else [{preprocessing.inputs["image"]: shape} for shape in _USUAL_PICTURES]
+
+
+def require_picture_size(graph: Graph, target_name: str) -> None:
+    if usual := usual_picture_shapes(graph):
         raise OptionError(
             f"the target {target_name!r} needs fixed sizes, and with --with-preprocessing a picture may have any",
-            f"--input-shape {preprocessing.inputs['image']}=HEIGHT,WIDTH,3, with the size of your pictures",
+            f"{shape_flags(graph, usual[0])} (or with the height and width of your pictures)",
         )
 
 

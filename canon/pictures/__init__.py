@@ -2,3 +2,5 @@
 
 # The metadata entry that holds a `Preprocessing`.
 PREPROCESSING_KEY = "canon.preprocessing"
+# What the nodes of steps that are put into a graph give as their origin.
+PREPROCESSING_OP = "preprocessing"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import shlex
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
@@ -71,7 +72,7 @@ class Preprocessing(Record):
 
     def check_takes_picture(self, name: str) -> None:
         if name != (image := self.inputs.get("image")):
-            raise OptionError(f"the model takes no picture as {name!r}", f"--input {image}=FILE")
+            raise OptionError(f"the model takes no picture as {name!r}", "--input " + shlex.quote(f"{image}=FILE"))
 
     @property
     def level(self) -> float:

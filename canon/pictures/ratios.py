@@ -15,6 +15,7 @@ import numpy as np
 
 from canon.builder import Builder
 from canon.ir import sizes
+from canon.ir.abbreviation import abbreviated
 from canon.ir.dtypes import FLOAT32, INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
@@ -47,12 +48,12 @@ def scale_by_formula(size: Size, ratio: Ratio, rounding: Rounding) -> Size:
         roundings: dict[Rounding, Callable[[float], int]] = {"floor": math.floor, "ceil": math.ceil, "round": round}
         return roundings[rounding](size * (top / bottom))
     if rounding == "floor":
-        return size * top // bottom
+        return abbreviated(size * top // bottom)
     if rounding == "ceil":
-        return sizes.maximum(size * top + bottom - 1, 0) // bottom
+        return abbreviated(sizes.maximum(size * top + bottom - 1, 0) // bottom)
     # Half of the neighbour above, rounded down, and half of the neighbour below, rounded up.
     twice = 2 * size * top
-    return (twice + bottom) // (4 * bottom) + sizes.maximum(twice + 3 * bottom - 1, 0) // (4 * bottom)
+    return abbreviated((twice + bottom) // (4 * bottom) + sizes.maximum(twice + 3 * bottom - 1, 0) // (4 * bottom))
 
 
 def scale_at_run_time(b: Builder, size: Size, ratio: Ratio, rounding: Rounding) -> Size:

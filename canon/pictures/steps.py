@@ -10,6 +10,7 @@ from pydantic import Field, FiniteFloat
 
 from canon.errors import OptionError
 from canon.ir import sizes
+from canon.ir.abbreviation import abbreviated
 from canon.ir.dtypes import INT64
 from canon.ir.sizes import Size
 from canon.pictures.canvas import Canvas, Sizing
@@ -275,7 +276,7 @@ class Pad(BaseStep):
         columns = _up_to_multiple(sizes.maximum(width, self.width), self.multiple) - width
         if self.below is not None:
             once_if_small = _clip(self.below - height - width, 0, 1)
-            rows, columns = rows * once_if_small, columns * once_if_small
+            rows, columns = abbreviated(rows * once_if_small), abbreviated(columns * once_if_small)
         canvas.pad((0, rows), (0, columns), self.fill)
 
 
@@ -292,7 +293,7 @@ def _least(first: Ratio, second: Ratio) -> Ratio:
 
 
 def _either(flag: Size, if_one: Ratio, if_zero: Ratio) -> Ratio:
-    return Ratio(*(zero + flag * (one - zero) for one, zero in zip(if_one, if_zero, strict=True)))
+    return Ratio(*(abbreviated(zero + flag * (one - zero)) for one, zero in zip(if_one, if_zero, strict=True)))
 
 
 Step: TypeAlias = Annotated[

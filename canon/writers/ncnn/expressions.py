@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from canon.ir import sizes
+from canon.ir.abbreviation import Abbreviation
 from canon.ir.sizes import Atom, Call, Expr, Size
 from canon.writers.ncnn.net import Blob, NoLayer
 
@@ -18,8 +19,9 @@ _AXES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 class Expressions:
     """The formulas of one layer. `blobs` are its inputs: the data, and then those that it only takes sizes from."""
 
-    def __init__(self, data: Blob, holders: Mapping[Size, Blob]) -> None:
-        self.blobs, self._holders = [data], holders
+    def __init__(self, data: Blob, holders: Mapping[Size, Blob], hold: Callable[[Size], Blob]) -> None:
+        """`hold` adds a blob of some length to the holders."""
+        self.blobs, self._holders, self._hold = [data], holders, hold
 
     def spell(self, values: Iterable[Size]) -> str:
         text = ",".join(map(self._size, values))
@@ -48,6 +50,11 @@ class Expressions:
     def _call(self, atom: Atom) -> str:
         if not isinstance(atom, Call):
             raise NoLayer("ncnn has no sizes that depend on data")
+        if isinstance(atom, Abbreviation):
+            length = atom.formula + 1  # No blob may be empty.
+            if length not in self._holders:
+                self._hold(length)
+            return f"-({self._size(length)},1)"
         arguments = [self._size(argument) for argument in atom.arguments]
         if atom.function != "floordiv":
             return _nested("min" if atom.function == "min" else "max", arguments)

@@ -84,7 +84,7 @@ class Layers:
 
     def sized_layer(self, kind: str, x: Blob, shape: Shape, params: Params, lists: dict[int, Sequence[Size]]) -> Blob:
         """Add a layer some of whose parameters are lists of sizes, which it works out as it runs."""
-        expressions = Expressions(x, self._holders)
+        expressions = Expressions(x, self._holders, self.ones)
         formulas = {key: expressions.spell(values) for key, values in lists.items()}
         result = self.layer(kind, [x], shape, {**params, **formulas})
         result.layer.inputs += expressions.blobs[1:]
