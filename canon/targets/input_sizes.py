@@ -37,7 +37,7 @@ class DynamicInputs(OptionError):
     """The target needs fixed sizes, and an input has others."""
 
 
-def require_fixed_inputs(graph: Graph, target_name: str, rename: object = None) -> None:
+def require_fixed_inputs(graph: Graph, target_name: str) -> None:
     """Refuse a graph with a dynamic input, and say which flags would fix it."""
     inputs = zip(graph.input_names, graph.inputs, strict=True)
     if dynamic := {name: value for name, value in inputs if value.type.fixed_shape is None}:

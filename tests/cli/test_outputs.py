@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 import canon
 from canon import registry
@@ -155,6 +156,12 @@ def test_a_report_never_takes_the_place_of_a_file_that_is_named_by_its_content(m
             with pytest.raises(OutputError, match="two of the outputs"):
                 canon.convert("large", output, target=target, report=file)
             assert file.read_bytes() == content
+
+
+def test_run_writes_neither_of_two_outputs_that_share_a_path():
+    Image.new("RGB", (8, 8)).save("photo.png")
+    result = canon_command("run", "model", "--input", "x=photo.png", "-o", "out.png", "--draw", "./out.png")
+    assert ("two of the outputs" in result.output, Path("out.png").exists()) == (True, False)
 
 
 def test_a_renamed_model_keeps_its_external_data(monkeypatch):
