@@ -35,17 +35,17 @@ def collect_metadata(
     if source is not None:
         wanted = [key for key in _LISTS.values() if key not in given and key not in found]
         found = _own_entries(source, wanted) | found
-    return found | {key: _without_blank_ends(text) if key in _LISTS.values() else text for key, text in given.items()}
+    return found | {key: _tidied(text) if key in _LISTS.values() else text for key, text in given.items()}
 
 
-def _without_blank_ends(text: str) -> str:
-    """Editors leave those, and they would shift every name. A line of one space is a recogniser's character."""
+def _tidied(text: str) -> str:
+    """Drop what editors leave: blank lines round a list, which would shift every name, and spaces after a name.
+
+    A line of one space is a recogniser's character.
+    """
     lines = text.removeprefix("\N{BYTE ORDER MARK}").replace("\r\n", "\n").split("\n")
-    filled = [number for number, line in enumerate(lines) if line.strip(" \t") or line == " "]
-    if not filled:
-        return ""
-    ending = "\n" if text.endswith("\n") else ""
-    return "\n".join(lines[filled[0] : filled[-1] + 1]) + ending
+    tidy = "\n".join(line if line == " " else line.rstrip(" \t") for line in lines).strip("\n")
+    return f"{tidy}\n" if tidy and text.endswith("\n") else tidy
 
 
 def _own_entries(source: Source, wanted: list[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 from canon.ir.dtypes import Array
 from canon.pictures.fitting import Inputs, fit, picture_axes, picture_graph
 from canon.pictures.frame import Frame
-from canon.pictures.lines import line_step, piece_starts
+from canon.pictures.lines import line_step, piece_starts, require_room
 from canon.pictures.preprocessing import Preprocessing
 from canon.primitives.interpreter import run
 
@@ -29,6 +29,8 @@ class Prepared(NamedTuple):
 def prepare(picture: Array, preprocessing: Preprocessing, inputs: Inputs) -> Feeds:
     """Run the steps on RGB in uint8[height, width, 3], and give the feeds that come of it."""
     if preprocessing.embedded:
+        if line := line_step(preprocessing):  # The file would fail too, in its runtime's words.
+            require_room(line, picture.shape[:2])
         return {preprocessing.inputs["image"]: picture}
     steps = picture_graph(preprocessing, inputs, picture.shape[:2])
     return dict(zip(steps.output_names, run(steps, {"picture": picture}), strict=True))

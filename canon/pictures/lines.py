@@ -23,17 +23,26 @@ def line_step(preprocessing: Preprocessing) -> ResizeLine | None:
 
 
 def unless_squeezed(b: Builder, pixels: Value, step: ResizeLine, picture_size: Sequence[Size]) -> Value:
-    """Give the pixels, in a run that fails on a line that is too long. If that is known already, refuse now."""
-    height, width = picture_size
-    needed = step.height * width // height
+    """Give the pixels, in a run that fails on a line that is too long."""
+    require_room(step, picture_size)
+    assumption = f"the line is at most {step.widest} wide at a height of {step.height}"
+    return b.require_at_least(pixels, step.widest, _own_width(step, picture_size), assumption)
+
+
+def require_room(step: ResizeLine, picture_size: Sequence[Size]) -> None:
+    """Refuse a line that is known to be too long."""
+    needed = _own_width(step, picture_size)
     if isinstance(needed, int) and needed > step.widest:
         raise OptionError(
             f"the line is too long: {step.height} high, it is {needed} wide, and the model takes {step.widest}",
-            "cut it into shorter lines, or convert for a greater width; `canon run` reads it in pieces, "
-            "with a CTC recogniser that was converted without --with-preprocessing",
+            "cut it into shorter lines, or convert for a greater width. Without --with-preprocessing, `canon run` "
+            f"reads a CTC recogniser's line in pieces of {2 * step.height} or more",
         )
-    assumption = f"the line is at most {step.widest} wide at a height of {step.height}"
-    return b.require_at_least(pixels, step.widest, needed, assumption)
+
+
+def _own_width(step: ResizeLine, picture_size: Sequence[Size]) -> Size:
+    height, width = picture_size
+    return step.height * width // height
 
 
 def piece_starts(step: ResizeLine, picture_size: Sequence[int]) -> list[int]:

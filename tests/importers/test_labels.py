@@ -106,7 +106,7 @@ def stored(graph, tmp_path, **metadata):
     return {entry.key: entry.value for entry in onnx.load(tmp_path / "out.onnx").metadata_props}
 
 
-@pytest.mark.parametrize("text", ["\na\nb\n", "a\nb\n\n", "\ufeff\r\n\r\na\r\nb\r\n\t\r\n"])
+@pytest.mark.parametrize("text", ["\na\nb\n", "a\nb\n\n", "a \nb\t\n", "\ufeff\r\n\r\na\r\nb\r\n\t\r\n"])
 def test_blank_lines_round_a_list_are_dropped(tmp_path, text):
     assert stored(scores(1, 9, 4), tmp_path, character=text) == {"character": "a\nb\n"}
     assert stored(scores(1, 2), tmp_path, labels=text) == {"labels": "a\nb\n"}

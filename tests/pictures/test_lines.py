@@ -84,8 +84,10 @@ def test_what_cannot_read_in_pieces_refuses(model, tmp_path):
     assert "too long" in command("convert", model, *flags, status=1)
 
 
-def test_a_file_that_takes_pictures_fails_on_a_long_line(model):
-    session = onnxruntime.InferenceSession(converted(model, *FIXED, "--with-preprocessing"))
+def test_a_file_that_takes_pictures_fails_on_a_long_line(model, tmp_path):
+    file = converted(model, *FIXED, "--with-preprocessing")
+    assert "too long" in command("run", file, "--input", f"x={line(LONG, tmp_path / 'line.png')}", status=1)
+    session = onnxruntime.InferenceSession(file)
     assert session.run(None, {"x": np.zeros((16, 129, 3), np.uint8)})[0].shape == (1, 8, 4)
     with pytest.raises(Exception, match="Reshape"):
         session.run(None, {"x": np.zeros((16, 130, 3), np.uint8)})
