@@ -67,10 +67,9 @@ class Int8Outcome:
         return self.float_seconds / self.seconds if self.seconds and self.float_seconds else None
 
     def lines(self) -> list[str]:
-        sizes = f"{self.size / self.float_size:.2f} of the float file's {format_bytes(self.float_size)}"
         samples = f"calibrated on {self.calibrated_on} samples, and judged on {self.judged_on} others by {self.runtime}"
         agreement = f"agreement with float: {self.agreement}, which meets the goal of {self.goal:.1%}"
-        return [samples, agreement, *self._doubt(), self._layers(), f"size: {sizes}", self._speed()]
+        return [samples, agreement, *self._doubt(), self._layers(), self._size(), self._speed()]
 
     def as_data(self) -> dict[str, Any]:
         copied = ("goal", "goal_met", "calibrated_on", "judged_on", "runtime", "stands_in_for", "layers")
@@ -100,6 +99,10 @@ class Int8Outcome:
         more = f", and {count - _MOST_NAMED} more that --report lists" if count > _MOST_NAMED else ""
         why = f" ({self.faster_in_float} because they are faster so)" if self.faster_in_float else ""
         return f"layers left in float: {count} of {self.layers}{why}: {', '.join(names)}{more}"
+
+    def _size(self) -> str:
+        size = f"size: {self.size / self.float_size:.2f} of the float file's {format_bytes(self.float_size)}"
+        return f"{size}; what {self.stands_in_for} builds from it may shrink far less" if self.stands_in_for else size
 
     def _speed(self) -> str:
         if self.stands_in_for:
