@@ -46,6 +46,8 @@ class Draft:
         self.supersedes: re.Pattern[str] | None = None
         self._inputs, self._cleanup = inputs, cleanup
         self._companions: list[Draft] = []
+        # Its own path and its companions', to look up at once: a bundle may have hundreds.
+        self._taken = {_as_compared(path): path}
         self._named_by_content = False
         _make_folders(self.real_path.parent, cleanup)
         self._hidden = _hidden_beside(self.real_path)
@@ -67,6 +69,7 @@ class Draft:
         with companion.file:
             yield companion
         self._companions.append(companion)
+        self._taken[_as_compared(companion.path)] = companion.path
 
     def supersede(self, older: Iterable[Path]) -> None:
         """Declare these files beside this one to be the older output's own."""
@@ -207,7 +210,9 @@ def reporting(path: Path) -> Iterator[None]:
 
 def _check_free(path: Path, inputs: Iterable[Path]) -> None:
     check_output(path, inputs)
-    check_apart(path, (other for draft in _unfinished.get() for other in draft.paths))
+    own = _as_compared(path)
+    places = (own, *own.parents)
+    check_apart(path, (draft._taken[place] for draft in _unfinished.get() for place in places if place in draft._taken))
 
 
 def _followed(path: Path) -> Path:

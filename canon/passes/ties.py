@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Callable, Sequence
 
 from canon.builder import Builder
 from canon.ir import sizes
@@ -30,7 +30,7 @@ def require_ties(graph: Graph) -> None:
         for axis in axes:
             axis.resize(sizes.namesake(size))
         actual = [size, *(axis.size for axis in axes)]
-        spread += functools.reduce(sizes.maximum, actual) - functools.reduce(sizes.minimum, actual)
+        spread += _in_halves(sizes.maximum, actual) - _in_halves(sizes.minimum, actual)
     with Builder(graph) as b, b.at(_ORIGIN):
         for value, shape in promised.items():
             as_promised = b.apply(Reshape(), value, b.size_tensor(shape))
@@ -40,3 +40,9 @@ def require_ties(graph: Graph) -> None:
         assumption = f"the input sizes named {' and '.join(map(str, tied))} are equal"
         graph.set_input(output, 0, b.require_at_least(output.inputs[0], 0, spread, assumption))
     graph.remove_dead()
+
+
+def _in_halves(combine: Callable[[Size, Size], Size], many: Sequence[Size]) -> Size:
+    """A recommender has a thousand inputs, and a chain of them would nest too deeply."""
+    middle = len(many) // 2
+    return combine(_in_halves(combine, many[:middle]), _in_halves(combine, many[middle:])) if middle else many[0]
