@@ -137,13 +137,19 @@ def set_value_with_tensor(
     stops = {normalize_axis(axis, x.rank): end for axis, end in zip(axes, ends, strict=True)}
     guards = []
     for axis, position in key.items():
-        if isinstance(position, Expr) and axis in stops:
+        if isinstance(position, Expr):
             key[axis], is_written = _written_position(b, x.shape[axis], position, stops[axis])
             guards.append(is_written)
     if guards:
-        old = b.unsqueeze(_read(b, x, key), [axis for axis in key if not isinstance(key[axis], slice)])
-        value = b.where(functools.reduce(b.logical_and, guards), value, old)
+        value = b.where(functools.reduce(b.logical_and, guards), value, _selected(b, x, key))
     return _write(b, x, key, value)
+
+
+def _selected(b: Builder, x: Value, key: Key) -> Value:
+    """Give what the key selects, with x's rank."""
+    for axis, chosen in key.items():
+        x = b.slice(x, {axis: chosen}) if isinstance(chosen, slice) else b.gather(x, b.size_tensor([chosen]), axis)
+    return x
 
 
 def _written_position(b: Builder, size: Size, position: Expr, end: Size) -> tuple[Size, Value]:
@@ -152,7 +158,7 @@ def _written_position(b: Builder, size: Size, position: Expr, end: Size) -> tupl
     Give a position that is in range, and whether anything is written there.
     """
     inside = sizes.minimum(sizes.maximum(position, -size), size - 1)
-    return inside, b.equal(inside, position) & ~b.equal(end, 0)
+    return inside, b.equal(b.size_tensor([inside]), b.size_tensor([position])) & ~b.equal(b.size_tensor([end]), 0)
 
 
 @handler(

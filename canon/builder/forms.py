@@ -175,7 +175,9 @@ class Forms(Arithmetic):
 
     def require(self, x: Value, holds: Value, assumption: str) -> Value:
         """Give x, in a run that fails unless all of `holds` is true."""
-        breaches = self.reduce("sum", self.cast(self.logical_not(holds), FLOAT32))
+        is_negation = type(holds.producer.op) is ew.Not
+        breached = holds.producer.inputs[0] if is_negation else self.logical_not(holds)
+        breaches = self.reduce("sum", self.cast(breached, FLOAT32))
         return self.apply(Require(assumption=assumption), x, self.cast(breaches, INT64))
 
     def require_at_least(self, x: Value, size: Size, least: Size, assumption: str) -> Value:

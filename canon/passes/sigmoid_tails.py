@@ -7,11 +7,11 @@ them proves that they do not count, as in a detector, and a trained layer or a l
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from canon.analysis.ranges import Ranges, value_ranges
 from canon.analysis.reach import downstream, upstream
 from canon.builder import Builder
 from canon.ir.dtypes import BOOL, FLOAT32, is_float
@@ -20,18 +20,17 @@ from canon.patterns.matching import affine, made_by, number
 from canon.patterns.rewriting import replace_node
 from canon.patterns.sensitivity import LAYERS, is_trained_layer
 from canon.primitives import elementwise as ew
+from canon.primitives.base import Primitive
 from canon.primitives.nms import DetectorNms
 from canon.primitives.quantize import Dequantize, Quantize
-from canon.primitives.reduce import Reduce, Softmax
-from canon.primitives.shape import FIRST, ShapeOf
+from canon.primitives.reduce import Reduce
+from canon.primitives.shape import ShapeOf
 from canon.primitives.slicing import Pad
 
 # Above this, the kernel's results have three good digits or more.
 _TAIL = 1e-4
 # Beside a number of this size, the kernel's error is in the last digits.
 _DROWNING = 0.25
-# Their results are elements of their operands, as are those of any op that moves them.
-_CHOOSING = (ew.Where, ew.Max, ew.Min, ew.Clip, ew.Relu, Pad)
 
 
 def keep_sigmoid_tails(graph: Graph, objection: Callable[[Node], str | None] | None = None) -> None:
@@ -43,8 +42,8 @@ def keep_sigmoid_tails(graph: Graph, objection: Callable[[Node], str | None] | N
     readers = [(user, position) for value in reached for user, position in value.uses()]
     if not (levels := [(user.inputs[at], level) for user, at in readers if (level := _level(user, at)) < math.inf]):
         return
-    bounds = _Bounds(graph, reached)
-    at_risk = upstream(graph, [value for value, level in levels if bounds.of(value).tail > level], _passes_on)
+    tails = _tails(graph, reached)
+    at_risk = upstream(graph, [value for value, level in levels if tails[value] > level], _passes_on)
     for value in rough:
         if value in at_risk:
             replace_node(value.producer, _by_formula, objection)
@@ -84,55 +83,35 @@ def _level(node: Node, position: int) -> float:
     return 0 if magnifies or ranks else math.inf
 
 
-class _Bound(NamedTuple):
-    # No element is larger than this, and none that has lost its leading digits is larger than that.
-    peak: float
-    tail: float
+def _tails(graph: Graph, reached: set[Value]) -> dict[Value, float]:
+    """Give, for what a sigmoid reaches, the size of the largest element that may have lost its leading digits."""
+    ranges, tails = value_ranges(graph), dict.fromkeys(reached, math.inf)
+    for node in graph.walk():
+        if node.is_computation and not reached.isdisjoint(node.outputs):
+            operands = [tails.get(value, 0) for value in node.inputs]
+            tails |= dict.fromkeys(reached.intersection(node.outputs), _tail(node, operands, ranges))
+    return tails
 
 
-class _Bounds:
-    """How large the values that a sigmoid reaches can be."""
-
-    def __init__(self, graph: Graph, reached: set[Value]) -> None:
-        self._reached = reached
-        self._known: dict[Value, _Bound] = {}
-        for node in graph.walk():
-            if node.is_computation and node.outputs and node.outputs[0] in reached:
-                self._known |= dict.fromkeys(node.outputs, self._of_results(node))
-
-    def of(self, value: Value) -> _Bound:
-        if value in self._reached:
-            return self._known.get(value, _Bound(math.inf, math.inf))
-        if (constant := number(value)) is not None:
-            return _Bound(abs(constant), 0)
-        return _Bound(1 if _is_at_most_one(value) else math.inf, 0)
-
-    def _of_results(self, node: Node) -> _Bound:
-        op, kind = node.op, type(node.op)
-        operands = [self.of(value) for value in node.inputs if is_float(value.dtype)]
-        if kind is ew.Sigmoid:
-            return _Bound(1, _TAIL)
-        if kind in _CHOOSING or getattr(op, "moves", None) or (isinstance(op, Reduce) and op.how == "max"):
-            return _Bound(max(x.peak for x in operands), max(x.tail for x in operands))
-        if kind in (ew.Add, ew.Sub):
-            return _Bound(sum(x.peak for x in operands), sum(x.tail for x in operands))
-        if kind is ew.Mul:
-            x, y = operands
-            return _Bound(_times(x.peak, y.peak), max(_times(x.tail, y.peak), _times(y.tail, x.peak)))
-        if kind is ew.Div and (divisor := number(node.inputs[1])):
-            return _Bound(*(bound / abs(divisor) for bound in operands[0]))
-        power = 0.5 if kind is ew.Sqrt else number(node.inputs[1]) if kind is ew.Pow else None
-        if power is not None and 0 < power <= 1:
-            return _Bound(*(bound**power for bound in operands[0]))
-        return _Bound(math.inf, math.inf)
-
-
-def _is_at_most_one(value: Value) -> bool:
-    """Tell whether this is a mask or a softmax, in any shape."""
-    while getattr(value.producer.op, "moves", None) == FIRST:
-        value = value.producer.inputs[0]
-    op = value.producer.op
-    return (isinstance(op, Softmax) and not op.log) or (type(op) is ew.Cast and value.producer.inputs[0].dtype == BOOL)
+def _tail(node: Node, tails: Sequence[float], ranges: Ranges) -> float:
+    op, last = node.op, node.inputs[-1]
+    match op:
+        case ew.Sigmoid():
+            return _TAIL
+        case Primitive(moves=slice()) | Pad() | Reduce(how="max" | "min"):
+            return max(tails)
+        case ew.Add() | ew.Sub() | ew.Where() | ew.Max() | ew.Min() | ew.Clip() | ew.Relu():
+            return max(tails)
+        case ew.Mul():
+            factors = [ranges[value].magnitude for value in reversed(node.inputs)]
+            return max(map(_times, tails, factors))
+        case ew.Div() if divisor := number(last):
+            return tails[0] / abs(divisor)
+        case ew.Sqrt():
+            return math.sqrt(tails[0])
+        case ew.Pow() if 0 < (power := number(last) or 0) <= 1:
+            return math.pow(tails[0], power)
+    return math.inf
 
 
 def _times(x: float, y: float) -> float:
