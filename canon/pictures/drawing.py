@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from canon.builder import Builder
 from canon.errors import OutputError
 from canon.files.atomic_write import drafting
 from canon.ir.dtypes import Array
 from canon.pictures.fonts import legible
+from canon.pictures.frame import Frame
 from canon.pictures.preprocessing import Preprocessing
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF"}
@@ -23,20 +23,13 @@ _GOLDEN_RATIO = 0.618
 class Drawing:
     def __init__(self, picture: Array, preprocessing: Preprocessing) -> None:
         self._image = Image.fromarray(picture)
-        self._is_rescaled = "scale_factor" in preprocessing.inputs
-        # On a picture of known size, these fold into constants. Each is (rows, columns).
-        with Builder() as b:
-            canvas = preprocessing.apply(b, b.input("picture", "uint8", picture.shape))
-        self._input_size = np.array(canvas.size)
-        self._corner, self._scale_factor = np.array(canvas.corner.constant), np.array(canvas.scale_factor.constant)
-        self._growth = np.array(canvas.extent.constant) / picture.shape[:2]
+        self._frame = Frame.of(preprocessing, picture.shape[:2])
 
     def add_boxes(self, rows: Array, label: Callable[[int], str]) -> None:
         """Each row has a class, a score and corners. Unless the model rescales them, they lie in its input."""
         pen, thickness = ImageDraw.Draw(self._image), max(self._image.size) // 400 + 1
         for number, score, *corners in rows[np.isfinite(rows).all(1)][::-1]:
-            points = np.reshape(corners, (-1, 2))[:, ::-1] * (self._scale_factor if self._is_rescaled else 1)
-            points = ((points - self._corner) / self._growth)[:, ::-1].clip(0, np.subtract(self._image.size, 1))
+            points = self._frame.in_picture(np.array(corners)).reshape(-1, 2).clip(0, np.subtract(self._image.size, 1))
             (left, top), (right, bottom), colour = points.min(0), points.max(0), _colour(int(number))
             if len(points) == 2:
                 pen.rectangle((left, top, right, bottom), outline=colour, width=thickness)
@@ -50,15 +43,9 @@ class Drawing:
     def add_mask(self, classes: Array) -> None:
         """The mask covers the model's whole input, of which padding is no part of the picture."""
         pixels = np.array(self._image)
-        is_seen = np.ones(pixels.shape[:2], bool)
-        for axis, count in enumerate(classes.shape):
-            place = (
-                (np.arange(pixels.shape[axis]) + 0.5) * self._growth[axis] + self._corner[axis]
-            ) / self._input_size[axis]
-            classes = classes.take((place * count).astype(np.int64), axis, mode="clip")
-            is_seen &= np.expand_dims((place >= 0) & (place < 1), 1 - axis)
+        classes = self._frame.spread(classes, pixels.shape[:2])
         for number in np.unique(classes[classes != 0]):
-            chosen = is_seen & (classes == number)
+            chosen = classes == number
             pixels[chosen] = pixels[chosen] // 2 + np.array(_colour(int(number)), np.uint8) // 2
         self._image = Image.fromarray(pixels)
 
