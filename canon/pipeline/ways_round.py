@@ -75,11 +75,27 @@ def _ways(frontend: Graph, options: Options, shapes: Shapes | None) -> Iterator[
         canonical = compile_graph(frontend, replace(options, nms="exact"), last="canonical").graph
     except CanonError:
         return
-    sized = [(frontend, ""), *_with_fixed_sizes(frontend, [shapes] if shapes else likely_shapes(canonical))]
+    sized = [(frontend, ""), *(_with_picture_size(frontend) if options.with_preprocessing else ())]
+    last, flags = sized[-1]
+    for fixed, more in _with_fixed_sizes(last, [shapes] if shapes else likely_shapes(canonical)):
+        sized.append((fixed, f"{flags} {more}".strip()))
     for changed, flag in _other_options(canonical, options):
         for graph, size_flags in sized:
             if flag or size_flags:
                 yield Way(graph, changed, " ".join(filter(None, (size_flags, flag))))
+
+
+def _with_picture_size(frontend: Graph) -> Iterator[tuple[Graph, str]]:
+    """Yield the model for pictures of one size, if it takes any."""
+    from canon.passes.preprocessing import usual_picture_shapes
+
+    for shapes in usual_picture_shapes(frontend):
+        try:
+            fixed = load_shaped(frontend, Options(input_shapes=shapes, with_preprocessing=True))
+        except CanonError:
+            continue
+        yield fixed, shape_flags(frontend, shapes)
+        return
 
 
 def _with_fixed_sizes(frontend: Graph, candidates: Iterable[Shapes]) -> Iterator[tuple[Graph, str]]:
