@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -45,6 +46,7 @@ class Simulator(Runtime):
         return [_as_declared(result, port) for result, port in zip(results, self.interface.outputs, strict=True)]
 
     def _build(self, shapes: tuple[Any, ...]) -> Any:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # The toolkit starts onnxruntime.
         from rknn.api import RKNN
 
         toolkit = RKNN()

@@ -7,6 +7,7 @@ import pytest
 
 import canon
 from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
+from canon.primitives.quantize import Dequantize
 from canon.runtimes.rknn import Simulator
 from canon.targets.rknn.chips import CHIPS
 from tests.support.graphs import build, kinds, random_feeds
@@ -34,6 +35,13 @@ def quantized_average(b, x, pool=None):
     return requantized(b, b.apply(pool or GlobalAveragePool(), b.tanh(quantized_conv(b, x)) * 3), 0.005)
 
 
+def quantized_classes(b, x):
+    rng = np.random.default_rng(0)
+    codes, scales = rng.integers(-127, 128, (8, CLASSES), np.int8), rng.uniform(0.001, 0.003, CLASSES).astype("float32")
+    weight = b.apply(Dequantize(axis=1), *map(b.create_const, (codes, scales, np.zeros(CLASSES, np.int8))))
+    return requantized(b, requantized(b, b.swap_axes(x * b.sigmoid(x), 1, 2), 0.03) @ weight, 0.02)
+
+
 WIDE = {
     "classes": (lambda b, x: b.create_softmax(x @ weights(b, 8, CLASSES) + weights(b, CLASSES)), "float32[1, 5, 8]"),
     "log softmax": (lambda b, x: b.create_softmax(x * 3, 1, log=True), f"float32[1, {CLASSES}, 2]"),
@@ -41,6 +49,7 @@ WIDE = {
         lambda b, x: b.create_gemm(x, weights(b, CLASSES, 8), weights(b, CLASSES), transpose_y=True),
         "float32[2, 8]",
     ),
+    "int8 classes": (quantized_classes, "float32[1, 8, 5]"),
     "anchors": (lambda b, x: b.create_softmax(x @ weights(b, 4, 3)), f"float32[1, {CLASSES}, 4]"),
     "times a vector": (lambda b, x: x @ weights(b, 4), f"float32[2, {CLASSES}, 4]"),
     "a vector times": (lambda b, x: x @ weights(b, CLASSES, 4, 2), "float32[4]"),
@@ -59,6 +68,8 @@ BRIDGED = {
     "running count": (lambda b, x: b.cumsum(b.cast(x > 0, "int64"), 3), IMAGE),
     "wide maximum": (lambda b, x: b.apply(MaxPool(kernel=(9, 9), strides=(1, 1), pads=(4,) * 4), x), IMAGE),
     "sum of columns": (lambda b, x: b.reduce("sum", x, [1]), "float32[512, 512, 1]"),
+    "long mean": (lambda b, x: b.reduce("mean", x + 9), "float32[1, 3, 120, 120]"),
+    "long row": (lambda b, x: b.reduce("mean", x, [1]), "float32[1, 33000]"),
     "batch norm": (lambda b, x: batch_norm(b, quantized_conv(b, x), [1.5, -0.5, 0, 1]), IMAGE),
     "no opposite code": (lambda b, x: batch_norm(b, quantized_conv(b, x, lowest=-128), [1.5, -0.5, 1, 1]), IMAGE),
     "quantized average": (quantized_average, IMAGE),
@@ -82,6 +93,16 @@ def test_a_bridge_keeps_the_meaning(name, tmp_path):
 def test_only_the_last_op_has_all_the_classes(tmp_path):
     graph = fit("classes", tmp_path).graph
     assert [node.op.kind for node in graph.walk() if any(CLASSES in v.shape for v in node.outputs)] == ["Concat"]
+
+
+def test_each_piece_of_an_int8_layer_has_its_own_codes(tmp_path):
+    products = [node for node in fit("int8 classes", tmp_path).graph.walk() if node.op.kind == "MatMul"]
+    assert [node.inputs[1].producer.inputs[0].constant.dtype for node in products] == ["int8"] * 3
+
+
+def test_a_map_of_dynamic_size_may_be_smaller_than_its_window(tmp_path):
+    graph = build(BRIDGED["wide maximum"][0], x="float32[1, 4, h, w]")
+    assert kinds(fitted(graph, tmp_path, "rknn", dynamic=True).graph) == ["Pad", "MaxPool"]
 
 
 def test_a_batch_norm_goes_into_the_scales(tmp_path):
@@ -113,6 +134,8 @@ def test_the_report_says_what_falls_back(tmp_path, chip, on_cpu):
         (lambda b, x: [x * 2, weights(b, 3)], IMAGE, "output that is constant"),
         (lambda b, x: [x * 2, x * 0 + 1], IMAGE, "output that is constant"),
         (lambda b, x: b.gather_elements(x, x, 1), "int64[2, 3]", "GatherElements of int64"),
+        (lambda b, x: x @ x, "int64[2, 2]", "MatMul"),
+        (lambda b, x: b.require(x, x > 0, "x is positive"), IMAGE, "cannot make a run fail"),
         (lambda b, x: [x * 2] * 2, IMAGE, "output that is repeated"),
         (lambda b, x: x * 2, "float32[1, 600000]", "rk3588 takes 16383"),
         (lambda b, x: x * 2, "float32[n, 3]", "--input-shape"),
@@ -213,9 +236,34 @@ def test_the_script_builds_without_overflowing_a_register(tmp_path):
 
 
 @needs_toolkit
+def test_the_script_leaves_no_file_that_overflows_a_register(tmp_path):
+    fitted(
+        build(lambda b, x, y: x + y, x="float32[1, n]", y="float32[1, n]"),
+        tmp_path,
+        "rknn",
+        dynamic=True,
+        chip="rk3568",
+    )
+    script = tmp_path / "model.build_rknn.py"
+    script.write_text(script.read_text(encoding="utf-8").replace("None]", f"{CLASSES}]"), encoding="utf-8")
+    result = run_script(script)
+    assert (result.returncode, "too large for this chip" in result.stderr) == (1, True)
+    assert not list(tmp_path.glob("*.rknn"))
+
+
+@needs_toolkit
 def test_dynamic_sizes_are_filled_in_later(tmp_path):
     model, script = canon.convert(DIGITS, tmp_path / "m.onnx", target="rknn", target_options={"dynamic": True}).files
     assert "in place of None" in run_script(script).stderr
     script.write_text(script.read_text(encoding="utf-8").replace("[None,", "[2,"), encoding="utf-8")
     assert run_script(script).returncode == 0
     assert canon.verify(DIGITS, model)
+
+
+@needs_toolkit
+def test_a_false_assumption_about_a_size_fails_the_build(tmp_path):
+    graph = build(lambda b, x: b.require_at_least(x + 1, x.shape[1], 3, "h is 3 or more"), x="float32[1, h, 4]")
+    simulator = Simulator(fitted(graph, tmp_path, "rknn", dynamic=True).path)
+    assert (simulator.run({"x": np.ones((1, 3, 4), "float32")})[0] == 2).all()
+    with pytest.raises(canon.CanonError):
+        simulator.run({"x": np.ones((1, 2, 4), "float32")})

@@ -22,13 +22,12 @@ from canon.primitives.shape import Expand, Reshape, Transpose, Unsqueeze
 from canon.primitives.slicing import Concat
 from canon.primitives.windows import pad_widths
 from canon.targets.bridging import bridging
-from canon.targets.rknn.faults import NATIVE_RANK, overflows_float16, sums_columns
+from canon.targets.rknn.faults import NATIVE_RANK, bounds_integers, is_long_sum, overflows_float16, sums_columns
+from canon.targets.rknn.whole_numbers import EXACT
 
 if TYPE_CHECKING:
     from canon.targets.base import BaseTarget
 
-# float16 counts exactly up to this.
-_LONGEST_SUM = 2048
 _MASK = 1e4
 # How many ops may lie between a mask and its softmax.
 _MASK_STEPS = 6
@@ -99,6 +98,24 @@ def sum_of_rows(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     return b.reshape(b.reduce("sum", b.squeeze(node.inputs[0], [2]), [1]), node.output.shape)
 
 
+@bridging(Reduce)
+def sum_in_stages(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    """One axis at a time, and a long axis as the rows of a square, filled up with zeros."""
+    op, (x,) = node.op, node.inputs
+    assert isinstance(op, Reduce)
+    if not is_long_sum(node):
+        return NO_MATCH
+    *others, axis = op.axes
+    if others:
+        return b.reduce(op.how, b.reduce(op.how, x, [axis], op.keepdims), others, op.keepdims)
+    length = x.shape[axis]
+    assert isinstance(length, int)
+    side = math.isqrt(length - 1) + 1
+    lines = b.pad(b.reshape(b.move_axis(x, axis, -1), [-1, length]), {1: (0, side * side - length)})
+    result = b.reduce(op.how, b.reduce(op.how, b.reshape(lines, [-1, side, side]), [2]), [1])
+    return b.reshape(result * (side * side / length) if op.how == "mean" else result, node.output.shape)
+
+
 @bridging(Concat)
 def each_part_once(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     """Join the distinct parts, and gather the repetitions from those."""
@@ -109,6 +126,12 @@ def each_part_once(b: Builder, node: Node, target: BaseTarget) -> Replacement:
         return NO_MATCH
     places = dict(zip(parts, np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1]), strict=True))
     return b.gather(b.concat(parts, axis), b.create_const(np.concatenate([places[x] for x in node.inputs])), axis)
+
+
+@bridging(Where)
+def choice_by_arithmetic(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    condition, chosen, other = node.inputs
+    return other + b.cast(condition, other.dtype) * (chosen - other) if bounds_integers(node) else NO_MATCH
 
 
 @bridging(Where)
@@ -132,7 +155,7 @@ def running_sum_by_product(b: Builder, node: Node, target: BaseTarget) -> Replac
     assert isinstance(op, CumSum)
     length = x.shape[op.axis]
     is_count = made_by(x, Cast) and x.producer.inputs[0].dtype == BOOL
-    if not isinstance(length, int) or length > _LONGEST_SUM or not (is_float(x.dtype) or is_count):
+    if not isinstance(length, int) or length > EXACT or not (is_float(x.dtype) or is_count):
         return NO_MATCH
     triangle = np.triu(np.ones((length, length), FLOAT32), int(op.exclusive))
     rows = b.move_axis(b.cast(x, FLOAT32), op.axis, -1)

@@ -13,6 +13,7 @@ from canon.primitives.conv import Convolution
 from canon.primitives.elementwise import Elementwise, Where
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.pool import Pool
+from canon.primitives.quantize import Dequantize
 from canon.primitives.reduce import Softmax
 from canon.primitives.slicing import Concat
 from canon.targets.bridging import bridging
@@ -75,6 +76,12 @@ def _pieces(b: Builder, x: Value, axis: int | None, lengths: list[int]) -> list[
     parts = x.producer.inputs
     if isinstance(x.producer.op, Concat) and [part.shape[axis] for part in parts] == lengths:
         return list(parts)
+    if isinstance(op := x.producer.op, Dequantize) and parts[0].is_constant:
+        # The toolkit finds a layer's scales only in the op just ahead of it.
+        codes = b.split(parts[0], lengths, axis)
+        is_along = op.axis == x.rank + axis
+        ranges = [b.split(vector, lengths, 0) if is_along else [vector] * len(lengths) for vector in parts[1:]]
+        return [b.apply(op, *operands) for operands in zip(codes, *ranges, strict=True)]
     return b.split(x, lengths, axis)
 
 

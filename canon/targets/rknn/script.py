@@ -4,26 +4,51 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from canon.files.atomic_write import companion_of
 from canon.ir.graph import Graph
 
 _SCRIPT = """\
 # Builds the .rknn file. It needs: pip install "rknn-toolkit2>=2.5" "setuptools<81"
 
+import os
+import subprocess
 import sys
 from pathlib import Path
 
-from rknn.api import RKNN
-
 model = Path(__file__).with_name({model!r})
+built = model.with_name({built!r})
 {sizes}
-rknn = RKNN()  # With verbose=True, it prints where each layer runs.
-# The inputs are Paddle's. Give mean_values and std_values here to feed raw pixels instead.
-rknn.config(target_platform={chip!r}{dynamic_input})
-sys.exit(
-    rknn.load_onnx(str(model))
-    or rknn.build(do_quantization=False)  # A quantized model keeps its own scales.
-    or rknn.export_rknn(str(model.with_suffix(".rknn")))
-)
+
+def build():
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # The toolkit starts onnxruntime, which reports its usage.
+    from rknn.api import RKNN
+
+    rknn = RKNN()  # With verbose=True, it prints where each layer runs.
+    # The inputs are Paddle's. Give mean_values and std_values here to feed raw pixels instead.
+    rknn.config(target_platform={chip!r}{dynamic_input})
+    return (
+        rknn.load_onnx(str(model))
+        or rknn.build(do_quantization=False)  # A quantized model keeps its own scales.
+        or rknn.export_rknn(str(built))
+    )
+
+
+def build_and_check():
+    # Where a size overflows a register, the compiler only prints a line, and writes a file that is wrong on the chip.
+    command, overflowed = [sys.executable, __file__, "--worker"], False
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as toolkit:
+        for line in toolkit.stdout:
+            sys.stdout.buffer.write(line)
+            sys.stdout.flush()
+            overflowed = overflowed or b"The bit width of field value exceeds the limit" in line
+    if overflowed or toolkit.returncode:
+        built.unlink(missing_ok=True)
+    if overflowed:
+        return "A tensor is too large for this chip: use smaller sizes, or cut the model before it with --outputs"
+    return toolkit.returncode
+
+
+sys.exit(build() if "--worker" in sys.argv else build_and_check())
 """
 _SIZES = """\
 # A row for each set of sizes that the chip is to serve, with the shapes of {names!r}.
@@ -36,12 +61,13 @@ if any(None in shape for row in sizes for shape in row):
 
 
 def script_name(model: Path) -> str:
-    return f"{model.stem}.build_rknn.py"
+    return companion_of(model, ".onnx", ".build_rknn.py").name
 
 
 def build_script(graph: Graph, model: Path, chip: str) -> str:
     shapes = [[size if isinstance(size, int) else None for size in value.shape] for value in graph.inputs]
+    names = {"model": model.name, "built": companion_of(model, ".onnx", ".rknn").name, "chip": chip}
     if not any(None in shape for shape in shapes):
-        return _SCRIPT.format(model=model.name, chip=chip, sizes="", dynamic_input="")
+        return _SCRIPT.format(**names, sizes="", dynamic_input="")
     sizes = _SIZES.format(names=graph.input_names, shapes=shapes)
-    return _SCRIPT.format(model=model.name, chip=chip, sizes=sizes, dynamic_input=", dynamic_input=sizes")
+    return _SCRIPT.format(**names, sizes=sizes, dynamic_input=", dynamic_input=sizes")

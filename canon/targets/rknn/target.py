@@ -14,6 +14,7 @@ from canon.passes.int8.scheme import Scheme
 from canon.passes.interface import drop_unused_inputs
 from canon.passes.quantized_scales import fold_into_scales
 from canon.primitives.nms import DetectorNms
+from canon.primitives.require import Require
 from canon.primitives.resize import GridSample
 from canon.runtimes.base import Runtime
 from canon.runtimes.rknn import CHIP_KEY, DEFAULT_CHIP, Simulator
@@ -24,9 +25,12 @@ from canon.targets.rknn import bridges as own
 from canon.targets.rknn.chips import CHIPS
 from canon.targets.rknn.faults import decides_on_floats, toolkit_fault
 from canon.targets.rknn.interface import interface_problems
+from canon.targets.rknn.overflow import keep_powers_in_range
 from canon.targets.rknn.pieces import LONGEST_AXIS, in_pieces, overlong_axis
 from canon.targets.rknn.quantized import confine_ranges, keep_weight_scales
 from canon.targets.rknn.script import build_script, script_name
+from canon.targets.rknn.sums import sums_as_means
+from canon.targets.rknn.whole_numbers import count_in_integers, miscounts
 from canon.targets.rknn.writer import RknnWriter
 from canon.targets.settings import Settings, validated
 from canon.targets.standard import OnnxTarget
@@ -56,7 +60,9 @@ class Rknn(OnnxTarget):
         own.average_by_convolution,
         own.maximum_of_padded,
         own.sum_of_rows,
+        own.sum_in_stages,
         own.each_part_once,
+        own.choice_by_arithmetic,
         own.choice_by_gather,
         own.or_by_and,
         own.running_sum_by_product,
@@ -86,6 +92,8 @@ class Rknn(OnnxTarget):
         # Spelt out in plainer ops, these take the toolkit minutes, or it computes them wrongly (deformable_conv.*).
         if isinstance(node.op, DetectorNms):
             return "RKNN has no NMS"
+        if isinstance(node.op, Require):
+            return f"RKNN cannot make a run fail, and the file would rest on this: {node.op.assumption}"
         return "RKNN has no GridSample" if isinstance(node.op, GridSample) else super().veto(node)
 
     def objection(self, node: Node) -> str | None:
@@ -97,7 +105,14 @@ class Rknn(OnnxTarget):
 
     def fit(self, graph: Graph) -> Fit:
         fold_into_scales(graph)
+        count_in_integers(graph)
+        keep_powers_in_range(graph)
+        sums_as_means(graph)
         return super().fit(graph)
+
+    def legalize(self, graph: Graph, fit: Fit) -> None:
+        super().legalize(graph, fit)
+        fit.illegal = fit.illegal or miscounts(graph)
 
     def problems(self, graph: Graph, fit: Fit) -> list[Problem]:
         return super().problems(graph, fit) or list(interface_problems(graph))
@@ -107,6 +122,7 @@ class Rknn(OnnxTarget):
         if unused := [name for name, value in zip(graph.input_names, graph.inputs, strict=True) if not value.is_used]:
             fit.summary.append(f"left out, since nothing reads them: the inputs {', '.join(unused)}")
             drop_unused_inputs(graph)
+        sums_as_means(graph)  # Decompositions have made more.
         confine_ranges(graph)
         keep_weight_scales(graph)
         graph.metadata[CHIP_KEY] = self.chip.name
@@ -130,5 +146,6 @@ class Rknn(OnnxTarget):
 
 
 def _computes_sizes(node: Node) -> bool:
-    """The toolkit works those out as it builds."""
-    return all(holds_sizes(node.graph, value.type) for value in node.outputs)
+    """The toolkit works those out as it builds. So a false assumption about them fails the build."""
+    values = node.inputs[1:] if isinstance(node.op, Require) else node.outputs
+    return all(holds_sizes(node.graph, value.type) for value in values)
