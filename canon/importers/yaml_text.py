@@ -23,11 +23,12 @@ class _Constructor(yaml.constructor.SafeConstructor):
         self.entries: list[tuple[str, Any]] = []
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        if isinstance(node, yaml.ScalarNode):
-            return node.value
         if isinstance(node, yaml.SequenceNode):
             return self.construct_sequence(node)
-        mapping = {key: None if value in _NOTHING else value for key, value in self.construct_mapping(node).items()}
+        if not isinstance(node, yaml.MappingNode):
+            return node.value
+        pairs = self.construct_mapping(node).items()
+        mapping = {str(key): None if value in _NOTHING else value for key, value in pairs}
         self.entries += mapping.items()
         return mapping
 

@@ -142,11 +142,10 @@ def _formulas(inputs: Mapping[str, Value], steps: Graph) -> dict[Atom, Size]:
 
 
 def _restate_sizes(graph: Graph, formulas: Mapping[Atom, Size]) -> None:
-    @functools.cache
-    def restated(size: Size | None) -> Size | None:
-        return None if size is None else substitute(size, formulas)
-
-    for node in graph.walk() if formulas else ():
+    restated = functools.cache(lambda size: substitute(size, formulas))
+    for node in graph.throughout() if formulas else ():
         for value in node.outputs:
-            shape, content = value.type.shape, value.type.content
-            value.type = TensorType(value.dtype, tuple(map(restated, shape)), content and tuple(map(restated, content)))
+            content = value.type.content and tuple(
+                None if size is None else restated(size) for size in value.type.content
+            )
+            value.type = TensorType(value.dtype, tuple(map(restated, value.shape)), content)

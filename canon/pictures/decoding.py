@@ -74,11 +74,11 @@ def _mended(file: BinaryIO) -> list[BinaryIO]:
 
 
 def _read(file: BinaryIO, path: Path) -> Array:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         image = Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         file.seek(0)
         if (found := containers.why_unread(file.read(64))) is None:
             raise
@@ -107,7 +107,8 @@ def _orientation(image: Image) -> int:
     exif = Exif()
     with suppress(SyntaxError, struct.error):  # The pixels are whole all the same.
         exif.load(image.info.get("exif", b""))
-    return exif.get(_ORIENTATION, 1)
+    orientation: int = exif.get(_ORIENTATION, 1)
+    return orientation
 
 
 def _with_8_bits(image: Image, path: Path) -> Image:
@@ -137,7 +138,7 @@ def _on_a_ground(image: Image) -> Image:
     if image.getbbox() is None:  # Some programs leave an alpha that they do not use at 0.
         return image.convert("RGB")
     on_white = alpha_composite(new("RGBA", image.size, "white"), image)
-    if np.min(on_white.convert("L")) <= _FAINT:
+    if np.asarray(on_white.convert("L")).min() <= _FAINT:
         return on_white.convert("RGB")
     return alpha_composite(new("RGBA", image.size, "black"), image).convert("RGB")
 
