@@ -21,7 +21,9 @@ ARM_PROCESSOR = "cortex-a76"
 
 def install(home, *arguments):
     options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--only-binary=:all:", "--upgrade"]
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, "--target", home / "site", *arguments], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *options, "--target", home / "site", *arguments], check=True
+    )
 
 
 def write_launcher(home, *command):
@@ -51,7 +53,9 @@ def set_up_arm(home):
 
 def main(folder):
     if not (shutil.which("micromamba") and shutil.which("qemu-aarch64-static") and (ARM_SYSTEM / "lib").is_dir()):
-        sys.exit("Arm cannot be emulated yet: install micromamba, and `apt-get install qemu-user-static libc6-arm64-cross`")
+        sys.exit(
+            "Arm cannot be emulated yet: install micromamba, and `apt-get install qemu-user-static libc6-arm64-cross`"
+        )
     for release in RELEASES:
         set_up_release(folder / release, release)
     set_up_arm(folder / "arm")

@@ -1,4 +1,4 @@
-"""ncnn, on the CPU and in float32."""
+"""ncnn, with its default options, as an app has it."""
 
 from __future__ import annotations
 
@@ -25,42 +25,44 @@ class Ncnn(Runtime):
 
     @classmethod
     def describe(cls, path: Path) -> Interface:
-        from canon.writers.ncnn.reading import read_ports
+        from canon.writers.ncnn.reading import read_metadata, read_ports
 
         ports = read_ports(path)
         inputs, outputs = ([Port(name, record.dtype, record.shape) for name, record in side.items()] for side in ports)
         traits = next(iter(ports.outputs.values())).traits
-        metadata = {**side_files.read(path, traits), TARGET_KEY: "ncnn"}
+        metadata = {**read_metadata(path), TARGET_KEY: "ncnn"}
         return Interface(inputs, outputs, metadata, precisions=traits & {"float16", "quantized"})
 
     def load(self, path: Path) -> None:
         import ncnn
 
-        from canon.writers.ncnn.reading import read_ports
+        from canon.writers.ncnn.reading import find_weights, read_ports
 
         self._ports, self._net = read_ports(path), ncnn.Net()
-        options = self._net.opt
-        options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = False
-        options.use_bf16_packed = options.use_bf16_storage = options.use_vulkan_compute = False
-        options.num_threads = self.threads() or options.num_threads
+        self._net.opt.num_threads = self.threads() or self._net.opt.num_threads
         if self._net.load_param(str(path)):
             raise RunError("it rejects the layers")
-        if self._net.load_model(str(path.with_suffix(".bin"))):
-            raise RunError(f"its weights, {path.with_suffix('.bin').name}, are missing or damaged")
+        weights = find_weights(path)
+        if self._net.load_model(str(weights)):
+            raise RunError(f"its weights, {weights.name}, are missing or damaged")
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        blobs = self.extract({name: _as_blob(name, record, feeds[name]) for name, record in self._ports.inputs.items()})
+        return list(map(_as_tensor, self._ports.outputs.values(), blobs))
+
+    def extract(self, blobs: Mapping[str, Array]) -> list[Array]:
+        """Run the net on blobs, as an app does."""
         import ncnn
 
         results = []
         with self._net.create_extractor() as extractor:
-            for name, record in self._ports.inputs.items():
-                array = _as_blob(name, record, feeds[name])
+            for name, array in blobs.items():
                 extractor.input(name, ncnn.Mat(array).clone())  # A Mat does not own an array's memory.
-            for name, record in self._ports.outputs.items():
+            for name in self._ports.outputs:
                 status, blob = extractor.extract(name)
                 if status or blob.empty():
-                    raise RunError(f"it cannot compute {name!r}, with status {status}")
-                results.append(_as_tensor(record, np.array(blob)))
+                    raise RunError(f"it cannot compute {name!r} from these sizes and values, with status {status}")
+                results.append(np.array(blob))
         return results
 
 

@@ -1,119 +1,82 @@
-"""ncnn holds integers as float32. This finds the ops at which one might be rounded, or would have to wrap."""
+"""ncnn holds integers as float32, which does not wrap, and rounds from 2 ** 24 on."""
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 
-from canon.ir import sizes, weights
-from canon.ir.dtypes import BOOL, highest, is_integer, lowest
+from canon.analysis.ranges import Interval, Ranges, value_ranges
+from canon.builder import Builder
+from canon.ir.dtypes import FLOAT32, INT32, is_float, is_integer
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.ops import Output
-from canon.ir.sizes import Bounds, Size
+from canon.patterns.matching import made_by
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
-from canon.primitives.reduce import ArgReduce, CumSum, Reduce
-from canon.primitives.shape import Range
+from canon.primitives.require import Require
 from canon.writers.ncnn.writer import is_sizes
 
-# float32 holds every integer up to here.
-_EXACT = 2**24
-# What a dynamic size is taken to be at most.
+# No larger integer is rounded to one of these.
+_EXACT = Interval(1 - 2**24, 2**24 - 1)
+# What a dynamic size usually is at most.
 _LONGEST = 2**16
-_ANY: Bounds = (-math.inf, math.inf)
-_BY_CORNERS: dict[type, Callable[[float, float], float]] = {
-    ew.Add: operator.add,
-    ew.Sub: operator.sub,
-    ew.Mul: lambda x, y: x * y if x and y else 0,
-    ew.Max: max,
-    ew.Min: min,
-}
 
 
-def inexact_integers(graph: Graph) -> dict[Node, str]:
-    """An integer of unknown size may be moved, be an index, become a float or meet a small one in a comparison."""
-    known: dict[Value, Bounds] = {}
-    refused = {}
-    for node in graph.ordered():
-        operands = [known.get(value, _ANY) for value in node.inputs]
-        for value in node.outputs:
-            if is_integer(value.dtype) or value.dtype == BOOL or value.is_constant or isinstance(node.op, ew.Clip):
-                known[value] = _bounds(node, value, operands)
-        if not _is_exact(node, known):
-            culprit = node.inputs[0].producer if isinstance(node.op, Output) else node
-            refused[culprit] = "ncnn holds integers as float32, which does not wrap and is exact only up to 2 ** 24"
+def guard_integers(graph: Graph) -> dict[Node, str]:
+    """Fail the run where an integer that usually fits does not. Give the ops for which that is no rare case."""
+    if not any(is_integer(value.dtype) and not is_sizes(value) for node in graph.unordered() for value in node.outputs):
+        return {}
+    if not (refused := _usually_inexact(graph)):
+        _require_exact(graph)
     return refused
 
 
-def _is_exact(node: Node, known: dict[Value, Bounds]) -> bool:
-    op = node.op
-    if isinstance(op, Output | ew.Equal | ew.Less | ew.LessOrEqual):
-        return any(not is_integer(value.dtype) or _fits(value, known[value]) for value in node.inputs)
-    if not isinstance(op, Primitive) or op.moves or isinstance(op, ew.Where):
-        return True
-    if isinstance(op, ew.Cast) and is_integer(op.dtype) and op.dtype.itemsize >= 4:
-        return True  # An input holds no more than int32 does.
-    results = [value for value in node.outputs if is_integer(value.dtype) and not is_sizes(value)]
-    # Whatever rounding does to a large operand, it is still clipped.
-    is_spoilt_by_rounding = results and not isinstance(op, ew.Clip)
-    operands = [value for value in node.inputs if is_integer(value.dtype)] if is_spoilt_by_rounding else []
-    return all(_fits(value, known[value]) for value in (*results, *operands))
+def _usually_inexact(graph: Graph) -> dict[Node, str]:
+    whole_floats = [value for node in graph.unordered() for value in node.outputs if _is_whole_float(value)]
+    ranges = value_ranges(graph, dict.fromkeys(whole_floats, _EXACT), _LONGEST)
+    reason = "ncnn holds integers as float32, which does not wrap and is exact only up to 2 ** 24"
+    return {
+        node.inputs[0].producer if isinstance(node.op, Output) else node: reason
+        for node in graph.ordered()
+        if not all(_fits(value, ranges) for value in _must_fit(node, ranges))
+    }
 
 
-def _fits(value: Value, bounds: Bounds) -> bool:
-    return max(lowest(value.dtype), -_EXACT) <= bounds[0] and bounds[1] <= min(highest(value.dtype), _EXACT)
+def _require_exact(graph: Graph) -> None:
+    ranges = value_ranges(graph)
+    needed = dict.fromkeys(value for node in graph.ordered() for value in _must_fit(node, ranges))
+    for value in needed:
+        if not (_fits(value, ranges) or is_sizes(value)):
+            uses, bounds = list(value.uses()), _EXACT.clipped(Interval.of(value.dtype))
+            with Builder.replacing(value.producer) as b:
+                numbers = b.cast(value, FLOAT32)
+                checked = b.require(value, (numbers > bounds.low - 1) & (numbers < bounds.high + 1), "integers fit")
+            for user, position in uses:
+                graph.set_input(user, position, checked)
 
 
-def _bounds(node: Node, value: Value, operands: Sequence[Bounds]) -> Bounds:
-    if value.dtype == BOOL:
-        return 0, 1
-    if value.weight is not None:
-        if not is_integer(value.dtype) and value.weight.size > 1:
-            return _ANY
-        return _hull([(float(b.min()), float(b.max())) for b in weights.blocks(value.weight) if b.size] or [(0, 0)])
-    if is_sizes(value):
-        return _hull([_size_bounds(size) for size in value.type.content or () if size is not None] or [(0, 0)])
-    if not isinstance(node.op, Primitive):
-        return lowest(value.dtype), highest(value.dtype)
-    return _computed_bounds(node, operands)
+def _must_fit(node: Node, ranges: Ranges) -> Iterator[Value]:
+    """An integer of any size may be moved, be an index, become a float or meet a small one in a comparison."""
+    op, operands = node.op, [value for value in node.inputs if is_integer(value.dtype)]
+    if isinstance(op, Output):  # A whole float is exact at any size.
+        yield from (value for value in operands if not _is_whole_float(value))
+    elif isinstance(op, ew.Equal | ew.Less | ew.LessOrEqual):
+        yield from sorted(operands, key=lambda value: ranges[value].magnitude)[:1]
+    elif isinstance(op, Primitive) and not (op.moves or isinstance(op, ew.Where | Require) or _widens(op)):
+        results = [value for value in node.outputs if is_integer(value.dtype) and not is_sizes(value)]
+        yield from results
+        if results and not isinstance(op, ew.Clip):  # Whatever rounding does to a large operand, it is still clipped.
+            yield from operands
 
 
-def _computed_bounds(node: Node, operands: Sequence[Bounds]) -> Bounds:
-    op, (low, high) = node.op, operands[0]
-    if combine := _BY_CORNERS.get(type(op)):
-        corners = [combine(x, y) for x in operands[0] for y in operands[1]]
-        return min(corners), max(corners)
-    match op:
-        case ew.Clip():
-            return min(max(low, operands[1][0]), operands[2][0]), min(max(high, operands[1][1]), operands[2][1])
-        case ew.Cast() if (low, high) == _ANY:  # A whole float is exact at any size, but a sum of it may not be.
-            return -_EXACT, _EXACT
-        case ew.Cast() | Reduce(how="max" | "min"):
-            return low, high
-        case ew.Neg() | ew.Abs() | ew.Sign() | ew.Relu() | ew.FloorDiv():
-            return _hull([(low, high), (-high, -low)])
-        case ew.Mod():
-            return 0, operands[1][1]
-        case ew.Where():
-            return _hull(operands[1:])
-        case Range():
-            return _hull(operands[:2])
-        case ArgReduce(axis=axis):
-            return 0, _size_bounds(node.inputs[0].shape[axis])[1]
-        case CumSum() | Reduce(how="sum"):
-            axes = [op.axis] if isinstance(op, CumSum) else op.axes
-            count = _size_bounds(sizes.product(node.inputs[0].shape[axis] for axis in axes))[1]
-            return min(low * count, 0), max(high * count, 0)
-        case Primitive(moves=slice() as moved):
-            return _hull(operands[moved])
-    return _ANY
+def _widens(op: Primitive) -> bool:
+    """An input holds no more than int32 does."""
+    return isinstance(op, ew.Cast) and is_integer(op.dtype) and op.dtype.itemsize >= INT32.itemsize
 
 
-def _size_bounds(size: Size) -> Bounds:
-    low, high = sizes.bounds(size)
-    return -_LONGEST if math.isinf(low) else low, _LONGEST if math.isinf(high) else high
+def _is_whole_float(value: Value) -> bool:
+    op = value.producer.op
+    return made_by(value, ew.Cast) and _widens(op) and is_float(value.producer.inputs[0].dtype)
 
 
-def _hull(intervals: Sequence[Bounds]) -> Bounds:
-    return min(low for low, _ in intervals), max(high for _, high in intervals)
+def _fits(value: Value, ranges: Ranges) -> bool:
+    return ranges[value].within(_EXACT) and value not in ranges.wrapping

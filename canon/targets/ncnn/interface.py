@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 
-from canon.errors import OptionError
+from canon.analysis.mixing import Lost, samples_in_outputs
+from canon.errors import CompileError, OptionError
+from canon.frontend.lowering import canonicalize
 from canon.ir.graph import Graph, Value
-from canon.passes.input_sizes import dynamic_axes
+from canon.passes.input_sizes import dynamic_axes, shape_flags
+from canon.primitives.conv import Convolution
+from canon.primitives.norm import InstanceNorm
+from canon.primitives.recurrent import Recurrent
+from canon.primitives.resize import GridSample
 from canon.writers.ncnn.net import MAX_RANK
 from canon.writers.ncnn.ports import DTYPES
 
 # ncnn reads a name with `%255s`.
 _LONGEST_NAME = 255
+_FOR_ONE_SAMPLE = (Convolution, GridSample, InstanceNorm, Recurrent)
 
 
 def with_one_sample(graph: Graph) -> Graph:
     """Set each dynamic batch to 1. A vector is taken to have a batch only if another input does."""
     if not any(value.rank > 1 and not isinstance(value.shape[0], int) for value in graph.inputs):
+        return graph
+    if _has_rows(graph):
         return graph
     graph = graph.clone()
     for axes in dynamic_axes(graph).values():
@@ -25,6 +33,19 @@ def with_one_sample(graph: Graph) -> Graph:
             for axis in axes:
                 axis.resize(1)
     return graph
+
+
+def _has_rows(graph: Graph) -> bool:
+    """A first axis along which the model works is no batch. But ncnn's layers for images and sequences take one."""
+    if any(value.rank >= MAX_RANK for value in graph.inputs):
+        return False
+    try:
+        canonical = canonicalize(graph)
+    except CompileError:  # It may still convert with one sample.
+        return False
+    if any(isinstance(node.op, _FOR_ONE_SAMPLE) for node in canonical.throughout()):
+        return False
+    return Lost.MIXED in samples_in_outputs(canonical)
 
 
 def check_interface(graph: Graph, *, has_batch: bool) -> None:
@@ -57,11 +78,14 @@ def _check_batch(graph: Graph) -> None:
     """The first input with several axes tells the batch. Others, such as a table of anchors, need not have one."""
     for name, value in zip(graph.input_names, graph.inputs, strict=True):
         if value.rank > 1:
-            if value.shape[0] == 1:
+            if value.shape[0] == 1 or not isinstance(value.shape[0], int):
                 return
-            listed = ",".join(str(size) if isinstance(size, int) else "-1" for size in (1, *value.shape[1:]))
-            flag = shlex.quote(f"{name}={listed}")
+            batched = {
+                other: (1, *(size if isinstance(size, int) else -1 for size in each.shape[1:]))
+                for other, each in zip(graph.input_names, graph.inputs, strict=True)
+                if each.shape[:1] == value.shape[:1]
+            }
             raise OptionError(
                 f"a blob of ncnn has no batch axis, so the batch must be 1, but the input {name!r} is {value.type}",
-                f"--input-shape {flag}; if that axis is no batch, --target-option batch=false",
+                f"{shape_flags(graph, batched)}; if that axis is no batch, --target-option batch=false",
             )

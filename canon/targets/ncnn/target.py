@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from canon import registry
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node
+from canon.patterns.driver import apply_patterns
 from canon.runtimes.ncnn import Ncnn
 from canon.targets.base import BaseTarget, Fit, Progress
 from canon.targets.settings import Settings, validated
@@ -17,7 +18,9 @@ from canon.writers.ncnn import side_files
 
 if TYPE_CHECKING:
     from canon.pipeline.options import Options
-    from canon.writers.ncnn.net import Layer
+
+# Patterns that are off for other targets.
+_SPEEDUPS = ("split_lone_filter",)
 
 
 class NcnnOptions(Settings):
@@ -32,13 +35,15 @@ class NcnnTarget(BaseTarget):
     name, suffix, runtime = "ncnn", ".param", Ncnn
     has_opset = computes_in_half = False
     takes_one_sample = True
+    speedups: Sequence[registry.Pattern] = ()
 
     @classmethod
     def from_options(cls, options: Options) -> BaseTarget:
         from canon.targets.ncnn.bridges import BRIDGES
 
         settings = validated(NcnnOptions, options.target_options, "the options of the target 'ncnn'")
-        return cls().replace(takes_one_sample=settings.batch, bridges=BRIDGES)
+        speedups = [registry.patterns[name] for name in _SPEEDUPS if name not in options.disable_patterns]
+        return cls().replace(takes_one_sample=settings.batch, bridges=BRIDGES, speedups=speedups)
 
     def objection(self, node: Node) -> str | None:
         from canon.targets.ncnn.rules import objection
@@ -55,15 +60,16 @@ class NcnnTarget(BaseTarget):
 
         return with_one_sample(graph) if self.takes_one_sample else graph
 
+    def tune(self, graph: Graph) -> None:
+        apply_patterns(graph, self.speedups)
+
     def fit(self, graph: Graph) -> Fit:
         from canon.passes.rounding import mend_quotients
         from canon.primitives.quantize import Quantize
         from canon.targets.ncnn.interface import check_interface
-        from canon.targets.ncnn.speedups import speed_up
 
         check_interface(graph, has_batch=self.takes_one_sample)
         is_quantized = any(isinstance(node.op, Quantize) for node in graph.throughout())
-        speed_up(graph)
         mend_quotients(graph, by_reciprocal=lambda node: True)
         fit = super().fit(graph)
         fit.report["quantized"] = is_quantized
@@ -72,18 +78,28 @@ class NcnnTarget(BaseTarget):
         return fit
 
     def finish(self, graph: Graph, fit: Fit) -> None:
-        from canon.targets.ncnn.integers import inexact_integers
+        from canon.targets.ncnn.guards import guard_indices, guard_sizes
+        from canon.targets.ncnn.integers import guard_integers
         from canon.writers.ncnn.assembly import Assembly
+        from canon.writers.ncnn.releases import least_release
 
+        fit.illegal = guard_integers(graph)
+        guard_indices(graph)
+        guard_sizes(graph)
         assembly = Assembly(graph, has_batch=self.takes_one_sample)
-        fit.illegal = inexact_integers(graph) | assembly.failures
+        fit.illegal |= assembly.failures
         if not fit.illegal:
             fit.report["layers"] = dict(Counter(layer.kind for layer in assembly.layers).most_common())
-            fit.summary += self._notes(graph, assembly.layers)
+            fit.report["least_release"] = release = least_release(assembly.layers)
+            fit.summary += [f"{len(assembly.layers)} layers, for ncnn {release} or later", *self._notes(graph)]
 
-    def _notes(self, graph: Graph, layers: Sequence[Layer]) -> list[str]:
-        blobs = "the batch is 1, and a blob is its tensor without that axis"
-        notes = [f"{len(layers)} layers for ncnn; {blobs if self.takes_one_sample else 'a blob is its whole tensor'}"]
+    def _notes(self, graph: Graph) -> list[str]:
+        if not self.takes_one_sample:
+            notes = ["a blob is its whole tensor"]
+        elif any(value.shape[:1] == (1,) for value in graph.inputs):
+            notes = ["the batch is 1, and a blob is its tensor without that axis"]
+        else:
+            notes = ["no input has a batch, so its blob is the whole tensor"]
         for name, value in zip(graph.input_names, graph.inputs, strict=True):
             if value.dtype.kind in "iu":
                 notes.append(f"give {name} as int32")
@@ -92,8 +108,6 @@ class NcnnTarget(BaseTarget):
         for name, value in zip(graph.output_names, graph.outputs, strict=True):
             if not is_float(value.dtype):
                 notes.append(f"{name} comes as whole numbers in float32")
-        if any(layer.kind == "Embed" for layer in layers):
-            notes.append("ids must not be negative: ncnn's Embed reads row 0 for those")
         return notes
 
     def save(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:

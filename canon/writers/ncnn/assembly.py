@@ -7,7 +7,8 @@ import numpy as np
 from canon.ir.dtypes import is_integer
 from canon.ir.graph import Graph, Node, Value
 from canon.writers.ncnn import forms, ports  # noqa: F401 (importing the forms registers them)
-from canon.writers.ncnn.net import Layer, NoLayer, Stored, by_axis, needed, with_sinks, with_splits
+from canon.writers.ncnn.forms.checks import with_one_sample
+from canon.writers.ncnn.net import MAX_RANK, Layer, NoLayer, Stored, by_axis, needed, with_sinks, with_splits
 from canon.writers.ncnn.ports import PortRecord
 from canon.writers.ncnn.writer import NcnnWriter
 
@@ -43,14 +44,15 @@ class Assembly:
         batch_axis = 0 if self._has_batch and value.shape[:1] == (1,) else None
         record = PortRecord.of(value.type, batch_axis, self._traits)
         shape = record.blob_shape(value.shape)
-        with out.exactly(is_integer(value.dtype)):
-            blob = out.layer("Input", [], shape, {ports.PARAMETER: record.encode()})
-            blob.name = name
-            self._ends.append(blob.layer)
-            if value.type.fixed_shape is not None:
-                blob.layer.params |= by_axis(record.blob_shape(value.type.fixed_shape))
-            if is_integer(value.dtype):  # It comes as int32, which is what Embed reads.
-                blob = out.layer("Dequantize", [blob], shape, {0: 1}, [Stored(np.ones(1))])
+        blob = out.layer("Input", [], shape, {ports.PARAMETER: record.encode()})
+        blob.name = name
+        self._ends.append(blob.layer)
+        if value.type.fixed_shape is not None:
+            blob.layer.params |= by_axis(record.blob_shape(value.type.fixed_shape))
+        if batch_axis is not None and blob.rank < MAX_RANK:
+            blob = with_one_sample(out, blob)
+        if is_integer(value.dtype):  # It comes as int32, which is what Embed reads.
+            blob = out.layer("Dequantize", [blob], shape, {0: 1}, [Stored(np.ones(1))])
         out.bind(value, blob)
 
     def _output(self, name: str, node: Node) -> None:
@@ -60,7 +62,6 @@ class Assembly:
         batch_axis = value.shape.index(1) if self._has_batch and 1 in value.shape else None
         record = PortRecord.of(value.type, batch_axis, self._traits)
         blob = out.blob(value, record.blob_shape(value.shape))
-        with out.exactly(blob.layer.is_exact):
-            port = out.layer("Split", [blob], blob.shape, {ports.PARAMETER: record.encode()})
+        port = out.layer("Split", [blob], blob.shape, {ports.PARAMETER: record.encode()})
         port.name = name
         self._ends.append(port.layer)

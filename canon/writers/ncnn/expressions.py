@@ -25,6 +25,8 @@ class Expressions:
 
     def spell(self, values: Iterable[Size]) -> str:
         text = ",".join(map(self._size, values))
+        if "," not in text:  # Releases up to 20250916 read past the closing quote of a short text without a comma.
+            text = f"+({text},0)"
         if len(text) > _LONGEST_TEXT or len(self.blobs) > _MOST_BLOBS:
             raise NoLayer("the formula for its sizes is too long for ncnn")
         return text

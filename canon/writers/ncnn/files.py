@@ -20,7 +20,8 @@ from canon.writers.ncnn.net import Blob, Layer, Setting
 from canon.writers.ncnn.reading import ARRAY_KEYS, MAGIC, read_companions
 
 _TAGS = {"<f4": 0, "<f2": 0x01306B47}
-# A layer's `featmask`, with no float16 arithmetic or storage, no bfloat16 and no GPU.
+# A layer's `featmask`, with no float16 arithmetic or storage, no bfloat16 and no GPU. On a phone, ncnn would compute
+# in float16, which overflows in trained models. And it uploads a blob to the GPU as float16 whatever the mask says.
 _FLOAT32_ONLY = {31: 1 | 2 | 4 | 16}
 _LONGEST_LABEL = 200
 
@@ -65,7 +66,7 @@ def _lines(layers: Sequence[Layer]) -> Iterator[str]:
     yield f"{len(layers)} {len(names)}"
     for number, layer in enumerate(layers):
         label = re.sub(r"[^\w./]", "_", layer.label or layer.kind, flags=re.ASCII)[-_LONGEST_LABEL:]
-        params = layer.params | (_FLOAT32_ONLY if layer.is_exact else {})
+        params = layer.params | _FLOAT32_ONLY
         words = [
             f"{layer.kind:24} {f'{label}_{number}':32} {len(layer.inputs)} {len(layer.outputs)}",
             *(names[blob] for blob in (*layer.inputs, *layer.outputs)),

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,10 +11,11 @@ from canon.ir.sizes import Size
 from canon.ir.types import Shape, broadcast_shapes
 from canon.ir.weights import Weight
 from canon.writers.ncnn.expressions import Expressions
-from canon.writers.ncnn.frames import resized
+from canon.writers.ncnn.frames import around, resized
 from canon.writers.ncnn.net import MAX_RANK, Blob, Layer, NoLayer, Params, Stored, by_axis
 
-# The operations of UnaryOp, BinaryOp and Reduction, by their numbers.
+# The operations of UnaryOp, BinaryOp and Reduction, by their numbers. Only those that old releases have are
+# listed, since ncnn passes over an unknown one without an error.
 UNARY = {
     "abs": 0,
     "neg": 1,
@@ -33,7 +33,6 @@ UNARY = {
     "atan": 14,
     "round": 18,
     "trunc": 19,
-    "sign": 20,
 }
 _BINARY = {"add": 0, "sub": 1, "mul": 2, "div": 3, "max": 4, "min": 5, "pow": 6}
 _REVERSED = _BINARY | {"sub": 7, "div": 8, "pow": 9}
@@ -47,7 +46,6 @@ class Layers:
         self.written: list[Layer] = []
         # What new layers are named after.
         self.label = ""
-        self._is_exact = False
         # The first blob that has each size on one of its axes. A later one may be left out by a fusion.
         self._holders: dict[Size, Blob] = {}
         self._views: dict[tuple[Blob, Shape], Blob] = {}
@@ -71,8 +69,7 @@ class Layers:
         params: Params | None = None,
         stored: Sequence[Stored] = (),
     ) -> list[Blob]:
-        operands = [self._widened(blob) if self._is_exact else blob for blob in inputs]
-        layer = Layer(kind, operands, params or {}, list(stored), label=self.label, is_exact=self._is_exact)
+        layer = Layer(kind, list(inputs), params or {}, list(stored), label=self.label)
         self.written.append(layer)
         for shape in shapes:
             if len(shape) > MAX_RANK:
@@ -90,26 +87,10 @@ class Layers:
         result.layer.inputs += expressions.blobs[1:]
         return result
 
-    @contextmanager
-    def exactly(self, is_exact: bool = True) -> Iterator[None]:
-        """Keep the layers that are added meanwhile in float32, as integers and positions need."""
-        outer, self._is_exact = self._is_exact, is_exact
-        try:
-            yield
-        finally:
-            self._is_exact = outer
-
-    def _widened(self, x: Blob) -> Blob:
-        """ncnn widens a 16-bit blob only for a layer that has no 16-bit code at all, such as a Tile of one copy."""
-        if x.layer.is_exact or x.layer.kind == "MemoryData":
-            return x
-        self.written.append(Layer("Tile", [x], label=self.label))
-        return self.written[-1].add_output(x.shape)
-
     # Sources
 
     def constant(self, weight: Weight) -> Blob:
-        is_weight = weight.size >= _WEIGHT_ELEMENTS and not self._is_exact
+        is_weight = weight.size >= _WEIGHT_ELEMENTS
         params = by_axis(weight.shape) | ({21: 0} if is_weight else {})
         return self.layer("MemoryData", [], weight.shape, params, [Stored(weight, tagged=is_weight)])
 
@@ -129,11 +110,10 @@ class Layers:
         """Give a size as a blob of one element. No layer reads out a size, so this counts that many ones."""
         if isinstance(size, int):
             return self.constant(np.full((1,) * rank, size))
-        with self.exactly():
-            # No blob may be empty.
-            above, below = (sizes.maximum(part, 0) + 1 for part in (size, -size))
-            counts = [self.reduce("sum", self.ones(count), [0]) for count in (above, below)]
-            return self.view(self.binary("sub", *counts), (1,) * rank)
+        # No blob may be empty.
+        above, below = (sizes.maximum(part, 0) + 1 for part in (size, -size))
+        counts = [self.reduce("sum", self.ones(count), [0]) for count in (above, below)]
+        return self.view(self.binary("sub", *counts), (1,) * rank)
 
     # Arithmetic
 
@@ -149,6 +129,14 @@ class Layers:
             return self.layer("BinaryOp", [x], x.shape, {0: _BINARY[name], 1: 1, 2: float(y)})
         assert x.rank == y.rank
         return self.layer("BinaryOp", [x, y], broadcast_shapes(x.shape, y.shape), {0: _BINARY[name]})
+
+    def exceeds(self, x: Blob, bound: float = 0) -> Blob:
+        """Give 1 where x is above the bound, and 0 elsewhere, as for NaN."""
+        return self.layer("Threshold", [x], x.shape, {0: float(bound)})
+
+    def is_nonzero(self, x: Blob) -> Blob:
+        """NaN gives 0."""
+        return self.exceeds(self.unary("abs", x))
 
     def infinities(self, mask: Blob) -> Blob:
         """Give inf for each 1, and -inf for each 0. No parameter can be infinite."""
@@ -168,8 +156,7 @@ class Layers:
         if x.shape == shape:
             return x
         if (x, shape) not in self._views:
-            with self.exactly(x.layer.is_exact):
-                self._views[x, shape] = self._reshape(x, shape)
+            self._views[x, shape] = self._reshape(x, shape)
         return self._views[x, shape]
 
     def _reshape(self, x: Blob, shape: Shape) -> Blob:
@@ -199,7 +186,13 @@ class Layers:
             if x.shape[axis] == size:
                 continue
             if isinstance(size, int) and x.shape[axis] == 1:
-                x = self.layer("Tile", [x], resized(x.shape, axis, size), {0: axis, 1: size})
+                x = self._tile(x, axis, size)
             else:
                 x = self.binary("mul", x, self.view(self.ones(size), resized((1,) * x.rank, axis, size)))
         return x
+
+    def _tile(self, x: Blob, axis: int, count: int) -> Blob:
+        shape = resized(x.shape, axis, count)
+        if x.rank == MAX_RANK and axis == 1:  # Releases up to 20250916 do not repeat the depth.
+            return self.view(self._tile(self.view(x, around(x.shape, axis)), axis, count), shape)
+        return self.layer("Tile", [x], shape, {0: axis, 1: count})

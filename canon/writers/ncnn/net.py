@@ -57,8 +57,6 @@ class Layer:
     weights: list[Stored] = field(default_factory=list)
     outputs: list[Blob] = field(default_factory=list)
     label: str = ""
-    # Whether it keeps to float32 where the app lets ncnn compute in 16 bits, as ncnn does by default on a phone.
-    is_exact: bool = False
 
     def add_output(self, shape: Shape) -> Blob:
         self.outputs.append(Blob(shape, self))
@@ -98,7 +96,7 @@ def with_splits(layers: Sequence[Layer]) -> list[Layer]:
         result.append(layer)
         for blob in layer.outputs:
             if len(readers[blob]) > 1:
-                split = Layer("Split", [blob], is_exact=layer.is_exact)
+                split = Layer("Split", [blob])
                 for reader, position in readers[blob]:
                     reader.inputs[position] = split.add_output(blob.shape)
                 result.append(split)

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from canon.ir import weights
-from canon.ir.dtypes import is_integer
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size, symbols
 from canon.ir.types import Shape
@@ -56,9 +55,7 @@ class NcnnWriter(Layers):
         if type(node.op) not in _forms:
             raise NoLayer(f"ncnn has no layer for {node.op.kind}")
         self.node, self.label = node, node.origin.label if node.origin else ""
-        data = [*node.outputs, *(value for value in node.inputs if not is_sizes(value))]
-        with self.exactly(any(is_integer(value.dtype) for value in data)):
-            results = _forms[type(node.op)](self, node.op, *node.inputs)
+        results = _forms[type(node.op)](self, node.op, *node.inputs)
         for value, blob in zip(node.outputs, [results] if isinstance(results, Blob) else results, strict=True):
             self.bind(value, blob)
 
@@ -75,9 +72,8 @@ class NcnnWriter(Layers):
         if value.weight is not None:
             return self.constant(weights.reshape(value.weight, fixed(shape, "a constant's sizes")))
         if is_sizes(value):
-            with self.exactly():
-                numbers = [self.number(size) for size in self.sizes(value)]
-                self._blobs[value] = numbers[0] if len(numbers) == 1 else self.concat(numbers, 0)
+            numbers = [self.number(size) for size in self.sizes(value)]
+            self._blobs[value] = numbers[0] if len(numbers) == 1 else self.concat(numbers, 0)
             return self.blob(value, shape)
         return self._unwritten(value, shape)
 

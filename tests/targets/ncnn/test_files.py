@@ -41,7 +41,6 @@ def test_the_file_records_names_order_dtypes_and_shapes(tmp_path):
 def test_a_bare_net_has_the_tensors_without_their_batch(tmp_path):
     ncnn, graph = pytest.importorskip("ncnn"), two_by_two()
     path, feeds, net = converted(graph, tmp_path), random_feeds(graph, n=1, h=4, w=6), ncnn.Net()
-    net.opt.use_fp16_storage = net.opt.use_bf16_storage = False
     assert net.load_param(str(path)) == net.load_model(str(path.with_suffix(".bin"))) == 0
     assert (net.input_names(), net.output_names()) == (["image", "ids"], ["out0", "out1"])
     blobs, (labels, sums) = (
@@ -97,7 +96,9 @@ def test_metadata_lies_beside_the_pair_and_an_older_models_is_not_read(tmp_path)
 
 
 def test_metadata_of_version_1_is_read_and_a_later_one_is_not(tmp_path):
-    path, beside = converted(two_by_two(), tmp_path, metadata={"a": "b"}), tmp_path / "model.metadata.json"
+    lines = ["7767517", "2 2", "Input x 0 1 x -23329=6,1,16,0,0,1,-1", "Split y 1 1 x y -23329=5,1,16,7,-1,4"]
+    path, beside = tmp_path / "old.param", tmp_path / "old.metadata.json"
+    path.write_text("\n".join(lines), encoding="utf-8")
     beside.write_text('{"version": 1, "metadata": {"nms": "none"}}', encoding="utf-8")
     assert Ncnn.describe(path).metadata["nms"] == "none"
     beside.write_text('{"version": 2}', encoding="utf-8")
@@ -164,5 +165,5 @@ def test_the_adapter_rejects_what_a_blob_cannot_hold(tmp_path):
     with pytest.raises(canon.CanonError, match="int32"):
         Ncnn(path).run(random_feeds(graph, n=1) | {"ids": np.full((1, 5), 2**40)})
     path.with_suffix(".bin").write_bytes(b"")
-    with pytest.raises(canon.CanonError, match="missing or damaged"):
+    with pytest.raises(canon.CanonError, match="damaged"):
         Ncnn(path)

@@ -3,6 +3,7 @@
 from canon.writers.ncnn.forms import (
     activations,
     arithmetic,
+    checks,
     functions,
     indexing,
     logic,
@@ -17,6 +18,7 @@ from canon.writers.ncnn.forms import (
 __all__ = [
     "activations",
     "arithmetic",
+    "checks",
     "functions",
     "indexing",
     "logic",

@@ -46,16 +46,23 @@ def _role(axis: int, full: Shape, shapes: Iterable[Shape]) -> object:
     """Axes may be merged where the same operands repeat. A dynamic size may turn out 1, so it is like no other."""
     if full[axis] == 1:
         return None
-    return [shape[axis] == 1 for shape in shapes] if isinstance(full[axis], int) else axis
+    own = [shape[axis] for shape in shapes]
+    return [size == 1 for size in own] if all(isinstance(size, int) for size in own) else axis
 
 
 def _padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
-@form(ew.Abs, ew.Neg, ew.Floor, ew.Ceil, ew.Round, ew.Sign, ew.Sqrt, ew.Exp, ew.Sin, ew.Cos)
+@form(ew.Abs, ew.Neg, ew.Floor, ew.Ceil, ew.Round, ew.Sqrt, ew.Exp, ew.Sin, ew.Cos)
 def function(out: NcnnWriter, op: ew.Elementwise, x: Value) -> Blob:
     return out.unary(op.kind.lower(), out.blob(x))
+
+
+@form(ew.Sign)
+def sign(out: NcnnWriter, op: ew.Sign, x: Value) -> Blob:
+    blob = out.blob(x)
+    return out.binary("sub", out.exceeds(blob), out.exceeds(out.unary("neg", blob)))
 
 
 @form(ew.Sub, ew.Max, ew.Min)
@@ -115,7 +122,7 @@ def softplus(out: NcnnWriter, op: Softplus, x: Value) -> Blob:
 @form(ew.Cast)
 def cast(out: NcnnWriter, op: ew.Cast, x: Value) -> Blob:
     if op.dtype == BOOL:
-        return out.unary("sign", out.unary("abs", out.blob(x)))
+        return out.is_nonzero(out.blob(x))
     if is_float(x.dtype) and is_integer(op.dtype):
         return out.unary("trunc", out.blob(x))
     return out.blob(x)

@@ -36,7 +36,7 @@ def _avoids_zero(value: Value) -> bool:
 
 def _zero_as_one(out: Layers, x: Blob) -> tuple[Blob, Blob]:
     """Give x with 1 in place of each 0, and a mask of those places."""
-    is_zero = out.binary("sub", 1, out.unary("abs", out.unary("sign", x)))
+    is_zero = out.binary("sub", 1, out.is_nonzero(x))
     return out.binary("add", x, is_zero), is_zero
 
 
@@ -63,11 +63,16 @@ def divide_integers(out: NcnnWriter, op: ew.FloorDiv | ew.Mod, x: Value, y: Valu
     divisor = number(y)
     if not is_integer(x.dtype) or divisor is None or divisor <= 0:
         raise NoLayer("ncnn's remainders are exact only for integers and a positive constant")
-    # The half keeps a rounded quotient on the right side of a whole number.
-    quotient = out.unary("floor", out.binary("mul", out.binary("add", out.blob(x), 0.5), 1 / divisor))
-    if isinstance(op, ew.FloorDiv):
-        return quotient
-    return out.binary("sub", out.blob(x), out.binary("mul", quotient, divisor))
+    # From a few millions on, the first quotient may be off by one or two. So its remainder is divided again.
+    estimate, rest = _divided(out, out.blob(x), divisor)
+    correction, remainder = _divided(out, rest, divisor)
+    return out.binary("add", estimate, correction) if isinstance(op, ew.FloorDiv) else remainder
+
+
+def _divided(out: Layers, x: Blob, divisor: float) -> tuple[Blob, Blob]:
+    """The half keeps a rounded quotient on the right side of a whole number."""
+    quotient = out.unary("floor", out.binary("mul", out.binary("add", x, 0.5), 1 / divisor))
+    return quotient, out.binary("sub", x, out.binary("mul", quotient, divisor))
 
 
 @form(ew.Log)

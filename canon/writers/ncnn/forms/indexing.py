@@ -5,10 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from canon.ir import sizes
-from canon.ir.graph import Value
+from canon.ir.dtypes import is_integer
+from canon.ir.graph import Node, Value
+from canon.ir.ops import Input
 from canon.ir.sizes import Size
+from canon.patterns.matching import made_by
+from canon.primitives.elementwise import Cast
 from canon.primitives.indexing import Gather, GatherElements
-from canon.primitives.shape import Range
+from canon.primitives.shape import Range, Reshape, Squeeze, Unsqueeze
+from canon.writers.ncnn.forms.checks import with_zero_size
 from canon.writers.ncnn.forms.movement import permute
 from canon.writers.ncnn.frames import Frame, around
 from canon.writers.ncnn.net import Blob, NoLayer, Stored
@@ -31,6 +36,8 @@ def sample(out: NcnnWriter, image: Blob, rows: Blob, columns: Blob) -> Blob:
 def _normalized(out: NcnnWriter, positions: Blob, size: Size) -> Blob:
     if isinstance(size, int) and size > _LONGEST_AXIS:
         raise NoLayer(f"ncnn cannot index an axis of more than {_LONGEST_AXIS} elements")
+    if not sizes.at_most(size, _LONGEST_AXIS):
+        positions = with_zero_size(out, positions, sizes.maximum(size - _LONGEST_AXIS, 0))
     centres = out.binary("add", out.binary("mul", positions, 2), 1)
     return out.binary("sub", out.binary("div", centres, out.number(size, rank=2)), 1)
 
@@ -38,7 +45,7 @@ def _normalized(out: NcnnWriter, positions: Blob, size: Size) -> Blob:
 def _positions(out: NcnnWriter, index: Value, size: Size, shape: tuple[Size, Size]) -> Blob:
     """A negative index counts from the end."""
     blob = out.blob(index, shape)
-    is_negative = out.binary("max", out.unary("sign", out.unary("neg", blob)), 0)
+    is_negative = out.exceeds(out.unary("neg", blob))
     return out.binary("add", blob, out.binary("mul", is_negative, out.number(size, rank=2)))
 
 
@@ -49,13 +56,12 @@ def gather(out: NcnnWriter, op: Gather, x: Value, index: Value) -> Blob:
         frame = Frame.along(x.shape, [op.axis])
         return out.crop(out.blob(x, frame.shape(x.shape)), frame.axis(op.axis), *run)
     count = index.type.numel
-    with out.exactly():
-        if before == 1 and (rows := _embed(out, x, index, after)):
-            return rows
-        lines = permute(out, out.blob(x, (before, size, after)), (0, 2, 1))
-        columns = _positions(out, index, size, (1, count))
-        taken = sample(out, out.view(lines, (before * after, 1, size)), out.binary("mul", columns, 0), columns)
-        return permute(out, out.view(taken, (before, after, count)), (0, 2, 1))
+    if is_embedding(out.node) and (rows := _embed(out, x, index, after)):
+        return rows
+    lines = permute(out, out.blob(x, (before, size, after)), (0, 2, 1))
+    columns = _positions(out, index, size, (1, count))
+    taken = sample(out, out.view(lines, (before * after, 1, size)), out.binary("mul", columns, 0), columns)
+    return permute(out, out.view(taken, (before, after, count)), (0, 2, 1))
 
 
 def _neighbours(out: NcnnWriter, index: Value, size: Size) -> tuple[Size, int] | None:
@@ -74,12 +80,20 @@ def _neighbours(out: NcnnWriter, index: Value, size: Size) -> tuple[Size, int] |
     return None
 
 
+def is_embedding(node: Node) -> bool:
+    """Tell whether a gather takes rows of a large table, at ids that an input gives: only those can be int32."""
+    table, ids = node.inputs
+    while made_by(ids, Reshape, Squeeze, Unsqueeze, Cast) and is_integer(ids.producer.inputs[0].dtype):
+        ids = ids.producer.inputs[0]
+    is_large = table.weight is not None and table.weight.size >= _LARGE_TABLE
+    return (
+        is_large and made_by(ids, Input) and isinstance(node.op, Gather) and around(table.shape, node.op.axis)[0] == 1
+    )
+
+
 def _embed(out: NcnnWriter, table: Value, index: Value, width: Size) -> Blob | None:
-    """Embed reads int32, which only an input can give. It takes a negative index for 0."""
-    if table.weight is None or table.weight.size < _LARGE_TABLE or not isinstance(width, int):
-        return None
     source = out.blob(index).layer
-    if source.kind != "Dequantize":
+    if source.kind != "Dequantize" or table.weight is None or not isinstance(width, int):
         return None
     count = index.type.numel
     params = {0: width, 1: table.weight.size // width, 3: table.weight.size}

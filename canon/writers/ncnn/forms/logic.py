@@ -35,21 +35,18 @@ def less(out: NcnnWriter, op: ew.Less, x: Value, y: Value) -> Blob:
 
 
 def _is_less(out: NcnnWriter, x: Blob | float, y: Blob | float) -> Blob:
-    """The sign of NaN is 0, so this also holds for NaN, and for an infinity less itself."""
-    return out.binary("max", out.unary("sign", out.binary("sub", y, x)), 0)
+    """This also holds for NaN, and for an infinity less itself."""
+    return out.exceeds(out.binary("sub", y, x))
 
 
 @form(ew.Equal, ew.LessOrEqual)
 def equal_or_less(out: NcnnWriter, op: ew.Equal | ew.LessOrEqual, x: Value, y: Value) -> Blob:
     left, right = operands = aligned(out, x, y)
-    if isinstance(op, ew.Equal):
-        fails = out.unary("abs", out.unary("sign", out.binary("sub", left, right)))
-    else:
-        fails = _is_less(out, right, left)
+    fails = out.is_nonzero(out.binary("sub", left, right)) if isinstance(op, ew.Equal) else _is_less(out, right, left)
     holds = out.binary("sub", 1, fails)
     for operand in operands:
         if is_float(x.dtype) and isinstance(operand, Blob):
-            is_number = out.unary("sign", out.binary("add", out.unary("abs", operand), 1))
+            is_number = out.exceeds(out.unary("abs", operand), -1)
             holds = out.binary("mul", holds, is_number)
     return holds
 
@@ -85,9 +82,8 @@ def _pick(out: NcnnWriter, *operands: Value) -> Blob:
     """Lay one branch below the other, and read each element from the one or the other. No arithmetic touches them."""
     shape = out.result.shape
     height, width = sizes.product(shape[:-1]), sizes.product(shape[-1:])
-    with out.exactly():
-        condition, x, y = (out.view(out.expanded(value, shape), (height, width)) for value in operands)
-        offsets = out.binary("mul", condition, out.number(height, rank=2))
-        rows = out.binary("add", offsets, out.view(out.ramp(height), (height, 1)))
-        columns = out.broadcast(out.view(out.ramp(width), (1, width)), (height, width))
-        return sample(out, out.view(out.concat([y, x], 0), (1, 2 * height, width)), rows, columns)
+    condition, x, y = (out.view(out.expanded(value, shape), (height, width)) for value in operands)
+    offsets = out.binary("mul", condition, out.number(height, rank=2))
+    rows = out.binary("add", offsets, out.view(out.ramp(height), (height, 1)))
+    columns = out.broadcast(out.view(out.ramp(width), (1, width)), (height, width))
+    return sample(out, out.view(out.concat([y, x], 0), (1, 2 * height, width)), rows, columns)

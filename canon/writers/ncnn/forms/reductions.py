@@ -46,7 +46,7 @@ def arg_reduce(out: NcnnWriter, op: ArgReduce, x: Value) -> Blob:
     """The least position among the extremes. Every other position is first put out of the running."""
     frame = Frame.along(x.shape, [op.axis])
     blob, axis, size = out.blob(x, frame.shape(x.shape)), frame.axis(op.axis), x.shape[op.axis]
-    misses = out.unary("abs", out.unary("sign", out.binary("sub", blob, out.reduce(op.how, blob, [axis]))))
+    misses = out.is_nonzero(out.binary("sub", blob, out.reduce(op.how, blob, [axis])))
     positions = out.view(out.ramp(size), resized((1,) * blob.rank, axis, size))
     return out.reduce("min", out.binary("add", out.binary("mul", misses, 2.0**31), positions), [axis])
 

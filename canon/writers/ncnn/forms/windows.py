@@ -15,6 +15,7 @@ from canon.patterns.matching import made_by, with_constant
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
 from canon.primitives.elementwise import Add
 from canon.primitives.pool import AveragePool, MaxPool, Pool
+from canon.primitives.windows import Window
 from canon.writers.ncnn.forms.products import dense
 from canon.writers.ncnn.forms.resampling import at_least
 from canon.writers.ncnn.net import Blob, NoLayer, Params, Stored
@@ -113,7 +114,17 @@ def pooling(out: NcnnWriter, op: Pool, x: Value) -> Blob:
         params |= {5: 1} | _per_axis((23, 13, 3), before) | _per_axis((16, 15, 14), after)
     channels = x.shape[0] * x.shape[1]
     image = out.blob(x, (channels, *x.shape[2:]))
-    if x.rank == 4 and not op.same and not counts_pads:
-        # ncnn reads past an image that turns out smaller than the window, where Paddle pools what is there.
-        image = at_least(out, image, [w.span - w.before - w.after if w.stride > 1 else 1 for w in windows])
+    if x.rank == 4 and not op.same:
+        image = at_least(out, image, [w.span - w.before - w.after if bears_overhang(op, w) else 1 for w in windows])
     return out.layer(kind, [image], (channels, *out.result.shape[2:]), params)
+
+
+def bears_overhang(op: Pool, window: Window) -> bool:
+    """ncnn reads past an image that turns out smaller than the window, where Paddle pools what is there.
+
+    Repeating its pixels keeps the largest of them, and the mean of a single one.
+    """
+    is_mean_of_one = (
+        isinstance(op, AveragePool) and not op.include_pads and window.span - window.before - window.after == 2
+    )
+    return len(op.kernel) == 2 and window.stride > 1 and (isinstance(op, MaxPool) or is_mean_of_one)

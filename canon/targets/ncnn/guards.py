@@ -1,0 +1,80 @@
+"""ncnn's layers check almost nothing: they read past a blob, or clamp an index. So the file makes the checks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from canon.analysis.assumptions import Assumption, at_least, size_assumptions
+from canon.analysis.reach import downstream
+from canon.builder import Builder
+from canon.ir import sizes
+from canon.ir.dtypes import BOOL, FLOAT32, INT64
+from canon.ir.graph import Graph, Node, Value
+from canon.ir.sizes import Size
+from canon.patterns.rewriting import replace_node
+from canon.primitives.conv import ConvTranspose
+from canon.primitives.elementwise import Clip, Mod
+from canon.primitives.indexing import Gather, GatherElements
+from canon.primitives.pool import Pool
+from canon.primitives.reduce import ArgReduce
+from canon.primitives.require import Require
+from canon.primitives.shape import ShapeOf
+from canon.primitives.slicing import Slice
+from canon.writers.ncnn.forms.indexing import is_embedding
+from canon.writers.ncnn.forms.windows import bears_overhang
+from canon.writers.ncnn.writer import is_sizes
+
+
+def guard_sizes(graph: Graph) -> None:
+    """Before each op, require what it assumes of dynamic sizes, unless an op on the way there has."""
+    settled: dict[Value, frozenset[Size]] = {}
+    with Builder(graph) as b:
+        for node in graph.ordered():
+            if not node.is_computation or all(map(is_sizes, node.outputs)):
+                continue
+            known = frozenset[Size]().union(*(settled.get(value, ()) for value in node.inputs))
+            for position, breaches, text in (*size_assumptions(node), *_own_assumptions(node)):
+                operand = node.inputs[position]
+                # No blob is empty.
+                is_given = any(breaches == at_least(position, size, 1).breaches for size in operand.shape)
+                if breaches != 0 and breaches not in known and not is_given:
+                    b.turn_to(node)
+                    checked = b.apply(Require(assumption=text), operand, b.scalar(breaches, INT64))
+                    graph.set_input(node, position, checked)
+                    known |= {breaches}
+            settled.update(dict.fromkeys(node.outputs, known))
+
+
+def _own_assumptions(node: Node) -> Iterator[Assumption]:
+    """Here the op has a result, but ncnn's layer does not give it. For one thing, no blob can be empty."""
+    op, shape, result = node.op, node.inputs[0].shape, node.outputs[0].shape
+    if isinstance(op, Slice):
+        yield from (at_least(0, result[axis], 1) for axis in op.axes)
+    if isinstance(op, ConvTranspose):
+        for size, count, stride in zip(shape[2:], result[2:], op.strides, strict=True):
+            yield at_least(0, size, sizes.ceil_divide(1 + size * stride - count, stride))
+    if isinstance(op, Pool) and not op.same:
+        for size, window in zip(shape[2:], op.windows(shape), strict=True):
+            if not bears_overhang(op, window):
+                yield at_least(0, size, window.span - window.before - window.after)
+
+
+def guard_indices(graph: Graph) -> None:
+    """Require that each index which the app's data decides is in range."""
+    free = downstream(graph, graph.inputs, lambda node, position: not _bounds_its_result(node))
+    for node in graph.ordered():
+        if isinstance(node.op, Gather | GatherElements) and node.inputs[1] in free:
+            replace_node(node, _with_index_checked)
+
+
+def _bounds_its_result(node: Node) -> bool:
+    return isinstance(node.op, ShapeOf | Clip | Mod | ArgReduce) or node.outputs[0].dtype == BOOL
+
+
+def _with_index_checked(b: Builder, node: Node) -> Value:
+    op, (x, index) = node.op, node.inputs
+    assert isinstance(op, Gather | GatherElements)
+    places, size = b.cast(index, FLOAT32), b.scalar(x.shape[op.axis], FLOAT32)
+    # Embed reads row 0 for a negative id, which Paddle's embedding rejects.
+    is_in_range = (places < size) & (places > (-1 if is_embedding(node) else -1 - size))
+    return b.require(b.apply(op, x, index), is_in_range, "each index is in range")
