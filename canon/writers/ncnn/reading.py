@@ -55,11 +55,12 @@ def read_companions(path: Path) -> dict[str, Companion]:
 
 
 def read_metadata(path: Path) -> dict[str, str]:
-    """The net runs without its side files, so one that was not copied along is no error."""
+    """A foreign companion is an error. One that was not copied along is none, since the net runs without labels."""
+    present = {role: _own(path, each) for role, each in read_companions(path).items() if each.path.exists()}
     metadata: dict[str, str] = {}
-    for role, companion in read_companions(path).items():
-        if role in side_files.SUFFIXES and companion.path.exists():
-            metadata |= side_files.read_one(role, _own(path, companion))
+    for role, file in present.items():
+        if role in side_files.SUFFIXES:
+            metadata |= side_files.read_one(role, file)
     return metadata
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,20 +21,6 @@ def texts(metadata: Mapping[str, str]) -> dict[str, str]:
     if rest := {key: value for key, value in metadata.items() if key not in _LISTS}:
         files["metadata"] = json.dumps({"version": VERSION, "metadata": rest}, indent=2, ensure_ascii=False) + "\n"
     return files
-
-
-def read(param: Path, traits: Collection[str]) -> dict[str, str]:
-    """The net runs without these files, so one that was not copied along is no error."""
-    metadata: dict[str, str] = {}
-    for trait, suffix in SUFFIXES.items():
-        path = param.with_suffix(suffix)
-        if trait in traits and path.exists():
-            try:
-                text = path.read_bytes().decode()
-                metadata |= {trait: text.removesuffix("\n")} if trait in _LISTS else _entries(path, json.loads(text))
-            except (OSError, ValueError, LookupError, TypeError):
-                raise ModelError(f"{path} cannot be read, or is damaged", "convert the model again") from None
-    return metadata
 
 
 def read_one(trait: str, path: Path) -> dict[str, str]:

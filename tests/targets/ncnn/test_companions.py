@@ -8,6 +8,7 @@ import pytest
 
 import canon
 from canon.errors import ModelError, OutputError
+from canon.tools.converted import open_converted
 from canon.writers.ncnn.reading import find_weights, read_metadata
 from tests.support.graphs import build
 
@@ -87,6 +88,25 @@ def test_a_released_pair_still_opens(released):
         "model.bin",
         {"labels": "cat\ndog", "author": "us"},
     )
+
+
+def test_a_released_pair_still_runs(released):
+    pytest.importorskip("ncnn")
+    with open_converted(released) as file:
+        assert file.run({"x": np.float32([[1, 2, 3]])})[0].tolist() == [[7, 7]]
+
+
+def test_the_runtime_finds_its_own_weights_and_takes_no_others(tmp_path):
+    pytest.importorskip("ncnn")
+    first, second = convert(tmp_path / "v2.0_cls", 2), convert(tmp_path / "v2.0_det", 3)
+    with open_converted(first[0], canon.Options(target="ncnn")) as file:
+        assert file.run({"x": np.float32([[1, 2, 3]])})[0].tolist() == [[12, 12]]
+    second[1].replace(first[1])
+    with (
+        pytest.raises(canon.CanonError, match="another model's"),
+        open_converted(first[0], canon.Options(target="ncnn")),
+    ):
+        pass
 
 
 def test_a_released_pair_can_be_converted_over(released):
