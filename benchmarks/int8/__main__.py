@@ -27,8 +27,7 @@ from canon.ir.graph import Graph
 from canon.pictures.feeds import Feeds, prepare
 from canon.pictures.fitting import input_types
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.samples import open_samples
-from canon.pipeline.int8.samples import feeds_of as pieces_of
+from canon.pictures.samples import feeds_of as pieces_of, open_samples
 from canon.pipeline.options import Options
 from canon.pipeline.stages import load_shaped
 from canon.runtimes.isolation import Isolated

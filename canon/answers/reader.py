@@ -86,11 +86,15 @@ class Reader(Generic[Answer]):
         other = self if got_metadata is None else type(self)(got_metadata, self.threshold)
         if not other.fits(got):
             return Agreement(self.measure, 0.0)
-        answers = self.read(want), other.read(got)
+        answers = self._judged(want), other._judged(got)
         agreeing, count = self.compare_on_picture(*answers, frames) if frames else self.compare(*answers)
         if _are_finite(want) != _are_finite(got):
             return Agreement(self.measure, 0.0, max(float(count), 1))
         return _share(self.measure, agreeing if self.are_comparable(want, got) else 0, count)
+
+    def _judged(self, outputs: Outputs) -> Answer:
+        """Give as much of the answer as must agree."""
+        return self.read(outputs)
 
     def label(self, number: int) -> str:
         return self.names[number] if 0 <= number < len(self.names) else f"class {number}"

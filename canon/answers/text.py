@@ -35,6 +35,12 @@ class Text(Reader[Lines]):
         lines = outputs[0].argmax(-1)
         return [tuple(best[(best != 0) & (np.diff(best, prepend=0) != 0)].tolist()) for best in lines]
 
+    def _judged(self, outputs: Outputs) -> Lines:
+        """A space before or after all characters stands for the picture's margin, and comes and goes with rounding."""
+        characters = stored_lines(self.metadata, "character")
+        space = len(characters) + 1 if characters else outputs[0].shape[2] - 1
+        return [_stripped(line, space) for line in self.read(outputs)]
+
     def are_comparable(self, want: Outputs, got: Outputs) -> bool:
         return have_one_scale(want[0], got[0])
 
@@ -47,6 +53,11 @@ class Text(Reader[Lines]):
             return [f"classes {list(line)}; --metadata character=@FILE gives their characters" for line in answer]
         table = ["", *stored_lines(self.metadata, "character"), " "]
         return ["".join(table[number] for number in line) for line in answer]
+
+
+def _stripped(line: tuple[int, ...], space: int) -> tuple[int, ...]:
+    inked = [place for place, number in enumerate(line) if number != space]
+    return line[inked[0] : inked[-1] + 1] if inked else ()
 
 
 def _are_steps(outputs: Outputs) -> bool:

@@ -13,9 +13,6 @@ from canon.pictures.preprocessing import Preprocessing
 from canon.primitives.nms import DetectorNms
 from canon.primitives.reduce import ArgReduce
 
-# Outputs of this width may be a detector's rows, and not six classes.
-_BOX_COLUMNS = 6
-
 
 def stored_lines(metadata: Mapping[str, str], key: str) -> list[str]:
     return metadata[key].removesuffix("\n").split("\n") if metadata.get(key) else []
@@ -26,10 +23,11 @@ def require_fitting_lists(graph: Graph) -> None:
     metadata = graph.metadata
     if "character" not in metadata and "labels" not in metadata:
         return
-    require_lists_for(metadata, [value.type for value in graph.outputs])
-    for node in graph.throughout():
-        if isinstance(node.op, DetectorNms):
-            _require_labels(metadata, node.inputs[1].shape[1], has_background=node.op.background_label >= 0)
+    suppressions = [(node.op, node.inputs[1]) for node in graph.throughout() if isinstance(node.op, DetectorNms)]
+    for nms, scores in suppressions:
+        _require_labels(metadata, scores.shape[1], has_background=nms.background_label >= 0)
+    if not suppressions:  # A detector's rows would pass for the scores of six classes.
+        require_lists_for(metadata, [value.type for value in graph.outputs])
     if _told_answer(metadata) == "mask" and len(graph.outputs) == 1 and not is_float(graph.outputs[0].dtype):
         for node in graph.ordered():
             if isinstance(node.op, ArgReduce) and node.inputs[0].rank == 4:
@@ -51,8 +49,6 @@ def _require_lists_for_scores(metadata: Mapping[str, str], scores: TensorType) -
     told = _told_answer(metadata)
     if scores.rank == 3 and told in ("text", None):
         _require_characters(metadata, scores.shape[2])
-    elif scores.rank == 2 and told is None and scores.shape[1] == _BOX_COLUMNS:
-        return
     # One score stands for two classes.
     elif (scores.rank, told) in ((2, None), (2, "labels"), (4, "mask")) and scores.shape[1] != 1:
         _require_labels(metadata, scores.shape[1])

@@ -18,10 +18,12 @@ from canon.errors import OptionError, RunError
 from canon.files import PathLike
 from canon.files.inputs import as_input
 from canon.ir.dtypes import Array
+from canon.ir.graph import Graph
 from canon.pictures.decoding import SUFFIXES, decode
 from canon.pictures.feeds import Feeds, Prepared, prepare_in_pieces
-from canon.pictures.fitting import Inputs
+from canon.pictures.fitting import Inputs, input_types
 from canon.pictures.preprocessing import Preprocessing
+from canon.primitives.interpreter import check_feeds
 from canon.support.spool import Lazy, spooled
 
 
@@ -50,6 +52,17 @@ class Sample:
                 made = prepare_in_pieces(pixels, preprocessing, inputs)
             self._prepared[key] = made._replace(pieces=[piece | self.arrays for piece in made.pieces])
         return self._prepared[key]
+
+
+def feeds_of(sample: Sample, graph: Graph) -> list[Feeds]:
+    """Give checked feeds: several, for a long line of text."""
+    pieces = sample.prepared(graph.metadata, input_types(graph)).pieces
+    with naming(sample.name):
+        return [checked(feeds, graph) for feeds in pieces]
+
+
+def checked(feeds: Feeds, graph: Graph) -> Feeds:
+    return dict(zip(graph.input_names, check_feeds(graph, feeds), strict=True))
 
 
 class GivenPictures(NamedTuple):

@@ -13,6 +13,7 @@ from canon.importers.labels import collect_metadata
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
+from canon.passes.lists import require_fitting_lists
 from canon.pictures.decoding import decode
 from canon.pictures.feeds import prepare
 from canon.pictures.fitting import find_roles, fit, input_types
@@ -31,7 +32,10 @@ def open_runnable(model: str, options: Options) -> Iterator[Runnable]:
             yield Runnable(file.input_types, file.output_names, metadata, file.run, file.files)
         return
     last = "canonical" if options.target is None else "fitted"
-    yield Runnable.of(compile_graph(load_shaped(model, options), options, last=last).graph)
+    graph = compile_graph(load_shaped(model, options), options, last=last).graph
+    if not options.outputs:
+        require_fitting_lists(graph)
+    yield Runnable.of(graph)
 
 
 def _with_options(stored: Mapping[str, str], inputs: Mapping[str, TensorType], options: Options) -> dict[str, str]:

@@ -7,6 +7,8 @@ from canon.importers.loading import open_source
 from canon.pictures.preprocessing import Preprocessing
 from canon.primitives.nms import MultiClassNms
 from canon.primitives.reduce import ArgReduce
+from tests.pictures.test_commands import command
+from tests.support.cases import DIGITS
 from tests.support.programs import linear_model
 
 
@@ -125,6 +127,7 @@ def test_characters_fit_with_a_class_for_the_space_or_without(tmp_path, text):
         ((1, 9, 4), {"character": " \na\nb"}, "line 1 of the list of characters is ' '"),
         ((1, 9, 4), {"character": "keys\na\nb"}, "line 1 of the list of characters is 'keys'"),
         ((1, 9, 4), {"character": "a\n\nb"}, "line 2 of the list of characters is ''"),
+        ((1, 6), {"labels": "a\nb"}, "has 2 lines.* 6 classes"),
         ((1, 2), {"labels": "a\n\nb"}, "has 3 lines.* 2 classes; line 2 is blank"),
     ],
 )
@@ -152,3 +155,11 @@ def test_a_segmenters_labels_are_held_against_its_scores(tmp_path):
     assert stored(graph, tmp_path, labels="a\nb\nc")["labels"] == "a\nb\nc"
     with pytest.raises(canon.CanonError, match="has 3 classes"):
         stored(graph, tmp_path, labels="a\nb")
+
+
+def test_run_reads_no_answer_with_a_list_that_does_not_fit(tmp_path):
+    file = canon.convert(DIGITS / "model", tmp_path / "out.onnx").output
+    for model in (DIGITS / "model", file):
+        flags = ["--input", f"image={DIGITS / 'seven.png'}", "--metadata"]
+        assert "has 10 classes" in command("run", model, *flags, "labels=a\nb", status=1)
+        assert "class 7" in command("run", model, *flags, "labels=")

@@ -38,8 +38,8 @@ def test_text_drops_repeats_and_blanks_and_ends_its_table_with_a_space():
 
 
 def test_text_agrees_wherever_its_characters_stand():
-    want = [one_hot([[1, 0, 2, 0], [1, 0, 0, 0]], 3)]
-    assert agreement(want, [one_hot([[0, 1, 1, 2], [1, 0, 1, 0]], 3)]) == Agreement("same text", 0.5, 2)
+    want = [one_hot([[1, 0, 2, 0], [1, 0, 0, 0]], 4)]
+    assert agreement(want, [one_hot([[0, 1, 1, 2], [1, 0, 1, 0]], 4)]) == Agreement("same text", 0.5, 2)
 
 
 def test_labels_come_best_first_and_only_the_best_must_agree():
@@ -124,7 +124,8 @@ def floats(*rows):
 
 
 @pytest.mark.parametrize("metadata", [{}, {"character": "1\n2"}])
-def test_a_space_is_part_of_the_text(metadata):
+def test_a_space_is_part_of_the_text_but_for_its_margins(metadata):
+    assert agreement([one_hot([[0, 1, 0, 2, 0]], 4)], [one_hot([[3, 1, 0, 2, 3]], 4)], metadata).value == 1
     assert agreement([one_hot([[1, 0, 0, 2]], 4)], [one_hot([[1, 3, 0, 2]], 4)], metadata) == Agreement("same text", 0)
 
 

@@ -4,9 +4,8 @@ from PIL import Image
 
 import canon
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.samples import open_samples
+from canon.pictures.samples import feeds_of, open_samples
 from canon.pictures.steps import Resize
-from canon.pipeline.int8.samples import feeds_of
 
 
 def model(*, has_steps=True):

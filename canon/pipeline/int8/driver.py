@@ -12,11 +12,11 @@ from canon.ir.graph import Graph, Node, Origin
 from canon.passes.int8 import GOAL_KEY
 from canon.passes.int8.quantizer import Quantizer
 from canon.pictures.feeds import Feeds
-from canon.pictures.samples import Sample
+from canon.pictures.samples import Sample, feeds_of
 from canon.pipeline.int8.judging import Judge, Probe
 from canon.pipeline.int8.outcome import GoalMissed, Int8Outcome
 from canon.pipeline.int8.request import choose_judge, require_scheme
-from canon.pipeline.int8.samples import feeds_of, split_samples
+from canon.pipeline.int8.samples import split_samples
 from canon.pipeline.int8.search import fewest_in_float, most_sensitive_first
 from canon.pipeline.int8.trials import Trials, Written
 from canon.pipeline.options import Options

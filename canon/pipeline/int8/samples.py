@@ -12,10 +12,8 @@ from canon.errors import OptionError
 from canon.ir.dtypes import Array, is_float
 from canon.ir.graph import Graph
 from canon.pictures.feeds import Feeds
-from canon.pictures.fitting import input_types
-from canon.pictures.samples import Sample, naming, open_samples
+from canon.pictures.samples import Sample, feeds_of, open_samples
 from canon.pipeline.options import Options
-from canon.primitives.interpreter import check_feeds
 from canon.support.spool import spooled
 
 # More samples than this on either side take longer, and change little.
@@ -46,17 +44,6 @@ def split_samples(options: Options, graph: Graph) -> Split:
         original = samples[2 * digests[::2].index(digests[1])]
         raise OptionError(f"the samples are all alike: {samples[1].name} is a copy of {original.name}", _REAL_ONES)
     return Split(samples[::2], samples[1::2], len(unseen))
-
-
-def feeds_of(sample: Sample, graph: Graph) -> list[Feeds]:
-    """Give checked feeds: several, for a long line of text."""
-    pieces = sample.prepared(graph.metadata, input_types(graph)).pieces
-    with naming(sample.name):
-        return [checked(feeds, graph) for feeds in pieces]
-
-
-def checked(feeds: Feeds, graph: Graph) -> Feeds:
-    return dict(zip(graph.input_names, check_feeds(graph, feeds), strict=True))
 
 
 def _digest(pieces: Iterable[Feeds]) -> bytes:

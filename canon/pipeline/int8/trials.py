@@ -14,8 +14,8 @@ from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.pictures.feeds import Feeds
 from canon.pictures.fitting import input_types
+from canon.pictures.samples import checked
 from canon.pipeline.destination import total_size
-from canon.pipeline.int8.samples import checked
 from canon.runtimes.isolation import Isolated
 from canon.targets.base import BaseTarget
 

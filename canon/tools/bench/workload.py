@@ -14,8 +14,8 @@ from canon.passes.typical_sizes import USUAL_SIZES, Shapes
 from canon.pictures.feeds import Feeds, prepare
 from canon.pictures.fitting import input_types
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.samples import Sample, open_samples, split_inputs
-from canon.pipeline.int8.samples import feeds_of, split_samples
+from canon.pictures.samples import Sample, feeds_of, open_samples, split_inputs
+from canon.pipeline.int8.samples import split_samples
 from canon.pipeline.options import Options
 from canon.tools.verification.feeds import generate_feeds, generate_picture
 from canon.tools.verification.sizing import GUESSES, Search
@@ -80,6 +80,5 @@ def generated_workload(graph: Graph, run: Callable[[Feeds], object], *, is_shape
         sizes_from = "a guess at typical ones; --input-shape sets them"
     if len(fixed) == len(types):
         sizes_from = "--input-shape" if is_shaped else "the model or its files"
-    return Workload(
-        [Sample("the generated sample", feeds)], feeds, "generated sample; --input gives real ones", sizes_from
-    )
+    sample = Sample("the generated sample", feeds)
+    return Workload([sample], feeds, "generated sample; --input gives real ones", sizes_from)
