@@ -18,7 +18,12 @@ def _norm(b: Builder, x: Value, order: float, axes: Sequence[int] | None = None,
     if order == 0:
         return b.reduce("sum", b.cast(~b.equal(x, 0), x.dtype), axes, keepdim)
     if math.isinf(order):
-        return b.reduce("max" if order > 0 else "min", b.abs(x), axes, keepdim)
+        extreme = b.reduce("max" if order > 0 else "min", b.abs(x), axes, keepdim)
+        count = x.type.numel if axes is None else sizes.product(x.shape[axis] for axis in axes)
+        if sizes.at_most(1, count):
+            return extreme
+        # Every norm of nothing is 0.
+        return b.maximum(extreme, 0) if order > 0 else b.where(b.equal(count, 0), 0, extreme)
     if order == 2:
         return b.sqrt(b.reduce("sum", x * x, axes, keepdim))
     return b.reduce("sum", b.abs(x) ** order, axes, keepdim) ** (1 / order)

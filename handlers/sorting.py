@@ -67,6 +67,8 @@ def median(
     kept = [each for each in range(x.rank) if each not in reduced]
     size = sizes.product(x.shape[each] for each in reduced)
     rows = b.reshape(b.transpose(x, kept + reduced), [*(x.shape[each] for each in kept), size])
+    if is_float(x.dtype):  # The median of nothing is NaN.
+        rows = b.pad(rows, {-1: (0, sizes.maximum(1 - size, 0))}, np.nan)
     values, order = argsort(b, rows)  # NaN sorts last.
     count = b.reduce("sum", b.cast(b.equal(rows, rows), INT64), [-1], keepdims=True)
     lower, upper = b.maximum(count - 1, 0) / 2, count / 2

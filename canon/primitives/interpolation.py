@@ -121,13 +121,13 @@ def resample(
             step = b.where(unchanged, 1, step)
         source = sources(b.arange(count, dtype=FLOAT32), step, mode, coordinates)
         if mode == "nearest":
-            x = _read(b, x, source, axis)
+            x = read_at(b, x, source, axis)
             continue
         first = b.floor(source)
         fraction = b.unsqueeze(b.cast(source - first, x.dtype), range(1, x.rank - axis))
-        x = total([_read(b, x, first + tap, axis) * weight for tap, weight in tap_weights(mode, fraction).items()])
+        x = total([read_at(b, x, first + tap, axis) * weight for tap, weight in tap_weights(mode, fraction).items()])
     return x
 
 
-def _read(b: Builder, x: Value, position: Value, axis: int) -> Value:
+def read_at(b: Builder, x: Value, position: Value, axis: int) -> Value:
     return b.gather(x, b.cast(b.clip(position, 0, x.shape[axis] - 1), INT64), axis)

@@ -5,7 +5,7 @@ import pytest
 
 import canon
 from canon.frontend.builder import FrontendBuilder
-from canon.handlers import elimination, padding
+from canon.handlers import distances, elimination, padding, sorting
 from canon.ir import sizes
 from tests.support.cases import ROOT
 from tests.support.graphs import assert_computes, build, kinds, run_onnx
@@ -55,6 +55,20 @@ def test_padding_to_a_multiple_needs_no_cut():
 )
 def test_a_size_is_proved_never_negative_if_it_is(formula):
     assert sizes.is_never_negative(formula(sizes.symbol("n"))) == all(formula(n) >= 0 for n in range(100))
+
+
+@pytest.mark.parametrize(
+    ("reduction", "of_nothing", "of_three"),
+    [
+        (lambda b, x: sorting.median(b, x, axis=[0], keepdim=False)[0], np.nan, 2),
+        (lambda b, x: distances.p_norm(b, x, porder=np.inf, axis=0), 0, 3),
+        (lambda b, x: distances.p_norm(b, x, porder=-np.inf, axis=0), 0, 1),
+    ],
+)
+def test_reductions_of_nothing(reduction, of_nothing, of_three):
+    graph = build(reduction, x="float32[n]")
+    assert_computes(graph, {"x": np.float32([])}, [np.float32(of_nothing)])
+    assert_computes(graph, {"x": np.float32([3, 1, 2])}, [np.float32(of_three)])
 
 
 def test_a_singular_matrix_fails_the_run():
