@@ -7,6 +7,7 @@ from canon.ir.graph import Graph
 from canon.pipeline.options import Options
 from canon.pipeline.stages import Compilation
 from canon.pipeline.ways_round import Way, best_attempt, way_that_fits
+from canon.primitives.base import Primitive
 from canon.targets.input_sizes import OR_OTHER_SIZES, DynamicInputs
 
 
@@ -18,6 +19,8 @@ def refuse_with_flags(frontend: Graph, done: Compilation) -> None:
 
 def advised(refusal: DynamicInputs, frontend: Graph, options: Options) -> CanonError:
     """Name all the flags that the model needs. If fixed sizes do not help, name what is in the way at those."""
+    if any(isinstance(node.op, Primitive) for node in frontend.walk()):  # It cannot be tried at other sizes.
+        return refusal
     best = best_attempt(frontend, options)
     if best is None:
         return DynamicInputs(refusal.message, "--input-shape NAME=SIZES for each, with sizes that the model takes")
