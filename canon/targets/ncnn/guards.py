@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from canon.analysis.assumptions import Assumption, at_least, size_assumptions
+from canon.analysis.ranges import value_ranges
 from canon.analysis.reach import downstream
 from canon.builder import Builder
 from canon.ir import sizes
@@ -12,17 +13,22 @@ from canon.ir.dtypes import BOOL, FLOAT32, INT64
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.sizes import Size
 from canon.patterns.rewriting import replace_node
+from canon.primitives.base import Primitive
 from canon.primitives.conv import ConvTranspose
-from canon.primitives.elementwise import Clip, Mod
+from canon.primitives.elementwise import Clip, Cos, Mod, Sin
 from canon.primitives.indexing import Gather, GatherElements
 from canon.primitives.pool import Pool
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.require import Require
 from canon.primitives.shape import ShapeOf
 from canon.primitives.slicing import Slice
+from canon.primitives.transcendental import Transcendental
 from canon.writers.ncnn.forms.indexing import is_embedding
 from canon.writers.ncnn.forms.windows import bears_overhang
 from canon.writers.ncnn.writer import is_sizes
+
+# Up to here, ncnn's sines are off by 2e-5 at most. At a billion they are no longer between -1 and 1.
+_LARGEST_ANGLE = 2**24
 
 
 def guard_sizes(graph: Graph) -> None:
@@ -78,3 +84,21 @@ def _with_index_checked(b: Builder, node: Node) -> Value:
     # Embed reads row 0 for a negative id, which Paddle's embedding rejects.
     is_in_range = (places < size) & (places > (-1 if is_embedding(node) else -1 - size))
     return b.require(b.apply(op, x, index), is_in_range, "each index is in range")
+
+
+def guard_angles(graph: Graph) -> None:
+    periodic = [node for node in graph.ordered() if _is_periodic(node)]
+    ranges = value_ranges(graph) if periodic else {}
+    for node in [node for node in periodic if ranges[node.inputs[0]].magnitude > _LARGEST_ANGLE]:
+        replace_node(node, _with_angle_checked)
+
+
+def _is_periodic(node: Node) -> bool:
+    return isinstance(node.op, Sin | Cos) or (isinstance(node.op, Transcendental) and node.op.name == "tan")
+
+
+def _with_angle_checked(b: Builder, node: Node) -> Value:
+    op, (angle,) = node.op, node.inputs
+    assert isinstance(op, Primitive)
+    is_too_large = b.abs(b.cast(angle, FLOAT32)) > _LARGEST_ANGLE
+    return b.apply(op, b.require(angle, b.logical_not(is_too_large), "no angle is past 2 ** 24"))

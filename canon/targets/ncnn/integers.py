@@ -8,8 +8,7 @@ from canon.analysis.ranges import Interval, Ranges, value_ranges
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, INT32, is_float, is_integer
 from canon.ir.graph import Graph, Node, Value
-from canon.ir.ops import Output
-from canon.patterns.matching import made_by
+from canon.ir.ops import Op, Output
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.require import Require
@@ -68,14 +67,13 @@ def _must_fit(node: Node, ranges: Ranges) -> Iterator[Value]:
             yield from operands
 
 
-def _widens(op: Primitive) -> bool:
+def _widens(op: Op) -> bool:
     """An input holds no more than int32 does."""
     return isinstance(op, ew.Cast) and is_integer(op.dtype) and op.dtype.itemsize >= INT32.itemsize
 
 
 def _is_whole_float(value: Value) -> bool:
-    op = value.producer.op
-    return made_by(value, ew.Cast) and _widens(op) and is_float(value.producer.inputs[0].dtype)
+    return _widens(value.producer.op) and is_float(value.producer.inputs[0].dtype)
 
 
 def _fits(value: Value, ranges: Ranges) -> bool:

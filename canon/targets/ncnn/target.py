@@ -78,12 +78,13 @@ class NcnnTarget(BaseTarget):
         return fit
 
     def finish(self, graph: Graph, fit: Fit) -> None:
-        from canon.targets.ncnn.guards import guard_indices, guard_sizes
+        from canon.targets.ncnn.guards import guard_angles, guard_indices, guard_sizes
         from canon.targets.ncnn.integers import guard_integers
         from canon.writers.ncnn.assembly import Assembly
         from canon.writers.ncnn.releases import least_release
 
         fit.illegal = guard_integers(graph)
+        guard_angles(graph)
         guard_indices(graph)
         guard_sizes(graph)
         assembly = Assembly(graph, has_batch=self.takes_one_sample)

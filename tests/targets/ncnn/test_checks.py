@@ -65,6 +65,13 @@ def test_an_integer_that_float32_would_round(tmp_path):
     assert_fails(path, {"x": np.array([[1, 2**26]], "float32")})
 
 
+def test_an_angle_that_ncnn_cannot_reduce(tmp_path):
+    graph = build(lambda b, x: b.sin(x), x="float32[1, 32]")
+    path, x = converted(graph, tmp_path), np.linspace(-1e6, 1e6, 32, dtype="float32")[None]
+    assert_runs(graph, path, {"x": x})
+    assert_fails(path, {"x": x * 1e3})
+
+
 @pytest.mark.parametrize("sample", ["", ", 4", ", w", ", 4, w", ", h, w", ", 3, h, w", ", 8, 5, 5"])
 def test_several_samples(tmp_path, sample):
     graph = build(lambda b, x, y: (b.tanh(x), -y), x=f"float32[n{sample}]", y="float32[n, 1]")

@@ -127,12 +127,37 @@ def test_pooling_an_image_that_is_smaller_than_the_window(tmp_path):
         lambda b, x: x**3,
         lambda b, x: b.floor(b.clip(x, -99, 99) / 41),
         lambda b, x: x <= np.inf,
+        lambda b, x: b.exp(x + 88.5),
     ],
 )
 def test_zeros_and_infinities(tmp_path, model):
     graph = build(model, x="float32[1, 32]")
     x = np.array([[0, 1, -2, 41, -82, 0.25, np.inf, -np.inf] * 4], "float32")
     assert_runs(graph, converted(graph, tmp_path), {"x": x})
+
+
+def test_nan_equals_nothing_and_is_chosen_whole(tmp_path):
+    graph = build(lambda b, x: (b.equal(x, x), b.where(b.equal(x, x), x, 7), b.where(x < 0, 0, x)), x="float32[1, 32]")
+    assert_runs(graph, converted(graph, tmp_path), {"x": np.array([[np.nan, np.inf, -np.inf, 1] * 8], "float32")})
+
+
+def test_a_gate_keeps_the_last_digit_where_that_is_rounded(tmp_path):
+    graph = build(lambda b, x, gate: b.floor(x + x * gate), x="float32[1, 4, 8, 8]", gate="float32[1, 4, 1, 1]")
+    x, gate = np.arange(256, dtype="float32") * 10, np.array([-0.1, -0.3, 0.3, -0.6], "float32")
+    feeds = {"x": x.reshape(1, 4, 8, 8), "gate": gate.reshape(1, 4, 1, 1)}
+    assert_runs(graph, converted(graph, tmp_path), feeds, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("options", [{"optimize": False}, {"disable_patterns": ["split_lone_filter"]}])
+def test_a_speedup_can_be_switched_off(tmp_path, options):
+    graph = build(lambda b, x: conv(b, x, 1, kernel=5), x=IMAGE)
+    assert layers(converted(graph, tmp_path, **options)) == {"Convolution": 1}
+
+
+def test_a_cubic_resize_of_a_padded_image(tmp_path):
+    op = Resize(mode="cubic", coordinates="half_pixel")
+    graph = build(lambda b, x: b.apply(op, b.pad(x, {2: (2, 2), 3: (1, 2)}, 0), b.size_tensor([1, 5])), x=IMAGE)
+    assert_runs(graph, converted(graph, tmp_path))
 
 
 def test_ids_reach_a_large_table_as_they_are(tmp_path):

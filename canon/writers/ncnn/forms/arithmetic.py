@@ -54,7 +54,7 @@ def _padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
-@form(ew.Abs, ew.Neg, ew.Floor, ew.Ceil, ew.Round, ew.Sqrt, ew.Exp, ew.Sin, ew.Cos)
+@form(ew.Abs, ew.Neg, ew.Floor, ew.Ceil, ew.Round, ew.Sqrt, ew.Sin, ew.Cos)
 def function(out: NcnnWriter, op: ew.Elementwise, x: Value) -> Blob:
     return out.unary(op.kind.lower(), out.blob(x))
 

@@ -19,6 +19,7 @@ from canon.writers.ncnn.writer import NcnnWriter, form, number
 
 # As good as infinite, while its reciprocal is still a normal number.
 _HUGE = 1e37
+_LARGEST_EXPONENT = 88
 
 
 def _avoids_zero(value: Value) -> bool:
@@ -73,6 +74,15 @@ def _divided(out: Layers, x: Blob, divisor: float) -> tuple[Blob, Blob]:
     """The half keeps a rounded quotient on the right side of a whole number."""
     quotient = out.unary("floor", out.binary("mul", out.binary("add", x, 0.5), 1 / divisor))
     return quotient, out.binary("sub", x, out.binary("mul", quotient, divisor))
+
+
+@form(ew.Exp)
+def exponential(out: NcnnWriter, op: ew.Exp, x: Value) -> Blob:
+    """UnaryOp's exp is faster, but stops at 2.4e38."""
+    blob = out.blob(x)
+    ceiling = number(x.producer.inputs[-1]) if made_by(x, ew.Clip, ew.Min) else None
+    is_bounded = ceiling is not None and ceiling <= _LARGEST_EXPONENT
+    return out.unary("exp", blob) if is_bounded else out.layer("Exp", [blob], blob.shape)
 
 
 @form(ew.Log)
