@@ -56,7 +56,9 @@ class TensorRt(OnnxTarget):
         fit.report |= {"version": 1, "run_on_gpu": False, "trtexec_flags": trtexec.flags(graph, ranges)}
         fit.summary.append("held against TensorRT's documented rules, but not run on a GPU")
         if guessed:
-            fit.summary.append(f"no inference.yml gives sizes for {', '.join(guessed)}: put your own in this command")
+            fit.summary.append(
+                f"no side file or preset gives sizes for {', '.join(guessed)}: put your own in this command"
+            )
 
     def save(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
         fit.summary.append(trtexec.command(output, fit.report["trtexec_flags"]))

@@ -6,9 +6,10 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from canon.files.atomic_write import companion_of
 from canon.ir.dtypes import UINT8, is_float
 from canon.ir.graph import Graph, Node, SizeRange, Value
-from canon.passes.typical_sizes import Guess, shapes_for
+from canon.passes.typical_sizes import Guess, prepared_ranges, shapes_for
 from canon.primitives.quantize import Dequantize
 
 _GUESS = Guess(height=224, width=224, length=128)
@@ -18,7 +19,7 @@ def size_ranges(graph: Graph) -> tuple[dict[str, SizeRange], list[str]]:
     """Give a range for each dynamic input, and the names of those whose range is only a guess."""
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     dynamic = {name: value for name, value in inputs.items() if value.type.fixed_shape is None}
-    listed = graph.provenance.size_ranges() if dynamic else {}
+    listed = prepared_ranges(graph) | dict(graph.provenance.size_ranges()) if dynamic else {}
     known = {name: listed[name] for name, value in dynamic.items() if name in listed and _suits(listed[name], value)}
     guessed = shapes_for(graph, _GUESS, {name: found.usual for name, found in known.items()})
     ranges = {name: known.get(name) or SizeRange(*[guessed[name]] * 3) for name in dynamic}
@@ -55,4 +56,5 @@ def _spec(name: str, shape: tuple[int, ...]) -> str:
 
 
 def command(model: Path, further_flags: list[str]) -> str:
-    return shlex.join(["trtexec", f"--onnx={model}", f"--saveEngine={model.with_suffix('.engine')}", *further_flags])
+    engine = companion_of(model, ".onnx", ".engine")
+    return shlex.join(["trtexec", f"--onnx={model}", f"--saveEngine={engine}", *further_flags])
