@@ -41,9 +41,14 @@ def to_half(graph: Graph) -> None:
     _Halving(graph, {}).run()
 
 
+def store_weights_halved(graph: Graph) -> None:
+    """Halve only the weights. Each is cast back, which a runtime does as it loads the file."""
+    _Halving(graph, {}, computes=False).run()
+
+
 class _Halving:
-    def __init__(self, graph: Graph, halves: dict[int, Half]) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, halves: dict[int, Half], *, computes: bool = True) -> None:
+        self.graph, self.computes = graph, computes
         # By the identity of each float32 constant, since sub-graphs share weights.
         self.halves = halves
         # For a float32 value: the float16 value that it was widened from, or else one that was narrowed from it.
@@ -53,8 +58,8 @@ class _Halving:
     def run(self) -> None:
         for node in self.graph.ordered():
             for region in node.op.regions:
-                _Halving(region, self.halves).run()
-            if self._suits_half(node):
+                _Halving(region, self.halves, computes=self.computes).run()
+            if self.computes and self._suits_half(node):
                 self._halve(node)
             elif node.is_computation:
                 self._store_weights_halved(node)

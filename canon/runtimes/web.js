@@ -1,22 +1,33 @@
 // The page on which canon runs a file. Tensors come and go as base64.
-import * as ort from "./ort.wasm.min.mjs";
-
 const ARRAYS = {
   bool: Uint8Array, int8: Int8Array, uint8: Uint8Array, int16: Int16Array, uint16: Uint16Array,
   int32: Int32Array, uint32: Uint32Array, int64: BigInt64Array, uint64: BigUint64Array,
   float16: Uint16Array, float32: Float32Array, float64: Float64Array,
 };
-let session;
+let ort, session;
 
-export async function load(threads) {
+// onnxruntime's own errors are plain ones, and leave it in order. Any other is thrown on.
+export async function call(name, argument) {
+  try {
+    return { result: await { load, run }[name](argument) };
+  } catch (error) {
+    if (error.constructor !== Error) throw error;
+    return { failure: error.message };
+  }
+}
+
+async function load({ bundle, threads }) {
+  // Without one, the session would quietly run on wasm alone.
+  if (!ort && !(await navigator.gpu?.requestAdapter())) throw new Error("this browser has no WebGPU adapter");
+  ort = await import(`./${bundle}`);
   ort.env.wasm.numThreads = threads;
   await session?.release();
   session = undefined;
   const [file] = document.querySelector("input").files;
-  session = await ort.InferenceSession.create(await file.arrayBuffer(), { executionProviders: ["wasm"] });
+  session = await ort.InferenceSession.create(await file.arrayBuffer(), { executionProviders: ["webgpu", "wasm"] });
 }
 
-export async function run(feeds) {
+async function run(feeds) {
   const tensors = feeds.map(({ name, type, dims, data }) => {
     const bytes = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
     return [name, new ort.Tensor(type, new ARRAYS[type](bytes.buffer), dims)];

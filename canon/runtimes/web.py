@@ -1,4 +1,4 @@
-"""npm's onnxruntime-web, on WebAssembly in a headless Chromium.
+"""npm's onnxruntime-web, on WebGPU and then WebAssembly, in a headless Chromium.
 
 No server is started, and the browser reaches no host: Playwright answers its requests from local files.
 """
@@ -21,11 +21,14 @@ from canon.ir.dtypes import Array
 from canon.runtimes.base import Runtime
 
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome", "msedge")
-_PACKAGE_FILES = ("ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm")
+# What `import * as ort from "onnxruntime-web"` gives a browser.
+_DEFAULT_BUNDLE = "ort.bundle.min.mjs"
 _ORIGIN = "https://canon.invalid/"
 # WebAssembly gets threads only on a page with these.
 _HEADERS = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp"}
-_OFFLINE = ("--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-quic", "--disable-gpu")
+_OFFLINE = ("--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-quic")
+# Where there is no GPU, this lets SwiftShader emulate one.
+_WEBGPU = "--enable-unsafe-webgpu"
 
 
 def find_browser() -> str | None:
@@ -38,11 +41,13 @@ def find_package() -> Path | None:
     folders = [folder / "node_modules" for folder in (Path.cwd(), *Path.cwd().parents, Path(sys.prefix))]
     folders += map(Path, filter(None, os.environ.get("NODE_PATH", "").split(os.pathsep)))
     candidates = (folder / "onnxruntime-web" / "dist" for folder in folders)
-    return next((dist for dist in candidates if all((dist / name).is_file() for name in _PACKAGE_FILES)), None)
+    return next((dist for dist in candidates if (dist / _DEFAULT_BUNDLE).is_file()), None)
 
 
 class Browser(Runtime):
     name, module, requirement, tested_on = "onnxruntime-web", "playwright", "playwright", "1.31"
+    bundle = _DEFAULT_BUNDLE
+    is_simulator = True
 
     @classmethod
     def is_installed(cls) -> bool:
@@ -80,15 +85,16 @@ class _Tab:
 
         package = find_package()
         assert package is not None
-        self._files = {name: package / name for name in _PACKAGE_FILES} | {"web.js": Path(__file__).with_suffix(".js")}
+        self._files = {file.name: file for file in package.iterdir()} | {"web.js": Path(__file__).with_suffix(".js")}
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox refuses root.
         chromium = sync_playwright().start().chromium
-        browser = chromium.launch(executable_path=find_browser(), args=_OFFLINE, chromium_sandbox=not is_root)
+        flags = [*_OFFLINE, _WEBGPU]
+        browser = chromium.launch(executable_path=find_browser(), args=flags, chromium_sandbox=not is_root)
         context = browser.new_context()
         context.route("**/*", self._answer)
         self._page = context.new_page()
         self._page.goto(_ORIGIN, timeout=0)
-        self.owner: Runtime | None = None
+        self.owner: Browser | None = None
 
     def _answer(self, route: Any) -> None:
         name = route.request.url.removeprefix(_ORIGIN)
@@ -100,22 +106,25 @@ class _Tab:
         else:
             route.abort()
 
-    def load(self, owner: Runtime, path: Path) -> None:
+    def load(self, owner: Browser, path: Path) -> None:
         self.owner = None
         self._page.set_input_files("input", path, timeout=0)
-        self.call("load", Runtime.threads() or 0)
+        self.call("load", {"bundle": owner.bundle, "threads": owner.threads() or 0})
         self.owner = owner
 
     def call(self, function: str, argument: Any) -> Any:
         from playwright.sync_api import Error
 
         try:
-            return self._page.evaluate(f"async (x) => (await import('./web.js')).{function}(x)", argument)
+            answer = self._page.evaluate("async (x) => (await import('./web.js')).call(...x)", [function, argument])
         except Error as error:
-            # A failure may leave WebAssembly's memory in any state.
+            # A crash may leave WebAssembly's memory in any state.
             self.owner = None
             self._page.reload(timeout=0)
             raise RunError(error.message.removeprefix("Page.evaluate: ").partition("\n    at ")[0]) from None
+        if "failure" in answer:
+            raise RunError(answer["failure"])
+        return answer["result"]
 
 
 _tab = functools.cache(_Tab)

@@ -1,4 +1,4 @@
-"""A stable TopK, from a kernel that puts equal values in any order and cannot compare NaN."""
+"""A stable TopK from a kernel that has no order for equal values or NaN, and an argmax from a TopK."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.indexing import TopK
+from canon.primitives.reduce import ArgReduce
 from canon.targets.bridging import bridging
 
 if TYPE_CHECKING:
@@ -33,6 +34,14 @@ def ties_by_position(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 def ties_by_position_if_any(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     """The same, in a branch that is taken only if the kernel met a tie."""
     return _stable_top_k(b, node, branch=True)
+
+
+@bridging(ArgReduce)
+def arg_reduce_by_top_k(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    op = node.op
+    assert isinstance(op, ArgReduce)
+    _, index = b.top_k(node.inputs[0], 1, op.axis, largest=op.how == "max")
+    return b.reshape(index, node.output.shape)
 
 
 def _stable_top_k(b: Builder, node: Node, branch: bool) -> Replacement:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from canon.analysis.ranges import value_ranges
 from canon.builder import Builder
 from canon.ir.graph import Graph, Node, Value
-from canon.patterns.rewriting import Rewrite, attempt
+from canon.patterns.rewriting import replace_node
 from canon.primitives.elementwise import Cos, Sin
 
 # Up to here its sine and cosine are within 1e-4. A little further on, they leave -1 to 1.
@@ -17,8 +17,7 @@ def guard_angles(graph: Graph) -> None:
         return
     ranges = value_ranges(graph)
     for node in [node for node in nodes if ranges[node.inputs[0]].magnitude > _LARGEST_ANGLE]:
-        if isinstance(outcome := attempt(node, _guarded, node), Rewrite):
-            outcome.commit()
+        replace_node(node, _guarded)
 
 
 def _guarded(b: Builder, node: Node) -> Value:

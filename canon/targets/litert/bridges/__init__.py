@@ -1,6 +1,6 @@
 """The bridges that LiteRT uses, in the order in which they are tried."""
 
-from canon.targets.bridges import constants, indexing, products, ranks, widening, windows
+from canon.targets.bridges import constants, indexing, products, ranks, sorting, widening, windows
 from canon.targets.bridges.arithmetic import sign_by_comparing
 from canon.targets.litert.bridges import arithmetic, nms, scatter
 
@@ -15,7 +15,7 @@ BRIDGES = (
     sign_by_comparing,
     arithmetic.abs_by_maximum,
     arithmetic.long_division,
-    arithmetic.arg_reduce_by_top_k,
+    sorting.arg_reduce_by_top_k,
     products.integer_matmul,
     windows.one_axis_as_two,
     indexing.range_of_fixed_length,

@@ -78,11 +78,3 @@ def long_division(b: Builder, node: Node, target: BaseTarget) -> Replacement:
         guess = b.cast(b.round(b.cast(left, FLOAT32) / b.cast(y, FLOAT32)), INT64)
         left, quotient = left - guess * y, quotient + guess
     return quotient
-
-
-@bridging(ArgReduce)
-def arg_reduce_by_top_k(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    op = node.op
-    assert isinstance(op, ArgReduce)
-    _, index = b.top_k(node.inputs[0], 1, op.axis, largest=op.how == "max")
-    return b.reshape(index, node.output.shape)

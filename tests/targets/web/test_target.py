@@ -1,25 +1,15 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import canon
 from canon.runtimes.web import Browser, find_package
 from canon.targets.web import target
+from tests.support.cases import ROOT
 from tests.support.graphs import build, random_feeds
-from tests.sweep.judging import Judge
 from tests.targets.fitting import fitted
 
-DIGITS = Path(__file__).parents[2] / "examples" / "digits" / "model"
+DIGITS = ROOT / "examples" / "digits" / "model"
 EXACT = {"rtol": 0, "atol": 0}
-
-
-@pytest.fixture(scope="module")
-def judge():
-    if not Browser.is_installed():
-        pytest.skip(Browser.how_to_install())
-    with Judge("web", dynamic=True) as judge:
-        yield judge
 
 
 def test_the_report_has_what_webgpu_lacks(tmp_path):
@@ -45,8 +35,7 @@ def test_each_missing_part_is_named(tmp_path, monkeypatch):
 
     dist = tmp_path / "node_modules" / "onnxruntime-web" / "dist"
     dist.mkdir(parents=True)
-    for name in ("ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm"):
-        (dist / name).touch()
+    (dist / Browser.bundle).touch()
     monkeypatch.chdir(dist.parent)
     assert find_package() == dist
     assert "npm" not in Browser.how_to_install()
@@ -67,9 +56,9 @@ def test_tensors_come_back_as_they_went(tmp_path, judge, type_):
 
 
 def test_the_browser_outlives_a_failed_run(tmp_path, judge):
-    done = fitted(build(lambda b, x, i: b.gather(x, i), x="float32[3]", i="int64[1]"), tmp_path, "web")
+    done = fitted(build(lambda b, x, i: b.gather(x, i), x="int64[3]", i="int64[1]"), tmp_path, "web")
     judge.runtime.load(done.path)
-    x = np.float32([1, 2, 3])
+    x = np.int64([1, 2, 3])
     with pytest.raises(canon.CanonError, match="out of data bounds"):
         judge.runtime.run({"x": x, "i": np.int64([7])})
     assert judge.runtime.run({"x": x, "i": np.int64([2])}) == [3]
