@@ -9,14 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from canon.analysis.ranges import Ranges, value_ranges
 from canon.analysis.reach import downstream, upstream
 from canon.builder import Builder
 from canon.ir.dtypes import BOOL, FLOAT32, is_float
 from canon.ir.graph import Graph, Node, Value
-from canon.patterns.matching import affine, made_by, number
+from canon.patterns.matching import made_by, number
 from canon.patterns.rewriting import replace_node
 from canon.patterns.sensitivity import LAYERS, is_trained_layer
 from canon.primitives import elementwise as ew
@@ -29,8 +27,8 @@ from canon.primitives.slicing import Pad
 
 # Above this, the kernel's results have three good digits or more.
 _TAIL = 1e-4
-# Beside a number of this size, the kernel's error is in the last digits.
-_DROWNING = 0.25
+# In a number this many times as large as the tail, the kernel's error is in the last digits.
+_DROWNING = 1000
 
 
 def keep_sigmoid_tails(graph: Graph, objection: Callable[[Node], str | None] | None = None) -> None:
@@ -57,11 +55,7 @@ def _passes_on(node: Node, position: int) -> bool:
     kind = type(node.op)
     if not is_float(node.outputs[0].dtype) or isinstance(node.op, DetectorNms):
         return False
-    if kind in LAYERS:
-        return not (is_trained_layer(node) or made_by(node.inputs[1], Dequantize))
-    if kind in (ew.Add, ew.Sub) and (step := affine(node)) is not None:
-        return bool(np.abs(step.shift).min() < _DROWNING)
-    return True
+    return kind not in LAYERS or not (is_trained_layer(node) or made_by(node.inputs[1], Dequantize))
 
 
 def _level(node: Node, position: int) -> float:
@@ -88,8 +82,10 @@ def _tails(graph: Graph, reached: set[Value]) -> dict[Value, float]:
     ranges, tails = value_ranges(graph), dict.fromkeys(reached, math.inf)
     for node in graph.walk():
         if node.is_computation and not reached.isdisjoint(node.outputs):
-            operands = [tails.get(value, 0) for value in node.inputs]
-            tails |= dict.fromkeys(reached.intersection(node.outputs), _tail(node, operands, ranges))
+            tail = _tail(node, [tails.get(value, 0) for value in node.inputs], ranges)
+            for value in reached.intersection(node.outputs):
+                is_drowned = max(ranges[value].low, -ranges[value].high) > tail * _DROWNING
+                tails[value] = 0 if is_drowned else tail
     return tails
 
 
@@ -98,6 +94,8 @@ def _tail(node: Node, tails: Sequence[float], ranges: Ranges) -> float:
     match op:
         case ew.Sigmoid():
             return _TAIL
+        case _ if not any(tails) and not op.regions:
+            return 0
         case Primitive(moves=slice()) | Pad() | Reduce(how="max" | "min"):
             return max(tails)
         case ew.Add() | ew.Sub() | ew.Where() | ew.Max() | ew.Min() | ew.Clip() | ew.Relu():

@@ -41,13 +41,14 @@ COUNTS = {
     "NMS after a root": lambda b, s: detections(b, b.sqrt(b.sqrt(s)), 0.005),
     "a far logarithm": lambda b, s: b.log(after_many_ops(b, s)),
     "a logarithm after a loop": lambda b, s: b.log(after_a_loop(b, s)),
+    "a complement": lambda b, s: b.log(1 - s),
     "a plain matrix": lambda b, s: b.arg_reduce("max", s @ np.eye(6), 0),
 }
 DOES_NOT_COUNT = {
     "an output": lambda b, s: s,
     "a mask": lambda b, s: s > 0.5,
     "pixels": lambda b, s: b.cast(s * 255, np.uint8),
-    "a complement": lambda b, s: b.log(1 - s),
+    "a large addend": lambda b, s: b.log(b.exp(1 + s)),
     "a detector's scores": lambda b, s: detections(b, b.sqrt(s * s[::-1] + 1e-9), 0.025),
     "a trained layer": lambda b, s: b.arg_reduce("max", conv(b, b.reshape(s, [1, 6, 1, 1]), 8, 1), 1),
 }
