@@ -6,12 +6,14 @@ import pytest
 import canon
 from canon.primitives.activation import HardSigmoid, PRelu, Softplus
 from canon.primitives.conv import Conv
-from canon.primitives.pool import AveragePool
+from canon.primitives.norm import LocalResponseNorm
+from canon.primitives.pixels import DepthToSpace
+from canon.primitives.pool import AveragePool, MaxPool
 from canon.primitives.recurrent import Recurrent
 from canon.runtimes.opencv import OpenCv
 from canon.runtimes.tract import Tract
 from tests.support.cases import DIGITS, unpack_single_ops
-from tests.support.graphs import build, random_feeds
+from tests.support.graphs import assert_same, build, kinds, random_feeds
 from tests.sweep.drawn import draw_graph, judge_graph
 from tests.sweep.judging import Judge
 from tests.targets.faults import INDEX, MULTIPLES, ODD, floats, traced, weight
@@ -19,6 +21,7 @@ from tests.targets.fitting import fitted
 
 RUNTIMES = {"opencv": OpenCv, "tract": Tract}
 WHOLE = np.arange(-9, 9).reshape(3, 6)
+MASKED = np.float32([[-np.inf, -np.inf], [-np.inf, np.finfo("float32").min], [-np.inf, 3], [np.inf, 1]])
 
 
 def convolved(b, x, outputs, stride=1):
@@ -28,7 +31,7 @@ def convolved(b, x, outputs, stride=1):
 
 def recurrent(b, cell, x, *lengths):
     gates = {"lstm": 8, "gru": 6, "relu": 2}[cell]
-    weights = weight(b, 2, gates, 3), weight(b, 2, gates, 2), weight(b, 2, 2 * gates)
+    weights = weight(b, 2, gates, x.shape[2]), weight(b, 2, gates, 2), weight(b, 2, 2 * gates)
     return b.apply_many(Recurrent(cell=cell, padded=bool(lengths)), x, *weights, *lengths)
 
 
@@ -88,7 +91,12 @@ GRAPHS = {
     ),
     "lstm with lengths": (lambda b, x, n: recurrent(b, "lstm", x, n), floats(4, 2, 3), np.int32([4, 2])),
     "gru with lengths": (lambda b, x, n: recurrent(b, "gru", x, n), floats(4, 2, 3), np.int32([0, 3])),
+    "gru of one feature": (lambda b, x: recurrent(b, "gru", x), floats(23, 1, 1)),
+    "lstm of one feature": (lambda b, x: recurrent(b, "lstm", x), floats(23, 2, 1)),
     "relu cell": (lambda b, x: recurrent(b, "relu", x), floats(4, 2, 3)),
+    "outputs that repeat": (lambda b, x: [x, x, *[b.relu(x)] * 2, *[weight(b, 2)] * 2], floats(2, 3)),
+    "infinite extremes": (lambda b, x: [b.reduce("max", x, [1]), b.reduce("min", -x, [1])], MASKED),
+    "bounds out of order": (lambda b, x: b.clip(x, 1, 0), floats(3, 4)),
     "constant output and idle input": (lambda b, x: weight(b, 2, 3), floats(3)),
 }
 
@@ -110,8 +118,9 @@ def test_a_detour_keeps_the_meaning(name, target, tmp_path):
 @pytest.mark.parametrize(
     ("target", "function", "spec", "reason"),
     [
-        ("opencv", lambda b, x: x + 1, "int64[2, 2]", "may pass 2"),
-        ("opencv", lambda b, x: b.cast(x % 7, "float32"), "int32[2, 2]", "may pass 2"),
+        ("opencv", lambda b, x: x + (2**24 + 1), "int64[2, 2]", "a constant here passes 2"),
+        ("opencv", lambda b, x: b.expand(x, [2, 3]), "float32[n, 3]", "OpenCV"),
+        ("tract", lambda b, x: b.apply(DepthToSpace(block=2), x), "float32[1, c, 2, 2]", "tract"),
         ("opencv", lambda b, x: b.cast(x * 2, "float32"), "uint8[2, 2]", "wrap round"),
         ("opencv", lambda b, x: x + 1, "float64[2, 2]", "no float64"),
         ("opencv", lambda b, x: b.reduce("max", x, [0]), "float32[n, 2]", "only fixed sizes"),
@@ -136,6 +145,78 @@ def test_a_fault_is_avoided(name, judge):
 def test_the_tail_of_a_sigmoid_keeps_its_digits(judge):
     graph, feeds = traced(lambda b, x: b.log(b.sigmoid(x - 30)), floats(3, 4))
     assert judge_graph(judge, graph, [feeds]) == ("pass", "")
+
+
+@pytest.mark.parametrize("target", RUNTIMES)
+def test_an_input_that_is_also_an_output_is_refused(target, tmp_path):
+    with canon.Builder() as b:
+        x = b.input("x", "float32", [2, 3])
+        b.output("x", x)
+        b.output("y", b.relu(x))
+    with pytest.raises(canon.CanonError, match="cannot give"):
+        fitted(b.graph, tmp_path, target)
+
+
+def test_a_response_norm_may_have_a_negative_bias(judge):
+    op = LocalResponseNorm(size=1, alpha=1.0, beta=0.0, bias=-0.5)
+    graph, feeds = traced(lambda b, x: b.apply(op, x), floats(1, 2, 2, 2))
+    assert judge_graph(judge, graph, [feeds]) == ("pass", "")
+
+
+def test_a_float16_weight_serves_two_products(judge):
+    def products(b, x):
+        shared = b.cast(weight(b, 1, 600), "float16")
+        return x @ shared, b.relu(x) @ shared
+
+    graph, feeds = traced(products, floats(2, 3, 1).astype("float16"))
+    assert judge_graph(judge, graph, [feeds]) == ("pass", "")
+
+
+def load(judge, graph, folder):
+    judge.runtime.load(fitted(graph, folder, judge.options["target"]).path)
+    return judge.runtime
+
+
+@pytest.mark.parametrize("pool", [AveragePool, MaxPool])
+def test_a_map_below_its_window_fails_the_run(pool, judge, tmp_path):
+    op = pool(kernel=(3, 3), strides=(2, 2), pads=(0,) * 4)
+    graph = build(lambda b, x: b.apply(op, convolved(b, x, 2, 2)), x="float32[n, 1, h, w]")
+    runtime = load(judge, graph, tmp_path)
+    for h, w in [(4, 9), (9, 3)]:
+        with pytest.raises(canon.CanonError) as caught:
+            runtime.run(random_feeds(graph, h=h, w=w))
+        assert "crashed" not in str(caught.value)
+    feeds = random_feeds(graph, h=5, w=8)
+    assert_same(runtime.run(feeds), canon.run(graph, feeds))
+
+
+@pytest.mark.parametrize("large", [2**24 + 1, 2**31 + 5, -(2**40) - 1])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda b, x: x + 1,
+        lambda b, x: b.gather(weight(b, 97, 2), x % 97),
+        lambda b, x: b.equal(x[:, :1], x[:, 1:] - 1),
+        lambda b, x: b.cast(x[:, :1] - x[:, 1:], "float32"),
+        lambda b, x: b.cast(b.cast(x, "int32"), "float32"),
+        lambda b, x: b.cast(b.cast(x, "float32"), "int64") / 3,
+    ],
+)
+def test_large_integers_are_right_or_fail_the_run(function, large, judge, tmp_path):
+    graph = build(function, x="int64[n, 2]")
+    runtime = load(judge, graph, tmp_path)
+    fitting, beyond = {"x": np.array([[2**24 - 2, 5], [7, 8]])}, {"x": np.array([[large, large + 1]])}
+    assert_same(runtime.run(fitting), canon.run(graph, fitting))
+    if judge.options["target"] == "tract":
+        assert_same(runtime.run(beyond), canon.run(graph, beyond))
+    else:
+        with pytest.raises(canon.CanonError):
+            runtime.run(beyond)
+
+
+def test_token_ids_need_no_guard(tmp_path):
+    graph = build(lambda b, x: (b.gather(weight(b, 9, 2), x + 1), b.equal(x, 0)), x="int64[2, 3]")
+    assert sorted(kinds(fitted(graph, tmp_path, "opencv").graph)) == sorted(kinds(graph))
 
 
 def test_one_file_serves_several_batch_sizes(judge):

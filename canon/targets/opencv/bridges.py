@@ -111,4 +111,6 @@ def expand_as_tile(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     if not node.inputs[1].is_constant or x.is_constant:
         return NO_MATCH
     x = b.unsqueeze(x, range(len(shape) - x.rank))
+    if any(own != size and not isinstance(own, int) for own, size in zip(x.shape, shape, strict=True)):
+        return NO_MATCH  # It may be 1, or the whole size.
     return b.tile(x, [size if own == 1 else 1 for own, size in zip(x.shape, shape, strict=True)])

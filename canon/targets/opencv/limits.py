@@ -7,6 +7,7 @@ import numpy as np
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT64
 from canon.ir.graph import Node, Value
+from canon.patterns.matching import number
 from canon.primitives.activation import PRelu
 from canon.primitives.base import Primitive
 from canon.primitives.control import ControlFlow
@@ -15,6 +16,7 @@ from canon.primitives.elementwise import Clip, Elementwise, Where
 from canon.primitives.indexing import Gather, GatherElements, ScatterElements, ScatterND, TopK
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm, LocalResponseNorm
+from canon.primitives.pixels import DepthToSpace
 from canon.primitives.pool import Pool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.recurrent import Recurrent
@@ -86,6 +88,11 @@ def _reshape(op: Reshape, node: Node) -> str | None:
 def _expand(op: Expand, node: Node) -> str | None:
     """`cv::broadcast` asserts that the last axis is one to write along."""
     return "OpenCV's Expand gives no last size of 1" if node.output.shape[-1:] == (1,) else None
+
+
+@LIMITS.on(DepthToSpace)
+def _depth_to_space(op: DepthToSpace, node: Node) -> str | None:
+    return None if is_fixed(node.inputs[0], 1) else "OpenCV's DepthToSpace needs a fixed number of channels"
 
 
 @LIMITS.on(Slice)
@@ -162,7 +169,13 @@ def _prelu(op: PRelu, node: Node) -> str | None:
 
 @LIMITS.on(LocalResponseNorm)
 def _local_response_norm(op: LocalResponseNorm, node: Node) -> str | None:
-    return None if op.size % 2 else "OpenCV's LRN takes only odd sizes"
+    return None if op.size % 2 and op.bias > 0 else "OpenCV's LRN takes only odd sizes, and a positive bias"
+
+
+@LIMITS.on(Clip)
+def _clip(op: Clip, node: Node) -> str | None:
+    low, high = (number(bound) for bound in node.inputs[1:])
+    return "OpenCV's Clip needs its bounds in order" if low is not None and high is not None and low > high else None
 
 
 @LIMITS.on(Recurrent)

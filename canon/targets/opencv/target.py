@@ -7,11 +7,13 @@ from pathlib import Path
 from canon import registry
 from canon.ir.dtypes import FLOAT32, FLOAT64
 from canon.ir.graph import Graph, Node
+from canon.primitives.require import Require
 from canon.runtimes.opencv import OpenCv
 from canon.targets.base import Fit
+from canon.targets.legalizer import legalize
 from canon.targets.limits import nms_is_too_long
 from canon.targets.opencv import bridges
-from canon.targets.opencv.integers import inexact_integers
+from canon.targets.opencv.integers import guard_integers
 from canon.targets.opencv.limits import LIMITS
 from canon.targets.opencv.writer import OpenCvAssembly, OpenCvWriter
 from canon.targets.standard import OnnxTarget
@@ -43,7 +45,9 @@ class OpenCvTarget(OnnxTarget):
 
     def legalize(self, graph: Graph, fit: Fit) -> None:
         super().legalize(graph, fit)
-        fit.illegal = fit.illegal or inexact_integers(graph) or _unreachable_outputs(graph)
+        fit.illegal = fit.illegal or _unreachable_outputs(graph) or guard_integers(graph)
+        if not fit.illegal and any(isinstance(node.op, Require) for node in graph.walk()):
+            fit.illegal = legalize(graph, self.at(fit.opset), fit.bridged)
 
     def finish(self, graph: Graph, fit: Fit) -> None:
         if any(value.dtype != FLOAT32 for value in (*graph.inputs, *graph.outputs)):

@@ -105,6 +105,8 @@ class OpenCvAssembly(Assembly):
         if name.weight.nbytes <= SMALL_BYTES:
             self.graph.initializer.append(tensor_header(own, name.weight))
             self.graph.initializer[-1].raw_data = load(name.weight).tobytes()
+        elif name.dtype == FLOAT16:  # A Cast would give layers float16, which they do not take.
+            self.weights.append((own, name.weight))
         else:
             cast = self.graph.node.add(input=[known], output=[own], name=self._node_name(own), op_type="Cast")
             self._set(cast.attribute.add(name="to", type=2), "INT", ELEMENT_TYPES[name.dtype.name], own)

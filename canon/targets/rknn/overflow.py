@@ -102,8 +102,8 @@ class _Following:
         if isinstance(node.op, ew.Log) and large:
             return b.log(large[0].root) * large[0].degree + math.log(large[0].factor)
         if isinstance(node.op, ew.Log) and node.inputs[0] in self.floors:
-            x, epsilon = self.floors[node.inputs[0]]
-            return b.where(x > 0, b.log(x), math.log(epsilon)) if epsilon < SMALLEST else None
+            bare, epsilon = self.floors[node.inputs[0]]
+            return b.where(bare > 0, b.log(bare), math.log(epsilon)) if epsilon < SMALLEST else None
         if power is None or not large:
             return None
         shrinks = (power.degree, power.factor) < (large[0].degree, large[0].factor)

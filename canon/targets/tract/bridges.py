@@ -11,10 +11,11 @@ from canon.ir.dtypes import INT64
 from canon.ir.graph import Node
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.conv import Conv
+from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import Expand, Tile
 from canon.targets.bridging import bridging
-from canon.targets.tract.limits import skipping_axes
+from canon.targets.tract.limits import reads_one_feature, skipping_axes
 
 if TYPE_CHECKING:
     from canon.targets.base import BaseTarget
@@ -51,3 +52,12 @@ def repeat_by_gathering(b: Builder, node: Node, target: BaseTarget) -> Replaceme
                 return NO_MATCH
             x = b.gather(x, b.create_const(np.arange(size) % own, INT64), axis)
     return x
+
+
+@bridging(Recurrent)
+def with_an_idle_feature(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    assert isinstance(node.op, Recurrent)
+    if not reads_one_feature(node):
+        return NO_MATCH
+    x, weight = (b.pad(value, {2: (0, 1)}) for value in node.inputs[:2])
+    return b.apply_many(node.op, x, weight, *node.inputs[2:])

@@ -15,6 +15,8 @@ from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, Convolution
 from canon.primitives.elementwise import Add, Div, Mul, Sub
 from canon.primitives.linalg import Gemm, MatMul
+from canon.primitives.pixels import DepthToSpace
+from canon.primitives.pool import Pool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.resize import Resize
@@ -122,6 +124,8 @@ def _slice(op: Slice, node: Node) -> str | None:
 @LIMITS.on(Conv)
 def _conv(op: Conv, node: Node) -> str | None:
     x, weight = node.inputs[:2]
+    if weight.type.fixed_shape is None:
+        return "tract's Conv needs weights of fixed sizes"
     return "tract's Conv may fail to skip pixels here" if skipping_axes(op, weight) and _draws_steps_up(x) else None
 
 
@@ -135,6 +139,11 @@ def skipping_axes(op: Conv, weight: Value) -> list[int]:
 def _draws_steps_up(x: Value) -> bool:
     """core/src/ops/downsample moves a step up past ops that nothing else reads, and fails at a reshape."""
     return x.producer.is_computation and len(set(x.users)) == 1
+
+
+@LIMITS.on(Pool, DepthToSpace)
+def _channels(op: Pool | DepthToSpace, node: Node) -> str | None:
+    return None if is_fixed(node.inputs[0], 1) else f"tract's {op.kind} needs a fixed number of channels"
 
 
 @LIMITS.on(Resize)
@@ -155,4 +164,11 @@ def _recurrent(op: Recurrent, node: Node) -> str | None:
     """onnx/src/ops/rec/common.rs makes the first state a constant. `rnn.lstm_forward` shows the other fault."""
     if node.inputs[0].shape[1] != 1 and any(memory.is_used for memory in node.outputs[2:]):
         return "tract's LSTM may mix up the axes of its memory"
+    if reads_one_feature(node):
+        return "tract's GRU fails on one feature"
     return None if is_fixed(node.inputs[0], 1) else "tract's recurrent layers need a fixed batch size"
+
+
+def reads_one_feature(node: Node) -> bool:
+    """Its GruSeq then stops with "xw not contiguous", unless the sequence is very short."""
+    return isinstance(node.op, Recurrent) and node.op.cell == "gru" and node.inputs[0].shape[2] == 1

@@ -7,7 +7,7 @@ from canon.ir.dtypes import FLOAT32, FLOAT64
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import replace_node
-from canon.patterns.sensitivity import is_magnified, is_sensitive, mark_sensitive
+from canon.patterns.sensitivity import is_sensitive, mark_sensitive
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 
@@ -20,11 +20,9 @@ def keep_precision(graph: Graph) -> None:
 
 
 def _loses_digits(node: Node) -> bool:
-    """It divides by way of the reciprocal, merges constant factors, and has a sigmoid that is right to within 1e-7."""
+    """It divides by way of the reciprocal, and merges constant factors."""
     if not node.outputs or node.outputs[0].dtype != FLOAT32:
         return False
-    if isinstance(node.op, ew.Sigmoid):
-        return is_magnified(node.output)
     return (isinstance(node.op, ew.Div) or _is_second_scaling(node)) and is_sensitive(node)
 
 
@@ -38,6 +36,4 @@ def _is_scaling(node: Node) -> bool:
 
 def _in_float64(b: Builder, node: Node) -> Value:
     assert isinstance(node.op, Primitive)
-    wide = [b.cast(x, FLOAT64) for x in node.inputs]
-    result = 1 / (1 + b.exp(-wide[0])) if isinstance(node.op, ew.Sigmoid) else b.apply(node.op, *wide)
-    return b.cast(result, FLOAT32)
+    return b.cast(b.apply(node.op, *(b.cast(x, FLOAT64) for x in node.inputs)), FLOAT32)
