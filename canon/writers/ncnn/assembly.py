@@ -52,7 +52,7 @@ class Assembly:
         if batch_axis is not None and blob.rank < MAX_RANK:
             blob = with_one_sample(out, blob)
         if is_integer(value.dtype):  # It comes as int32, which is what Embed reads.
-            blob = out.layer("Dequantize", [blob], shape, {0: 1}, [Stored(np.ones(1))])
+            blob = out.each("Dequantize", blob, {0: 1}, [Stored(np.ones(1))])
         out.bind(value, blob)
 
     def _output(self, name: str, node: Node) -> None:

@@ -37,6 +37,8 @@ UNARY = {
 _BINARY = {"add": 0, "sub": 1, "mul": 2, "div": 3, "max": 4, "min": 5, "pow": 6}
 _REVERSED = _BINARY | {"sub": 7, "div": 8, "pow": 9}
 _REDUCTIONS = {"sum": 0, "mean": 3, "max": 4, "min": 5, "prod": 6}
+# Releases before 20260526 pass over all but the first plane of each channel in these.
+_WITHOUT_DEPTH = ("BNLL", "Dequantize", "Erf", "Exp", "HardSigmoid", "HardSwish", "Threshold")
 # A constant this large is a weight, which may be stored halved.
 _WEIGHT_ELEMENTS = 1024
 
@@ -130,9 +132,15 @@ class Layers:
         assert x.rank == y.rank
         return self.layer("BinaryOp", [x, y], broadcast_shapes(x.shape, y.shape), {0: _BINARY[name]})
 
+    def each(self, kind: str, x: Blob, params: Params | None = None, stored: Sequence[Stored] = ()) -> Blob:
+        """Add a layer that treats all elements alike."""
+        if x.rank == MAX_RANK and kind in _WITHOUT_DEPTH:
+            return self.view(self.each(kind, self.view(x, (sizes.product(x.shape),)), params, stored), x.shape)
+        return self.layer(kind, [x], x.shape, params, stored)
+
     def exceeds(self, x: Blob, bound: float = 0) -> Blob:
         """Give 1 where x is above the bound, and 0 elsewhere, as for NaN."""
-        return self.layer("Threshold", [x], x.shape, {0: float(bound)})
+        return self.each("Threshold", x, {0: float(bound)})
 
     def is_nonzero(self, x: Blob) -> Blob:
         """NaN gives 0."""

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import canon
+from canon.primitives.activation import Softplus
+from canon.primitives.elementwise import Erf
 from tests.support.graphs import assert_same, build, random_feeds
 from tests.targets.ncnn.builds import BUILDS, OnBuild
 from tests.targets.ncnn.converting import LEAST_RELEASES, assert_runs, conv, converted, nets
@@ -24,6 +26,15 @@ def test_numbers_that_float16_cannot_hold(tmp_path, fp16):
     path, feeds = converted(graph, tmp_path, fp16=fp16), {"x": random_feeds(graph)["x"] * 1e5}
     assert all(line.endswith(" 31=23") for line in path.read_text(encoding="utf-8").splitlines()[2:])
     assert_runs(graph, path, feeds, atol=1e-3 if fp16 else None)
+
+
+def test_four_axes(tmp_path):
+    def model(b, x, ids):
+        functions = [b.exp(x), b.apply(Erf(), x), b.apply(Softplus(), x), b.create_softmax(x, 2), x > 0]
+        return *functions, b.cast(ids, "float32"), b.expand(x[:, :, :1], x.shape)
+
+    graph = build(model, x="float32[1, 2, 3, 4, 5]", ids="int32[1, 2, 3, 4, 5]")
+    assert_runs(graph, converted(graph, tmp_path))
 
 
 def test_a_trained_model(tmp_path):

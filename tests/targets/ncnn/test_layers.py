@@ -137,7 +137,9 @@ def test_zeros_and_infinities(tmp_path, model):
 
 
 def test_nan_equals_nothing_and_is_chosen_whole(tmp_path):
-    graph = build(lambda b, x: (b.equal(x, x), b.where(b.equal(x, x), x, 7), b.where(x < 0, 0, x)), x="float32[1, 32]")
+    graph = build(
+        lambda b, x: (b.equal(x, x), b.where(b.equal(x, x), x, 7), b.where(x < 0, 0, x), 2 / x), x="float32[1, 32]"
+    )
     assert_runs(graph, converted(graph, tmp_path), {"x": np.array([[np.nan, np.inf, -np.inf, 1] * 8], "float32")})
 
 
@@ -157,6 +159,11 @@ def test_a_speedup_can_be_switched_off(tmp_path, options):
 def test_a_cubic_resize_of_a_padded_image(tmp_path):
     op = Resize(mode="cubic", coordinates="half_pixel")
     graph = build(lambda b, x: b.apply(op, b.pad(x, {2: (2, 2), 3: (1, 2)}, 0), b.size_tensor([1, 5])), x=IMAGE)
+    assert_runs(graph, converted(graph, tmp_path))
+
+
+def test_a_number_is_clipped_to_a_size(tmp_path):
+    graph = build(lambda b, x: b.gather(x, b.clip(b.create_const([6]), 0, x.shape[3] - 1), 3), x=IMAGE)
     assert_runs(graph, converted(graph, tmp_path))
 
 

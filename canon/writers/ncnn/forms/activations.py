@@ -21,7 +21,7 @@ def _activate(out: NcnnWriter, x: Value, kind: str, fused_type: int, *settings: 
     blob = out.blob(x)
     host = blob.layer
     if blob.is_shared or not host.kind.startswith(_HOSTS) or _TYPE in host.params:
-        return out.layer(kind, [blob], blob.shape, dict(enumerate(settings)))
+        return out.each(kind, blob, dict(enumerate(settings)))
     host.params[_TYPE] = fused_type
     if settings:
         host.params[_SETTINGS] = settings
@@ -29,8 +29,7 @@ def _activate(out: NcnnWriter, x: Value, kind: str, fused_type: int, *settings: 
 
 
 def _alone(out: NcnnWriter, x: Value, kind: str, *settings: float) -> Blob:
-    blob = out.blob(x)
-    return out.layer(kind, [blob], blob.shape, dict(enumerate(settings)))
+    return out.each(kind, out.blob(x), dict(enumerate(settings)))
 
 
 @form(Relu)
@@ -49,7 +48,8 @@ def clip(out: NcnnWriter, op: Clip, x: Value, low: Value, high: Value) -> Blob:
     if least is not None and most is not None and least <= most:
         return _activate(out, x, "Clip", 3, least, most)
     data, floor, ceiling = aligned(out, x, low, high)
-    return out.binary("min", out.binary("max", data, floor), ceiling)
+    raised = out.binary("max", data, floor) if isinstance(data, Blob) or isinstance(floor, Blob) else max(data, floor)
+    return out.binary("min", raised, ceiling)
 
 
 @form(Sigmoid)

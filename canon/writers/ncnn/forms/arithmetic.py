@@ -98,8 +98,7 @@ def multiply(out: NcnnWriter, op: ew.Mul, x: Value, y: Value) -> Blob:
         return out.unary("square", out.blob(x))
     for data, gate in ((x, y), (y, x)):
         if kind := _gated(data, gate):
-            blob = out.blob(data)
-            return out.layer(kind, [blob], blob.shape)
+            return out.each(kind, out.blob(data))
     return out.binary("mul", *aligned(out, x, y))
 
 
@@ -115,8 +114,7 @@ def _gated(x: Value, gate: Value) -> str | None:
 @form(Softplus)
 def softplus(out: NcnnWriter, op: Softplus, x: Value) -> Blob:
     """ncnn's own Softplus overflows."""
-    blob = out.blob(x)
-    return out.layer("BNLL", [blob], blob.shape)
+    return out.each("BNLL", out.blob(x))
 
 
 @form(ew.Cast)

@@ -43,7 +43,9 @@ def _zero_as_one(out: Layers, x: Blob) -> tuple[Blob, Blob]:
 
 def _quotient(out: Layers, x: Blob | float, y: Blob) -> Blob:
     bounded = out.binary("max", out.binary("min", y, _HUGE), -_HUGE)
-    divisor, is_zero = _zero_as_one(out, bounded)
+    # Whether a minimum keeps a NaN depends on the release. This root is 0 for a number, and NaN for a NaN.
+    nans = out.unary("sqrt", out.binary("sub", out.exceeds(out.unary("abs", y), -1), 1))
+    divisor, is_zero = _zero_as_one(out, out.binary("add", bounded, nans))
     return out.binary("mul", out.binary("div", x, divisor), out.binary("max", out.infinities(is_zero), 1))
 
 
@@ -82,7 +84,7 @@ def exponential(out: NcnnWriter, op: ew.Exp, x: Value) -> Blob:
     blob = out.blob(x)
     ceiling = number(x.producer.inputs[-1]) if made_by(x, ew.Clip, ew.Min) else None
     is_bounded = ceiling is not None and ceiling <= _LARGEST_EXPONENT
-    return out.unary("exp", blob) if is_bounded else out.layer("Exp", [blob], blob.shape)
+    return out.unary("exp", blob) if is_bounded else out.each("Exp", blob)
 
 
 @form(ew.Log)
@@ -101,7 +103,7 @@ def transcendental(out: NcnnWriter, op: Transcendental, x: Value) -> Blob:
         raise NoLayer(f"ncnn's {op.name} is not accurate enough")
     blob = out.blob(x)
     if op.name == "atan":
-        blob = out.layer("Clip", [blob], blob.shape, {0: -_HUGE, 1: _HUGE})
+        blob = out.each("Clip", blob, {0: -_HUGE, 1: _HUGE})
     return out.unary(op.name, blob)
 
 

@@ -10,7 +10,7 @@ from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm
 from canon.primitives.pool import GlobalAveragePool
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
 from canon.writers.ncnn.frames import Frame, around, resized
-from canon.writers.ncnn.net import Blob, NoLayer, Stored
+from canon.writers.ncnn.net import MAX_RANK, Blob, NoLayer, Stored
 from canon.writers.ncnn.writer import NcnnWriter, form
 
 
@@ -68,6 +68,8 @@ def softmax(out: NcnnWriter, op: Softmax, x: Value) -> Blob:
     frame = Frame.along(x.shape, [op.axis])
     blob, axis = out.blob(x, frame.shape(x.shape)), frame.axis(op.axis)
     if not op.log:
+        if blob.rank == MAX_RANK:  # In 20241226, Softmax leaves such a blob as it is.
+            blob, axis = out.blob(x, around(x.shape, op.axis)), 1
         return out.layer("Softmax", [blob], blob.shape, {0: axis, 1: 1})
     shifted = out.binary("sub", blob, out.reduce("max", blob, [axis]))
     return out.binary("sub", shifted, out.unary("log", out.reduce("sum", out.unary("exp", shifted), [axis])))
