@@ -38,7 +38,8 @@ class Labels(Reader[Array]):
         return int(np.sum(counts & is_near & (wanted == found).all(1))), int(np.sum(counts))
 
     def _chosen(self, scores: Array) -> Array:
-        return np.equal(np.arange(scores.shape[1]), scores.argmax(1)[:, None])
+        is_best: Array = np.arange(scores.shape[1]) == scores.argmax(1)[:, None]
+        return is_best
 
     def describe(self, answer: Array) -> list[str]:
         shown = np.maximum(self._chosen(answer).sum(1), _TOP)
