@@ -25,7 +25,7 @@ _GLANCE, _REMINDER = 1.0, 10.0
 def verifying_flags(command: Command) -> Command:
     references = click.Choice(["interpreter", "paddle"])
     for flag in (
-        click.option("--strict/--no-strict", default=None, help="Fail if an output cannot be judged.  [default: yes]"),
+        click.option("--strict", is_flag=True, default=None, help="Exit with 1 if an output could not be judged."),
         click.option("--atol", type=click.FloatRange(0), help="The absolute tolerance.  [default: by dtype]"),
         click.option("--rtol", type=click.FloatRange(0), help="The relative tolerance.  [default: by dtype]"),
         click.option("--paddle-python", metavar="PATH", help="A Python that has Paddle.  [default: this one]"),
@@ -48,7 +48,7 @@ def verify_and_say(model: str, converted: Path, options: Options, flags: Mapping
     with _progress_lines() as progress:
         verification = verify_with(options, checking, model, converted, progress)
     say(str(verification))
-    if verification.status == "mismatch" or (verification.status == "unchecked" and flags["strict"] is not False):
+    if verification.status == "mismatch" or (flags["strict"] and verification.status == "unchecked"):
         click.get_current_context().exit(1)
 
 

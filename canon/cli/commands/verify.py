@@ -18,7 +18,7 @@ def command(model: str, converted: Path, **flags: Any) -> None:
     """Check that a converted file computes what a Paddle model does.
 
     FILE runs on its target's own runtime. It may be ONNX from any converter, or a bundle's folder. The exit
-    status is 1 on a mismatch, and if an output could not be judged.
+    status is 1 on a mismatch.
     """
     from canon.pipeline.options import Options
 

@@ -170,13 +170,12 @@ def test_a_file_that_starts_inside_the_model(tmp_path):
     assert verification and "the file starts at v2" in str(verification)
 
 
-def test_what_is_unchecked_fails_unless_that_is_waived(tmp_path):
+def test_what_is_unchecked_fails_with_strict(tmp_path):
     folder = unary(tmp_path / "m", "exp", shape=[0])
     path = converted(folder, tmp_path)
-    assert command("verify", folder, path, "--no-strict").exit_code == 0
-    assert command("verify", folder, path).exit_code == 1
+    assert command("verify", folder, path).exit_code == 0
     assert command("verify", folder, path, "--strict").exit_code == 1
-    assert command("convert", folder, "-o", path, "--verify").exit_code == 1
+    assert command("convert", folder, "-o", path, "--verify", "--strict").exit_code == 1
     assert command("convert", folder, "-o", path, "--strict").exit_code == 2
     assert command("convert", MODEL, "-o", path, "--verify", "--strict").exit_code == 0
 
