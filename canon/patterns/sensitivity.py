@@ -39,10 +39,6 @@ _BOUNDED = (ew.Sqrt, ew.Log, ew.Pow, Transcendental)
 _LARGEST_EPSILON = 0.01
 # How many weights are read, and how many different ones among them a layer that was set by hand may have.
 _SAMPLE, _FEW = 4096, 16
-# The operand whose leading digits count however small it is.
-_MAGNIFIED: dict[type, int] = {ew.Log: 0, ew.Pow: 0, ew.Div: 1}
-# How many ops after a Sigmoid are searched for those.
-_REACH = 16
 
 
 def is_sensitive(node: Node) -> bool:
@@ -132,20 +128,3 @@ def is_trained_layer(node: Node) -> bool:
     with np.errstate(all="ignore"):
         sample = np.asarray(first_elements(weight, _SAMPLE), np.float64)
         return len(set(sample[sample * 256 % 1 != 0].tolist())) > _FEW
-
-
-def is_magnified(value: Value) -> bool:
-    """Tell whether a value soon meets a logarithm or its like, with no layer in between."""
-    reached = [value]
-    for each in reached:
-        for user, position in each.uses():
-            if _MAGNIFIED.get(type(user.op)) == position and not _is_mild_power(user):
-                return True
-            if type(user.op) not in LAYERS and len(reached) < _REACH:
-                reached += [result for result in user.outputs if result.dtype == value.dtype]
-    return False
-
-
-def _is_mild_power(node: Node) -> bool:
-    """Under a square root, as in a detector's scores, a sigmoid kernel's error stays below 4e-4."""
-    return type(node.op) is ew.Pow and (number(node.inputs[1]) or 0) >= 0.5
