@@ -16,7 +16,6 @@ from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.ops import Input, Output
 from canon.ir.sizes import Atom, Expr, Size
 from canon.ir.types import TensorType
-from canon.passes.input_sizes import shape_flags
 from canon.passes.interface import shape_interface
 from canon.patterns.driver import apply_patterns
 from canon.pictures import PREPROCESSING_OP
@@ -84,14 +83,6 @@ def usual_picture_shapes(graph: Graph) -> list[dict[str, tuple[int, ...]]]:
     """Give shapes to suggest for a graph that is to take pictures, unless it has one."""
     preprocessing = Preprocessing.required_in(graph.metadata)
     return [] if preprocessing.picture_size else [{preprocessing.inputs["image"]: shape} for shape in _USUAL_PICTURES]
-
-
-def require_picture_size(graph: Graph, target_name: str) -> None:
-    if usual := usual_picture_shapes(graph):
-        raise OptionError(
-            f"the target {target_name!r} needs fixed sizes, and with --with-preprocessing a picture may have any",
-            f"{shape_flags(graph, usual[0])} (or with the height and width of your pictures)",
-        )
 
 
 def prepared_name(name: str) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT32, INT64
+from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.pictures.ratios import Ratio, source_pixels
-from canon.primitives.interpolation import cubic_far, cubic_near, resample, total
+from canon.primitives.interpolation import cubic_far, cubic_near, read_at, resample, total
 from canon.primitives.resize import Resize
 
 # OpenCV's four, and Pillow's two, which widen their kernel as they shrink a picture.
@@ -32,7 +32,7 @@ def resize(b: Builder, x: Value, target: Sequence[Size], method: Method, factor:
             x = resample(b, x, target, [each.value(b) for each in factors.values()], method, "half_pixel")
         case "nearest":
             for axis, count in axes.items():
-                x = _read(b, x, source_pixels(b, count, factors[axis]), axis)
+                x = read_at(b, x, source_pixels(b, count, factors[axis]), axis)
         case "area":
             growths = (b.scalar(top - bottom, FLOAT32) for top, bottom in factors.values())
             shrinks = b.less_equal(b.maximum(*growths), 0)
@@ -53,7 +53,7 @@ def warp(b: Builder, x: Value, axis: int, count: int, step: Ratio) -> Value:
     fine = total([_in_1024ths(b, part, b.scalar(2 * step.bottom, FLOAT32)) for part in parts])
     position = b.floor((fine + 16) / 32) / 32
     first, rimmed = b.floor(position), b.pad(x, {axis: (1, 1)})
-    before, after = (_read(b, rimmed, first + tap, axis) for tap in (1, 2))
+    before, after = (read_at(b, rimmed, first + tap, axis) for tap in (1, 2))
     return before + (after - before) * b.unsqueeze(position - first, range(1, x.rank - axis))
 
 
@@ -61,10 +61,6 @@ def _in_1024ths(b: Builder, top: Value, bottom: Value) -> Value:
     """The whole part goes first, since float32 would not hold the rest beside it."""
     whole = b.floor(top / bottom)
     return whole * 1024 + b.round((top - whole * bottom) * 1024 / bottom)
-
-
-def _read(b: Builder, x: Value, position: Value, axis: int) -> Value:
-    return b.gather(x, b.cast(b.clip(position, 0, x.shape[axis] - 1), INT64), axis)
 
 
 def to_bytes(b: Builder, x: Value) -> Value:

@@ -15,6 +15,7 @@ from canon.importers.loading import open_source, read
 from canon.importers.size_ranges import read_size_ranges
 from canon.importers.source import Source
 from canon.ir.graph import Graph
+from canon.passes.input_sizes import shape_flags
 from canon.passes.interface import shape_interface
 from canon.passes.nan import keep_nans
 from canon.passes.ties import require_ties
@@ -24,7 +25,7 @@ from canon.pipeline.options import Options
 from canon.primitives.base import Primitive
 from canon.targets.base import BaseTarget, Fit
 from canon.targets.choice import choose_target
-from canon.targets.input_sizes import require_fixed_inputs
+from canon.targets.input_sizes import OR_OTHER_SIZES, DynamicInputs, require_fixed_inputs
 
 if TYPE_CHECKING:
     from canon.pipeline.int8.outcome import Int8Outcome
@@ -77,11 +78,19 @@ def _prepare(work: Compilation) -> None:
         require_fitting_lists(work.graph)
     if work.target.needs_fixed_inputs:
         if work.options.with_preprocessing:
-            from canon.passes.preprocessing import require_picture_size
-
-            require_picture_size(work.graph, work.target.name)
+            _require_picture_size(work)
         require_fixed_inputs(work.graph, work.target.name)
     work.target.prepare(work.graph)
+
+
+def _require_picture_size(work: Compilation) -> None:
+    from canon.passes.preprocessing import usual_picture_shapes
+
+    if usual := usual_picture_shapes(work.graph):
+        raise DynamicInputs(
+            f"the target {work.target.name!r} needs fixed sizes, and with --with-preprocessing a picture may have any",
+            f"{shape_flags(work.graph, usual[0])} {OR_OTHER_SIZES}",
+        )
 
 
 def _optimize(work: Compilation) -> None:

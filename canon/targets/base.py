@@ -13,6 +13,7 @@ from canon import registry
 from canon.errors import CompileError, OptionError, Problem
 from canon.frontend.lowering import problem_at
 from canon.ir.graph import Graph, Node, Origin
+from canon.pictures import PREPROCESSING_OP
 from canon.targets.bridging import Bridge
 from canon.targets.legalizer import first_opset, legalize_at_best_opset, tidy
 from canon.writers.onnx.signatures import OPSETS
@@ -180,15 +181,17 @@ class BaseTarget:
 
     def problems(self, graph: Graph, fit: Fit) -> list[Problem]:
         """Say what does not fit, and the way round."""
-        hint = (self.advice or self._way_round(graph)) if fit.illegal else None
+        hint = (self.advice or self._way_round(graph, fit)) if fit.illegal else None
         return [problem_at(node, reason, hint) for node, reason in fit.illegal.items()]
 
-    def _way_round(self, graph: Graph) -> str:
+    def _way_round(self, graph: Graph, fit: Fit) -> str:
         if not self.may_raise_opset and self.suffix == ".onnx":
             later = [opset for opset in self.opsets if opset > self.opset]
             earlier = [opset for opset in self.opsets if opset < self.opset]
             if works := first_opset(graph.clone(), self, [*later, *earlier]):
                 return f"--opset {works}, the lowest that works"
+        if any(node.origin and node.origin.op == PREPROCESSING_OP for node in fit.illegal):
+            return "leave out --with-preprocessing, and prepare the pictures in your program"
         return "cut the model before it with --outputs"
 
     # The writer

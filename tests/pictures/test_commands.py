@@ -160,7 +160,7 @@ def test_a_picture_of_a_fixed_size(tmp_path):
     flags = ["-o", tmp_path / "out.onnx", "--with-preprocessing", "--input-shape", "image=84,84,3"]
     assert "image: uint8[84, 84, 3]" in command("convert", MODEL, *flags, "--verify", "--input", f"image={SEVEN}")
     flags = ["-o", tmp_path / "out.onnx", "--with-preprocessing", "--target", "ipu"]
-    assert "image=HEIGHT,WIDTH,3" in command("convert", MODEL, *flags, status=1)
+    assert "image=480,640,3" in command("convert", MODEL, *flags, status=1)
 
 
 def test_the_steps_get_a_device_if_the_models_ops_have_one(tmp_path):

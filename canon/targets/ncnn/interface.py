@@ -9,6 +9,7 @@ from canon.errors import CompileError, OptionError
 from canon.frontend.lowering import canonicalize
 from canon.ir.graph import Graph, Value
 from canon.passes.input_sizes import dynamic_axes, shape_flags
+from canon.pictures import PREPROCESSING_OP
 from canon.primitives.conv import Convolution
 from canon.primitives.norm import InstanceNorm
 from canon.primitives.recurrent import Recurrent
@@ -74,10 +75,14 @@ def _has_batch_axis(graph: Graph, value: Value) -> bool:
     return value.shape[:1] == (1,) if value in graph.inputs else 1 in value.shape
 
 
+def _is_picture(value: Value) -> bool:
+    return any(user.origin and user.origin.op == PREPROCESSING_OP for user in value.users)
+
+
 def _check_batch(graph: Graph) -> None:
     """The first input with several axes tells the batch. Others, such as a table of anchors, need not have one."""
     for name, value in zip(graph.input_names, graph.inputs, strict=True):
-        if value.rank > 1:
+        if value.rank > 1 and not _is_picture(value):
             if value.shape[0] == 1 or not isinstance(value.shape[0], int):
                 return
             batched = {
