@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from canon.analysis.ranges import Interval, Ranges, value_ranges
 from canon.builder import Builder
@@ -18,53 +18,51 @@ from canon.writers.ncnn.writer import is_sizes
 _EXACT = Interval(1 - 2**24, 2**24 - 1)
 # What a dynamic size usually is at most.
 _LONGEST = 2**16
+_REASON = "ncnn holds integers as float32, which does not wrap and is exact only up to 2 ** 24"
 
 
 def guard_integers(graph: Graph) -> dict[Node, str]:
     """Fail the run where an integer that usually fits does not. Give the ops for which that is no rare case."""
-    if not any(is_integer(value.dtype) and not is_sizes(value) for node in graph.unordered() for value in node.outputs):
+    demands = [(node, choice) for node in graph.ordered() for choice in _must_fit(node)]
+    if not demands:
         return {}
-    if not (refused := _usually_inexact(graph)):
-        _require_exact(graph)
+    whole_floats = [value for node in graph.unordered() for value in node.outputs if _is_whole_float(value)]
+    usual, certain = value_ranges(graph, dict.fromkeys(whole_floats, _EXACT), _LONGEST), value_ranges(graph)
+    refused, checked = {}, set()
+    for node, choice in demands:
+        value = min(choice, key=lambda value: usual[value].magnitude)
+        if not _fits(value, usual):
+            refused[value.producer if isinstance(node.op, Output) else node] = _REASON
+        elif not (_fits(value, certain) or is_sizes(value) or value in checked):
+            _require_exact(value)
+            checked.add(value)
     return refused
 
 
-def _usually_inexact(graph: Graph) -> dict[Node, str]:
-    whole_floats = [value for node in graph.unordered() for value in node.outputs if _is_whole_float(value)]
-    ranges = value_ranges(graph, dict.fromkeys(whole_floats, _EXACT), _LONGEST)
-    reason = "ncnn holds integers as float32, which does not wrap and is exact only up to 2 ** 24"
-    return {
-        node.inputs[0].producer if isinstance(node.op, Output) else node: reason
-        for node in graph.ordered()
-        if not all(_fits(value, ranges) for value in _must_fit(node, ranges))
-    }
+def _require_exact(value: Value) -> None:
+    uses, bounds = list(value.uses()), _EXACT.clipped(Interval.of(value.dtype))
+    with Builder.replacing(value.producer) as b:
+        numbers = b.cast(value, FLOAT32)
+        exact = b.require(value, (numbers > bounds.low - 1) & (numbers < bounds.high + 1), "each integer is exact")
+    for user, position in uses:
+        user.graph.set_input(user, position, exact)
 
 
-def _require_exact(graph: Graph) -> None:
-    ranges = value_ranges(graph)
-    needed = dict.fromkeys(value for node in graph.ordered() for value in _must_fit(node, ranges))
-    for value in needed:
-        if not (_fits(value, ranges) or is_sizes(value)):
-            uses, bounds = list(value.uses()), _EXACT.clipped(Interval.of(value.dtype))
-            with Builder.replacing(value.producer) as b:
-                numbers = b.cast(value, FLOAT32)
-                checked = b.require(value, (numbers > bounds.low - 1) & (numbers < bounds.high + 1), "integers fit")
-            for user, position in uses:
-                graph.set_input(user, position, checked)
+def _must_fit(node: Node) -> Iterator[Sequence[Value]]:
+    """Yield lists of integers, of each of which one must fit.
 
-
-def _must_fit(node: Node, ranges: Ranges) -> Iterator[Value]:
-    """An integer of any size may be moved, be an index, become a float or meet a small one in a comparison."""
+    An integer of any size may be moved, be an index, become a float or meet a small one in a comparison.
+    """
     op, operands = node.op, [value for value in node.inputs if is_integer(value.dtype)]
     if isinstance(op, Output):  # A whole float is exact at any size.
-        yield from (value for value in operands if not _is_whole_float(value))
-    elif isinstance(op, ew.Equal | ew.Less | ew.LessOrEqual):
-        yield from sorted(operands, key=lambda value: ranges[value].magnitude)[:1]
+        yield from ([value] for value in operands if not _is_whole_float(value))
+    elif isinstance(op, ew.Equal | ew.Less | ew.LessOrEqual) and operands:
+        yield operands
     elif isinstance(op, Primitive) and not (op.moves or isinstance(op, ew.Where | Require) or _widens(op)):
         results = [value for value in node.outputs if is_integer(value.dtype) and not is_sizes(value)]
-        yield from results
-        if results and not isinstance(op, ew.Clip):  # Whatever rounding does to a large operand, it is still clipped.
-            yield from operands
+        # Whatever rounding does to a large operand, it is still clipped.
+        is_spoilt_by_rounding = results and not isinstance(op, ew.Clip)
+        yield from ([value] for value in (results + operands if is_spoilt_by_rounding else results))
 
 
 def _widens(op: Op) -> bool:

@@ -22,7 +22,7 @@ BUILDS = sorted(python.parent.name for python in Path(_FOLDER).glob("*/python"))
 
 
 class App:
-    """app.py, on one build. It starts again after a crash, which is how older releases reject a file."""
+    """app.py, on one build. It starts again after a file is rejected, on which older releases crash sooner or later."""
 
     def __init__(self, build):
         self._command = [Path(_FOLDER, build, "python"), Path(__file__).with_name("app.py")]
@@ -39,7 +39,7 @@ class App:
             self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         print(json.dumps(request), file=self._process.stdin, flush=True)
         status = self._process.stdout.readline().strip()
-        if not status:
+        if not status or (status != "0" and "param" in request):
             self.close()
         if status != "0":
             raise RunError(f"ncnn gave the status {status}" if status else "ncnn crashed")

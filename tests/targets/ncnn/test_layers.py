@@ -7,6 +7,7 @@ import canon
 from canon.primitives.activation import HardSwish
 from canon.primitives.pool import GlobalAveragePool, MaxPool
 from canon.primitives.resize import Resize
+from canon.primitives.transcendental import Transcendental
 from tests.support.graphs import build, random_feeds
 from tests.targets.ncnn.converting import assert_runs, conv, converted, layers, weight
 
@@ -128,6 +129,7 @@ def test_pooling_an_image_that_is_smaller_than_the_window(tmp_path):
         lambda b, x: b.floor(b.clip(x, -99, 99) / 41),
         lambda b, x: x <= np.inf,
         lambda b, x: b.exp(x + 88.5),
+        lambda b, x: b.apply(Transcendental(name="acos"), x - 1.01),
     ],
 )
 def test_zeros_and_infinities(tmp_path, model):

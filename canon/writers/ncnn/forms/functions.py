@@ -41,11 +41,14 @@ def _zero_as_one(out: Layers, x: Blob) -> tuple[Blob, Blob]:
     return out.binary("add", x, is_zero), is_zero
 
 
+def _with_nans(out: Layers, x: Blob, mask: Blob) -> Blob:
+    return out.binary("add", x, out.unary("sqrt", out.unary("neg", mask)))
+
+
 def _quotient(out: Layers, x: Blob | float, y: Blob) -> Blob:
     bounded = out.binary("max", out.binary("min", y, _HUGE), -_HUGE)
-    # Whether a minimum keeps a NaN depends on the release. This root is 0 for a number, and NaN for a NaN.
-    nans = out.unary("sqrt", out.binary("sub", out.exceeds(out.unary("abs", y), -1), 1))
-    divisor, is_zero = _zero_as_one(out, out.binary("add", bounded, nans))
+    is_nan = out.binary("sub", 1, out.exceeds(out.unary("abs", y), -1))  # In some releases, a minimum drops a NaN.
+    divisor, is_zero = _zero_as_one(out, _with_nans(out, bounded, is_nan))
     return out.binary("mul", out.binary("div", x, divisor), out.binary("max", out.infinities(is_zero), 1))
 
 
@@ -104,6 +107,8 @@ def transcendental(out: NcnnWriter, op: Transcendental, x: Value) -> Blob:
     blob = out.blob(x)
     if op.name == "atan":
         blob = out.each("Clip", blob, {0: -_HUGE, 1: _HUGE})
+    if op.name in ("asin", "acos"):  # On Arm, these give a number outside their domain.
+        return _with_nans(out, out.unary(op.name, blob), out.exceeds(out.unary("abs", blob), 1))
     return out.unary(op.name, blob)
 
 
