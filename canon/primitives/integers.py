@@ -36,6 +36,8 @@ def integer_power(b: Builder, x: Value, y: Value) -> Value:
         is_set = b.equal(exponent / 2**bit % 2, 1)
         if is_set.constant is None or is_set.constant.any():
             result *= square if is_set.constant is not None and is_set.constant.all() else b.where(is_set, square, 1)
+        if not y.is_constant:  # A square that no bit asks for might overflow, and fail a run that checks for that.
+            square = b.where(exponent < 2 ** (bit + 1), 0, square)
         square *= square
     if y.constant is None or (y.constant < 0).any():
         result = b.where((y < 0) & ~b.equal(b.abs(x), 1), 0, result)
