@@ -7,13 +7,13 @@ folder stays whole until the new one is, and its files are removed only then.
 from __future__ import annotations
 
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from canon.errors import ModelError, OutputError
 from canon.files.atomic_write import Draft, drafting, reporting
+from canon.files.checksum import crc32_of
 from canon.targets.npu.manifest import MANIFEST, Manifest, read_manifest
 from canon.writers.onnx.assembly import Assembly
 from canon.writers.onnx.streaming import write_with_data
@@ -30,11 +30,7 @@ class BundleDraft:
         """Write a part, and give the names of its files."""
         with self._manifest.beside(f"{stem}.onnx") as part:
             data = write_with_data(assembly, part.file, self._manifest, part.path.name)
-            part.file.seek(0)
-            checksum = 0
-            while chunk := part.file.read(1 << 20):
-                checksum = zlib.crc32(chunk, checksum)
-            part.name_by_content(f"{stem}.{checksum:08x}.onnx")
+            part.name_by_content(f"{stem}.{crc32_of(part.file):08x}.onnx")
         return [path.name for path in (part.path, *data)]
 
     def publish(self, manifest: Manifest) -> list[Path]:

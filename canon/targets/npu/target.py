@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from canon import registry
 from canon.errors import OptionError
 from canon.ir.graph import Graph, Node
+from canon.passes.sigmoid_tails import keep_sigmoid_tails
 from canon.primitives.conv import Convolution
 from canon.primitives.linalg import Gemm, MatMul
 from canon.targets.base import DEFAULT_OPSET, Fit, Progress
@@ -97,6 +98,7 @@ class Npu(Target):
         return self.profiles[0].size_objection(node)
 
     def fit(self, graph: Graph) -> Placement:
+        keep_sigmoid_tails(graph)
         fit, work = Placement(), functools.cache(flops)
         legalizer = TentativeLegalizer(graph, self)
         legalizer.apply_bridges()

@@ -172,7 +172,7 @@ def test_a_failure_leaves_things_as_they_were(out, tmp_path, monkeypatch, output
     linear_model(tmp_path / "model5", 5)
     before, replace = contents(tmp_path), Path.replace
     if step == "part":
-        monkeypatch.setattr(folder_module.zlib, "crc32", full_disk)
+        monkeypatch.setattr(folder_module, "crc32_of", full_disk)
     else:
         monkeypatch.setattr(Path, "replace", lambda a, b: (full_disk if b.suffix == ".json" else replace)(a, b))
     with pytest.raises(OutputError, match="No space left"):
