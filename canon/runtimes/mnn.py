@@ -14,11 +14,6 @@ from canon.files.working_folder import working_in
 from canon.ir.dtypes import FLOAT32, INT32, UINT8, Array, is_float
 from canon.runtimes.base import Runtime
 
-# Without this flag, the converter makes every Gelu the tanh formula.
-EXACT_GELU = "--useGeluApproximation=0"
-# The hint that picks Winograd's tiles. The default ones, which are the largest, lose four digits.
-_WINOGRAD_MEMORY_LEVEL = 3
-
 
 class Mnn(Runtime):
     name, module, requirement, tested_on = "MNN", "MNN", "MNN", "3.6.1"
@@ -34,13 +29,12 @@ class Mnn(Runtime):
         converted = Path(self._folder.name, "model.mnn")
         _convert(path.resolve(), converted)
         self._manager = MNN.nn.create_runtime_manager(({"backend": 0, "numThread": self.threads() or 4},))
-        self._manager.set_hint(_WINOGRAD_MEMORY_LEVEL, 0)
         self._module = MNN.nn.load_module_from_file(str(converted), inputs, outputs, runtime_manager=self._manager)
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
-        results = self._module.forward([_variable(feeds[port.name]) for port in self.interface.inputs])
+        results = self._module.forward([_variable(port.name, feeds[port.name]) for port in self.interface.inputs])
         if len(results) != len(self.interface.outputs):
-            raise RunError("it gave no results", "convert the model with --target mnn")
+            raise RunError("it gave no results", "check the inputs, and that the file was made with --target mnn")
         return [_array(result).astype(port.dtype) for result, port in zip(results, self.interface.outputs, strict=True)]
 
 
@@ -48,14 +42,12 @@ def _convert(source: Path, converted: Path) -> None:
     import _tools  # The `mnnconvert` command is this, and then uploads a usage log.
 
     with working_in(converted.parent):
-        _tools.mnnconvert(
-            ["mnnconvert", "-f", "ONNX", "--modelFile", str(source), "--MNNModel", str(converted), EXACT_GELU]
-        )
+        _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", str(source), "--MNNModel", str(converted)])
     if not converted.exists():
         raise RunError("its converter does not take the file", "convert the model with --target mnn")
 
 
-def _variable(array: Array) -> Any:
+def _variable(name: str, array: Array) -> Any:
     """MNN holds every float as float32, and bools and integers as int32."""
     from MNN import expr
 
@@ -65,6 +57,8 @@ def _variable(array: Array) -> Any:
         dtype, kind = UINT8, expr.uint8
     else:
         dtype, kind = INT32, expr.int
+        if (array.astype(INT32) != array).any():
+            raise RunError(f"the input {name!r} has values past int32, and MNN has no int64", "use another target")
     variable = expr.placeholder(list(array.shape), expr.NCHW, kind)
     if array.size:
         variable.write(np.ascontiguousarray(array, dtype))

@@ -19,10 +19,16 @@ class OpenVino(Runtime):
         sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
         import openvino
 
-        # Left to itself, it computes in 16 bits on the CPUs that can.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": self.threads() or 0}
-        self._model = openvino.Core().compile_model(path, "CPU", settings)
+        core = openvino.Core()
+        settings: dict[str, int | str] = {"INFERENCE_NUM_THREADS": self.threads() or 0}
+        # A file can forbid bfloat16, but not the float16 that is the default on Arm.
+        if core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.f16:
+            settings["INFERENCE_PRECISION_HINT"] = "f32"
+        self._request = core.compile_model(path, "CPU", settings).create_infer_request()
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
-        results = self._model({port.name: feeds[port.name] for port in self.interface.inputs})
+        # On one thread, `infer` loses the error of a run that fails.
+        self._request.start_async({port.name: feeds[port.name] for port in self.interface.inputs})
+        self._request.wait()
+        results = self._request.results
         return [results[port.name] for port in self.interface.outputs]

@@ -1,33 +1,36 @@
 """The base of targets whose runtime reads int64 and float64, but holds them in 32 bits.
 
-Nearly every model has int64, for sizes, indices and tokens, and those fit. A model is refused only where the upper
-bits would show in its results.
+Nearly every model has int64, for sizes, indices and tokens, and those fit. Where one may not, the run checks it. No
+run can tell what float64 would have given, so a model that computes with that is refused.
 """
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from canon.errors import CanonWarning, Problem
+from canon.analysis.reach import downstream
+from canon.errors import Problem
 from canon.frontend.lowering import problem_at
 from canon.ir import weights
-from canon.ir.dtypes import BOOL, FLOAT64, INT32, INT64, highest, is_integer, lowest
+from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, highest, is_float, lowest
 from canon.ir.graph import Graph, Node, Value
+from canon.passes.narrow_integers import keep_integers_right
+from canon.passes.upper_bits import readers_of_wide_inputs
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.bits import Bitwise
 from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.indexing import TopK
-from canon.primitives.linalg import MatMul
 from canon.primitives.nms import DetectorNms
-from canon.primitives.reduce import ArgReduce, CumSum, Reduce
+from canon.primitives.reduce import ArgReduce
+from canon.primitives.shape import ShapeOf
 from canon.primitives.slicing import Slice
 from canon.primitives.unique import Unique
 from canon.targets.base import Fit
+from canon.targets.legalizer import legalize
 from canon.targets.settings import Settings, validated
 from canon.targets.standard import OnnxTarget
 
@@ -35,19 +38,34 @@ if TYPE_CHECKING:
     from canon.pipeline.options import Options
 
 _WAY_ROUND = "--target-option narrow=true, if 32 bits are enough for your inputs"
+_WIDE_CONSTANT = "int64 in 32 bits, and a constant here needs more"
 # A constant that is saturated to int32 means the same to these.
 _BOUNDED_BY = (Slice, ew.Clip, ew.Max, ew.Min, ew.Less, ew.LessOrEqual)
-_ARITHMETIC = (ew.Add, ew.Sub, ew.Mul, ew.Div, ew.FloorDiv, ew.Mod, ew.Pow, Bitwise, MatMul, Reduce, CumSum)
 _DECIDING = (ArgReduce, TopK, Unique, NonMaxSuppression, DetectorNms, ew.Floor, ew.Ceil, ew.Round)
+
+
+class TooWide(Fit):
+    """The outcome for a model that may need more than 32 bits."""
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [problem_at(node, reason, _WAY_ROUND) for node, reason in self.illegal.items()]
 
 
 class NarrowSettings(Settings):
     narrow: bool = False
+    fast_math: bool = False
 
 
 class NarrowTarget(OnnxTarget):
     # Whether the user has said that 32 bits are enough.
     narrow = False
+    # Whether the user lets the runtime trade digits for speed, as it does by default.
+    fast_math = False
+    # Whether any op can tell that an int64 input was cut to 32 bits.
+    sees_whole_inputs: ClassVar[bool] = False
+    # The primitives whose integer kernels go through float32.
+    through_float32: ClassVar[tuple[type[Primitive], ...]] = ()
     # Each of its options becomes the attribute of that name.
     settings: ClassVar[type[NarrowSettings]] = NarrowSettings
 
@@ -61,8 +79,8 @@ class NarrowTarget(OnnxTarget):
         return self.profiles[0].profile.name
 
     def objection(self, node: Node) -> str | None:
-        if not self.narrow and not isinstance(node.op, _BOUNDED_BY) and any(map(_is_beyond_int32, node.inputs)):
-            return f"{self._runtime_name} holds int64 in 32 bits, and a constant here needs more"
+        if not self.narrow and _has_wide_constant(node):  # A decomposition may bring one.
+            return f"{self._runtime_name} holds {_WIDE_CONSTANT}"
         return super().objection(node)
 
     def veto(self, node: Node) -> str | None:
@@ -71,23 +89,23 @@ class NarrowTarget(OnnxTarget):
         return super().veto(node)
 
     def fit(self, graph: Graph) -> Fit:
-        losses = {} if self.narrow else dict(_losses(graph))
+        losses = {} if self.narrow else dict(_losses(graph, self.sees_whole_inputs))
         if losses:
-            return Fit(illegal={node: f"{self._runtime_name} holds {loss}" for node, loss in losses.items()})
+            return TooWide(illegal={node: f"{self._runtime_name} holds {loss}" for node, loss in losses.items()})
         return super().fit(graph)
 
     def problems(self, graph: Graph, fit: Fit) -> list[Problem]:
-        if fit.illegal and all(" in 32 bits, " in reason for reason in fit.illegal.values()):
-            return [problem_at(node, reason, _WAY_ROUND) for node, reason in fit.illegal.items()]
-        return super().problems(graph, fit)
+        return fit.problems if isinstance(fit, TooWide) else super().problems(graph, fit)
 
     def finish(self, graph: Graph, fit: Fit) -> None:
-        dtypes = {value.dtype for value in (*graph.inputs, *graph.outputs)}
-        if INT64 in dtypes:
-            fit.summary.append(f"{self.name}: int64 is held as int32, and arithmetic on it is exact up to 2**24")
-        if FLOAT64 in dtypes and not self.narrow:
-            message = f"{self._runtime_name} computes float64 as float32, so results have about 7 digits"
-            warnings.warn(message, CanonWarning, stacklevel=2)
+        keep_integers_right(graph, self.through_float32)
+        fit.illegal = legalize(graph, self)
+        if any(value.dtype == INT64 for value in (*graph.inputs, *graph.outputs)):
+            fit.summary.append(f"{self.name}: int64 is held as int32, and a run fails on values that need more")
+
+
+def _has_wide_constant(node: Node) -> bool:
+    return node.is_computation and not isinstance(node.op, _BOUNDED_BY) and any(map(_is_beyond_int32, node.inputs))
 
 
 def _is_beyond_int32(value: Value) -> bool:
@@ -96,31 +114,41 @@ def _is_beyond_int32(value: Value) -> bool:
     return any(np.any((block < lowest(INT32)) | (block > highest(INT32))) for block in weights.blocks(value.weight))
 
 
-def _losses(graph: Graph) -> Iterator[tuple[Node, str]]:
-    """Yield the ops through which the upper 32 bits would reach a result."""
+def _losses(graph: Graph, sees_whole_inputs: bool) -> Iterator[tuple[Node, str]]:
+    """Yield the ops at which the upper 32 bits would be lost, and no run could tell."""
+    for value in filter(_is_beyond_int32, graph.outputs):
+        yield value.producer, "int64 in 32 bits, and this output needs more"
+    for node in filter(_has_wide_constant, graph.walk()):
+        yield node, _WIDE_CONSTANT
+    if not sees_whole_inputs:
+        for node in readers_of_wide_inputs(graph):
+            yield node, "int64 in 32 bits, and the result here depends on an input that may need more"
+    precise = _beyond_float32(graph)
+    for value in precise.intersection(graph.outputs):
+        yield value.producer, "float64 in 32 bits, and this output needs more"
     for node in graph.walk():
-        decides = isinstance(node.op, _DECIDING) or (isinstance(node.op, ew.Cast) and is_integer(node.op.dtype))
-        if decides and node.inputs[0].dtype == FLOAT64 and not isinstance(node.inputs[0].producer.op, ew.Cast):
-            yield node, "float64 in 32 bits, and here the last digits decide the result"
-    computed = _arithmetic_on_inputs(graph)
-    for value in graph.outputs:
-        if _is_beyond_int32(value):
-            yield value.producer, "int64 in 32 bits, and this output needs more"
-        elif value.dtype == INT64 and (source := computed.get(value)) is not None:
-            yield source, "int64 in 32 bits, and an output is computed here from an input that may need more"
-
-
-def _arithmetic_on_inputs(graph: Graph) -> dict[Value, Node | None]:
-    """Give the values that take their size from an int64 input, each with the arithmetic on the way, if any."""
-    reached: dict[Value, Node | None] = {value: None for value in graph.inputs if value.dtype == INT64}
-    for node in graph.ordered():
-        if not isinstance(node.op, Primitive) or not node.outputs or node.outputs[0].dtype == BOOL:
+        if not node.is_computation or _moves(node) or precise.isdisjoint(node.inputs):
             continue
-        if isinstance(node.op, (*_ARITHMETIC, ew.Elementwise, ew.Where, ew.Cast)):
-            operands = node.inputs
-        else:
-            operands = node.inputs[node.op.moves or slice(0)]
-        if earlier := [reached[value] for value in operands if value in reached]:
-            cause = node if isinstance(node.op, _ARITHMETIC) else next(filter(None, earlier), None)
-            reached.update(dict.fromkeys(node.outputs, cause))
-    return reached
+        if isinstance(node.op, _DECIDING) or (isinstance(node.op, ew.Cast) and not is_float(node.op.dtype)):
+            yield node, "float64 in 32 bits, and here the last digits decide the result"
+        # Only the model's own tensors have names. canon computes a few steps of other ops in float64, for a last digit.
+        elif any(value.name and value.dtype in (FLOAT64, BOOL) for value in node.outputs):
+            yield node, "float64 in 32 bits, and the model computes with more here"
+
+
+def _moves(node: Node) -> bool:
+    return isinstance(node.op, ew.Where | ShapeOf) or (isinstance(node.op, Primitive) and bool(node.op.moves))
+
+
+def _beyond_float32(graph: Graph) -> set[Value]:
+    """Give the float64 values that may have more digits than float32 holds."""
+    doubles = [value for node in graph.throughout() for value in node.outputs if value.dtype == FLOAT64]
+    return set(doubles) & downstream(graph, filter(_adds_digits, doubles), lambda node, _: _moves(node))
+
+
+def _adds_digits(value: Value) -> bool:
+    node = value.producer
+    if value.weight is not None:
+        with np.errstate(all="ignore"):
+            return any((abs(block.astype(FLOAT32) - block) > 0).any() for block in weights.blocks(value.weight))
+    return not _moves(node) and not (isinstance(node.op, ew.Cast) and node.inputs[0].dtype.itemsize <= 4)

@@ -1,12 +1,18 @@
 import numpy as np
 import pytest
 
+import canon
 from canon.errors import CompileError
+from canon.primitives.activation import Gelu, HardSigmoid, LeakyRelu
+from canon.primitives.conv import Conv
+from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.pool import AveragePool, MaxPool
 from canon.primitives.quantize import Dequantize, Quantize
+from canon.runtimes.isolation import Isolated
 from canon.runtimes.mnn import Mnn
 from canon.runtimes.openvino import OpenVino
 from tests.support.cases import unpack_single_ops
-from tests.support.graphs import build, kinds
+from tests.support.graphs import assert_same, build, conv, kinds
 from tests.sweep.drawn import draw_graph, judge_graph
 from tests.sweep.judging import Judge
 from tests.targets.faults import FAULTS, LOOPS_AND_SETS, floats, traced, weight
@@ -15,7 +21,6 @@ from tests.targets.quantized import quantized_conv
 
 RUNTIMES = {"openvino": OpenVino, "mnn": Mnn}
 GRAPHS = FAULTS | LOOPS_AND_SETS
-pytestmark = pytest.mark.filterwarnings("ignore:.* computes float64")
 
 
 @pytest.fixture(scope="module", params=RUNTIMES)
@@ -27,7 +32,7 @@ def target(request):
 def judge(target):
     if not RUNTIMES[target].is_installed():  # Importing OpenVINO here would start its telemetry.
         pytest.skip(f"{target} is not installed")
-    with Judge(target) as judge:
+    with Judge(target, target_options={"narrow": True}) as judge:
         yield judge
 
 
@@ -40,9 +45,9 @@ def test_a_detour_keeps_the_meaning(name, target, tmp_path):
     graph, feeds = traced(*GRAPHS[name])
     if is_refused(name, target):
         with pytest.raises(CompileError, match="MNN has no Unique"):
-            fitted(graph, tmp_path, target)
+            fitted(graph, tmp_path, target, narrow=True)
     else:
-        fitted(graph, tmp_path, target).assert_unchanged(feeds)
+        fitted(graph, tmp_path, target, narrow=True).assert_unchanged(feeds)
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -74,7 +79,7 @@ def test_mnn_runs_a_quantized_model_in_floats(tmp_path):
     done = fitted(graph, tmp_path, "mnn")
     done.assert_unchanged(feeds)
     assert kinds(done.graph)[-1] == "Snap"
-    assert "mnnconvert -f ONNX" in done.fit.summary[-1]
+    assert "_tools.mnnconvert" in done.fit.summary[-1]
 
 
 @pytest.mark.parametrize(("largest", "vnni", "fences"), [(127, False, 1), (127, True, 0), (64, False, 0)])
@@ -100,3 +105,125 @@ def test_a_divisor_follows_a_dynamic_batch(judge):
 def test_a_sort_of_one_element(judge):
     graph = build(lambda b, x: b.top_k(x, 1), x="float32[3, n]")
     assert judge_graph(judge, graph, [{"x": floats(3, 1)}, {"x": floats(3, 4)}]) == ("pass", "")
+
+
+@pytest.mark.parametrize("op", [HardSigmoid(alpha=1 / 6, beta=0), HardSigmoid(alpha=0, beta=0.3), LeakyRelu(alpha=0)])
+def test_an_attribute_of_0_is_not_taken_for_unset(op, judge):
+    graph, feeds = traced(lambda b, x: b.apply(op, x), floats(4, 5) * 4)
+    assert judge_graph(judge, graph, [feeds]) == ("pass", "")
+
+
+@pytest.mark.parametrize("kind", [MaxPool, AveragePool])
+def test_pooling_a_dynamic_size_below_its_window(kind, judge):
+    pool = kind(kernel=(3, 2), strides=(3, 2), pads=(0,) * 4)
+    graph = build(lambda b, x: b.apply(pool, x), x="float32[1, 2, h, w]")
+    runs = [{"x": floats(1, 2, h, w)} for h, w in [(1, 1), (7, 5), (2, 4), (6, 1)]]
+    assert judge_graph(judge, graph, runs) == ("pass", "")
+
+
+def test_extremes_that_are_infinite_or_nearly(judge):
+    lowest = np.finfo("float32").min
+    x = np.array([[-np.inf, -np.inf], [lowest, -np.inf], [1, -np.inf]], "float32")
+    graph, feeds = traced(lambda b, x: (b.reduce("max", x, [1]), b.reduce("min", -x, [1])), x)
+    assert judge_graph(judge, graph, [feeds]) == ("pass", "")
+
+
+def test_the_mean_of_nothing(judge):
+    graph = build(lambda b, x: b.reduce("mean", b.gather(x, b.nonzero(x > 100)[0])), x="float32[5]")
+    assert judge_graph(judge, graph, [{"x": floats(5)}, {"x": floats(5) + 200}]) == ("pass", "")
+
+
+@pytest.mark.parametrize("threshold", [0, 0.25, 0.5, 1])
+def test_a_box_whose_overlap_equals_the_threshold_stays(threshold, judge):
+    boxes = np.array([[[0, 0, 4, 4], [0, 0, 4, 2], [2, 2, 4, 4], [0, 0, 4, 4], [9, 9, 10, 10]]], "float32")
+    suppress = NonMaxSuppression(threshold=threshold, plain=True)
+    graph, feeds = traced(lambda b, *operands: b.apply(suppress, *operands), boxes, np.ones((1, 5), bool))
+    assert judge_graph(judge, graph, [feeds]) == ("pass", "")
+
+
+def test_tiling_a_dynamic_image(judge):
+    graph = build(lambda b, x: b.tile(x, [3, 3, 1, 3]), x="float32[1, 1, n, n]")
+    assert judge_graph(judge, graph, [{"x": floats(1, 1, n, n)} for n in (1, 4, 2)]) == ("pass", "")
+
+
+def attention(b, x):
+    q, k, v = (b.swap_axes(b.reshape(x @ weight(b, 32, 32), [1, -1, 2, 16]), 1, 2) for _ in "qkv")
+    return b.create_softmax(q @ b.swap_axes(k, 2, 3) * 0.01) @ v
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_attention_after_a_first_run_of_one_step(fast_math, tmp_path):
+    if not OpenVino.is_installed():
+        pytest.skip("openvino is not installed")
+    path = fitted(build(attention, x="float32[1, n, 32]"), tmp_path, "openvino", fast_math=fast_math).path
+    line = {"x": floats(1, 40, 32)}
+    with Isolated(OpenVino, 60) as process:
+        process.load(path)
+        want = process.run(line)
+        process.load(path)
+        process.run({"x": floats(1, 1, 32)})
+        assert_same(process.run(line), want)
+
+
+def swish(b, x):
+    return x * b.sigmoid(x)
+
+
+def looping(b, x):
+    matrix = b.create_const(floats(8, 8) / 3)
+    return b.loop(b.reduce("sum", x) < 1e9, [b.scalar(0, "int64"), x], lambda i, x: [i < 2, i + 1, x @ matrix])[1]
+
+
+def quantized_product(b, x):
+    settings = b.scalar(0.05, x.dtype), b.create_const(0, "int8")
+    x = b.apply(Dequantize(), b.apply(Quantize(), x, *settings), *settings)
+    codes, scales = (floats(8, 8) * 10).astype("int8"), abs(floats(8)) + 0.1
+    matrix = b.apply(Dequantize(axis=1), *map(b.create_const, (codes, scales, np.zeros(8, "int8"))))
+    return x @ matrix + weight(b, 8) + x @ matrix
+
+
+# By default, OpenVINO computes these in bfloat16 where the processor has it, and MNN has rougher kernels for some.
+NETWORKS = {
+    "convolutions": lambda b, x: conv(b, b.relu(conv(b, x, 32, 3)), 32, 3),
+    "products": lambda b, x: swish(b, x @ weight(b, 8, 8) + weight(b, 8)) @ weight(b, 8, 5),
+    "scaled between layers": lambda b, x: conv(b, b.tanh(conv(b, x, 8, 1)) * 0.7 + 0.1, 8, 1),
+    "unequal ranks": lambda b, x: x @ x[0, 0, :8],
+    "attention": lambda b, x: attention(b, b.reshape(x, [1, -1, 32])[:, :20]),
+    "loop": looping,
+    "quantized product": quantized_product,
+    "gelu": lambda b, x: b.apply(Gelu(), x) @ b.create_const(np.eye(8, dtype="float32") + floats(8, 8) / 99),
+    "gelu written out": lambda b, x: x * (b.erf(x * 0.5**0.5) + 1) * 0.5,
+}
+
+
+@pytest.mark.parametrize("height", [24, "h"])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_default_options_keep_the_digits_of_float32(name, height, judge, tmp_path):
+    graph, feeds = build(NETWORKS[name], x=f"float32[2, 32, {height}, 8]"), {"x": floats(2, 32, 24, 8)}
+    path = fitted(graph, tmp_path, judge.target.name).path
+    assert judge.failure(path, [(feeds, canon.run(graph, feeds))], {"rtol": 1e-5, "atol": 1e-5}) is None
+
+
+def test_openvino_fails_a_run_that_it_computes_in_16_bits(tmp_path):
+    graph = fitted(build(lambda b, x: x + x, x="float32[3]"), tmp_path, "openvino").graph
+    (probe,) = (node for node in graph.ordered() if isinstance(node.op, Conv))
+    with canon.Builder.replacing(probe) as b:
+        graph.set_input(probe, 0, b.cast(b.cast(probe.inputs[0], "float16"), "float32"))
+    with pytest.raises(canon.CanonError):
+        canon.run(graph, {"x": floats(3)})
+
+
+@pytest.mark.parametrize(
+    ("kernel", "pads"), [(2, (0, 0, 1, 1)), (3, (0, 0, 0, 0)), (3, (1, 1, 1, 1)), (5, (2, 0, 0, 3))]
+)
+def test_mnn_gets_no_square_kernel(kernel, pads, tmp_path):
+    op = Conv(strides=(1, 1), pads=pads, dilations=(1, 1), groups=2)
+    graph = build(lambda b, x: b.apply(op, x, weight(b, 6, 2, kernel, kernel), weight(b, 6)), x="float32[1, 4, h, 7]")
+    done = fitted(graph, tmp_path, "mnn")
+    done.assert_unchanged({"x": floats(1, 4, 6, 7)})
+    assert kinds(done.graph).count("Conv") == 2
+
+
+def test_fast_math_leaves_the_layers_as_they_are(target, tmp_path):
+    graph = build(lambda b, x: conv(b, x, 4, 3) @ weight(b, 6, 6), x="float32[1, 4, 6, 6]")
+    assert kinds(fitted(graph, tmp_path, target, fast_math=True).graph) == ["Conv", "MatMul"]

@@ -56,6 +56,7 @@ class OpOptions(Settings):
 
 class _Given(OpOptions):
     ops: dict[str, OpOptions] = Field(default_factory=dict)
+    narrow: bool = False
 
 
 class _Flags(_Given):
@@ -71,6 +72,8 @@ class IpuOptions:
     """Patterns over `Origin.label`, each with its options. A later one wins, and None matches every op."""
 
     rules: tuple[tuple[str | None, OpOptions], ...] = ()
+    # Whether the user has said that 32 bits are enough.
+    narrow: bool = False
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> IpuOptions:
@@ -81,7 +84,7 @@ class IpuOptions:
         for _, options in rules:
             if options.is_fp8 and "off" in options.fp8:
                 raise OptionError(f"fp8 is {list(options.fp8)}", "a format for both operands, or for neither")
-        return cls(rules)
+        return cls(rules, any(source.narrow for source in sources))
 
     @property
     def uses_fp8(self) -> bool:

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from canon import registry
 from canon.builder import Builder
+from canon.errors import Problem
 from canon.ir.graph import Graph, Node, Value
 from canon.passes.int32 import narrowed_names, to_int32
+from canon.passes.sigmoid_tails import keep_sigmoid_tails
+from canon.passes.upper_bits import readers_of_overflows, readers_of_wide_inputs
 from canon.patterns.rewriting import Replacement
 from canon.primitives.linalg import MatMul
 from canon.targets.base import Fit
@@ -19,6 +22,7 @@ from canon.targets.ipu.options import IpuOptions
 from canon.targets.ipu.plans import PlanCache
 from canon.targets.ipu.writer import GroupedMatMul, IpuWriter
 from canon.targets.legalizer import legalize, tidy
+from canon.targets.narrow import TooWide
 from canon.targets.onnxruntime import Target
 from canon.writers.onnx.assembly import Assembly
 from canon.writers.onnx.signatures import dtype_name
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
 
 REPORT_VERSION = 1
 POPART_OPSET = 11
+_TOO_WIDE = "PopART holds int64 in 32 bits, and the result here depends on a value that may need more"
 
 
 @registry.target("ipu")
@@ -65,6 +70,9 @@ class IpuTarget(Target):
 
     def fit(self, graph: Graph) -> Fit:
         self.options.check(graph)
+        if not self.options.narrow and (wide := [*readers_of_wide_inputs(graph), *readers_of_overflows(graph)]):
+            return TooWide(illegal=dict.fromkeys(wide, _TOO_WIDE))
+        keep_sigmoid_tails(graph, self.objection)
         fit = Fit()
         plans = PlanCache(graph, self.options, skip=legalize(graph, self, fit.bridged))
         planned = self.replace(plans=plans)
@@ -75,6 +83,9 @@ class IpuTarget(Target):
         entries = [plans.lowered[node] | {"device": node.device} for node in graph.walk() if node in plans.lowered]
         fit.summary, fit.report = _summary(graph, entries), _report(plans, entries)
         return fit
+
+    def problems(self, graph: Graph, fit: Fit) -> list[Problem]:
+        return fit.problems if isinstance(fit, TooWide) else super().problems(graph, fit)
 
     def _use_its_integers(self, graph: Graph) -> dict[Node, str]:
         """This comes last, since bridges and patterns compute their indices in int64."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-import networkx as nx
 import numpy as np
 
 from canon.builder import Builder
@@ -13,9 +12,8 @@ from canon.ir.dtypes import BOOL, highest, is_float, lowest
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.patterns.sensitivity import is_trained_layer
 from canon.primitives.activation import Gelu
-from canon.primitives.conv import Convolution
+from canon.primitives.conv import Conv, Convolution
 from canon.primitives.indexing import from_start
 from canon.primitives.norm import along
 from canon.primitives.reduce import Reduce
@@ -23,6 +21,7 @@ from canon.primitives.shape import Range
 from canon.primitives.slicing import FAR, Slice
 from canon.targets.base import BaseTarget
 from canon.targets.bridging import bridging
+from canon.targets.narrow import NarrowTarget
 
 
 def depends_on_data(size: Size) -> bool:
@@ -88,20 +87,42 @@ def _position(b: Builder, bound: Value, size: Size) -> Value:
     return from_start(b, b.clip(bound, -FAR, FAR), size)
 
 
-@bridging(Gelu)
-def gelu_that_stays_exact(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    """The converter fuses the usual spelling into a fast kernel, which unless it is told otherwise is off by 5e-4.
+def suits_winograd(node: Node) -> bool:
+    op = node.op
+    if not isinstance(op, Conv) or node.inputs[0].rank != 4 or not node.inputs[1].is_constant:
+        return False
+    outputs, inputs, height, width = node.inputs[1].shape
+    is_depthwise = inputs == 1 and outputs == op.groups
+    return height == width != 1 and {*op.strides, *op.dilations} == {1} and not is_depthwise
 
-    That kernel is left to the layers of a network. A Gelu whose own digits are the result is spelt differently.
-    """
+
+@bridging(Conv)
+def by_alternate_rows(b: Builder, node: Node, target: NarrowTarget) -> Replacement:
+    """Convolve with the kernel's even rows and with its odd ones. Neither is square, and the work is the same."""
+    op, (x, weight, *bias) = node.op, node.inputs
+    if target.fast_math or not isinstance(op, Conv) or not suits_winograd(node):
+        return NO_MATCH
+    height = weight.shape[2]
+    assert isinstance(height, int)
+    above, left, below, right = ((height - 1) // 2,) * 2 + (height // 2,) * 2 if op.same else op.pads
+
+    def part(first: int, *bias: Value) -> Value:
+        last = range(first, height, 2)[-1]
+        top, bottom = above - first, below - (height - 1 - last)
+        rows = x if min(top, bottom) >= 0 else b.slice(x, {2: slice(max(-top, 0), min(bottom, 0) or None)})
+        pads = (max(top, 0), left, max(bottom, 0), right)
+        half = Conv(strides=(1, 1), pads=pads, dilations=(2 if last > first else 1, 1), groups=op.groups)
+        return b.apply(half, rows, weight[:, :, first::2], *bias)
+
+    return part(0, *bias) + part(1)
+
+
+@bridging(Gelu)
+def gelu_that_stays_exact(b: Builder, node: Node, target: NarrowTarget) -> Replacement:
+    """The converter fuses the usual spelling into the tanh formula, which is off by 5e-4."""
     assert isinstance(node.op, Gelu)
-    if node.op.approximate or _leads_to_a_layer(node.output):
+    if node.op.approximate or target.fast_math:
         return NO_MATCH
     (x,) = node.inputs
     half = x * 0.5
     return half * b.erf(x * math.sqrt(0.5)) + half
-
-
-def _leads_to_a_layer(value: Value) -> bool:
-    graph = value.producer.graph
-    return any(is_trained_layer(graph.node(later)) for later in nx.dfs_preorder_nodes(graph, value.producer.id))

@@ -40,6 +40,8 @@ def fault(node: Node) -> str | None:
             return "Reshape takes a size of 0 for the operand's"
         case Reduce(how="max" | "min" | "prod") if emptiable_axes(op, x):
             return "reductions die on an empty axis"
+        case Reduce() if op.may_average_nothing(x.shape) and len(op.axes) == x.rank:
+            return "ReduceMean gives 0 for the mean of nothing"
         case GatherND() if any(map(may_be_zero, node.inputs[1].shape)):
             return "GatherND gives the wrong shape for an empty index"
         case ScatterND() if _miscounts_updates(*node.inputs):

@@ -21,6 +21,15 @@ def guard_fusions(graph: Graph) -> None:
         _shield_outputs(inner)
 
 
+def guard_erf(graph: Graph) -> None:
+    """Where the model itself writes out a Gelu, it would get the tanh formula too."""
+    for node in list(graph.walk()):
+        if isinstance(node.op, ew.Erf):
+            for user, position in list(node.output.uses()):
+                if isinstance(user.op, ew.Add) and 1 in map(number, user.inputs):
+                    fence(user, position)
+
+
 def _shield_outputs(graph: Graph) -> None:
     """It merges an op with its one user, even if the op's result is an output too."""
     for node in graph.output_nodes:

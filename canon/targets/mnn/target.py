@@ -7,16 +7,23 @@ from pathlib import Path
 from canon import registry
 from canon.ir.graph import Graph, Node
 from canon.passes.rounding import mend_quotients
+from canon.primitives.elementwise import Mul
+from canon.primitives.indexing import ScatterElements
 from canon.primitives.quantize import Dequantize
-from canon.runtimes.mnn import EXACT_GELU, Mnn
+from canon.primitives.reduce import ArgReduce
+from canon.primitives.shape import Range
+from canon.runtimes.mnn import Mnn
 from canon.targets.base import Fit
-from canon.targets.mnn.bridges import bias_apart, gelu_that_stays_exact, slice_by_gather, with_neutral_element
+from canon.targets.mnn import bridges as own
 from canon.targets.mnn.faults import fault, fault_within_region
-from canon.targets.mnn.fusions import guard_fusions
+from canon.targets.mnn.fusions import guard_erf, guard_fusions
 from canon.targets.mnn.quantized import merge_quantizers
 from canon.targets.mnn.trial_sizes import hide_from_trial
 from canon.targets.mnn.writer import MnnWriter
 from canon.targets.narrow import NarrowTarget
+
+# What the `mnnconvert` command does before it uploads a usage log.
+CONVERT_COMMAND = 'python -c "import sys, _tools; _tools.mnnconvert(sys.argv)"'
 
 
 @registry.target("mnn")
@@ -26,10 +33,19 @@ class MnnTarget(NarrowTarget):
     name = "mnn"
     profile_file = Path(__file__).with_name("mnn.toml")
     onnx_writer = MnnWriter
-    bridges = (bias_apart, gelu_that_stays_exact, slice_by_gather, with_neutral_element)
+    bridges = (
+        own.bias_apart,
+        own.by_alternate_rows,
+        own.gelu_that_stays_exact,
+        own.slice_by_gather,
+        own.with_neutral_element,
+    )
     runtime = Mnn
+    through_float32 = (Mul, ArgReduce, ScatterElements, Range)
 
     def objection(self, node: Node) -> str | None:
+        if not self.fast_math and own.suits_winograd(node):
+            return "MNN's Winograd convolution loses four digits"
         found = fault(node) if node.inputs else None
         return super().objection(node) if found is None else f"MNN's {found}"
 
@@ -46,8 +62,10 @@ class MnnTarget(NarrowTarget):
                 fit.illegal[value.producer] = "MNN's converter dies on an output that is always empty"
 
     def finish(self, graph: Graph, fit: Fit) -> None:
+        super().finish(graph, fit)
         mend_quotients(graph, by_reciprocal=lambda node: node.inputs[1].is_constant)
         guard_fusions(graph)
+        if not self.fast_math:
+            guard_erf(graph)
         hide_from_trial(graph)
-        super().finish(graph, fit)
-        fit.summary.append(f"mnn: next, mnnconvert -f ONNX --modelFile FILE.onnx --MNNModel FILE.mnn {EXACT_GELU}")
+        fit.summary.append(f"mnn: next, {CONVERT_COMMAND} -f ONNX --modelFile FILE.onnx --MNNModel FILE.mnn")

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from canon.ir import sizes, weights
-from canon.ir.dtypes import BOOL, FLOAT32, INT32, UINT8, DType, is_float
+from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType, highest, is_float, is_integer, lowest
 from canon.ir.types import broadcast_shapes
 from canon.primitives.activation import PRelu, Softplus
-from canon.primitives.elementwise import Abs, Add, Cast, Exp, Mul, Round
+from canon.primitives.elementwise import Abs, Add, Cast, Exp, Round
 from canon.primitives.indexing import GatherElements, GatherND, ScatterElements
 from canon.primitives.linalg import MatMul
 from canon.primitives.quantize import Fence
 from canon.primitives.random import Random
 from canon.primitives.reduce import ArgReduce
+from canon.primitives.require import Require
 from canon.primitives.slicing import Slice
 from canon.writers.onnx.writer import ELEMENT_TYPES, Name, OnnxWriter
 
@@ -27,12 +28,24 @@ class MnnWriter(OnnxWriter):
     """Other ops' forms compare and select too, so those are mended node by node."""
 
     def node(self, op_type: str, /, *inputs: Name | None, dtype: DType | None = None, **attributes: Any) -> Name:
+        if op_type != "Slice":
+            inputs = tuple(x and self._in_full(x) for x in inputs)
         operands = [x for x in inputs if x is not None]
         if op_type in ("Less", "LessOrEqual", "Equal") and is_float(operands[0].dtype):
             return self._compare(op_type, *operands)
         if op_type == "Where":
             return self._select(*operands)
         return super().node(op_type, *inputs, dtype=dtype, **attributes)
+
+    def _in_full(self, x: Name) -> Name:
+        """It clamps an int64 constant to 2**30, but not an int32."""
+        array = x.constant if x.dtype == INT64 else None
+        if array is None or ((array >= -(2**30)) & (array <= 2**30)).all():
+            return x
+        narrow = self.const(array.clip(lowest(INT32), highest(INT32)), INT32)
+        (full,) = self.nodes("Cast", narrow, dtypes=[INT64], to=ELEMENT_TYPES["int64"])
+        full.type = x.type
+        return full
 
     def _compare(self, op_type: str, x: Name, y: Name) -> Name:
         """Its Less and Equal compare the bits of floats as integers. So do the others, if both operands broadcast."""
@@ -89,20 +102,13 @@ def _abs(op: Abs, out: OnnxWriter, x: Name) -> Name:
     )
 
 
-@detour(Mul)
-def _multiply(op: Mul, out: OnnxWriter, x: Name, y: Name) -> Name:
-    """It rounds a product of integers to float32. That of int32 is put together from parts that are exact."""
-    if x.dtype != INT32 or out.results[0].content:
-        return op.to_onnx(out, x, y)
-    base = out.const(4096, INT32)
-
-    def digits(number: Name) -> tuple[Name, Name]:
-        high = out.node("Div", number, base)
-        return high, out.node("Sub", number, out.node("Mul", high, base))
-
-    (x_high, x_low), (y_high, y_low) = digits(x), digits(y)
-    upper = out.node("Add", out.node("Mul", x_high, y), out.node("Mul", x_low, y_high))
-    return out.node("Add", out.node("Mul", upper, base), out.node("Mul", x_low, y_low))
+@detour(Require)
+def _require(op: Require, out: OnnxWriter, x: Name, breaches: Name) -> Name:
+    """It rounds a product of integers to float32, even by 1."""
+    if not is_integer(x.dtype):
+        return op.to_onnx(out, x, breaches)
+    one = out.const(1, x.dtype)
+    return out.node("Add", x, out.node("Sub", op.to_onnx(out, one, breaches), one))
 
 
 @detour(Slice)

@@ -10,7 +10,9 @@ from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float
 from canon.ir.graph import Node
 from canon.ir.types import TensorType
+from canon.primitives.base import NoOnnxForm
 from canon.primitives.control import While
+from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.detection_roi import MaxRoiPool
 from canon.primitives.elementwise import Cast, Mul
 from canon.primitives.fourier import Dft
@@ -150,6 +152,15 @@ def _unique(op: Unique, out: OnnxWriter, x: Name) -> tuple[Name, ...]:
     _, new_places = out.nodes("TopK", order, count, count=2, largest=False)
     values, counts = (out.node("Gather", sorted_, order) for sorted_ in (values, counts))
     return values, first, out.node("Gather", new_places, inverse), counts
+
+
+@detour(NonMaxSuppression)
+def _suppress(op: NonMaxSuppression, out: OnnxWriter, boxes: Name, eligible: Name) -> Name:
+    """It drops a box whose overlap only equals the threshold."""
+    next_up = max(np.nextafter(np.float32(op.threshold), np.float32(2)), np.finfo(FLOAT32).tiny)
+    if not 0 <= op.threshold < 1 or op.decays:
+        raise NoOnnxForm("OpenVINO's NonMaxSuppression takes only a fixed threshold below 1")
+    return op.model_copy(update={"threshold": float(next_up), "decay": 1.0}).to_onnx(out, boxes, eligible)
 
 
 @detour(MaxRoiPool)

@@ -85,7 +85,7 @@ GRAPHS = {
 @pytest.mark.parametrize("name", GRAPHS)
 def test_keeps_the_rules_and_the_numbers(name, tmp_path):
     function, inputs = GRAPHS[name]
-    done = fitted(build(function, **inputs), tmp_path, "ipu")
+    done = fitted(build(function, **inputs), tmp_path, "ipu", narrow=True)
     check_ipu(done.path)
     done.assert_unchanged()
 

@@ -1,0 +1,187 @@
+"""Keeps integers right, or makes the run fail, on a runtime that holds int64 as int32.
+
+Some of its kernels go through float32 as well, and are exact only up to 2**24. An op is left alone wherever the
+ranges of its values show that it is safe.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from canon.analysis.ranges import Interval, Ranges, value_ranges
+from canon.builder import Builder
+from canon.ir.dtypes import FLOAT32, INT32, INT64, is_float, is_integer
+from canon.ir.graph import Graph, Node, Value
+from canon.patterns.rewriting import replace_node
+from canon.primitives import elementwise as ew
+from canon.primitives.base import Primitive
+from canon.primitives.indexing import ScatterElements, ScatterND
+from canon.primitives.linalg import MatMul
+from canon.primitives.quantize import Fence
+from canon.primitives.reduce import ArgReduce, CumSum, Reduce
+from canon.primitives.shape import Range
+
+Mend: TypeAlias = Callable[[Builder, Node], Value]
+
+_INT32 = Interval.of(INT32)
+_EXACT = 2**24
+# With room for the rounding of the floats that are held against it.
+_NEARLY_TOO_LARGE = 2.0**31 * 0.999
+# What a run is taken to stay below: in the length of a sum, an index or a loop, and in a size that is computed with.
+_LONGEST, _LONGEST_SIDE = 2**22, 2**16
+_GROWING = (ew.Add, ew.Sub, ew.Mul, ew.Neg, ew.Abs, ew.Max, ew.Min, ew.Clip, MatMul, CumSum)
+
+
+def keep_integers_right(graph: Graph, through_float32: tuple[type, ...]) -> None:
+    """Rewrite, in place, a legal graph whose int64 inputs fit int32. The new ops may need legalizing."""
+    nodes = [node for node in graph.walk() if _may_overflow(node) or _is_integer_kernel(node, through_float32)]
+    if not nodes:
+        return
+    ranges, size_ranges = (narrowed_ranges(graph, longest) for longest in (_LONGEST, _LONGEST_SIDE))
+    plans = []
+    for node in nodes:
+        known = size_ranges if _is_sizes(node.output) else ranges
+        is_rounded = _is_integer_kernel(node, through_float32) and _passes_2_to_24(node, known)
+        # What goes through floats cannot wrap as an int32 should.
+        must_wrap = is_rounded and isinstance(node.op, ew.Mul) and node.output in known.wrapping
+        plans.append((node, is_rounded, overflows(node, known) or (must_wrap and not _is_sizes(node.output))))
+    for node, is_rounded, is_too_large in plans:
+        compute = _exact_way(node) if is_rounded else _as_it_is
+        if is_too_large:
+            replace_node(node, _within_int32(compute))
+        elif is_rounded:
+            replace_node(node, compute)
+
+
+def require_int32_inputs(graph: Graph) -> None:
+    """For a runtime that cuts an input to 32 bits for every op but a cast, which so can tell that it did."""
+    for x in graph.inputs:
+        if x.dtype == INT64 and (uses := list(x.uses())):
+            with Builder(graph) as b:
+                holds = b.equal(b.cast(x, FLOAT32), b.cast(b.apply(Fence(), x), FLOAT32))
+                checked = b.require(x, holds, f"the input {x.name!r} fits int32")
+            for user, position in uses:
+                graph.set_input(user, position, checked)
+
+
+def narrowed_ranges(graph: Graph, longest: int = _LONGEST, known: Mapping[Value, Interval] | None = None) -> Ranges:
+    """Bound each value as if no int64 had overflowed before it. One that may do so itself just passes int32."""
+    wide = [value for node in graph.throughout() for value in node.outputs if value.dtype == INT64]
+    just_past = Interval(_INT32.low - 1, _INT32.high + 1)
+    given = {value: just_past if _may_overflow(value.producer) else _INT32 for value in wide if not value.is_constant}
+    return value_ranges(graph, {**given, **(known or {})}, longest)
+
+
+def overflows(node: Node, ranges: Ranges) -> bool:
+    """Tell whether an int64 result may not fit int32. The sizes of a tensor do."""
+    return _may_overflow(node) and not _is_sizes(node.output) and not ranges[node.output].within(_INT32)
+
+
+def _is_sizes(value: Value) -> bool:
+    return value.type.content is not None and None not in value.type.content
+
+
+def _may_overflow(node: Node) -> bool:
+    if len(node.outputs) != 1 or node.output.dtype != INT64:
+        return False
+    match node.op:
+        case ew.Cast():
+            return is_float(node.inputs[0].dtype)
+        case Reduce(how=how):
+            return how in ("sum", "prod")
+        case ScatterElements(reduction=how) | ScatterND(reduction=how):
+            return how in ("add", "mul")
+    return isinstance(node.op, _GROWING)
+
+
+def _is_integer_kernel(node: Node, kinds: tuple[type, ...]) -> bool:
+    match node.op:
+        case ScatterElements(reduction="none") | Reduce(how="prod"):  # No runtime rounds these.
+            return False
+    return isinstance(node.op, kinds) and is_integer(node.inputs[0].dtype)
+
+
+def _passes_2_to_24(node: Node, ranges: Ranges) -> bool:
+    return any(ranges[value].magnitude > _EXACT for value in (*node.inputs, node.output))
+
+
+def _as_it_is(b: Builder, node: Node) -> Value:
+    assert isinstance(node.op, Primitive)
+    return b.apply(node.op, *node.inputs)
+
+
+def _within_int32(compute: Mend) -> Mend:
+    def checked(b: Builder, node: Node) -> Value:
+        size = _rough_size(b, node)
+        is_too_large = size >= _NEARLY_TOO_LARGE
+        if isinstance(node.op, ew.Cast):  # An infinity has no integer in the model either.
+            is_too_large &= size < math.inf
+        return b.require(compute(b, node), ~is_too_large, "its integers fit int32")
+
+    return checked
+
+
+def _rough_size(b: Builder, node: Node) -> Value:
+    """Give the magnitude of an op's result, computed in floats. The terms of a sum do not cancel."""
+    op, operands = node.op, list(node.inputs)
+    assert isinstance(op, Primitive)
+    for position in (0, 2) if isinstance(op, ScatterElements | ScatterND) else range(len(operands)):
+        operands[position] = b.cast(operands[position], FLOAT32)
+        if _sums(op):
+            operands[position] = b.abs(operands[position])
+    if isinstance(op, ArgReduce):
+        op = Reduce(how=op.how, axes=(op.axis,))
+    return b.abs(operands[0] if isinstance(op, ew.Cast) else b.apply(op, *operands))
+
+
+def _sums(op: Primitive) -> bool:
+    return op.how == "sum" if isinstance(op, Reduce) else isinstance(op, MatMul | CumSum | ScatterElements | ScatterND)
+
+
+def _exact_way(node: Node) -> Mend:
+    match node.op:
+        case ew.Mul():
+            return _product
+        case ew.Div():
+            return _quotient
+        case ew.Mod():
+            return _remainder
+        case Reduce(how="sum") as op:
+            return lambda b, node: op.by_running_results(b, *node.inputs)
+    return _within_2_to_24
+
+
+def _within_2_to_24(b: Builder, node: Node) -> Value:
+    result = _as_it_is(b, node)
+    size = b.abs(b.cast(result, FLOAT32)) if isinstance(node.op, Range) else _rough_size(b, node)
+    return b.require(result, size < _EXACT, f"the integers of {node.op.kind} stay below 2**24")
+
+
+def _product(b: Builder, node: Node) -> Value:
+    """Put it together from products that have no more than 24 significant bits."""
+    x, y = node.inputs
+    x_high, y_high = x / 4096, y / 4096
+    x_low, y_low = x - x_high * 4096, y - y_high * 4096
+    return (x_high * y + x_low * y_high) * 4096 + x_low * y_low
+
+
+def _divided(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
+    """Give the floor of the quotient, and the rest. A rough quotient leaves a rest that divides to within one."""
+    quotient = x / y
+    quotient += (x - quotient * y) / y
+    sign = b.sign(y)
+    rest = (x - quotient * y) * sign
+    quotient += b.cast(rest >= y * sign, x.dtype) - b.cast(rest < 0, x.dtype)
+    return quotient, x - quotient * y
+
+
+def _quotient(b: Builder, node: Node) -> Value:
+    x, y = node.inputs
+    floor, rest = _divided(b, x, y)
+    return floor + b.cast((floor < 0) & ~b.equal(rest, 0), x.dtype)
+
+
+def _remainder(b: Builder, node: Node) -> Value:
+    return _divided(b, *node.inputs)[1]
