@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import canon
+from canon.primitives.conv import Conv
 from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
 from canon.primitives.quantize import Dequantize
 from canon.runtimes.rknn import Simulator
@@ -19,6 +20,7 @@ DIGITS = Path(__file__).parents[2] / "examples" / "digits" / "model"
 ONE_DIGIT = {"image": [1, 1, 28, 28]}
 IMAGE = "float32[1, 4, 8, 6]"
 WINDOW = AveragePool(kernel=(2, 2), strides=(2, 2), pads=(0,) * 4)
+VOLUME = Conv(strides=(1,) * 3, pads=(0,) * 6, dilations=(1,) * 3, groups=2)
 CLASSES = 18385
 needs_toolkit = pytest.mark.skipif(not Simulator.is_installed(), reason="rknn-toolkit2 is not installed")
 
@@ -70,6 +72,9 @@ BRIDGED = {
     "sum of columns": (lambda b, x: b.reduce("sum", x, [1]), "float32[512, 512, 1]"),
     "long mean": (lambda b, x: b.reduce("mean", x + 9), "float32[1, 3, 120, 120]"),
     "long row": (lambda b, x: b.reduce("mean", x, [1]), "float32[1, 33000]"),
+    "alpha of 0": (lambda b, x: b.create_gemm(x, x, alpha=0.0) + x, "float32[2, 2]"),
+    "computed bias": (lambda b, x: b.create_gemm(x, weights(b, 2, 2), b.reduce("max", x, [0])), "float32[2, 2]"),
+    "groups of a volume": (lambda b, x: b.apply(VOLUME, x, weights(b, 4, 2, 2, 2, 2)), "float32[1, 4, 3, 3, 3]"),
     "batch norm": (lambda b, x: batch_norm(b, quantized_conv(b, x), [1.5, -0.5, 0, 1]), IMAGE),
     "no opposite code": (lambda b, x: batch_norm(b, quantized_conv(b, x, lowest=-128), [1.5, -0.5, 1, 1]), IMAGE),
     "quantized average": (quantized_average, IMAGE),
@@ -134,6 +139,7 @@ def test_the_report_says_what_falls_back(tmp_path, chip, on_cpu):
         (lambda b, x: [x * 2, weights(b, 3)], IMAGE, "output that is constant"),
         (lambda b, x: [x * 2, x * 0 + 1], IMAGE, "output that is constant"),
         (lambda b, x: b.gather_elements(x, x, 1), "int64[2, 3]", "GatherElements of int64"),
+        (lambda b, x: x, "uint8[2]", "no input of uint8"),
         (lambda b, x: x @ x, "int64[2, 2]", "MatMul"),
         (lambda b, x: b.require(x, x > 0, "x is positive"), IMAGE, "cannot make a run fail"),
         (lambda b, x: [x * 2] * 2, IMAGE, "output that is repeated"),

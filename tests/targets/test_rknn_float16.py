@@ -139,6 +139,7 @@ def test_what_cannot_overflow_is_left_alone(tmp_path):
     ("function", "x", "reason"),
     [
         (lambda b, x: b.floor(place(b, x) * 0.3), "float32[1, 9000]", "round an integer past 2,048"),
+        (lambda b, x: b.cast((y := b.cast(x, "float32")) @ y, "int64"), "int64[2, 2]", "round an integer past 2,048"),
         (lambda b, x: place(b, x) / 300, "float32[1, 90000]", "may pass 65,504"),
         (lambda b, x: b.gather(b.create_const(PEAKS[0]), b.cast(x, "int64")), "float32[1, 3]", "round this index"),
     ],

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from canon.errors import Problem
+from canon.ir.dtypes import INT16, UINT8
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.weights import holds_only
 from canon.primitives.elementwise import Mul
@@ -17,6 +18,9 @@ def interface_problems(graph: Graph) -> Iterator[Problem]:
     for name, value in zip(graph.input_names, graph.inputs, strict=True):
         if not value.rank or 0 in value.shape:
             reason = f"RKNN takes no input that is a scalar or empty, as {value.type} is"
+            yield Problem("input", f"the input {name!r}", reason, "start the model after it with --inputs")
+        elif value.dtype in (UINT8, INT16):
+            reason = f"RKNN takes no input of {value.dtype.name}"
             yield Problem("input", f"the input {name!r}", reason, "start the model after it with --inputs")
     computed, seen = _computed_from_inputs(graph), set()
     for name, value in zip(graph.output_names, graph.outputs, strict=True):

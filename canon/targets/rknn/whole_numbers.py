@@ -12,6 +12,7 @@ from canon.patterns.matching import made_by, number
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.indexing import Gather, GatherElements, ScatterND
+from canon.primitives.linalg import MatMul
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import FIRST
 from canon.targets.rknn.powers import LARGEST
@@ -20,7 +21,7 @@ EXACT = 2048
 
 _COMPARISONS = (ew.Equal, ew.Less, ew.LessOrEqual)
 _BOUNDS = (ew.Clip, ew.Min, ew.Max)
-_ARITHMETIC = (ew.Add, ew.Sub, ew.Mul, ew.Div, ew.Neg, ew.Abs, ew.Relu, ew.Where, ew.Cast, Reduce, *_BOUNDS)
+_ARITHMETIC = (ew.Add, ew.Sub, ew.Mul, ew.Div, ew.Neg, ew.Abs, ew.Relu, ew.Where, ew.Cast, Reduce, MatMul, *_BOUNDS)
 
 
 def count_in_integers(graph: Graph) -> None:
