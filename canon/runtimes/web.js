@@ -6,10 +6,16 @@ const ARRAYS = {
 };
 let ort, session;
 
+// The bundle fetches only its wasm file. Read from disk, that comes many times as fast as through Playwright.
+globalThis.fetch = async (url) => {
+  const file = [...document.querySelector("#binaries").files].find(({ name }) => String(url).endsWith(`/${name}`));
+  return new Response(file, { status: file ? 200 : 404, headers: { "Content-Type": "application/wasm" } });
+};
+
 // onnxruntime's own errors are plain ones, and leave it in order. Any other is thrown on.
 export async function call(name, argument) {
   try {
-    return { result: await { load, run }[name](argument) };
+    return { result: await { load, run, time }[name](argument) };
   } catch (error) {
     if (error.constructor !== Error) throw error;
     return { failure: error.message };
@@ -23,17 +29,29 @@ async function load({ bundle, threads }) {
   ort.env.wasm.numThreads = threads;
   await session?.release();
   session = undefined;
-  const [file] = document.querySelector("input").files;
+  const [file] = document.querySelector("#model").files;
   session = await ort.InferenceSession.create(await file.arrayBuffer(), { executionProviders: ["webgpu", "wasm"] });
 }
 
 async function run(feeds) {
+  const results = await session.run(decoded(feeds));
+  return Promise.all(session.outputNames.map((name) => encoded(results[name])));
+}
+
+async function time(feeds) {
+  const tensors = decoded(feeds);
+  await session.run(tensors);
+  const start = performance.now();
+  await session.run(tensors);
+  return (performance.now() - start) / 1000;
+}
+
+function decoded(feeds) {
   const tensors = feeds.map(({ name, type, dims, data }) => {
     const bytes = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
     return [name, new ort.Tensor(type, new ARRAYS[type](bytes.buffer), dims)];
   });
-  const results = await session.run(Object.fromEntries(tensors));
-  return Promise.all(session.outputNames.map((name) => encoded(results[name])));
+  return Object.fromEntries(tensors);
 }
 
 function encoded({ type, dims, data }) {

@@ -24,6 +24,7 @@ _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome", "msedge"
 # What `import * as ort from "onnxruntime-web"` gives a browser.
 _DEFAULT_BUNDLE = "ort.bundle.min.mjs"
 _ORIGIN = "https://canon.invalid/"
+_PAGE = '<input type="file" id="model"><input type="file" id="binaries" multiple>'
 # WebAssembly gets threads only on a page with these.
 _HEADERS = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp"}
 _OFFLINE = ("--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-quic")
@@ -71,10 +72,16 @@ class Browser(Runtime):
         _tab().load(self, path)
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        return [_decoded(**result) for result in self._call("run", feeds)]
+
+    def time(self, feeds: Mapping[str, Array]) -> float:
+        """The browser's processes do the work, so the page's own clock has to tell."""
+        return float(self._call("time", feeds))
+
+    def _call(self, function: str, feeds: Mapping[str, Array]) -> Any:
         if _tab().owner is not self:
             self.load(self._path)
-        results = _tab().call("run", [_encoded(port.name, feeds[port.name]) for port in self.interface.inputs])
-        return [_decoded(**result) for result in results]
+        return _tab().call(function, [_encoded(port.name, feeds[port.name]) for port in self.interface.inputs])
 
 
 class _Tab:
@@ -85,7 +92,10 @@ class _Tab:
 
         package = find_package()
         assert package is not None
-        self._files = {file.name: file for file in package.iterdir()} | {"web.js": Path(__file__).with_suffix(".js")}
+        self._files = {file.name: file for file in package.glob("*.mjs")} | {
+            "web.js": Path(__file__).with_suffix(".js")
+        }
+        self._binaries = list(package.glob("*.wasm"))
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox refuses root.
         chromium = sync_playwright().start().chromium
         flags = [*_OFFLINE, _WEBGPU]
@@ -99,16 +109,16 @@ class _Tab:
     def _answer(self, route: Any) -> None:
         name = route.request.url.removeprefix(_ORIGIN)
         if not name:
-            route.fulfill(body='<input type="file">', content_type="text/html", headers=_HEADERS)
+            route.fulfill(body=_PAGE, content_type="text/html", headers=_HEADERS)
         elif name in self._files:
-            content_type = "application/wasm" if name.endswith(".wasm") else "text/javascript"
-            route.fulfill(body=self._files[name].read_bytes(), content_type=content_type, headers=_HEADERS)
+            route.fulfill(body=self._files[name].read_bytes(), content_type="text/javascript", headers=_HEADERS)
         else:
             route.abort()
 
     def load(self, owner: Browser, path: Path) -> None:
         self.owner = None
-        self._page.set_input_files("input", path, timeout=0)
+        self._page.set_input_files("#binaries", self._binaries, timeout=0)
+        self._page.set_input_files("#model", path, timeout=0)
         self.call("load", {"bundle": owner.bundle, "threads": owner.threads() or 0})
         self.owner = owner
 

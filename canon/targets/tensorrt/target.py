@@ -8,6 +8,7 @@ from canon import registry
 from canon.ir import sizes
 from canon.ir.graph import Graph, Node
 from canon.passes.int8.scheme import LAYERS, Scheme
+from canon.passes.sigmoid_tails import keep_sigmoid_tails
 from canon.primitives.control import While
 from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.indexing import TopK
@@ -50,6 +51,10 @@ class TensorRt(OnnxTarget):
         if isinstance(op, Quantize | Dequantize) and op.axis is not None and not node.inputs[0].is_constant:
             return "TensorRT has a scale for each channel only for weights"
         return super().objection(node)
+
+    def legalize(self, graph: Graph, fit: Fit) -> None:
+        keep_sigmoid_tails(graph)
+        super().legalize(graph, fit)
 
     def finish(self, graph: Graph, fit: Fit) -> None:
         ranges, guessed = trtexec.size_ranges(graph)

@@ -13,6 +13,7 @@ from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
 from canon.primitives.elementwise import Cast, Pow, Where
+from canon.primitives.indexing import Gather, GatherElements
 from canon.primitives.norm import along
 from canon.primitives.pool import Pool
 from canon.primitives.quantize import Dequantize, Quantize
@@ -20,7 +21,14 @@ from canon.primitives.reduce import CumSum, Reduce
 from canon.primitives.slicing import Slice
 from canon.targets.bridging import bridging
 from canon.targets.fences import add_unfolded
-from canon.targets.web.limits import broadcasts_at_one_rank, is_on_gpu, may_be_empty, may_keep_its_sizes, runs_forwards
+from canon.targets.web.limits import (
+    broadcasts_at_one_rank,
+    is_on_gpu,
+    is_one_piece_too_many,
+    may_be_empty,
+    may_keep_its_sizes,
+    runs_forwards,
+)
 
 if TYPE_CHECKING:
     from canon.targets.base import BaseTarget
@@ -110,7 +118,7 @@ def cumsum_of_the_mirror_image(b: Builder, node: Node, target: BaseTarget) -> Re
 def slice_or_gather_each_axis(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     assert isinstance(node.op, Slice)
     x, *all_bounds = node.inputs
-    if not is_on_gpu(x):
+    if not is_on_gpu(x) or (len(node.op.axes) == 1 and is_one_piece_too_many(node)):
         return NO_MATCH
     for i, axis in enumerate(node.op.axes):
         bounds = [bound[i : i + 1] for bound in all_bounds]
@@ -119,6 +127,32 @@ def slice_or_gather_each_axis(b: Builder, node: Node, target: BaseTarget) -> Rep
         else:
             x = b.gather(x, b.apply(Slice(axes=(0,)), b.arange(x.shape[axis]), *bounds), axis)
     return x
+
+
+@bridging(Slice, Gather)
+def piece_by_a_table_of_indices(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    op, (x, *others) = node.op, node.inputs
+    if not is_one_piece_too_many(node):
+        return NO_MATCH
+    if isinstance(op, Gather):
+        axis, places = op.axis, others[0]
+    else:
+        assert isinstance(op, Slice)
+        (axis,) = op.axes
+        places = b.apply(Slice(axes=(0,)), b.arange(x.shape[axis]), *others)
+    return b.reshape(b.gather(x, b.flatten(places)[None], axis), node.output.shape)
+
+
+@bridging(GatherElements)
+def gather_elements_at_rank_3(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    assert isinstance(node.op, GatherElements)
+    (x, index), axis = node.inputs, node.op.axis
+    if x.rank <= 3:
+        return NO_MATCH
+    x = b.slice(x, {other: slice(size) for other, size in enumerate(index.shape) if other != axis})
+    before, after = sizes.product(index.shape[:axis]), sizes.product(index.shape[axis + 1 :])
+    table, places = (b.reshape(each, [before, each.shape[axis], after]) for each in (x, index))
+    return b.reshape(b.gather_elements(table, places, 1), index.shape)
 
 
 @bridging(Where)
@@ -171,6 +205,8 @@ BRIDGES = (
     reduce_behind_leading_ones,
     cumsum_of_the_mirror_image,
     slice_or_gather_each_axis,
+    piece_by_a_table_of_indices,
+    gather_elements_at_rank_3,
     where_at_two_ranks,
     pool_planes_and_then_depth,
     conv_as_a_sum_over_depth,

@@ -2,45 +2,75 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 
-from canon.analysis.ranges import value_ranges
+from canon.analysis.ranges import Ranges, value_ranges
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT32, INT32
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.rewriting import replace_node
 from canon.primitives.elementwise import Log, Pow
 from canon.primitives.pool import MaxPool
+from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.shape import Range
+from canon.targets.web.limits import is_on_gpu
 
 # pool.ts starts each maximum from this.
 _POOL_START = -1e5
 # It brings every float32 above that, and keeps all the digits of those that were below.
 _SHRINK = 2.0**-112
+# Along one axis of a dispatch.
+_MOST_WORKGROUPS = 65535
 
 
 def extend_domains(graph: Graph) -> None:
-    nodes = [node for node in graph.throughout() if node.is_computation and node.outputs]
-    if not (nodes := [node for node in nodes if _has_partial_shader(node)]):
-        return
-    ranges = value_ranges(graph)
-    for node, low in [(node, ranges[node.inputs[0]].low) for node in nodes]:
-        match node.op:
-            case Range():
-                replace_node(node, _range_that_may_be_empty)
-            case MaxPool() if low < _POOL_START:
-                replace_node(node, _pool_of_low_values)
-            case Log() if low < 0:
-                replace_node(node, _logarithm_or_nan)
-            case Pow() if low < 0 and not _is_whole(node.inputs[1]):
-                replace_node(node, _power_or_nan)
+    ranges = functools.cache(lambda: value_ranges(graph))
+    cures = [(node, _cure_for(node, ranges)) for node in graph.throughout() if node.is_computation]
+    for node, cure in cures:
+        if cure is not None:
+            replace_node(node, cure)
 
 
-def _has_partial_shader(node: Node) -> bool:
-    dtype = node.outputs[0].dtype
-    return (isinstance(node.op, Range) and dtype == INT32) or (
-        isinstance(node.op, Range | MaxPool | Log | Pow) and dtype == FLOAT32
-    )
+def _cure_for(node: Node, ranges: Callable[[], Ranges]) -> Callable[[Builder, Node], Value] | None:
+    if not node.inputs or not is_on_gpu(x := node.inputs[0]):
+        return None
+    match node.op:
+        case Range():
+            return _range_that_may_be_empty
+        case MaxPool() if ranges()[x].low < _POOL_START:
+            return _pool_of_low_values
+        case Log() if ranges()[x].low <= 0:
+            return _logarithm_of_any_number
+        case Pow() if not _is_whole(node.inputs[1]) and ranges()[x].low < 0:
+            return _power_or_nan
+        case Reduce() | Softmax() if _has_many_rows(node):
+            return _with_spare_rows
+    return None
+
+
+def _row_axes(node: Node) -> list[int]:
+    op, x = node.op, node.inputs[0]
+    assert isinstance(op, Reduce | Softmax)
+    along = op.axes if isinstance(op, Reduce) else (op.axis,)
+    return [axis for axis in range(x.rank) if axis not in along and x.shape[axis] != 1]
+
+
+def _has_many_rows(node: Node) -> bool:
+    """With dynamic sizes, that is taken to hold for the pixels of an image."""
+    shape = node.inputs[0].shape
+    counts = [shape[axis] for axis in _row_axes(node)]
+    dynamic = [size for size in counts if not isinstance(size, int) and size != shape[0]]
+    return len(dynamic) > 1 or math.prod(size for size in counts if isinstance(size, int)) > _MOST_WORKGROUPS
+
+
+def _with_spare_rows(b: Builder, node: Node) -> Value:
+    """So many rows get a square of workgroups, and those that are left over write to the last element."""
+    op, (x,), axis = node.op, node.inputs, _row_axes(node)[-1]
+    assert isinstance(op, Reduce | Softmax)
+    kept = op.model_copy(update={"keepdims": True}) if isinstance(op, Reduce) else op
+    result = b.apply(kept, b.pad(x, {axis: (0, 1)}))
+    return b.reshape(b.slice(result, {axis: slice(x.shape[axis])}), node.output.shape)
 
 
 def _is_whole(x: Value) -> bool:
@@ -60,10 +90,10 @@ def _pool_of_low_values(b: Builder, node: Node) -> Value:
     return b.where(usual > _POOL_START, usual, b.apply(node.op, x * _SHRINK) * (1 / _SHRINK))
 
 
-def _logarithm_or_nan(b: Builder, node: Node) -> Value:
-    """A shader may give any number for one that does not exist."""
+def _logarithm_of_any_number(b: Builder, node: Node) -> Value:
+    """A shader may give any number for one that is not finite."""
     (x,) = node.inputs
-    return b.where(x < 0, math.nan, b.log(x))
+    return b.where(x > 0, b.log(x), b.where(b.equal(x, 0), b.scalar(-math.inf, x.dtype), math.nan))
 
 
 def _power_or_nan(b: Builder, node: Node) -> Value:

@@ -7,15 +7,19 @@ from canon.ir.dtypes import FLOAT16, FLOAT64, INT64, is_integer
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size
 from canon.primitives.base import Primitive
+from canon.primitives.conv import ConvTranspose
 from canon.primitives.elementwise import Cast, Pow, Where
+from canon.primitives.indexing import Gather
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import Reshape, ShapeOf, Squeeze, Unsqueeze
-from canon.primitives.slicing import FAR, Pad, Slice
+from canon.primitives.slicing import FAR, Pad, Slice, Split
 from canon.targets.limits import Limits
 
 LIMITS = Limits()
 # With more results than this, reduce.ts may take a shader that has the sizes of its first run written in.
 _FEW_RESULTS = 1024
+# An adapter need allow a shader only eight buffers.
+_MOST_PIECES = 7
 
 
 def is_on_gpu(x: Value) -> bool:
@@ -41,6 +45,17 @@ def runs_forwards(start: Size | None, end: Size | None, step: Size | None) -> bo
 def may_keep_its_sizes(op: Reduce, x: Value) -> bool:
     """To guess the number of results, reduce.ts looks at as many leading axes as there are to reduce."""
     return is_on_gpu(x) and set(x.shape[: len(op.axes)]) != {1} and not sizes.at_most(x.type.numel, _FEW_RESULTS)
+
+
+def is_one_piece_too_many(node: Node) -> bool:
+    x = node.inputs[0]
+    return is_on_gpu(x) and _is_piece(node) and sum(map(_is_piece, x.users)) > _MOST_PIECES
+
+
+def _is_piece(node: Node) -> bool:
+    if not isinstance(node.op, Slice | Gather) or not all(x.is_constant for x in node.inputs[1:]):
+        return False
+    return isinstance(node.op, Slice) or node.inputs[1].shape in ((), (1,))
 
 
 def broadcasts_at_one_rank(node: Node) -> bool:
@@ -71,6 +86,12 @@ def _reduce(op: Reduce, node: Node) -> str | None:
     return "WebGPU's reductions may keep the sizes of their first run" if may_keep_its_sizes(op, x) else None
 
 
+@LIMITS.on(ConvTranspose)
+def _conv_transpose(op: ConvTranspose, node: Node) -> str | None:
+    axes = len(op.strides)
+    return "WebGPU's ConvTranspose cuts both sides alike" if op.pads[:axes] != op.pads[axes:] else None
+
+
 @LIMITS.on(Pad)
 def _pad(op: Pad, node: Node) -> str | None:
     x = node.inputs[0]
@@ -87,6 +108,21 @@ def _slice(op: Slice, node: Node) -> str | None:
     if not all(map(runs_forwards, *(bound.type.elements for bound in bounds))):
         return "WebGPU's Slice is right only from a start to a later end"
     return None
+
+
+@LIMITS.on(Split)
+def _split(op: Split, node: Node) -> str | None:
+    if not is_on_gpu(node.inputs[0]):
+        return None
+    if len(node.outputs) > _MOST_PIECES:
+        return f"a shader has at most {_MOST_PIECES} results"
+    return "WebGPU's Split gives no empty piece" if any(piece.shape[op.axis] == 0 for piece in node.outputs) else None
+
+
+@LIMITS.on(Slice, Gather)
+def _one_of_many_pieces(op: Primitive, node: Node) -> str | None:
+    reason = "the optimizer would merge these pieces into a Split, with more results than a shader can have"
+    return reason if is_one_piece_too_many(node) else None
 
 
 @LIMITS.on(Where)

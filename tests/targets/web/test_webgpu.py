@@ -52,6 +52,10 @@ def two_tables(b, x):
     return b.stack([b.gather(x * 2, first), b.gather(x * 3, second), b.gather(x * 4, 5 - second)])
 
 
+def columns(x):
+    return [x[:, i] for i in range(x.shape[1])]
+
+
 def cropped(b, x):
     return conv(b, conv(b, x, 6, 1)[:, 1:4, 2:5], 2, 1)
 
@@ -74,6 +78,17 @@ GRAPHS = {
         ),
         VOLUME,
     ),
+    "a transposed one with uneven pads": (
+        lambda b, x: b.apply(
+            ConvTranspose(strides=(2, 2), pads=(0, 1, 1, 0), dilations=(1, 1), output_padding=(0, 0)),
+            x,
+            weight(b, 2, 2, 3, 2),
+        ),
+        "float32[n, 2, 3, 4]",
+    ),
+    "elements of rank 5": (lambda b, x: b.gather_elements(x, b.cast(x[:, :1, :2] > 0, "int64"), 2), VOLUME),
+    "twelve pieces": (lambda b, x: (*b.split(x, [1] * 12, 1), *columns(x * 2)), "float32[n, 12]"),
+    "more rows than workgroups": (lambda b, x: b.reduce("sum", x, [1]), "float32[131072, 2]"),
     "a pool of very low values": (lambda b, x: b.apply(POOL, x * 1e6), "float32[n, 8, 4, 4]"),
     "an argmax of changing length": (lambda b, x: b.arg_reduce("max", x, 1), "float32[8, n]"),
     "many maxima of changing length": (lambda b, x: b.reduce("max", x, [1]), "float32[1100, n]"),
@@ -90,7 +105,10 @@ GRAPHS = {
         lambda b, x: (b.reduce("max", x + 2**30 + 1), b.apply(Pow(), x % 3 + 1001, b.scalar(3, x.dtype))),
         "int32[n]",
     ),
-    "numbers that do not exist": (lambda b, x: (b.log(x), b.apply(Pow(), x, b.scalar(0.3, x.dtype))), "float32[n, 4]"),
+    "numbers that do not exist": (
+        lambda b, x: (b.log(x), b.log(b.relu(x)), b.apply(Pow(), x, b.scalar(0.3, x.dtype))),
+        "float32[n, 4]",
+    ),
 }
 
 
