@@ -1,5 +1,7 @@
 """What fits float16 comes out right, though a step on the way would not fit. Whole numbers stay exact."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -128,6 +130,13 @@ def test_a_norm_is_spelt_as_the_toolkit_fuses_it(name, tmp_path):
 def test_whole_numbers_stay_exact(name, tmp_path):
     graph, feeds = traced(*WHOLE[name])
     assert_same(in_float16(fitted(graph, tmp_path, "rknn").graph, feeds), canon.run(graph, feeds), 0, 0)
+
+
+def test_a_norm_may_have_a_dynamic_length(tmp_path):
+    graph, feeds = build(lambda b, x: b.sqrt(squares(b, x)), x="float32[5, n]"), {"x": X[:, :9]}
+    done = fitted(graph, tmp_path, "rknn", dynamic=True)
+    run = Simulator(done.path).run if Simulator.is_installed() else functools.partial(in_float16, done.graph)
+    assert_rows_close(*run(feeds), *canon.run(graph, feeds))
 
 
 def test_what_cannot_overflow_is_left_alone(tmp_path):

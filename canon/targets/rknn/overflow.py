@@ -23,6 +23,9 @@ from canon.targets.rknn.faults import NATIVE_RANK
 from canon.targets.rknn.powers import LARGEST, SMALLEST, SMALLEST_NORMAL, Power
 from canon.targets.rknn.ratios import over_products, over_square
 
+# Past this, a power's factor would outgrow even float64.
+_HIGHEST_DEGREE = 32
+
 
 @dataclass(frozen=True)
 class _Rms(Power):
@@ -129,7 +132,7 @@ class _Following:
 
     def _quotient(self, b: Builder, y: Value, x: Power, may_overflow: bool) -> Value | None:
         if isinstance(x, _Rms) and x.x is y and x.axis and x.degree == 1 and x.epsilon:
-            # The toolkit has a layer for this spelling, which keeps its sum in float32.
+            # The toolkit has a layer for this spelling, in which the squares do not overflow.
             return y / b.sqrt(b.reduce("mean", y * y, [x.axis], keepdims=True) + x.epsilon) / x.factor
         return over_square(b, y, x) if may_overflow else None
 
@@ -139,7 +142,7 @@ def _exponent(node: Node) -> float | None:
         case ew.Sqrt(), _:
             return 0.5
         case ew.Pow(), (_, exponent):
-            return number(exponent)
+            return number(exponent) if abs(number(exponent) or 0) <= _HIGHEST_DEGREE else None
         case ew.Mul(), (x, y) if x is y:
             return 2
     return None
@@ -203,11 +206,15 @@ def _of_average(b: Builder, node: Node, x: Power) -> Power | None:
     if not isinstance(op, Reduce) or op.how not in ("sum", "mean"):
         return None
     count = sizes.product(shape[axis] for axis in op.axes)
-    if count == 0 or (op.how == "sum" and not isinstance(count, int)):
+    if count == 0:
         return None
     mean = Reduce(how="mean", axes=op.axes, keepdims=op.keepdims)
     result = powers.average(b, x, mean, Reduce(how="max", axes=op.axes, keepdims=True))
     is_one_axis = len(op.axes) == 1 and op.keepdims and len(shape) <= NATIVE_RANK and sizes.at_most(count, REGISTER)
     if isinstance(x, _Rms) and x.axis is None and x.degree == 2 and is_one_axis:
         result = replace(x, root=result.root, axis=op.axes[0])
-    return result.scaled(count) if op.how == "sum" and isinstance(count, int) else result
+    if op.how == "mean":
+        return result
+    if isinstance(count, int):
+        return result.scaled(count)
+    return Power(result.root * b.scalar(count, x.root.dtype) ** (1 / x.degree), x.degree, x.factor)
