@@ -15,6 +15,9 @@ class Abbreviation(Call):
     def formula(self) -> Size:
         return self.arguments[0]
 
+    def __str__(self) -> str:
+        return f"size_{self.key[1:7]}"
+
 
 def abbreviated(count: Size) -> Size:
     """`count` must never be negative, and be about as large as an axis at most."""

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from canon import limits
+from canon.builder import Builder
 from canon.errors import OptionError
-from canon.ir import sizes
 from canon.ir.evaluation import substitute
 from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.ops import Input, Output
@@ -96,12 +96,12 @@ def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern], veto: Callabl
     `veto` is the target's, which may lack sizes that are read from a tensor.
     """
     preprocessing = Preprocessing.required_in(graph.metadata)
-    steps = picture_graph(preprocessing, input_types(graph))
-    if any(veto(node) for node in steps.unordered() if node.is_computation):
-        steps = picture_graph(preprocessing, input_types(graph), by_formula=True)
+    by_formula = _vetoes_sizes_from_tensors(veto)
+    steps = picture_graph(preprocessing, input_types(graph), by_formula=by_formula)
     apply_patterns(steps, patterns)
     old_inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
-    _restate_sizes(graph, _formulas(old_inputs, steps))
+    if by_formula:
+        _restate_sizes(graph, _formulas(old_inputs, steps))
     # If the model's ops have devices, the steps run on the first.
     device = min((node.device for node in graph.unordered() if node.device is not None), default=None)
     twins = {steps.inputs[0]: graph.add_input(preprocessing.inputs["image"], steps.inputs[0].type)}
@@ -113,7 +113,7 @@ def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern], veto: Callabl
             twins.update(zip(node.outputs, twin.outputs, strict=True))
     for name, value in zip(steps.output_names, steps.outputs, strict=True):
         old, new = old_inputs[name], twins[value]
-        # Where a size has no formula, the model's types go on using their own name for it.
+        # The model's types speak of its own input's sizes, unless those were restated.
         new.name, new.type = prepared_name(name), old.type
         graph.replace(old, new)
         graph.inputs.remove(old)
@@ -122,13 +122,19 @@ def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern], veto: Callabl
     graph.metadata |= preprocessing.model_copy(update={"embedded": True}).as_metadata()
 
 
+def _vetoes_sizes_from_tensors(veto: Callable[[Node], str | None]) -> bool:
+    with Builder() as b:
+        (count,) = b.integers(b.input("count", "int64", [1]))
+        return veto(b.arange(count).producer) is not None
+
+
 def _formulas(inputs: Mapping[str, Value], steps: Graph) -> dict[Atom, Size]:
-    """Give those dynamic sizes of the model's inputs that follow from the picture's."""
+    """Give the dynamic sizes of the model's inputs in terms of the picture's."""
     return {
         own.atom: made
         for name, value in zip(steps.output_names, steps.outputs, strict=True)
         for own, made in zip(inputs[name].shape, value.shape, strict=True)
-        if isinstance(own, Expr) and own.atom and all(symbol.name for symbol in sizes.symbols(made))
+        if isinstance(own, Expr) and own.atom
     }
 
 

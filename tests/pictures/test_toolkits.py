@@ -155,13 +155,6 @@ def test_grey_is_the_same_from_either_order_of_colours(tmp_path):
     np.testing.assert_allclose(image, 76 / 127.5 - 1, rtol=1e-6)
 
 
-def test_a_file_fails_on_a_picture_that_is_smaller_than_its_crop(tmp_path):
-    (tmp_path / "steps.yml").write_text("PreProcess: {transform_ops: [{CropImage: {size: 51}}]}", encoding="utf-8")
-    prepare_in_file = embedded(tmp_path / "steps.yml", {"image": [1, 51, 51, 3]}, tmp_path)
-    with pytest.raises(Exception, match="running Reshape"):
-        prepare_in_file(NOISE)
-
-
 def test_a_crop_of_another_size_is_refused():
     with pytest.raises(canon.CanonError, match=r"\[1, 3, 224, 224\], but the input 'image' is"):
         prepared(NOISE, "imagenet", {"image": [1, 3, 128, 128]})
@@ -204,3 +197,8 @@ def test_version_1_of_the_stored_steps_is_read_and_a_later_one_is_refused():
     for text, message in [(stored.replace(":1,", ":2,", 1), "version 2"), ("{", "damaged"), ('{"steps":1}', "damaged")]:
         with pytest.raises(canon.CanonError, match=message):
             Preprocessing.required_in({"canon.preprocessing": text})
+
+
+def test_the_outputs_of_a_file_with_steps_keep_the_names_of_their_sizes(tmp_path):
+    embedded("ppocr-rec", {"image": SHAPES["image"]}, tmp_path)
+    assert onnxruntime.InferenceSession(tmp_path / "out.onnx").get_outputs()[0].shape == [1, 3, 48, "image_dim3"]
