@@ -20,7 +20,8 @@ from canon.primitives.indexing import Gather, GatherElements
 from canon.primitives.pool import Pool
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.require import Require
-from canon.primitives.shape import ShapeOf
+from canon.primitives.resize import Resize
+from canon.primitives.shape import Expand, Range, ShapeOf, Tile
 from canon.primitives.slicing import Slice
 from canon.primitives.transcendental import Transcendental
 from canon.writers.ncnn.forms.indexing import is_embedding
@@ -34,18 +35,18 @@ _LARGEST_ANGLE = 2**24
 def guard_sizes(graph: Graph) -> None:
     """Before each op, require what it assumes of dynamic sizes, unless an op on the way there has."""
     settled: dict[Value, frozenset[Size]] = {}
+    # No blob is empty, so each size of an earlier one is at least 1.
+    given: set[Size] = {0}
     with Builder(graph) as b:
         for node in graph.ordered():
             if not node.is_computation or all(map(is_sizes, node.outputs)):
                 continue
+            given.update(at_least(0, size, 1).breaches for value in node.inputs for size in value.shape)
             known = frozenset[Size]().union(*(settled.get(value, ()) for value in node.inputs))
             for position, breaches, text in (*size_assumptions(node), *_own_assumptions(node)):
-                operand = node.inputs[position]
-                # No blob is empty.
-                is_given = any(breaches == at_least(position, size, 1).breaches for size in operand.shape)
-                if breaches != 0 and breaches not in known and not is_given:
+                if breaches not in given and breaches not in known:
                     b.turn_to(node)
-                    checked = b.apply(Require(assumption=text), operand, b.scalar(breaches, INT64))
+                    checked = b.apply(Require(assumption=text), node.inputs[position], b.scalar(breaches, INT64))
                     graph.set_input(node, position, checked)
                     known |= {breaches}
             settled.update(dict.fromkeys(node.outputs, known))
@@ -54,8 +55,8 @@ def guard_sizes(graph: Graph) -> None:
 def _own_assumptions(node: Node) -> Iterator[Assumption]:
     """Here the op has a result, but ncnn's layer does not give it. For one thing, no blob can be empty."""
     op, shape, result = node.op, node.inputs[0].shape, node.outputs[0].shape
-    if isinstance(op, Slice):
-        yield from (at_least(0, result[axis], 1) for axis in op.axes)
+    if isinstance(op, Slice | Expand | Tile | Range | Resize):
+        yield from (at_least(0, size, 1) for size in result if not any(sizes.at_most(own, size) for own in shape))
     if isinstance(op, ConvTranspose):
         for size, count, stride in zip(shape[2:], result[2:], op.strides, strict=True):
             yield at_least(0, size, sizes.ceil_divide(1 + size * stride - count, stride))

@@ -8,7 +8,7 @@ from canon.ir.dtypes import is_integer
 from canon.ir.graph import Graph, Node, Value
 from canon.writers.ncnn import forms, ports  # noqa: F401 (importing the forms registers them)
 from canon.writers.ncnn.forms.checks import with_one_sample
-from canon.writers.ncnn.net import MAX_RANK, Layer, NoLayer, Stored, by_axis, needed, with_sinks, with_splits
+from canon.writers.ncnn.net import Layer, NoLayer, Stored, by_axis, needed, with_sinks, with_splits
 from canon.writers.ncnn.ports import PortRecord
 from canon.writers.ncnn.writer import NcnnWriter
 
@@ -49,7 +49,7 @@ class Assembly:
         self._ends.append(blob.layer)
         if value.type.fixed_shape is not None:
             blob.layer.params |= by_axis(record.blob_shape(value.type.fixed_shape))
-        if batch_axis is not None and blob.rank < MAX_RANK:
+        if batch_axis is not None:
             blob = with_one_sample(out, blob)
         if is_integer(value.dtype):  # It comes as int32, which is what Embed reads.
             blob = out.each("Dequantize", blob, {0: 1}, [Stored(np.ones(1))])

@@ -6,6 +6,7 @@ import pytest
 import canon
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.pool import AveragePool, MaxPool
+from canon.primitives.resize import Resize
 from tests.support.graphs import build, random_feeds
 from tests.targets.ncnn.converting import LEAST_RELEASES, assert_fails, assert_runs, conv, converted, nets, weight
 
@@ -40,6 +41,26 @@ def test_a_height_that_the_model_cannot_take(tmp_path, model, good, bad):
     path = converted(graph, tmp_path)
     assert_runs(graph, path, *(random_feeds(graph, h=h, w=5) for h in good))
     assert_fails(path, *(random_feeds(graph, h=h, w=5) for h in bad))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda b, x: b.arange(x.shape[2] // 3, dtype="float32"),
+        lambda b, x: b.expand(x[:, :, :1], [1, 8, x.shape[2] // 3, x.shape[3]]),
+        lambda b, x: b.tile(x, [1, 1, 1, x.shape[2] // 3]),
+        lambda b, x: b.apply(Resize(mode="nearest", coordinates="asymmetric"), x, b.size_tensor([x.shape[2] // 3, 2])),
+        lambda b, x: b.apply(Resize(mode="linear", coordinates="half_pixel"), x, b.size_tensor([x.shape[2] // 3, 2])),
+        lambda b, x: b.apply(
+            Resize(mode="linear", coordinates="align_corners"), x, b.size_tensor([x.shape[2] // 3, 2])
+        ),
+    ],
+)
+def test_a_size_that_becomes_zero(tmp_path, model):
+    graph = build(model, x="float32[1, 8, h, w]")
+    path = converted(graph, tmp_path)
+    assert_runs(graph, path, random_feeds(graph, h=6))
+    assert_fails(path, random_feeds(graph, h=2))
 
 
 def test_a_least_size_needs_no_later_release(tmp_path):
