@@ -55,7 +55,9 @@ def guard_sizes(graph: Graph) -> None:
 def _own_assumptions(node: Node) -> Iterator[Assumption]:
     """Here the op has a result, but ncnn's layer does not give it. For one thing, no blob can be empty."""
     op, shape, result = node.op, node.inputs[0].shape, node.outputs[0].shape
-    if isinstance(op, Slice | Expand | Tile | Range | Resize):
+    if isinstance(op, Expand):
+        yield from (at_least(0, size, 1) for size in node.inputs[1].type.elements if size is not None)
+    if isinstance(op, Slice | Tile | Range | Resize):
         yield from (at_least(0, size, 1) for size in result if not any(sizes.at_most(own, size) for own in shape))
     if isinstance(op, ConvTranspose):
         for size, count, stride in zip(shape[2:], result[2:], op.strides, strict=True):

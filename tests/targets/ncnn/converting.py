@@ -59,7 +59,7 @@ def assert_runs(graph, path, *runs, **tolerance):
 
 
 def assert_fails(path, *runs):
-    """It fails with a status, and does not crash."""
+    """Each run fails with a status, and does not crash."""
     for net in nets(path):
         for feeds in runs:
             with pytest.raises(canon.CanonError, match="status"):
