@@ -10,11 +10,12 @@ from canon.analysis.ranges import Ranges, value_ranges
 from canon.builder import Builder
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.rewriting import replace_node
-from canon.primitives.elementwise import Log, Pow
+from canon.primitives.elementwise import Cos, Log, Pow, Sin
 from canon.primitives.pool import MaxPool
 from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.shape import Range
 from canon.targets.web.limits import is_on_gpu
+from canon.targets.web.sines import by_polynomial
 
 # pool.ts starts each maximum from this.
 _POOL_START = -1e5
@@ -38,6 +39,8 @@ def _cure_for(node: Node, ranges: Callable[[], Ranges]) -> Callable[[Builder, No
     match node.op:
         case Range():
             return _range_that_may_be_empty
+        case Sin() | Cos():
+            return by_polynomial
         case MaxPool() if ranges()[x].low < _POOL_START:
             return _pool_of_low_values
         case Log() if ranges()[x].low <= 0:

@@ -11,9 +11,10 @@ from canon.primitives.conv import ConvTranspose
 from canon.primitives.elementwise import Cast, Pow, Where
 from canon.primitives.indexing import Gather
 from canon.primitives.reduce import Reduce
+from canon.primitives.resize import Resize
 from canon.primitives.shape import Reshape, ShapeOf, Squeeze, Unsqueeze
 from canon.primitives.slicing import FAR, Pad, Slice, Split
-from canon.targets.limits import Limits
+from canon.targets.limits import Limits, scales_exactly
 
 LIMITS = Limits()
 # With more results than this, reduce.ts may take a shader that has the sizes of its first run written in.
@@ -90,6 +91,12 @@ def _reduce(op: Reduce, node: Node) -> str | None:
 def _conv_transpose(op: ConvTranspose, node: Node) -> str | None:
     axes = len(op.strides)
     return "WebGPU's ConvTranspose cuts both sides alike" if op.pads[:axes] != op.pads[axes:] else None
+
+
+@LIMITS.on(Resize)
+def _resize(op: Resize, node: Node) -> str | None:
+    is_exact = scales_exactly(op, node.inputs[0], node.output)
+    return None if is_exact else "WebGPU's Resize rounds a scaled size to the nearest, and not down"
 
 
 @LIMITS.on(Pad)

@@ -10,6 +10,7 @@ from canon.primitives.elementwise import Pow
 from canon.primitives.nms import MultiClassNms
 from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
 from canon.primitives.quantize import Dequantize, Quantize
+from canon.primitives.resize import Resize
 from canon.primitives.shape import Range
 from tests.int8.models import BLOCKS, graph_of, relative_error, samples_for
 from tests.support.cases import DIGITS
@@ -89,6 +90,11 @@ GRAPHS = {
     "elements of rank 5": (lambda b, x: b.gather_elements(x, b.cast(x[:, :1, :2] > 0, "int64"), 2), VOLUME),
     "twelve pieces": (lambda b, x: (*b.split(x, [1] * 12, 1), *columns(x * 2)), "float32[n, 12]"),
     "more rows than workgroups": (lambda b, x: b.reduce("sum", x, [1]), "float32[131072, 2]"),
+    "sines": (lambda b, x: (b.sin(x * 3), b.cos(x * 3), b.sin(x * 4096), b.cos(x * 4096)), "float32[n, 500]"),
+    "a scaled size that is rounded": (
+        lambda b, x: b.apply(Resize(mode="linear", coordinates="asymmetric", scales=(1.5, 1.5)), x),
+        "float32[1, 2, n, 3]",
+    ),
     "a pool of very low values": (lambda b, x: b.apply(POOL, x * 1e6), "float32[n, 8, 4, 4]"),
     "an argmax of changing length": (lambda b, x: b.arg_reduce("max", x, 1), "float32[8, n]"),
     "many maxima of changing length": (lambda b, x: b.reduce("max", x, [1]), "float32[1100, n]"),
