@@ -23,6 +23,5 @@ def any_judge(request):
     from tests.sweep.judging import Judge
 
     with Judge(request.param) as judge:
-        if not judge.target.runtime.is_installed():
-            pytest.skip(judge.target.runtime.how_to_install())
+        judge.skip_without_runtime()
         yield judge

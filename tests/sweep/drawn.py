@@ -66,6 +66,11 @@ def judge_graph(judge, graph, runs):
         return judge.failure(path, group, {"rtol": tolerance, "atol": tolerance}) or ("pass", "")
 
 
+def judge_graphs(judge, graphs):
+    """Judge {name: (graph, runs)}, and give the outcomes by the names that the list of refusals has."""
+    return {judge.name_of(name): judge_graph(judge, *drawn) for name, drawn in graphs.items()}
+
+
 def main():
     os.environ.setdefault("CANON_THREADS", "1")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

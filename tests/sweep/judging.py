@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 import canon
 from canon.analysis.mixing import Apart, Lost, samples_in_outputs
@@ -19,6 +20,9 @@ from tests.support.cases import runs
 
 # Only the first two may ever happen.
 OUTCOMES = ("pass", "refused", "crashed", "broken", "wrong")
+# These runtimes have no empty tensors, and no exact integers past 2**24. A run that has one must fail, or be right.
+_NEVER_EMPTY = ("opencv", "ncnn")
+_SHORT_INTEGERS = ("opencv", "ncnn", "openvino", "mnn")
 SINGLE_PRECISION = {"rtol": 1e-5, "atol": 1e-5}
 
 
@@ -44,6 +48,10 @@ class Judge:
 
     def __exit__(self, *exception):
         self.runtime.close()
+
+    def skip_without_runtime(self):
+        if not self.runtime.runtime.is_installed():
+            pytest.skip(self.runtime.runtime.how_to_install())
 
     def name_of(self, case):
         """What the list of refusals calls a case under these settings."""
@@ -102,11 +110,17 @@ class Judge:
             return "broken", error.message
         return None
 
+    def _is_beyond_the_runtime(self, run):
+        arrays = [np.asarray(array) for array in (*run.feeds.values(), *run.want)]
+        has_empty = any(not array.size for array in arrays)
+        has_large = any(array.dtype.kind in "iu" and (abs(array.astype(float)) >= 2**24).any() for array in arrays)
+        return (has_empty and self.target.name in _NEVER_EMPTY) or (has_large and self.target.name in _SHORT_INTEGERS)
+
     def _differences(self, run, spec):
         try:
             return differences(self.runtime.run(run.feeds), run.want, spec)
         except canon.CanonError:
-            if run.may_fail:
+            if run.may_fail or self._is_beyond_the_runtime(run):
                 return None
             raise
 

@@ -12,9 +12,9 @@ from canon.primitives.pool import AveragePool, MaxPool
 from canon.primitives.recurrent import Recurrent
 from canon.runtimes.opencv import OpenCv
 from canon.runtimes.tract import Tract
-from tests.support.cases import DIGITS, unpack_single_ops
+from tests.support.cases import DIGITS
 from tests.support.graphs import assert_same, build, kinds, random_feeds
-from tests.sweep.drawn import draw_graph, judge_graph
+from tests.sweep.drawn import judge_graph
 from tests.sweep.judging import Judge
 from tests.targets.faults import INDEX, MULTIPLES, ODD, floats, traced, weight
 from tests.targets.fitting import fitted
@@ -223,16 +223,3 @@ def test_one_file_serves_several_batch_sizes(judge):
     graph = canon.canonicalize(canon.load(DIGITS / "model"))
     batch = str(graph.inputs[0].shape[0])
     assert judge_graph(judge, graph, [random_feeds(graph, **{batch: size}) for size in (1, 5, 2)]) == ("pass", "")
-
-
-def test_drawn_chains(judge):
-    outcomes = {seed: judge_graph(judge, *draw_graph("Chain", seed)) for seed in range(40)}
-    assert {seed: found for seed, found in outcomes.items() if found[0] not in ("pass", "refused")} == {}
-    assert all(outcome == "pass" for seed, (outcome, _) in outcomes.items() if seed % 2 == 0)
-
-
-def test_a_share_of_the_sweep(judge, tmp_path):
-    cases = sorted(spec.parent for spec in unpack_single_ops(tmp_path).rglob("case.json"))[::50]
-    outcomes = {case.name: judge(case) for case in cases}
-    assert {name: found for name, found in outcomes.items() if found[0] not in ("pass", "refused")} == {}
-    assert sum(outcome == "pass" for outcome, _ in outcomes.values()) > 0.6 * len(cases)

@@ -11,7 +11,6 @@ from canon.primitives.quantize import Dequantize, Quantize
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.mnn import Mnn
 from canon.runtimes.openvino import OpenVino
-from tests.support.cases import unpack_single_ops
 from tests.support.graphs import assert_same, build, conv, kinds
 from tests.sweep.drawn import draw_graph, judge_graph
 from tests.sweep.judging import Judge
@@ -61,13 +60,6 @@ def test_a_fault_is_avoided(name, target, judge):
 def test_drawn_graphs(kind, judge):
     for seed in range(4):
         assert judge_graph(judge, *draw_graph(kind, seed)) == ("pass", ""), seed
-
-
-def test_a_share_of_the_sweep(judge, tmp_path):
-    cases = sorted(spec.parent for spec in unpack_single_ops(tmp_path).rglob("case.json"))[::80]
-    outcomes = {case.name: judge(case) for case in cases}
-    assert {name: found for name, found in outcomes.items() if found[0] not in ("pass", "refused")} == {}
-    assert sum(outcome == "pass" for outcome, _ in outcomes.values()) > 0.8 * len(cases)
 
 
 def test_mnn_runs_a_quantized_model_in_floats(tmp_path):

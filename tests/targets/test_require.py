@@ -18,7 +18,8 @@ ASSUMPTIONS = {
     ),
 }
 TARGETS = ["onnxruntime", "standard", "openvino", "mnn", "tract", "opencv", "ncnn", "litert", "web"]
-MAY_BE_REFUSED = {(target, kind) for target in ("tract", "opencv", "ncnn", "litert") for kind in ASSUMPTIONS}
+# LiteRT has no dynamic sizes.
+MAY_BE_REFUSED = {("litert", "size")}
 
 
 @pytest.mark.parametrize("kind", ASSUMPTIONS)

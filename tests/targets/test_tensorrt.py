@@ -9,7 +9,6 @@ from onnx import numpy_helper
 import canon
 from canon.primitives.detection_nms import NonMaxSuppression
 from tests.support.graphs import build, kinds
-from tests.sweep.judging import Judge
 from tests.targets.fitting import fitted
 from tests.targets.quantized import quantized_conv
 
@@ -116,11 +115,3 @@ def test_refusals(tmp_path, function, x, reason):
     with pytest.raises(canon.CanonError, match=reason):
         fitted(build(function, x=x), tmp_path, "tensorrt")
     assert not list(tmp_path.iterdir())
-
-
-def test_a_share_of_the_sweep(single_ops):
-    cases = sorted(spec.parent for spec in single_ops.rglob("case.json"))[::40]
-    with Judge("tensorrt", dynamic=True) as judge:
-        outcomes = {case.name: judge(case) for case in cases}
-    assert {name: found for name, found in outcomes.items() if found[0] not in ("pass", "refused")} == {}
-    assert sum(outcome == "pass" for outcome, _ in outcomes.values()) > 0.85 * len(cases)

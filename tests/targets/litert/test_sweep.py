@@ -1,7 +1,5 @@
 """A seeded share of the single-op cases and of the random graphs, on LiteRT itself."""
 
-import random
-
 import pytest
 
 from tests.support.cases import ROOT
@@ -15,13 +13,6 @@ pytest.importorskip("ai_edge_litert")
 def judge():
     with Judge("litert") as judge:
         yield judge
-
-
-def test_single_ops(judge, single_ops):
-    cases = random.Random(0).sample(sorted(single_ops.glob("*/*/case.json")), 200)
-    outcomes = {case.parent.name: judge(case.parent) for case in cases}
-    assert {name: found for name, found in outcomes.items() if found[0] not in ("pass", "refused")} == {}
-    assert sum(outcome == "pass" for outcome, _ in outcomes.values()) >= 180
 
 
 @pytest.mark.parametrize("name", ["topk.nan_is_largest.pir", "matrix_nms.boxes_inside_out.pir"])

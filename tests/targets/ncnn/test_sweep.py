@@ -1,7 +1,6 @@
-"""Seeded shares of the sweeps, on ncnn itself."""
+"""Seeded draws of what has many kernels, on ncnn itself."""
 
 import random
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,10 +8,10 @@ import pytest
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.pool import AveragePool, MaxPool
 from canon.primitives.resize import Resize
-from tests.support.cases import unpack_single_ops
 from tests.support.graphs import build, random_feeds
-from tests.sweep.drawn import draw_graph, judge_graph
+from tests.sweep.drawn import judge_graphs
 from tests.sweep.judging import Judge
+from tests.sweep.refusals import unexpected
 from tests.targets.ncnn.converting import weight
 
 pytest.importorskip("ncnn")
@@ -22,20 +21,6 @@ pytest.importorskip("ncnn")
 def judge():
     with Judge("ncnn", target_options={"batch": False}) as judge:
         yield judge
-
-
-def assert_right_or_refused(results, least_share):
-    assert {name: result for name, result in results.items() if result[0] not in ("pass", "refused")} == {}
-    assert Counter(outcome for outcome, _ in results.values())["pass"] >= least_share * len(results)
-
-
-def test_single_ops(judge, tmp_path):
-    cases = sorted(spec.parent for spec in unpack_single_ops(tmp_path).rglob("case.json"))
-    assert_right_or_refused({case.name: judge(case) for case in random.Random(0).sample(cases, 120)}, 0.5)
-
-
-def test_chains(judge):
-    assert_right_or_refused({seed: judge_graph(judge, *draw_graph("Chain", seed)) for seed in range(60)}, 0.8)
 
 
 def packed_graph(seed):
@@ -79,7 +64,8 @@ def packed_graph(seed):
 
 
 def test_packed_blobs(judge):
-    assert_right_or_refused({seed: judge_graph(judge, *packed_graph(seed)) for seed in range(120)}, 0.9)
+    graphs = {f"packed_graph {seed}": packed_graph(seed) for seed in range(120)}
+    assert unexpected("ncnn", judge_graphs(judge, graphs)) == {}
 
 
 def window_graph(seed):
@@ -121,4 +107,4 @@ def window_graph(seed):
 
 def test_windows(judge):
     seeds = [*range(80), 809, 1291]  # With `same`, the last two have a stride that exceeds the kernel.
-    assert_right_or_refused({seed: judge_graph(judge, *window_graph(seed)) for seed in seeds}, 0.9)
+    assert unexpected("ncnn", judge_graphs(judge, {f"window_graph {seed}": window_graph(seed) for seed in seeds})) == {}

@@ -62,10 +62,3 @@ def test_the_browser_outlives_a_failed_run(tmp_path, judge):
     with pytest.raises(canon.CanonError, match="out of data bounds"):
         judge.runtime.run({"x": x, "i": np.int64([7])})
     assert judge.runtime.run({"x": x, "i": np.int64([2])}) == [3]
-
-
-def test_a_share_of_the_sweep(judge, single_ops):
-    cases = sorted(spec.parent for spec in single_ops.rglob("case.json"))[::50]
-    outcomes = {case.name: judge(case) for case in cases}
-    assert {name: found for name, found in outcomes.items() if found[0] not in ("pass", "refused")} == {}
-    assert sum(outcome == "pass" for outcome, _ in outcomes.values()) > 0.9 * len(cases)
