@@ -9,6 +9,7 @@ from canon.ir.ops import Input
 from canon.patterns.matching import made_by
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
+from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.transcendental import Transcendental
 from canon.writers.ncnn.forms.arithmetic import aligned
 from canon.writers.ncnn.forms.indexing import sample
@@ -17,6 +18,7 @@ from canon.writers.ncnn.writer import NcnnWriter, form
 
 # How many ops back a branch of a choice is searched for a source of NaN.
 _HORIZON = 8
+_PASSING_NAN = (ew.Elementwise, ew.Where, Reduce, Softmax)
 
 
 @form(ew.And, ew.Or)
@@ -53,7 +55,7 @@ def equal_or_less(out: NcnnWriter, op: ew.Equal | ew.LessOrEqual, x: Value, y: V
 
 @form(ew.Where)
 def where(out: NcnnWriter, op: ew.Where, condition: Value, x: Value, y: Value) -> Blob:
-    if _may_be_nan(x) or _may_be_nan(y):
+    if _tests_for_nan(condition) or _may_be_nan(x) or _may_be_nan(y):
         return _pick(out, condition, x, y)
     # Unlike a product with 0, a minimum and a maximum drop an infinity.
     chosen, first, second = aligned(out, condition, x, y)
@@ -61,6 +63,13 @@ def where(out: NcnnWriter, op: ew.Where, condition: Value, x: Value, y: Value) -
         return _pick(out, condition, x, y)
     gate = out.infinities(chosen)
     return out.binary("max", out.binary("min", first, gate), out.binary("min", second, out.unary("neg", gate)))
+
+
+def _tests_for_nan(condition: Value) -> bool:
+    operands = condition.producer.inputs
+    if made_by(condition, ew.Not, ew.And, ew.Or):
+        return any(map(_tests_for_nan, operands))
+    return made_by(condition, ew.Equal) and operands[0] is operands[1]
 
 
 def _may_be_nan(value: Value, horizon: int = _HORIZON) -> bool:
@@ -74,7 +83,7 @@ def _may_be_nan(value: Value, horizon: int = _HORIZON) -> bool:
         return True
     if made_by(value, ew.Div) and not operands[1].is_constant:
         return True
-    passes_on = isinstance(op, ew.Elementwise | ew.Where) or (isinstance(op, Primitive) and op.moves is not None)
+    passes_on = isinstance(op, _PASSING_NAN) or (isinstance(op, Primitive) and op.moves is not None)
     return passes_on and horizon > 0 and any(_may_be_nan(operand, horizon - 1) for operand in operands)
 
 
