@@ -98,6 +98,7 @@ EXACT = {
     **{name: WIDE[name] for name in ("hashed", "picked", "compared")},
     "quotients": lambda b, x: (x / 7, x // -7, x % -7, x // (x[::-1] + 1), x % (x + 1)),
     "product": lambda b, x: x * 3 + 1,
+    "constants": lambda b, x: (b.minimum(x * 3, 2**40), b.create_const([2**30 + 5], "int64")),
     "sum": lambda b, x: b.reduce("sum", x),
     "bounds": lambda b, x: (b.relu(x), b.clip(x, -(2**26) - 1, 2**26 + 1), b.pad(x, {0: (1, 0)}, 2**26 + 1)),
 }

@@ -138,6 +138,15 @@ def test_tiling_a_dynamic_image(judge):
     assert judge_graph(judge, graph, [{"x": floats(1, 1, n, n)} for n in (1, 4, 2)]) == ("pass", "")
 
 
+def test_a_layer_after_branches_of_different_sizes(judge):
+    def branching(b, x):
+        (y,) = b.cond(b.reduce("sum", x) > 0, lambda: [b.concat([x, x], 0)], lambda: [x * 3])
+        return conv(b, y, 4, 3)
+
+    x = abs(floats(2, 3, 4, 4))
+    assert judge_graph(judge, build(branching, x="float32[2, 3, 4, 4]"), [{"x": x}, {"x": -x}]) == ("pass", "")
+
+
 def attention(b, x):
     q, k, v = (b.swap_axes(b.reshape(x @ weight(b, 32, 32), [1, -1, 2, 16]), 1, 2) for _ in "qkv")
     return b.create_softmax(q @ b.swap_axes(k, 2, 3) * 0.01) @ v

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from canon.ir.dtypes import INT64
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.matching import made_by, number
 from canon.primitives import elementwise as ew
@@ -31,10 +32,11 @@ def guard_erf(graph: Graph) -> None:
 
 
 def _shield_outputs(graph: Graph) -> None:
-    """It merges an op with its one user, even if the op's result is an output too."""
+    """It merges an op with its one user, even if the op's result is an output too. And it clamps an int64 constant."""
     for node in graph.output_nodes:
         (value,) = node.inputs
-        if value.producer.is_computation and any(user.is_computation for user in value.users):
+        is_read = value.producer.is_computation and any(user.is_computation for user in value.users)
+        if is_read or (value.dtype == INT64 and value.constant is not None and (abs(value.constant) > 2**30).any()):
             fence(node, 0)
 
 

@@ -28,14 +28,17 @@ class MnnWriter(OnnxWriter):
     """Other ops' forms compare and select too, so those are mended node by node."""
 
     def node(self, op_type: str, /, *inputs: Name | None, dtype: DType | None = None, **attributes: Any) -> Name:
-        if op_type != "Slice":
-            inputs = tuple(x and self._in_full(x) for x in inputs)
         operands = [x for x in inputs if x is not None]
         if op_type in ("Less", "LessOrEqual", "Equal") and is_float(operands[0].dtype):
             return self._compare(op_type, *operands)
         if op_type == "Where":
             return self._select(*operands)
         return super().node(op_type, *inputs, dtype=dtype, **attributes)
+
+    def nodes(self, op_type: str, /, *inputs: Name | None, **settings: Any) -> tuple[Name, ...]:
+        if op_type != "Slice":
+            inputs = tuple(x and self._in_full(x) for x in inputs)
+        return super().nodes(op_type, *inputs, **settings)
 
     def _in_full(self, x: Name) -> Name:
         """It clamps an int64 constant to 2**30, but not an int32."""

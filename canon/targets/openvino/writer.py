@@ -11,7 +11,7 @@ from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float
 from canon.ir.graph import Node
 from canon.ir.types import TensorType
 from canon.primitives.base import NoOnnxForm
-from canon.primitives.control import While
+from canon.primitives.control import If, While
 from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.detection_roi import MaxRoiPool
 from canon.primitives.elementwise import Cast, Mul
@@ -65,6 +65,24 @@ def _while(op: While, out: OnnxWriter, condition: Name, *operands: Name) -> tupl
         size = out.node("Add", out.const(operands[position].shape[axis]), zero)
         hidden[position] = out.node("Gather", hidden[position], _positions(out, size), axis=axis)
     return op.to_onnx(out, condition, *hidden)
+
+
+@detour(If)
+def _if(op: If, out: OnnxWriter, condition: Name, *captured: Name) -> list[Name]:
+    """A layer reads garbage from a result of dynamic size, unless that size follows from the result's own data."""
+
+    def settled(x: Name, type_: TensorType) -> Name:
+        if type_.fixed_shape is not None:
+            return x
+        zero = out.node("Reshape", _unforeseen_zero(out, x), out.const([1]))
+        shape = [
+            out.const([size]) if isinstance(size, int) else out.node("Add", _size(out, x, axis), zero)
+            for axis, size in enumerate(type_.shape)
+        ]
+        return out.node("Reshape", x, out.node("Concat", *shape, axis=0))
+
+    types = out.results
+    return list(map(settled, op.to_onnx(out, condition, *captured), types))
 
 
 def _unforeseen_zero(out: OnnxWriter, x: Name) -> Name:
