@@ -118,7 +118,7 @@ def cumsum_of_the_mirror_image(b: Builder, node: Node, target: BaseTarget) -> Re
 def slice_or_gather_each_axis(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     assert isinstance(node.op, Slice)
     x, *all_bounds = node.inputs
-    if not is_on_gpu(x) or (len(node.op.axes) == 1 and is_one_piece_too_many(node)):
+    if not is_on_gpu(x) or x.dtype == FLOAT16 or (len(node.op.axes) == 1 and is_one_piece_too_many(node)):
         return NO_MATCH
     for i, axis in enumerate(node.op.axes):
         bounds = [bound[i : i + 1] for bound in all_bounds]

@@ -14,6 +14,7 @@ from canon.primitives.elementwise import Cos, Log, Pow, Sin
 from canon.primitives.pool import MaxPool
 from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.shape import Range
+from canon.primitives.transcendental import Transcendental
 from canon.targets.web.limits import is_on_gpu
 from canon.targets.web.sines import by_polynomial
 
@@ -45,6 +46,8 @@ def _cure_for(node: Node, ranges: Callable[[], Ranges]) -> Callable[[Builder, No
             return _pool_of_low_values
         case Log() if ranges()[x].low <= 0:
             return _logarithm_of_any_number
+        case Transcendental(name="atanh") if ranges()[x].magnitude > 1:
+            return _atanh_or_nan
         case Pow() if not _is_whole(node.inputs[1]) and ranges()[x].low < 0:
             return _power_or_nan
         case Reduce() | Softmax() if _has_many_rows(node):
@@ -97,6 +100,12 @@ def _logarithm_of_any_number(b: Builder, node: Node) -> Value:
     """A shader may give any number for one that is not finite."""
     (x,) = node.inputs
     return b.where(x > 0, b.log(x), b.where(b.equal(x, 0), b.scalar(-math.inf, x.dtype), math.nan))
+
+
+def _atanh_or_nan(b: Builder, node: Node) -> Value:
+    assert isinstance(node.op, Transcendental)
+    (x,) = node.inputs
+    return b.where(b.abs(x) > 1, math.nan, b.apply(node.op, x))
 
 
 def _power_or_nan(b: Builder, node: Node) -> Value:

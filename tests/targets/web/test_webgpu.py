@@ -87,6 +87,14 @@ GRAPHS = {
         ),
         "float32[n, 2, 3, 4]",
     ),
+    "a dilated one": (
+        lambda b, x: b.apply(
+            ConvTranspose(strides=(1, 2), pads=(1,) * 4, dilations=(2, 2), output_padding=(0, 0)),
+            x,
+            weight(b, 2, 1, 3, 1),
+        ),
+        "float32[n, 2, 5, 6]",
+    ),
     "elements of rank 5": (lambda b, x: b.gather_elements(x, b.cast(x[:, :1, :2] > 0, "int64"), 2), VOLUME),
     "twelve pieces": (lambda b, x: (*b.split(x, [1] * 12, 1), *columns(x * 2)), "float32[n, 12]"),
     "more rows than workgroups": (lambda b, x: b.reduce("sum", x, [1]), "float32[131072, 2]"),
@@ -171,7 +179,7 @@ def test_fp16_halves_the_weights_and_needs_no_float16_of_the_gpu(tmp_path, eithe
 
 
 def test_a_model_in_float16(tmp_path, judge):
-    done = fitted(build(lambda b, x: b.floor(x * 4), x="float16[n, 3]"), tmp_path, "web")
+    done = fitted(build(lambda b, x: b.floor(x[:, 1:] * 4), x="float16[n, 3]"), tmp_path, "web")
     assert judge.failure(done.path, runs_of(done.original), CLOSE) is None
 
 
