@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from canon.analysis.ranges import Ranges, value_ranges
 from canon.analysis.reach import downstream, upstream
 from canon.builder import Builder
 from canon.ir.dtypes import BOOL, FLOAT32, is_float
@@ -24,6 +24,9 @@ from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import ShapeOf
 from canon.primitives.slicing import Pad
+
+if TYPE_CHECKING:
+    from canon.analysis.ranges import Ranges
 
 # Above this, the kernel's results have three good digits or more.
 _TAIL = 1e-4
@@ -79,6 +82,8 @@ def _level(node: Node, position: int) -> float:
 
 def _tails(graph: Graph, reached: set[Value]) -> dict[Value, float]:
     """Give, for what a sigmoid reaches, the size of the largest element that may have lost its leading digits."""
+    from canon.analysis.ranges import value_ranges
+
     ranges, tails = value_ranges(graph), dict.fromkeys(reached, math.inf)
     for node in graph.walk():
         if node.is_computation and not reached.isdisjoint(node.outputs):

@@ -29,7 +29,8 @@ _DTYPES = {code: name for name, code in TENSOR_TYPES.items()}
 class LiteRt(Runtime):
     """It takes and gives arrays as the Paddle model does, even where the file has channels last."""
 
-    name, module, requirement, tested_on = "LiteRT", "ai_edge_litert", "ai-edge-litert", "2.4.1"
+    name, module, requirement = "LiteRT", "ai_edge_litert", "ai-edge-litert"
+    tested_on = "2.4.1, and tflite-runtime 2.14"
 
     @classmethod
     def describe(cls, path: Path) -> Interface:

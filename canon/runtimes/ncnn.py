@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 
 class Ncnn(Runtime):
-    name, module, requirement, tested_on = "ncnn", "ncnn", "ncnn", "1.0.20261020"
+    name, module, requirement = "ncnn", "ncnn", "ncnn"
+    tested_on = "20241226 to 20261020, and on emulated Arm"
     companions = (".bin", *side_files.SUFFIXES.values())
     precision = "float32"
 
