@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from canon.importers.source import File, Source
     from canon.ir.graph import Graph
     from canon.ir.ops import Op
-    from canon.targets.base import BaseTarget
+    from canon.legalization.target import BaseTarget
 
 __all__ = ["bridge", "fixed", "handler", "importer", "legacy", "pir", "rewrite", "target"]
 

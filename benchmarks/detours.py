@@ -16,9 +16,9 @@ from pathlib import Path
 import canon
 from benchmarks.cases import Case, find_cases
 from benchmarks.tools import CHECKOUT
+from canon.pipeline.choice import choose_target
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.timing import time_in_turns
-from canon.targets.choice import choose_target
 
 SLOWEST_RATIO = 1.03
 _HEADING = """\

@@ -26,10 +26,13 @@ if TYPE_CHECKING:
     from canon.ir.graph import Graph as Graph, Node as Node, Value as Value
     from canon.ir.sizes import Size as Size
     from canon.ir.types import TensorType as TensorType
+    from canon.legalization.fit import Fit as Fit
+    from canon.legalization.onnx_target import OnnxTarget as OnnxTarget
+    from canon.legalization.target import Progress as Progress
+    from canon.options import Options as Options
     from canon.patterns.driver import optimize as optimize
     from canon.patterns.rewriting import Declined as Declined
     from canon.pipeline.conversion import Report as Report, convert as convert, export as export
-    from canon.pipeline.options import Options as Options
     from canon.primitives.base import Primitive as Primitive
     from canon.primitives.interpreter import run as run
     from canon.registry import (
@@ -43,10 +46,8 @@ if TYPE_CHECKING:
         target as target,
     )
     from canon.runtimes.base import Runtime as Runtime
-    from canon.targets.base import Fit as Fit, Progress as Progress
     from canon.targets.npu.bundle import open_bundle as open_bundle
     from canon.targets.onnxruntime import Target as Target
-    from canon.targets.standard import OnnxTarget as OnnxTarget
     from canon.tools.inspection import Inspection as Inspection, inspect as inspect
     from canon.tools.running import prepare_picture as prepare_picture
     from canon.tools.verification import Verification as Verification, verify as verify
@@ -69,11 +70,12 @@ _HOMES = {
     "primitives.base": ("Primitive",),
     "registry": ("bridge", "fixed", "handler", "importer", "legacy", "pir", "rewrite", "target"),
     "patterns.rewriting": ("Declined",),
-    "pipeline.options": ("Options",),
+    "options": ("Options",),
     "runtimes.base": ("Runtime",),
-    "targets.base": ("Fit", "Progress"),
+    "legalization.fit": ("Fit",),
+    "legalization.target": ("Progress",),
     "targets.onnxruntime": ("Target",),
-    "targets.standard": ("OnnxTarget",),
+    "legalization.onnx_target": ("OnnxTarget",),
     "tools.inspection": ("Inspection", "inspect"),
     "targets.npu.bundle": ("open_bundle",),
     "tools.running": ("prepare_picture",),

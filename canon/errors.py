@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from textwrap import indent
 
 
@@ -47,6 +48,13 @@ class Unsupported(CanonError):
     """An op is valid, but canon cannot honour it."""
 
 
+class Cause(enum.Enum):
+    """What kind of thing stands in an op's way. Code goes by this, and never by the words of a reason."""
+
+    UNSUPPORTED = "unsupported"
+    RUNTIME_BUG = "runtime bug"
+
+
 @dataclass(frozen=True)
 class Problem:
     """Why one op, or every op of one kind, cannot be compiled."""
@@ -56,6 +64,7 @@ class Problem:
     reason: str
     hint: str | None = None
     count: int = 1
+    cause: Cause = Cause.UNSUPPORTED
 
     def __str__(self) -> str:
         heading = self.place if self.count == 1 else f"{self.op}, {self.count} times; first at {self.place}"
@@ -77,6 +86,6 @@ def grouped(problems: Sequence[Problem]) -> tuple[Problem, ...]:
     for problem in problems:
         key = (problem.op, problem.reason)
         if first := groups.get(key):
-            problem = Problem(first.op, first.place, first.reason, first.hint, first.count + problem.count)
+            problem = replace(first, count=first.count + problem.count)
         groups[key] = problem
     return tuple(groups.values())

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from canon.targets.catalogue import listed_targets
+from canon.pipeline.catalogue import listed_targets
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "README.md"

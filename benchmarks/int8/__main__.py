@@ -24,11 +24,11 @@ import canon
 from benchmarks.int8 import scenes
 from canon.answers import Agreement, choose_reader, pooled
 from canon.ir.graph import Graph
+from canon.options import Options
 from canon.pictures.feeds import Feeds, prepare
 from canon.pictures.fitting import input_types
 from canon.pictures.preprocessing import Preprocessing
 from canon.pictures.samples import feeds_of as pieces_of, open_samples
-from canon.pipeline.options import Options
 from canon.pipeline.stages import load_shaped
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.onnxruntime import OnnxRuntime, import_onnxruntime

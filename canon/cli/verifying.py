@@ -15,7 +15,7 @@ from canon.cli.flags import Command, input_flag
 from canon.cli.terminal import say
 
 if TYPE_CHECKING:
-    from canon.pipeline.options import Options
+    from canon.options import Options
 
 VERIFYING_FLAGS = ("input_files", "against", "paddle_python", "rtol", "atol", "strict")
 # Seconds between two looks at the current step, and until one that goes on is told again.

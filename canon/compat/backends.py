@@ -8,10 +8,10 @@ from dataclasses import replace
 from canon.errors import CanonWarning, CompileError, OptionError, Unsupported
 from canon.files import PathLike
 from canon.ir.graph import Graph
+from canon.options import Options
+from canon.pipeline.choice import choose_target
 from canon.pipeline.conversion import Report, convert_with
-from canon.pipeline.options import Options
 from canon.runtimes.onnxruntime import OnnxRuntime
-from canon.targets.choice import choose_target
 
 # The first with a scale for each channel.
 _QUANTIZED_OPSET = 13

@@ -17,12 +17,12 @@ from canon.compat.custom_ops import pass_through
 from canon.compat.differences import interface_differences
 from canon.errors import CanonWarning, ModelError, OptionError, OutputError, Unsupported
 from canon.files import PathLike
+from canon.formats.onnx.signatures import OPSETS
 from canon.importers.loading import open_source, read
 from canon.importers.source import File, Source
+from canon.options import Options
 from canon.pipeline.conversion import Report
-from canon.pipeline.options import Options
 from canon.pipeline.stages import load_shaped
-from canon.writers.onnx.signatures import OPSETS
 
 __all__ = ["dygraph2onnx", "export"]
 # Callers compare this with paddle2onnx's own releases, so it is the latest whose interface is taken.

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 import networkx as nx
 from pydantic_core import core_schema
@@ -19,9 +19,13 @@ from canon.ir.types import Shape, TensorType
 from canon.ir.weights import LazyArray, Weight
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     _MultiDiGraph = nx.MultiDiGraph[int]
+    OpKind = typing_extensions.TypeVar("OpKind", bound=Op, default=Op, covariant=True)
 else:
     _MultiDiGraph = nx.MultiDiGraph
+    OpKind = TypeVar("OpKind")
 
 _FEW_RESULTS = 16
 _NO_COMPUTATION = frozenset({Input, Output, Constant})
@@ -145,12 +149,12 @@ class Value(Operators):
 
 
 @dataclass(eq=False, slots=True, repr=False)
-class Node:
-    """One op in one graph, with its operands and results."""
+class Node(Generic[OpKind]):
+    """One op in one graph, with its operands and results. `Node[Conv]` is one whose op is known to be a `Conv`."""
 
     graph: Graph
     id: int
-    op: Op
+    op: OpKind
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...] = ()
     origin: Origin | None = None

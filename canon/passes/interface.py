@@ -24,7 +24,7 @@ from canon.ir.types import UNTYPED, TensorType
 from canon.passes.input_sizes import InputShapes, keep_needed_sizes, set_input_shapes
 
 if TYPE_CHECKING:
-    from canon.pipeline.options import Options
+    from canon.options import Options
 
 
 def shape_interface(graph: Graph, options: Options) -> None:

@@ -24,7 +24,7 @@ from canon.pictures.own_size import note_own_steps
 from canon.pictures.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
-    from canon.pipeline.options import Options
+    from canon.options import Options
     from canon.registry import Pattern
 
 _ORIGIN = Origin(PREPROCESSING_OP, 0)

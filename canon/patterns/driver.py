@@ -11,6 +11,7 @@ from canon.builder import Builder
 from canon.errors import CanonError, CompileError, OptionError
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import FrontendOp, Input, Op, Output
+from canon.options import Options
 from canon.patterns.devices import crosses_devices
 from canon.patterns.retyping import retype
 from canon.patterns.rewriting import NO_MATCH, Declined, Rewrite, conclude
@@ -32,6 +33,9 @@ class Explanation:
 
     fired: Counter[str] = field(default_factory=Counter)
     declined: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def __add__(self, other: Explanation) -> Explanation:
+        return Explanation(self.fired + other.fired, self.declined + other.declined)
 
     def __str__(self) -> str:
         lines = ["Patterns that fired:" if self.fired else "No pattern fired."]
@@ -56,6 +60,10 @@ def select_patterns(*, optimize: bool = True, enable: Iterable[str] = (), disabl
         if pattern.mandatory or name in on or (optimize and pattern.default and name not in off)
     ]
     return sorted(chosen, key=_precedence)
+
+
+def patterns_for(options: Options) -> list[Pattern]:
+    return select_patterns(optimize=options.optimize, enable=options.enable_patterns, disable=options.disable_patterns)
 
 
 @rare_collections

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from canon.errors import CanonError, CompileError
 from canon.ir.graph import Graph
-from canon.pipeline.options import Options
+from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs
+from canon.options import Options
 from canon.pipeline.stages import Compilation
 from canon.pipeline.ways_round import Way, best_attempt, way_that_fits
 from canon.primitives.base import Primitive
-from canon.targets.input_sizes import OR_OTHER_SIZES, DynamicInputs
 
 
 def refuse_with_flags(frontend: Graph, done: Compilation) -> None:
     """This returns if no flags help. The target's own refusal then follows."""
     if way := way_that_fits(frontend, done.options):
-        done.target.replace(advice=_hint(way, frontend)).require_legal(done.graph, done.fit)
+        done.target.require_legal(done.graph, done.fit, _hint(way, frontend))
 
 
 def advised(refusal: DynamicInputs, frontend: Graph, options: Options) -> CanonError:

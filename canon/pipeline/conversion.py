@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, Literal
 from canon.files import PathLike
 from canon.files.inputs import recording_inputs
 from canon.ir.graph import Graph
+from canon.legalization.input_sizes import DynamicInputs
+from canon.legalization.target import BaseTarget
+from canon.options import Options
 from canon.passes.input_sizes import describe_ties
+from canon.pipeline.choice import choose_target, with_target_for
 from canon.pipeline.destination import choose_destination, total_size
-from canon.pipeline.options import Options
 from canon.pipeline.stages import WRITING_STARTS, Compilation, Model, Progress, compile_graph, load_shaped
 from canon.support.garbage import rare_collections
 from canon.support.text import format_bytes, format_rows
-from canon.targets.base import BaseTarget
-from canon.targets.choice import choose_target, with_target_for
-from canon.targets.input_sizes import DynamicInputs
 
 if TYPE_CHECKING:
     from canon.pipeline.int8.outcome import Int8Outcome
@@ -206,5 +206,5 @@ def _compile_or_advise(frontend: Graph, options: Options, target: BaseTarget, pr
 @rare_collections
 def export(graph: Graph, output: PathLike, opset: int | None = None) -> None:
     """Write a canonical graph as ONNX, as it is, apart from what the opset lacks. The graph is left unchanged."""
-    done = compile_graph(graph, Options(opset=opset), first="fitted")
+    done = compile_graph(graph, Options(opset=opset, optimize=False), first="fitted")
     done.target.write(done.graph, done.fit, choose_destination(output, None, graph.provenance, done.target).output)

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from canon.errors import OutputError
 from canon.files import PathLike
 from canon.files.atomic_write import check_apart, check_writable, drafting, file_for
+from canon.formats.onnx.suffixes import FOREIGN_SUFFIXES, check_suffix
 from canon.ir.graph import Provenance
-from canon.targets.base import BaseTarget
-from canon.writers.onnx.suffixes import FOREIGN_SUFFIXES, check_suffix
+from canon.legalization.target import BaseTarget
 
 
 class Destination(NamedTuple):

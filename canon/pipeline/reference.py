@@ -5,8 +5,8 @@ from __future__ import annotations
 from canon.answers import Runnable
 from canon.errors import CompileError
 from canon.ir.graph import Graph
+from canon.options import Options
 from canon.pictures.own_size import at_own_size
-from canon.pipeline.options import Options
 from canon.pipeline.stages import compile_graph
 
 

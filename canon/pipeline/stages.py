@@ -15,17 +15,18 @@ from canon.importers.loading import open_source, read
 from canon.importers.size_ranges import read_size_ranges
 from canon.importers.source import Source
 from canon.ir.graph import Graph
+from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs, require_fixed_inputs
+from canon.legalization.passes import Fitting, run_passes
+from canon.legalization.target import BaseTarget
+from canon.options import Options
 from canon.passes.input_sizes import shape_flags
 from canon.passes.interface import shape_interface
 from canon.passes.nan import keep_nans
 from canon.passes.ties import require_ties
-from canon.patterns.driver import Explanation, apply_patterns
+from canon.patterns.driver import apply_patterns, patterns_for
 from canon.pictures import PREPROCESSING_KEY
-from canon.pipeline.options import Options
+from canon.pipeline.choice import choose_target
 from canon.primitives.base import Primitive
-from canon.targets.base import BaseTarget, Fit
-from canon.targets.choice import choose_target
-from canon.targets.input_sizes import OR_OTHER_SIZES, DynamicInputs, require_fixed_inputs
 
 if TYPE_CHECKING:
     from canon.pipeline.int8.outcome import Int8Outcome
@@ -37,17 +38,12 @@ WRITING_STARTS = 0.6
 
 
 @dataclass
-class Compilation:
-    """One conversion, as far as it has come."""
+class Compilation(Fitting):
+    """One conversion, as far as it has come. In the end the target takes its graph, unless `fit.illegal` says not."""
 
-    options: Options
     target: BaseTarget
-    # After the last stage it is what the target takes, unless `fit.illegal` says otherwise.
-    graph: Graph
     # What the first stage was given.
-    model: Graph
-    fit: Fit = field(default_factory=Fit)
-    explanation: Explanation = field(default_factory=Explanation)
+    model: Graph = field(kw_only=True)
     # With `--int8`: the agreement, the speed, and the layers that were left in float.
     int8: Int8Outcome | None = None
     progress: Progress = lambda stage, share: None
@@ -63,7 +59,8 @@ class Stage(NamedTuple):
 
 
 def _lower(work: Compilation) -> None:
-    work.graph = canonicalize(work.target.with_its_inputs(work.graph))
+    run_passes(work, "frontend")
+    work.graph = canonicalize(work.graph)
     if work.options.nms != "exact":
         from canon.passes.nms import set_nms_form
 
@@ -80,7 +77,7 @@ def _prepare(work: Compilation) -> None:
         if work.options.with_preprocessing:
             _require_picture_size(work)
         require_fixed_inputs(work.graph, work.target.name)
-    work.target.prepare(work.graph)
+    run_passes(work, "canonical")
 
 
 def _require_picture_size(work: Compilation) -> None:
@@ -94,7 +91,7 @@ def _require_picture_size(work: Compilation) -> None:
 
 
 def _optimize(work: Compilation) -> None:
-    work.explanation = apply_patterns(work.graph, work.options.patterns())
+    work.explanation = apply_patterns(work.graph, patterns_for(work.options))
 
 
 def _quantize(work: Compilation) -> None:
@@ -106,7 +103,7 @@ def _quantize(work: Compilation) -> None:
 
 def _halve(work: Compilation) -> None:
     if work.options.fp16 and not work.target.computes_in_half:
-        work.target = work.target.replace(halves_weights=True)
+        work.fit.half_weights = True
     elif work.options.fp16:
         from canon.passes.float16 import to_half
 
@@ -118,18 +115,12 @@ def _take_pictures(work: Compilation) -> None:
     if work.options.with_preprocessing:
         from canon.passes.preprocessing import embed_preprocessing
 
-        embed_preprocessing(work.graph, work.options.patterns(), work.target.veto)
-
-
-def _tune(work: Compilation) -> None:
-    if work.options.optimize:
-        work.target.tune(work.graph)
+        embed_preprocessing(work.graph, patterns_for(work.options), work.target.veto)
 
 
 def _fit(work: Compilation) -> None:
     require_ties(work.graph)
-    work.fit = work.target.fit(work.graph)
-    work.target = work.target.at(work.fit.opset)
+    run_passes(work, "clean")
 
 
 STAGES = (
@@ -139,7 +130,6 @@ STAGES = (
     Stage("quantized", _quantize, "optimizing", 0.45),
     Stage("halved", _halve, "optimizing", 0.45),
     Stage("with preprocessing", _take_pictures, "optimizing", 0.5),
-    Stage("tuned", _tune, "optimizing", 0.5),
     Stage("fitted", _fit, "fitting the target", 0.5),
 )
 
@@ -157,8 +147,7 @@ def compile_graph(
     names = [stage.name for stage in STAGES]
     # The first stage builds a new graph, and the others work in place.
     own = graph if first == names[0] else graph.clone()
-    work = Compilation(options, target or choose_target(options), own, graph)
-    work.progress = progress
+    work = Compilation(own, target or choose_target(options), options, model=graph, progress=progress)
     for stage in STAGES[names.index(first) : names.index(last) + 1]:
         if options.int8 is None:  # Quantizing outlasts all other stages, and so has the bar to itself.
             progress(stage.activity, stage.starts_at)

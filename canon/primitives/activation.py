@@ -18,7 +18,7 @@ from canon.primitives.transcendental import Transcendental
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 _GELU_LINEAR = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715

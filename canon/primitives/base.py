@@ -17,7 +17,7 @@ from canon.ir.types import TensorType
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class NoOnnxForm(Unsupported):

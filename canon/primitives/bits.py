@@ -13,7 +13,7 @@ from canon.primitives.reduce import Reduce
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Bitwise(Elementwise):

@@ -15,7 +15,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.interpreter import Schedule
 
 if TYPE_CHECKING:
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 def join(a: TensorType, b: TensorType) -> TensorType:

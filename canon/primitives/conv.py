@@ -30,7 +30,7 @@ from canon.primitives.windows import (
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Convolution(Primitive):

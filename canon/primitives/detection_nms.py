@@ -17,7 +17,7 @@ from canon.primitives.polygons import crosses_itself, polygon_overlap
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # Runtimes read the limit as an int32, and some allocate by it.
 _NO_LIMIT = 2**31 - 1

@@ -15,7 +15,7 @@ from canon.primitives.base import Primitive
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 def round_half_away(b: Builder, x: Value) -> Value:

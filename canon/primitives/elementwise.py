@@ -20,7 +20,7 @@ from canon.primitives.integers import floor_quotient, integer_power
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # Which dtypes an op takes, by the words that an error uses for them.
 _DOMAINS: dict[str, Callable[[DType], bool]] = {

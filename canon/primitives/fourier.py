@@ -18,7 +18,7 @@ from canon.primitives.base import Primitive
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # A matrix with more elements than this is computed by the model, and not stored in it.
 _STORED = 1 << 20

@@ -17,7 +17,7 @@ from canon.primitives.shape import FIRST
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # How a scatter joins an update to what is already there. "none" overwrites it.
 Combination: TypeAlias = Literal["none", "add", "mul", "max", "min"]

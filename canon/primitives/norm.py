@@ -18,7 +18,7 @@ from canon.primitives.base import NoOnnxForm, Primitive
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 def working_dtype(dtype: DType) -> DType:

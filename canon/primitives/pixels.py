@@ -13,7 +13,7 @@ from canon.primitives.base import Primitive
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 _INTERLEAVE = (0, 1, 4, 2, 5, 3)
 

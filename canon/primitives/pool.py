@@ -21,7 +21,7 @@ from canon.primitives.windows import Window, counts, padded, patches, same_pads,
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Pool(Primitive):

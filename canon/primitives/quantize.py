@@ -19,7 +19,7 @@ from canon.primitives.norm import along, working_dtype
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class _Linear(Primitive):

@@ -13,7 +13,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.shape import counts
 
 if TYPE_CHECKING:
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Random(Primitive):

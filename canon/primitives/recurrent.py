@@ -18,7 +18,7 @@ from canon.primitives.norm import working_dtype
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 Cell: TypeAlias = Literal["lstm", "gru", "tanh", "relu"]
 Tensor = TypeVar("Tensor")

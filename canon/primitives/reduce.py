@@ -22,7 +22,7 @@ from canon.primitives.scan import running_product
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 Reduction: TypeAlias = Literal["sum", "mean", "max", "min", "prod"]
 

@@ -11,7 +11,7 @@ from canon.ir.types import TensorType
 from canon.primitives.base import Primitive
 
 if TYPE_CHECKING:
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Require(Primitive):

@@ -34,7 +34,7 @@ from canon.primitives.interpolation import (
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # A dynamic axis is taken to have at most this many pixels, where two ways of rounding are compared.
 _LONGEST_AXIS = 1 << 14

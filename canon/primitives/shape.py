@@ -17,7 +17,7 @@ from canon.primitives.base import Primitive
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 FIRST, ALL = slice(0, 1), slice(None)
 

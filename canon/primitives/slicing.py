@@ -18,7 +18,7 @@ from canon.primitives.shape import ALL, FIRST
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # A bound this far out means "to the end", whatever the size.
 FAR = 2**31 - 1

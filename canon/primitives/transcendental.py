@@ -13,7 +13,7 @@ from canon.primitives.elementwise import FloatFunction
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 Function: TypeAlias = Literal[
     "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "expm1", "log1p"

@@ -9,9 +9,9 @@ from typing import Any
 
 from canon.errors import ModelError
 from canon.files.memory_map import map_file
+from canon.formats.onnx.assembly import onnx_messages
+from canon.formats.onnx.writer import ELEMENT_TYPES
 from canon.ir.dtypes import DType, as_dtype
-from canon.writers.onnx.assembly import onnx_messages
-from canon.writers.onnx.writer import ELEMENT_TYPES
 
 _DTYPE_NAMES = {code: name for name, code in ELEMENT_TYPES.items() if name != "string"}
 _QUANTIZED_OPS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "QLinearConv")

@@ -13,13 +13,13 @@ import numpy as np
 
 from canon.errors import ModelError, RunError
 from canon.files.memory_map import map_file
+from canon.formats.litert.schema import IDENTIFIER, TENSOR_TYPES
 from canon.ir.dtypes import Array, as_dtype
 from canon.runtimes.base import TARGET_KEY, Runtime
 from canon.runtimes.interface import Interface, Port
-from canon.writers.litert.schema import IDENTIFIER, TENSOR_TYPES
 
 if TYPE_CHECKING:
-    from canon.writers.litert.reading import Record
+    from canon.formats.litert.reading import Record
 
 # Under this key, the metadata lists in JSON the inputs and outputs whose channels were moved last.
 CHANNELS_LAST_KEY = "canon.channels_last"
@@ -69,7 +69,7 @@ class LiteRt(Runtime):
 
 
 def _read_interface(data: Any) -> Interface:
-    from canon.writers.litert.reading import Record
+    from canon.formats.litert.reading import Record
 
     if bytes(data[4:8]) != IDENTIFIER:
         raise ValueError("the identifier is missing")

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from canon.errors import RunError
+from canon.formats.ncnn import side_files
 from canon.ir.dtypes import FLOAT32, INT32, Array, is_integer
 from canon.runtimes.base import TARGET_KEY, Runtime
 from canon.runtimes.interface import Interface, Port
-from canon.writers.ncnn import side_files
 
 if TYPE_CHECKING:
-    from canon.writers.ncnn.ports import PortRecord
+    from canon.formats.ncnn.ports import PortRecord
 
 
 class Ncnn(Runtime):
@@ -26,7 +26,7 @@ class Ncnn(Runtime):
 
     @classmethod
     def describe(cls, path: Path) -> Interface:
-        from canon.writers.ncnn.reading import read_metadata, read_ports
+        from canon.formats.ncnn.reading import read_metadata, read_ports
 
         ports = read_ports(path)
         inputs, outputs = ([Port(name, record.dtype, record.shape) for name, record in side.items()] for side in ports)
@@ -37,7 +37,7 @@ class Ncnn(Runtime):
     def load(self, path: Path) -> None:
         import ncnn
 
-        from canon.writers.ncnn.reading import find_weights, read_ports
+        from canon.formats.ncnn.reading import find_weights, read_ports
 
         self._ports, self._net = read_ports(path), ncnn.Net()
         self._net.opt.num_threads = self.threads() or self._net.opt.num_threads

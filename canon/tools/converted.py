@@ -15,14 +15,14 @@ from canon.ir import sizes
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
+from canon.options import Options
 from canon.passes.int32 import narrowed_feeds
-from canon.pipeline.options import Options
+from canon.pipeline.choice import choose_target, with_target_for
 from canon.primitives.interpreter import check_feeds
 from canon.runtimes.base import TARGET_KEY, Runtime
 from canon.runtimes.interface import Interface, Port, read_onnx
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.onnxruntime import OnnxRuntime
-from canon.targets.choice import choose_target, with_target_for
 from canon.targets.npu.manifest import is_bundle, manifest_path, read_manifest
 
 

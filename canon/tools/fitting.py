@@ -9,11 +9,11 @@ from typing import Any
 from canon import registry
 from canon.errors import CanonError, CompileError, Problem, grouped
 from canon.ir.graph import Graph
-from canon.pipeline.options import Options
+from canon.legalization.input_sizes import DynamicInputs
+from canon.legalization.target import BaseTarget
+from canon.options import Options
 from canon.pipeline.stages import Compilation
 from canon.pipeline.ways_round import Attempt, Way, attempt, best_attempt
-from canon.targets.base import BaseTarget
-from canon.targets.input_sizes import DynamicInputs
 
 
 @dataclass

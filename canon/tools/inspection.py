@@ -13,23 +13,23 @@ import numpy as np
 from canon import registry
 from canon.errors import CompileError, ModelError, Problem, grouped
 from canon.files import PathLike
+from canon.formats.onnx.signatures import OPSETS
 from canon.frontend.lowering import problem_at
 from canon.importers.loading import open_source
 from canon.importers.weights import NoWeights
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
+from canon.legalization.legalizer import legalize_at_best_opset
+from canon.legalization.target import BaseTarget
+from canon.options import Options
 from canon.patterns.driver import optimize
-from canon.pipeline.options import Options
+from canon.pipeline.choice import choose_target
 from canon.pipeline.stages import compile_graph, load_shaped
 from canon.support.text import format_bytes, format_rows
-from canon.targets.base import BaseTarget
-from canon.targets.choice import choose_target
-from canon.targets.legalizer import legalize_at_best_opset
-from canon.targets.onnxruntime import Target
+from canon.targets.onnxruntime.target import OnnxRuntimeTarget
 from canon.tools.fitting import TargetFit, fit_every_target, fit_target
 from canon.tools.flops import Flops, count_flops
-from canon.writers.onnx.signatures import OPSETS
 
 
 @dataclass
@@ -211,9 +211,9 @@ def _output_types(graph: Graph) -> dict[str, str]:
 
 def _lowest_opset(graph: Graph) -> tuple[int | None, Sequence[Problem]]:
     """This rewrites the graph."""
-    opset, illegal = legalize_at_best_opset(graph, Target(None).at(OPSETS[0]))
+    opset, illegal = legalize_at_best_opset(graph, OnnxRuntimeTarget(None).at(OPSETS[0]))
     if not illegal:
         return opset, ()
-    illegal = legalize_at_best_opset(graph, Target(OPSETS[-1]))[1]
+    illegal = legalize_at_best_opset(graph, OnnxRuntimeTarget(OPSETS[-1]))[1]
     hint = "no opset has it; cut the model before it with --outputs"
     return None, grouped([problem_at(node, reason, hint) for node, reason in illegal.items()])

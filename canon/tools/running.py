@@ -13,13 +13,13 @@ from canon.importers.labels import collect_metadata
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
+from canon.options import Options
 from canon.passes.lists import require_fitting_lists
 from canon.pictures.decoding import decode
 from canon.pictures.feeds import prepare
 from canon.pictures.fitting import find_roles, fit, input_types
 from canon.pictures.preprocessing import Preprocessing
 from canon.pictures.samples import naming
-from canon.pipeline.options import Options
 from canon.pipeline.stages import compile_graph, load_shaped
 from canon.tools.converted import is_converted, open_converted
 

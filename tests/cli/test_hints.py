@@ -14,8 +14,8 @@ import canon
 from canon import registry
 from canon.cli import main
 from canon.ir.graph import SizeRange
+from canon.options import Options
 from canon.passes.typical_sizes import prepared_ranges
-from canon.pipeline.options import Options
 from canon.pipeline.stages import load_shaped
 from tests.support.cases import ROOT
 from tests.support.programs import Pir

@@ -15,9 +15,9 @@ import canon
 from canon import registry
 from canon.cli import main
 from canon.errors import OutputError
+from canon.formats.onnx import streaming
 from canon.pipeline import conversion
 from canon.pipeline.destination import total_size
-from canon.writers.onnx import streaming
 from tests.importers.file_samples import pack, write
 from tests.support.programs import Pir, linear_model
 

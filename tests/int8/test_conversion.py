@@ -11,7 +11,7 @@ from PIL import Image
 import canon
 from canon.cli import main
 from canon.errors import OptionError
-from canon.pipeline.options import Options
+from canon.options import Options
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.tools.converted import open_converted
 from tests.int8.models import BLOCKS, conv, fragile, graph_of, relative_error, samples_for

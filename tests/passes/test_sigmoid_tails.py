@@ -5,7 +5,7 @@ import pytest
 
 import canon
 from canon.ir.dtypes import INT64
-from canon.passes.sigmoid_tails import keep_sigmoid_tails
+from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.primitives.nms import MultiClassNms
 from tests.support.graphs import assert_same, build, conv, kinds, run_onnx
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import canon
-from canon.targets.choice import choose_target
+from canon.pipeline.choice import choose_target
 from canon.tools.converted import open_converted
 from tests.support.graphs import assert_same
 from tests.support.programs import Pir

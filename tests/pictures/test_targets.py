@@ -12,8 +12,8 @@ from PIL import Image
 
 import canon
 from canon import registry
+from canon.pipeline.choice import choose_target
 from canon.runtimes.isolation import Isolated
-from canon.targets.choice import choose_target
 from tests.pictures.test_commands import MODEL, SEVEN, command
 from tests.pictures.test_toolkits import (
     NOISE,

@@ -12,9 +12,9 @@ import pytest
 
 import canon
 from canon.analysis.mixing import Apart, Lost, samples_in_outputs
+from canon.pipeline.choice import choose_target
 from canon.pipeline.stages import compile_graph, load_shaped
 from canon.runtimes.isolation import Isolated
-from canon.targets.choice import choose_target
 from canon.tools.verification.comparison import precision_named
 from tests.support.cases import runs
 
@@ -72,7 +72,7 @@ class Judge:
 
     def _judge(self, case, model, spec, nms):
         recorded = list(runs(case))
-        if getattr(self.target, "takes_one_sample", False):
+        if getattr(self.target.settings, "batch", False):
             recorded = _first_samples(self.target, model, recorded, spec)
             if not recorded:
                 return "refused", "no run can be cut to one sample"
@@ -137,7 +137,7 @@ def _first_samples(target, model, recorded, spec):
     try:
         loaded = canon.load(model)
         places = samples_in_outputs(canon.canonicalize(loaded))
-        graph = canon.canonicalize(target.with_its_inputs(loaded))
+        graph = compile_graph(loaded, canon.Options(), last="canonical", target=target).graph
     except canon.CanonError:
         return recorded
     single = [name for name, value in zip(graph.input_names, graph.inputs, strict=True) if value.shape[:1] == (1,)]

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import canon
 from canon.ir.graph import Origin
+from canon.legalization.fit import Fit
+from canon.options import Options
 from canon.passes.int32 import narrowed_feeds, narrowed_names
-from canon.pipeline.options import Options
 from canon.pipeline.stages import compile_graph
-from canon.targets.base import Fit
 from tests.support.graphs import assert_same, onnx_runner, random_feeds
 
 

@@ -5,13 +5,13 @@ import canon
 from canon import registry
 from canon.cli.app import main
 from canon.errors import CompileError, OptionError
-from canon.pipeline.options import Options
+from canon.legalization.passes import fit_copy, legalize, tidy
+from canon.options import Options
+from canon.pipeline.choice import choose_target
 from canon.primitives.elementwise import Max, Relu, Tanh
 from canon.primitives.linalg import Gemm
-from canon.targets.choice import choose_target
 from canon.targets.cpu import CpuTarget
 from canon.targets.ipu import IpuTarget
-from canon.targets.legalizer import legalize, tidy
 from tests.support.cases import DIGITS
 from tests.support.graphs import build, kinds
 from tests.targets.fitting import fitted
@@ -71,9 +71,9 @@ def test_tidying_cleans_up_but_undoes_no_bridge():
     graph = build(
         lambda b, x, c: b.create_gemm(b.transpose(x, [1, 0]), x, c, transpose_x=True), x="float32[4, 4]", c="float32[4]"
     )
-    assert not legalize(graph, target)
-    tidy(graph, target, Options().patterns())
-    assert kinds(graph) == ["MatMul", "Add"]
+    done = fit_copy(graph, target.replace(passes=(legalize, tidy)), Options())
+    assert not done.fit.illegal
+    assert kinds(done.graph) == ["MatMul", "Add"]
 
 
 @pytest.mark.parametrize("name", ["board.toml", "BOARD.TOML"])

@@ -3,7 +3,7 @@ import pytest
 
 import canon
 from canon.errors import Unsupported
-from canon.targets.bridges.grouping import grouped_matmul
+from canon.legalization.bridges.grouping import grouped_matmul
 from tests.support.graphs import assert_computes, assert_same, build, kinds, random_feeds
 
 

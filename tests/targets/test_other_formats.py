@@ -9,7 +9,7 @@ import pytest
 import canon
 from canon import registry
 from canon.errors import OptionError, OutputError
-from canon.targets.base import BaseTarget
+from canon.legalization.target import BaseTarget
 from tests.support.graphs import build
 
 MODEL = "examples/digits/model"

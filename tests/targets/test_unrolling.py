@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import canon
+from canon.legalization.bridges import shared_bridges
 from canon.patterns.rewriting import Rewrite, attempt
 from canon.primitives.control import If, While
 from canon.primitives.recurrent import Recurrent
-from canon.targets.bridges import shared_bridges
 from tests.support.graphs import assert_same
 
 RNG = np.random.default_rng(0)

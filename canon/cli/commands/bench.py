@@ -46,7 +46,7 @@ def command(
     by the MODEL, or without one by the first of them.
     """
     from canon.cli.arrays import read_inputs
-    from canon.pipeline.options import Options
+    from canon.options import Options
     from canon.tools.bench.driver import Plan, bench
     from canon.tools.converted import is_converted
 

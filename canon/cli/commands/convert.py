@@ -23,9 +23,9 @@ def command(model: str, output: str, explain: bool, verify: bool, report_path: s
 
     MODEL is its folder, its program or weights file, their common prefix, or a .tar, .tar.gz or .zip.
     """
+    from canon.options import Options
+    from canon.pipeline.choice import choose_target, with_target_for
     from canon.pipeline.conversion import convert_with
-    from canon.pipeline.options import Options
-    from canon.targets.choice import choose_target, with_target_for
 
     checking = {name: flags.pop(name) for name in VERIFYING_FLAGS}
     if not verify and any(value not in (None, {}) for value in checking.values()):

@@ -19,7 +19,7 @@ def command(model: str, as_json: bool, **flags: Any) -> None:
 
     This writes nothing, and works without the weights file. `--target all` gives one line for each target.
     """
-    from canon.pipeline.options import Options
+    from canon.options import Options
     from canon.tools.inspection import inspect_model
 
     inspection = inspect_model(model, Options(**flags))

@@ -20,7 +20,7 @@ def command(arguments: tuple[str, ...]) -> None:
     flags = parse_flags(arguments, __version__)
 
     from canon.compat.paddle2onnx import convert_as_paddle2onnx
-    from canon.pipeline.options import Options
+    from canon.options import Options
 
     folder, names = Path(flags["model_dir"]), flags.get("output_names")
     options = Options(

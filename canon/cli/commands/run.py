@@ -33,9 +33,9 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
     from canon.cli.answering import draw_answer, reader_for, say_answer, say_arrays
     from canon.cli.arrays import read_inputs, write_arrays
     from canon.files.atomic_write import check_apart
+    from canon.options import Options
     from canon.pictures.preprocessing import Preprocessing
     from canon.pictures.samples import Sample, split_inputs
-    from canon.pipeline.options import Options
     from canon.tools.converted import is_converted
     from canon.tools.running import open_runnable
 

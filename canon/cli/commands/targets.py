@@ -6,10 +6,17 @@ from canon.cli.terminal import say
 
 
 @click.command("targets")
-def command() -> None:
-    """List the targets, what each was tested on, and whether its runtime is installed."""
-    from canon.targets.catalogue import listed_targets
+@click.argument("name", required=False)
+def command(name: str | None) -> None:
+    """List the targets, what each was tested on, and whether its runtime is installed.
 
+    With a NAME, print that target's settings, rules and passes.
+    """
+    from canon.pipeline.catalogue import describe_target, listed_targets
+
+    if name is not None:
+        say(describe_target(name))
+        return
     entries = listed_targets()
     width = max(len(entry.name) for entry in entries)
     for entry in entries:
@@ -19,3 +26,4 @@ def command() -> None:
             tested = f"tested on {entry.tested_on}" if entry.tested_on else f"runs on {entry.runtime.name}"
             say(f"{'':<{width}}  {tested}; {state}")
     say("\nChoose one with `canon convert --target NAME`, or describe a device in a profile: --target FILE.toml")
+    say("`canon targets NAME` prints what a target does.")

@@ -20,7 +20,7 @@ def command(model: str, converted: Path, **flags: Any) -> None:
     FILE runs on its target's own runtime. It may be ONNX from any converter, or a bundle's folder. The exit
     status is 1 on a mismatch.
     """
-    from canon.pipeline.options import Options
+    from canon.options import Options
 
     checking = {name: flags.pop(name) for name in VERIFYING_FLAGS}
     verify_and_say(model, converted, Options(**flags), checking)

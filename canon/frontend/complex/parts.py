@@ -18,7 +18,7 @@ from canon.ir.types import TensorType, broadcast_shapes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
 
 if TYPE_CHECKING:
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Complex(Primitive):

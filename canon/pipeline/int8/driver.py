@@ -9,6 +9,9 @@ from pathlib import Path
 from canon.answers import Agreement
 from canon.errors import OptionError
 from canon.ir.graph import Graph, Node, Origin
+from canon.legalization.passes import fit_copy
+from canon.legalization.target import BaseTarget
+from canon.options import Options
 from canon.passes.int8 import GOAL_KEY
 from canon.passes.int8.quantizer import Quantizer
 from canon.pictures.feeds import Feeds
@@ -19,12 +22,10 @@ from canon.pipeline.int8.request import choose_judge, require_scheme
 from canon.pipeline.int8.samples import split_samples
 from canon.pipeline.int8.search import fewest_in_float, most_sensitive_first
 from canon.pipeline.int8.trials import Trials, Written
-from canon.pipeline.options import Options
 from canon.pipeline.reference import reference_for
 from canon.runtimes.base import Runtime
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.timing import time_in_turns
-from canon.targets.base import BaseTarget
 
 # Hears what is going on, and the share of this stage that is done.
 Progress = Callable[[str, float], None]
@@ -42,14 +43,14 @@ def quantize(
     """
     scheme = require_scheme(graph, options, target)
     judging_target, samples = choose_judge(target), split_samples(options, graph)
-    if target.fit(graph.clone()).illegal:
+    if fit_copy(graph, target, options).fit.illegal:
         return graph, None
     quantizer = Quantizer(graph, scheme, _announced(samples.calibration, graph, progress))
     if not quantizer.layers and quantizer.unbounded:
         message = "on these samples every layer meets a value that is not finite, which no integer can hold"
         raise OptionError(message, "samples in the range that the model takes, or --fp16 in place of --int8")
     with tempfile.TemporaryDirectory(prefix="canon-") as folder, Isolated(judging_target.require_runtime()) as process:
-        trials = Trials(judging_target, process, Path(folder), _counting_runs(progress))
+        trials = Trials(judging_target, options, process, Path(folder), _counting_runs(progress))
         judge = Judge(quantizer, trials, reference_for(model, options.nms), samples.held_out)
         goal = judge.reader.usual_goal if options.int8_agreement is None else float(options.int8_agreement)
         kept, agreement = _search(quantizer.layers, judge, Probe(quantizer, trials, samples.calibration), goal)

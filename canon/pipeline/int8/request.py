@@ -5,13 +5,13 @@ from __future__ import annotations
 from canon import registry
 from canon.errors import OptionError, RunError
 from canon.ir.graph import Graph
+from canon.legalization.target import BaseTarget
+from canon.options import Options
 from canon.passes.int8.quantizer import quantizable_layers
 from canon.passes.int8.scheme import Scheme
-from canon.pipeline.options import Options
 from canon.primitives.quantize import Dequantize
 from canon.runtimes.onnxruntime import OnnxRuntime
-from canon.targets.base import BaseTarget
-from canon.targets.onnxruntime import Target
+from canon.targets.onnxruntime.target import OnnxRuntimeTarget
 
 _FIRST_OPSET = 13
 
@@ -44,4 +44,4 @@ def choose_judge(target: BaseTarget) -> BaseTarget:
         return target
     if not OnnxRuntime.is_installed():
         raise RunError("--int8 tries its files on a runtime, and none is installed", OnnxRuntime.how_to_install())
-    return Target(None)
+    return OnnxRuntimeTarget(None)

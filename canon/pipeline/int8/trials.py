@@ -12,12 +12,14 @@ from typing import NamedTuple
 from canon.answers import Runnable
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
+from canon.legalization.passes import fit_copy
+from canon.legalization.target import BaseTarget
+from canon.options import Options
 from canon.pictures.feeds import Feeds
 from canon.pictures.fitting import input_types
 from canon.pictures.samples import checked
 from canon.pipeline.destination import total_size
 from canon.runtimes.isolation import Isolated
-from canon.targets.base import BaseTarget
 
 
 class Written(NamedTuple):
@@ -26,16 +28,19 @@ class Written(NamedTuple):
 
 
 class Trials:
-    def __init__(self, target: BaseTarget, process: Isolated, folder: Path, on_run: Callable[[], None]) -> None:
+    def __init__(
+        self, target: BaseTarget, options: Options, process: Isolated, folder: Path, on_run: Callable[[], None]
+    ) -> None:
         """`folder` is private and temporary, and `on_run` hears of each run of a sample."""
         self.target, self.process, self._folder, self._on_run = target, process, folder, on_run
+        self._options = options
         self._numbers = itertools.count()
 
     def write(self, graph: Graph, target: BaseTarget | None = None) -> Written:
-        target, graph, folder = target or self.target, graph.clone(), self._new_path()
+        done, folder = fit_copy(graph, target or self.target, self._options), self._new_path()
         folder.mkdir()
-        path = folder / f"model{target.suffix}"
-        return Written(path, total_size(target.write(graph, target.fit(graph), path)))
+        path = folder / f"model{done.target.suffix}"
+        return Written(path, total_size(done.target.write(done.graph, done.fit, path)))
 
     @contextmanager
     def loaded(self, graph: Graph) -> Iterator[Runnable]:

@@ -12,10 +12,10 @@ from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType, lowest
 from canon.ir.graph import Value
 from canon.ir.types import broadcast_shapes
+from canon.legalization.bridges.grouping import Grouping, grouped_matmul, unexpanded
 from canon.primitives.base import Primitive
 from canon.primitives.quantize import Dequantize, Fence
 from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
-from canon.targets.bridges.grouping import Grouping, grouped_matmul, unexpanded
 from canon.targets.cpu.info import TensorInfo
 from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Stage, refusal
 

@@ -19,7 +19,7 @@ from canon.targets.cpu.matmul import MatMul
 from canon.targets.cpu.quantized import integer_sums
 
 if TYPE_CHECKING:
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Stage(Primitive):

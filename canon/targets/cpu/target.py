@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 from canon import registry
 from canon.builder import Builder
+from canon.formats.onnx.signatures import OPSETS
 from canon.ir.graph import Graph, Node
+from canon.legalization.fit import Fit
+from canon.legalization.legalizer import legalize_graph as legalize
+from canon.legalization.settings import Settings, validated
 from canon.patterns.driver import apply_patterns
 from canon.patterns.rewriting import Replacement
 from canon.primitives.linalg import Gemm, MatMul
-from canon.targets.base import Fit
 from canon.targets.cpu.fusion import FUSIONS
 from canon.targets.cpu.lowering import lower_matmul
 from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Product, QuantizedMatMul
 from canon.targets.cpu.rules import FLOAT
-from canon.targets.legalizer import legalize
 from canon.targets.onnxruntime import Target
-from canon.targets.settings import Settings, validated
-from canon.writers.onnx.signatures import OPSETS
 
 if TYPE_CHECKING:
-    from canon.pipeline.options import Options
+    from canon.options import Options
 
 REPORT_VERSION = 1
 _KERNELS: dict[type[Any], str] = {QuantizedMatMul: "quantized", IntegerMatMul: "integer", FloatMatMul: "float"}

@@ -18,7 +18,7 @@ from canon.primitives.linalg import MatMul, matmul
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # The first opset that has float8.
 FLOAT8_OPSET = 19

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from canon.builder import Builder
+from canon.formats.onnx.writer import OnnxWriter
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Graph, Node, Value
+from canon.legalization.onnx_steps import Steps
 from canon.primitives.elementwise import Cast
 from canon.primitives.indexing import Gather, ScatterElements, TopK, from_start
 from canon.primitives.reduce import ArgReduce
-from canon.targets.steps import Steps
-from canon.writers.onnx.writer import OnnxWriter
 
 
 def count_indices_from_start(graph: Graph) -> None:

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field
 
 from canon.errors import OptionError
 from canon.ir.graph import Graph, Node
-from canon.targets.settings import Settings, read_toml, validated
+from canon.legalization.settings import Settings, read_toml, validated
 
 Precision: TypeAlias = Literal["half", "float"]
 Format: TypeAlias = Literal["1-4-3", "1-5-2", "off"]

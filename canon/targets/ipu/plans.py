@@ -9,8 +9,8 @@ from canon.errors import OptionError, Unsupported
 from canon.ir.dtypes import FLOAT16, FLOAT32, DType, is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.types import TensorType
+from canon.legalization.bridges.grouping import Grouping, Layout
 from canon.primitives.linalg import MatMul
-from canon.targets.bridges.grouping import Grouping, Layout
 from canon.targets.ipu.float8 import float8_dtype
 from canon.targets.ipu.options import IpuOptions, OpOptions
 

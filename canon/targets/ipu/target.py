@@ -8,27 +8,27 @@ from typing import TYPE_CHECKING, Any
 from canon import registry
 from canon.builder import Builder
 from canon.errors import Problem
+from canon.formats.onnx.assembly import Assembly
+from canon.formats.onnx.signatures import dtype_name
 from canon.ir.graph import Graph, Node, Value
+from canon.legalization.bridges.grouping import grouped_matmul, unexpanded
+from canon.legalization.fit import Fit
+from canon.legalization.legalizer import legalize_graph as legalize
+from canon.legalization.narrow import TooWide
+from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.passes.int32 import narrowed_names, to_int32
-from canon.passes.sigmoid_tails import keep_sigmoid_tails
 from canon.passes.upper_bits import readers_of_overflows, readers_of_wide_inputs
 from canon.patterns.rewriting import Replacement
 from canon.primitives.linalg import MatMul
-from canon.targets.base import Fit
-from canon.targets.bridges.grouping import grouped_matmul, unexpanded
 from canon.targets.ipu.float8 import FLOAT8_OPSET, float8_matmul
 from canon.targets.ipu.integers import count_indices_from_start, needs_int64
 from canon.targets.ipu.options import IpuOptions
 from canon.targets.ipu.plans import PlanCache
 from canon.targets.ipu.writer import GroupedMatMul, IpuWriter
-from canon.targets.legalizer import legalize, tidy
-from canon.targets.narrow import TooWide
 from canon.targets.onnxruntime import Target
-from canon.writers.onnx.assembly import Assembly
-from canon.writers.onnx.signatures import dtype_name
 
 if TYPE_CHECKING:
-    from canon.pipeline.options import Options
+    from canon.options import Options
 
 REPORT_VERSION = 1
 POPART_OPSET = 11

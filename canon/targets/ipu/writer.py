@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from canon.errors import InvalidOp
+from canon.formats.onnx.writer import Name, OnnxGraph, OnnxNode, OnnxWriter
 from canon.ir.dtypes import Array, DType
 from canon.ir.graph import Graph, Node
 from canon.ir.sizes import Size
@@ -14,8 +15,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.linalg import MatMul, matmul
 from canon.targets.ipu.float8 import Pow2ScaledMatMul
 from canon.targets.ipu.options import IpuOptions, OpOptions
-from canon.targets.onnxruntime.writer import OnnxRuntimeWriter
-from canon.writers.onnx.writer import Name, OnnxGraph, OnnxNode, OnnxWriter
+from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
 
 
 class GroupedMatMul(Primitive):

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from canon.formats.litert.program import Operator, Tensor
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
-from canon.writers.litert.program import Operator, Tensor
 
 DTYPES = (FLOAT32, INT32, INT64, BOOL, INT8, UINT8, INT16, FLOAT16)
 HIGHEST_RANK = 8

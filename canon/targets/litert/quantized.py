@@ -17,6 +17,7 @@ from canon.registry import Pattern
 
 
 def prepare_for_integers(graph: Graph) -> None:
+    """Clear the way from each quantized layer to the quantizer of its result."""
     if any(isinstance(node.op, Quantize) for node in graph.throughout()):
         fold_into_scales(graph)
         apply_patterns(graph, [Pattern("clip_by_saturation", clip_by_saturation, (Dequantize,), True, True)])

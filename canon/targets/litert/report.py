@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 
+from canon.formats.litert.integers import LAYERS
+from canon.formats.litert.lowering import lower
+from canon.formats.litert.program import Operator
 from canon.ir.dtypes import INT8
-from canon.ir.graph import Graph
+from canon.legalization.passes import Fitting, target_pass
+from canon.runtimes.litert import CHANNELS_LAST_KEY
 from canon.support.text import format_counts
-from canon.targets.base import Fit
 from canon.targets.litert.kernels import runs_on_xnnpack
-from canon.writers.litert.integers import LAYERS
-from canon.writers.litert.lowering import lower
-from canon.writers.litert.program import Operator
 
 VERSION = 1
 _MOST_NAMED = 6
 
 
-def describe(graph: Graph, fit: Fit, channels_last: Sequence[str] | None) -> None:
-    """`channels_last` names the inputs and outputs that were moved, if the user asked for that."""
+@target_pass
+def describe(work: Fitting) -> None:
+    """Count the operators, and those that XNNPACK does not take."""
+    graph, fit = work.graph, work.fit
+    channels_last = json.loads(graph.metadata.get(CHANNELS_LAST_KEY, "[]"))
     operators = [operator for subgraph in lower(graph).walk() for operator in subgraph.operators]
     outside = [operator for operator in operators if not runs_on_xnnpack(operator)]
     layers = [operator for operator in operators if operator.code in LAYERS]
@@ -30,7 +34,7 @@ def describe(graph: Graph, fit: Fit, channels_last: Sequence[str] | None) -> Non
     if on_integers or in_float:
         rest = f"; {len(in_float)} have int8 weights but compute in float, for want of a scale" if in_float else ""
         fit.summary.append(f"{len(on_integers)} of {len(layers)} layers run on int8{rest}")
-    if channels_last is not None:
+    if work.target.settings.layout == "nhwc":
         fit.summary.append(f"channels last: {', '.join(channels_last) or 'no input or output is an image'}")
     fit.report |= {
         "version": VERSION,
@@ -38,7 +42,7 @@ def describe(graph: Graph, fit: Fit, channels_last: Sequence[str] | None) -> Non
         "outside_xnnpack": list(map(_entry, outside)),
         "int8_layers": len(on_integers),
         "int8_weights_only": list(map(_entry, in_float)),
-        "channels_last": list(channels_last or ()),
+        "channels_last": channels_last,
     }
 
 

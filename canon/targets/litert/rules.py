@@ -5,46 +5,70 @@ from __future__ import annotations
 import numpy as np
 
 from canon.errors import OptionError
+from canon.formats.litert.emitter import NoOperator
+from canon.formats.litert.lowering import operators_for
+from canon.formats.litert.program import Operator
 from canon.ir.dtypes import FLOAT64, INT8, INT16, UINT8, UINT64
 from canon.ir.graph import Graph, Node, Value
+from canon.legalization.rules import Rules
+from canon.primitives.base import Primitive
 from canon.primitives.control import While
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import Expand, Reshape
 from canon.primitives.slicing import Concat
 from canon.targets.litert.kernels import DTYPES, HIGHEST_RANK, data_of, kernel_of
-from canon.writers.litert.emitter import NoOperator
-from canon.writers.litert.lowering import operators_for
-from canon.writers.litert.program import Operator
+
+RULES = Rules()
 
 
 def check_interface(graph: Graph) -> None:
+    """Refuse inputs and outputs that no tensor of LiteRT can hold."""
     for name, value in zip([*graph.input_names, *graph.output_names], [*graph.inputs, *graph.outputs], strict=True):
         if value.dtype not in DTYPES or value.rank > HIGHEST_RANK:
             hint = "cut the model with --inputs or --outputs, or save it in float32"
             raise OptionError(f"{name!r} is {value.type}, and LiteRT has no such tensors", hint)
 
 
-def veto(node: Node) -> str | None:
-    if all(value.is_constant for value in node.inputs):
-        return None
-    x = node.inputs[0]
-    if isinstance(node.op, Reduce) and x.dtype in (INT8, UINT8, INT16) and x.type.fixed_shape is None:
-        return f"LiteRT reduces {x.dtype.name} only at fixed sizes, and one here depends on the data"
-    lacking = (value.dtype for value in (*node.inputs, *node.outputs) if value.dtype in (FLOAT64, UINT64))
+@RULES.rule(Reduce, "LiteRT reduces 8-bit and 16-bit integers only at fixed sizes", is_final=True)
+def narrow_reduction(node: Node[Reduce]) -> bool:
+    (x,) = node.inputs
+    return x.dtype in (INT8, UINT8, INT16) and x.type.fixed_shape is None
+
+
+@RULES.rule(Primitive, "LiteRT has neither float64 nor uint64", is_final=True)
+def too_wide(node: Node) -> str | None:
+    """Constants alone may be worked out beforehand."""
+    lacking = [value.dtype for value in (*node.inputs, *node.outputs) if value.dtype in (FLOAT64, UINT64)]
+    return f"LiteRT has no {lacking[0].name}" if lacking and not all(x.is_constant for x in node.inputs) else None
+
+
+@RULES.rule(Primitive, "LiteRT lacks some dtypes")
+def other_dtype(node: Node) -> str | None:
+    lacking = (value.dtype for value in (*node.inputs, *node.outputs) if value.dtype not in DTYPES)
     return next((f"LiteRT has no {dtype.name}" for dtype in lacking), None)
 
 
-def objection(node: Node) -> str | None:
-    for value in (*node.inputs, *node.outputs):
-        if value.dtype not in DTYPES:
-            return f"LiteRT has no {value.dtype.name}"
-    # A join skips its empty parts, a scalar's shape is an empty list, and a loop may start from nothing.
+@RULES.rule(Primitive, "it has an empty tensor")
+def empty_tensor(node: Node) -> bool:
+    """A join skips its empty parts, a scalar's shape is an empty list, and a loop may start from nothing."""
     tensors = node.outputs if isinstance(node.op, Concat | Reshape | Expand | While) else (*node.inputs, *node.outputs)
-    if any(0 in value.shape for value in tensors):
-        return "it has an empty tensor"
-    if reason := _quantizer_objection(node):
-        return reason
+    return any(0 in value.shape for value in tensors)
+
+
+@RULES.rule(Dequantize, "LiteRT dequantizes only what it has quantized with the same scale")
+def lone_dequantizer(node: Node[Dequantize]) -> bool:
+    """A tensor of codes has one scale, which both its producer and its readers must mean."""
+    return not node.inputs[0].is_constant and not _are_a_pair(node.inputs[0].producer, node)
+
+
+@RULES.rule(Quantize, "LiteRT's quantized tensors are only for dequantizing")
+def lone_quantizer(node: Node[Quantize]) -> bool:
+    return not all(_are_a_pair(node, user) for user in node.output.users)
+
+
+@RULES.rule(Primitive, "LiteRT has no operator for some ops, and no kernel for some dtypes and ranks")
+def no_kernel(node: Node) -> str | None:
     try:
         operators = operators_for(node)
     except NoOperator as error:
@@ -61,16 +85,6 @@ def _kernel_objection(operator: Operator) -> str | None:
         return f"LiteRT's {operator.code} takes rank {kernel.rank} at most, not {rank}"
     if rank > kernel.broadcast_rank and len({tensor.shape for tensor in operator.inputs}) > 1:
         return f"LiteRT's {operator.code} broadcasts at rank {kernel.broadcast_rank} at most, not {rank}"
-    return None
-
-
-def _quantizer_objection(node: Node) -> str | None:
-    """A tensor of codes has one scale, which both its producer and its readers must mean."""
-    if isinstance(node.op, Dequantize) and not node.inputs[0].is_constant:
-        if not _are_a_pair(node.inputs[0].producer, node):
-            return "LiteRT dequantizes only what it has quantized with the same scale"
-    elif isinstance(node.op, Quantize) and not all(_are_a_pair(node, user) for user in node.output.users):
-        return "LiteRT's quantized tensors are only for dequantizing"
     return None
 
 

@@ -11,6 +11,9 @@ from canon.ir import sizes
 from canon.ir.dtypes import BOOL, highest, is_float, lowest
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size
+from canon.legalization.bridging import bridging
+from canon.legalization.narrow import NarrowTarget
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.activation import Gelu
 from canon.primitives.conv import Conv, Convolution
@@ -19,9 +22,6 @@ from canon.primitives.norm import along
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import Range
 from canon.primitives.slicing import FAR, Slice
-from canon.targets.base import BaseTarget
-from canon.targets.bridging import bridging
-from canon.targets.narrow import NarrowTarget
 
 
 def depends_on_data(size: Size) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Graph, Node, Value
+from canon.legalization.fences import fence
 from canon.patterns.matching import made_by, number
 from canon.primitives import elementwise as ew
 from canon.primitives.reduce import Reduce
-from canon.targets.fences import fence
 
 # From the variance to a norm's bias: add epsilon, take the root, invert it, multiply, scale, shift.
 _NORM_STEPS = 6

@@ -17,7 +17,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.quantize import Dequantize, Quantize
 
 if TYPE_CHECKING:
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # A float32 this large has no fraction, so adding it rounds halves to even. MNN's Round does not.
 _NO_FRACTION = 1.5 * 2**23

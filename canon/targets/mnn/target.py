@@ -6,6 +6,8 @@ from pathlib import Path
 
 from canon import registry
 from canon.ir.graph import Graph, Node
+from canon.legalization.fit import Fit
+from canon.legalization.narrow import NarrowTarget
 from canon.passes.rounding import mend_quotients
 from canon.primitives.elementwise import Mul
 from canon.primitives.indexing import ScatterElements
@@ -13,14 +15,12 @@ from canon.primitives.quantize import Dequantize
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.shape import Range
 from canon.runtimes.mnn import Mnn
-from canon.targets.base import Fit
 from canon.targets.mnn import bridges as own
 from canon.targets.mnn.faults import fault, fault_within_region
 from canon.targets.mnn.fusions import guard_erf, guard_fusions
 from canon.targets.mnn.quantized import merge_quantizers
 from canon.targets.mnn.trial_sizes import hide_from_trial
 from canon.targets.mnn.writer import MnnWriter
-from canon.targets.narrow import NarrowTarget
 
 # What the `mnnconvert` command does before it uploads a usage log.
 CONVERT_COMMAND = 'python -c "import sys, _tools; _tools.mnnconvert(sys.argv)"'

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from canon.formats.onnx.writer import ELEMENT_TYPES, Name, OnnxWriter
 from canon.ir import sizes, weights
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType, highest, is_float, is_integer, lowest
 from canon.ir.types import broadcast_shapes
@@ -18,7 +19,6 @@ from canon.primitives.random import Random
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.require import Require
 from canon.primitives.slicing import Slice
-from canon.writers.onnx.writer import ELEMENT_TYPES, Name, OnnxWriter
 
 # What its converter may make a convolution of, or looks through to find one.
 _LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Reshape", "Add")

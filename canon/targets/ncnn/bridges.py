@@ -10,6 +10,13 @@ import numpy as np
 from canon import limits
 from canon.builder import Builder
 from canon.ir.graph import Node
+from canon.legalization.bridges.arithmetic import prelu_by_relu
+from canon.legalization.bridges.constants import float_weights, precompute
+from canon.legalization.bridges.control import both_branches, unrolled_loop
+from canon.legalization.bridges.indexing import gather_elements_flat, gather_rows, moving_window
+from canon.legalization.bridges.recurrent import one_direction_at_a_time, unrolled_steps, without_lengths
+from canon.legalization.bridges.windows import one_axis_as_two
+from canon.legalization.bridging import bridging
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.conv import Convolution
@@ -17,16 +24,9 @@ from canon.primitives.elementwise import Clip
 from canon.primitives.indexing import ScatterElements, ScatterND
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.resize import GridSample, Resize
-from canon.targets.bridges.arithmetic import prelu_by_relu
-from canon.targets.bridges.constants import float_weights, precompute
-from canon.targets.bridges.control import both_branches, unrolled_loop
-from canon.targets.bridges.indexing import gather_elements_flat, gather_rows, moving_window
-from canon.targets.bridges.recurrent import one_direction_at_a_time, unrolled_steps, without_lengths
-from canon.targets.bridges.windows import one_axis_as_two
-from canon.targets.bridging import bridging
 
 if TYPE_CHECKING:
-    from canon.targets.base import BaseTarget
+    from canon.legalization.target import BaseTarget
 
 
 @bridging(Convolution)

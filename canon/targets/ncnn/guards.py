@@ -8,6 +8,9 @@ from canon.analysis.assumptions import Assumption, at_least, size_assumptions
 from canon.analysis.ranges import value_ranges
 from canon.analysis.reach import downstream
 from canon.builder import Builder
+from canon.formats.ncnn.forms.indexing import is_embedding
+from canon.formats.ncnn.forms.windows import bears_overhang
+from canon.formats.ncnn.writer import is_sizes
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, INT64
 from canon.ir.graph import Graph, Node, Value
@@ -24,9 +27,6 @@ from canon.primitives.resize import Resize
 from canon.primitives.shape import Expand, Range, ShapeOf, Tile
 from canon.primitives.slicing import Slice
 from canon.primitives.transcendental import Transcendental
-from canon.writers.ncnn.forms.indexing import is_embedding
-from canon.writers.ncnn.forms.windows import bears_overhang
-from canon.writers.ncnn.writer import is_sizes
 
 # Up to here, ncnn's sines are off by 2e-5 at most. At a billion they are no longer between -1 and 1.
 _LARGEST_ANGLE = 2**24

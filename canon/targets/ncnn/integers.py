@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from canon.analysis.ranges import Interval, Ranges, value_ranges
 from canon.builder import Builder
+from canon.formats.ncnn.writer import is_sizes
 from canon.ir.dtypes import FLOAT32, INT32, is_float, is_integer
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.ops import Op, Output
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.require import Require
-from canon.writers.ncnn.writer import is_sizes
 
 # No larger integer is rounded to one of these.
 _EXACT = Interval(1 - 2**24, 2**24 - 1)

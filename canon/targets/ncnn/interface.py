@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from canon.analysis.mixing import Lost, samples_in_outputs
 from canon.errors import CompileError, OptionError
+from canon.formats.ncnn.net import MAX_RANK
+from canon.formats.ncnn.ports import DTYPES
 from canon.frontend.lowering import canonicalize
 from canon.ir.graph import Graph, Value
 from canon.passes.input_sizes import dynamic_axes, shape_flags
@@ -14,8 +16,6 @@ from canon.primitives.conv import Convolution
 from canon.primitives.norm import InstanceNorm
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.resize import GridSample
-from canon.writers.ncnn.net import MAX_RANK
-from canon.writers.ncnn.ports import DTYPES
 
 # ncnn reads a name with `%255s`.
 _LONGEST_NAME = 255

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from canon.formats.ncnn import forms  # noqa: F401 (importing the forms registers them)
+from canon.formats.ncnn.net import NoLayer
+from canon.formats.ncnn.ports import DTYPES
+from canon.formats.ncnn.writer import Probe, follows_from_inputs, is_sizes
 from canon.ir.graph import Node
-from canon.writers.ncnn import forms  # noqa: F401 (importing the forms registers them)
-from canon.writers.ncnn.net import NoLayer
-from canon.writers.ncnn.ports import DTYPES
-from canon.writers.ncnn.writer import Probe, follows_from_inputs, is_sizes
 
 
 def objection(node: Node) -> str | None:

@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from canon import registry
+from canon.formats.ncnn import side_files
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node
+from canon.legalization.fit import Fit
+from canon.legalization.settings import Settings, validated
+from canon.legalization.target import BaseTarget, Progress
 from canon.patterns.driver import apply_patterns
 from canon.runtimes.ncnn import Ncnn
-from canon.targets.base import BaseTarget, Fit, Progress
-from canon.targets.settings import Settings, validated
-from canon.writers.ncnn import side_files
 
 if TYPE_CHECKING:
-    from canon.pipeline.options import Options
+    from canon.options import Options
 
 # Patterns that are off for other targets.
 _SPEEDUPS = ("split_lone_filter",)
@@ -78,10 +79,10 @@ class NcnnTarget(BaseTarget):
         return fit
 
     def finish(self, graph: Graph, fit: Fit) -> None:
+        from canon.formats.ncnn.assembly import Assembly
+        from canon.formats.ncnn.releases import least_release
         from canon.targets.ncnn.guards import guard_angles, guard_indices, guard_sizes
         from canon.targets.ncnn.integers import guard_integers
-        from canon.writers.ncnn.assembly import Assembly
-        from canon.writers.ncnn.releases import least_release
 
         fit.illegal = guard_integers(graph)
         guard_angles(graph)
@@ -112,8 +113,8 @@ class NcnnTarget(BaseTarget):
         return notes
 
     def save(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
-        from canon.writers.ncnn.assembly import Assembly
-        from canon.writers.ncnn.files import save
+        from canon.formats.ncnn.assembly import Assembly
+        from canon.formats.ncnn.files import save
 
         coarseness = {"float16": self.halves_weights, "quantized": fit.report.get("quantized")}
         traits = frozenset([*filter(coarseness.get, coarseness), *side_files.texts(graph.metadata)])

@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 from google.protobuf.message import DecodeError
 
 from canon.errors import ModelError, OptionError, RunError
+from canon.formats.onnx.assembly import onnx_messages
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.primitives.interpreter import check_feeds
 from canon.runtimes.onnxruntime import Session, import_onnxruntime
 from canon.targets.npu.manifest import CONVERT_AGAIN, Part, manifest_path, read_manifest
-from canon.writers.onnx.assembly import onnx_messages
 
 # For each input of a part: its name, its shape, and its bytes if it holds sizes.
 _BuildKey: TypeAlias = tuple[tuple[str, tuple[int, ...], bytes | None], ...]

@@ -14,9 +14,9 @@ from pathlib import Path
 from canon.errors import ModelError, OutputError
 from canon.files.atomic_write import Draft, drafting, reporting
 from canon.files.checksum import crc32_of
+from canon.formats.onnx.assembly import Assembly
+from canon.formats.onnx.streaming import write_with_data
 from canon.targets.npu.manifest import MANIFEST, Manifest, read_manifest
-from canon.writers.onnx.assembly import Assembly
-from canon.writers.onnx.streaming import write_with_data
 
 _OURS = re.compile(r"\d+-(npu|host)\.(onnx\.)?[0-9a-f]{8}\.(onnx|data)")
 _ELSEWHERE = "give a new or empty folder as the output"

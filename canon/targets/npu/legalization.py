@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import networkx as nx
 
 from canon.ir.graph import Graph, Node, Origin, Value
+from canon.legalization.legalizer import Legalizer
 from canon.patterns.rewriting import Rewrite
 from canon.primitives.linalg import Gemm, MatMul
-from canon.targets.legalizer import Legalizer
 from canon.targets.npu.shapes import SizeHoister, is_size_arithmetic
 from canon.targets.onnxruntime import Target
 

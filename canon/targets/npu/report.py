@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from canon.ir.graph import Graph, Node
+from canon.legalization.partition import Part
 from canon.primitives.base import Primitive
 from canon.targets.npu.shapes import ASSUMED_SIZE, estimate
-from canon.targets.partition import Part
 
 REPORT_VERSION = 1
 _REASONS_SHOWN = 5

@@ -11,8 +11,8 @@ from canon.ir.evaluation import evaluate
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.sizes import Size
 from canon.ir.types import MAX_CONTENT, TensorType
+from canon.legalization.input_sizes import holds_sizes
 from canon.primitives.shape import ShapeOf
-from canon.targets.input_sizes import holds_sizes
 
 # What a dynamic size counts as when work is weighed.
 ASSUMED_SIZE = 128

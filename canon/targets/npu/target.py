@@ -11,14 +11,19 @@ from typing import TYPE_CHECKING
 
 from canon import registry
 from canon.errors import OptionError
+from canon.formats.onnx.signatures import dtype_name
 from canon.ir.graph import Graph, Node
-from canon.passes.sigmoid_tails import keep_sigmoid_tails
+from canon.legalization.bridges import arithmetic, constants, movement, products, windows
+from canon.legalization.fit import Fit
+from canon.legalization.input_sizes import holds_sizes
+from canon.legalization.legalizer import legalize_at_best_opset
+from canon.legalization.partition import Part, boundary, partition, split
+from canon.legalization.profile import Profile, read_profile
+from canon.legalization.profile_rules import ProfileRules, has_empty_tensor
+from canon.legalization.sigmoid_tails import keep_sigmoid_tails
+from canon.legalization.target import DEFAULT_OPSET, Progress
 from canon.primitives.conv import Convolution
 from canon.primitives.linalg import Gemm, MatMul
-from canon.targets.base import DEFAULT_OPSET, Fit, Progress
-from canon.targets.bridges import arithmetic, constants, movement, products, windows
-from canon.targets.input_sizes import holds_sizes
-from canon.targets.legalizer import legalize_at_best_opset
 from canon.targets.npu import manifest, paddle_lite
 from canon.targets.npu.folder import drafting_bundle
 from canon.targets.npu.legalization import TentativeLegalizer
@@ -26,13 +31,9 @@ from canon.targets.npu.report import describe, flops, side
 from canon.targets.npu.runtime import BundleRuntime
 from canon.targets.npu.shapes import estimate
 from canon.targets.onnxruntime import Target
-from canon.targets.partition import Part, boundary, partition, split
-from canon.targets.profile import Profile, read_profile
-from canon.targets.rules import Rules, has_empty_tensor
-from canon.writers.onnx.signatures import dtype_name
 
 if TYPE_CHECKING:
-    from canon.pipeline.options import Options
+    from canon.options import Options
 
 BUILT_IN = Path(__file__).with_name("default.toml")
 
@@ -71,7 +72,7 @@ class Npu(Target):
     def __init__(self, profile: Profile, opset: int | None = None) -> None:
         if opset not in (None, *profile.opset_range):
             raise OptionError(f"the profile is for opset {profile.opset}, not {opset}", "leave out --opset")
-        self.profile, self.narrowed_by = profile, [Rules(profile)]
+        self.profile, self.narrowed_by = profile, [ProfileRules(profile)]
         super().__init__(opset)
 
     @classmethod

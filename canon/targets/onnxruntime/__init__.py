@@ -1,4 +1,4 @@
-"""The default target. Its kernel table, its detours round faults and its guards on fusions lie here alone."""
+"""The default target. Its kernel table, its workarounds and its guards on fusions lie here alone."""
 
 from canon.targets.onnxruntime.target import Target
 

@@ -5,27 +5,26 @@ Its comparisons and its ArgMax are right, so they take over wherever a number ma
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import INT32, INT64, highest, lowest
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.graph import Node, Value
+from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.rewriting import Replacement, replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.reduce import Reduce
 
 
-def compare_int64_rightly(graph: Graph, objection: Callable[[Node], str | None]) -> None:
-    """Rewrite a legal graph in place, with only ops that meet no objection."""
-    if not (nodes := [node for node in graph.throughout() if _is_faulty(node)]):
+@target_pass
+def compare_int64_rightly(work: Fitting) -> None:
+    if not (nodes := [node for node in work.graph.throughout() if _is_faulty(node)]):
         return
     from canon.analysis.ranges import Interval, value_ranges
 
-    ranges = value_ranges(graph)
+    ranges = value_ranges(work.graph)
     for node in [node for node in nodes if not all(ranges[x].within(Interval.of(INT32)) for x in node.inputs)]:
-        replace_node(node, _by_comparing, objection)
+        replace_node(node, _by_comparing, work.target.objection)
 
 
 def _is_faulty(node: Node) -> bool:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from canon.builder import Builder
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.graph import Node, Value
+from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.cancellation import is_too_large
 from canon.patterns.matching import affine, number
 from canon.patterns.rewriting import replace_node
@@ -15,18 +14,17 @@ from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
 from canon.primitives.linalg import MatMul
 from canon.primitives.quantize import Fence
-from canon.targets.onnxruntime.int64 import compare_int64_rightly
 
 _AT_RISK = (Conv, MatMul, ew.Mul, ew.Div)
 
 
-def keep_precision(graph: Graph, objection: Callable[[Node], str | None]) -> None:
-    """Rewrite a legal graph in place, with only ops that meet no objection. It computes the same afterwards."""
+@target_pass
+def keep_precision(work: Fitting) -> None:
+    graph = work.graph
     if fusable := [node for node in graph.throughout() if type(node.op) in _AT_RISK and _would_be_fused(node)]:
         mark_sensitive(graph)
         for node in [node for node in fusable if is_sensitive(node) or _would_cancel(node)]:
-            replace_node(node, _fenced, objection)
-    compare_int64_rightly(graph, objection)
+            replace_node(node, _fenced, work.target.objection)
 
 
 def _would_be_fused(node: Node) -> bool:

@@ -11,15 +11,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from canon.ir.dtypes import INT32, UINT8
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.graph import Node, Value
+from canon.legalization.fences import add_unfolded, fence
+from canon.legalization.passes import Fitting, target_pass
+from canon.legalization.saturation import LARGEST_SAFE_WEIGHT, TRANSPARENT, dequantizer_of, is_depthwise, saturates
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.primitives.conv import Convolution
 from canon.primitives.elementwise import Add, Cast
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import Softmax
-from canon.targets.fences import add_unfolded, fence
-from canon.targets.saturation import LARGEST_SAFE_WEIGHT, TRANSPARENT, dequantizer_of, is_depthwise, saturates
 
 # A layer with no more weights than this gains too little from an integer kernel to be worth the extra ops.
 _SMALL_LAYER = 1024
@@ -34,8 +35,9 @@ SCHEME = Scheme(
 )
 
 
-def guard_quantized_ops(graph: Graph, opset: int) -> None:
-    """Rewrite, in place, a graph that is legal at this opset. It computes the same afterwards."""
+@target_pass
+def guard_quantized_ops(work: Fitting) -> None:
+    graph, opset = work.graph, work.target.opset
     if not any(isinstance(node.op, Dequantize) for node in graph.throughout()):
         return
     for node in list(graph.walk()):

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from canon.builder import Builder
 from canon.ir.graph import Node, Value
+from canon.legalization.bridging import bridging
+from canon.legalization.limits import is_fixed
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Cast, Clip, Elementwise, Where
@@ -16,12 +18,10 @@ from canon.primitives.quantize import Fence
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
 from canon.primitives.shape import Expand, Tile
 from canon.primitives.slicing import Concat, Pad, Slice, Split
-from canon.targets.bridging import bridging
-from canon.targets.limits import is_fixed
 from canon.targets.opencv.limits import has_low_rank, may_be_one_row
 
 if TYPE_CHECKING:
-    from canon.targets.base import BaseTarget
+    from canon.legalization.target import BaseTarget
 
 
 @bridging(Primitive)

@@ -7,6 +7,7 @@ import numpy as np
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT64
 from canon.ir.graph import Node, Value
+from canon.legalization.limits import Limits, is_fixed, needs_equal_sizes, scales_exactly
 from canon.patterns.matching import number
 from canon.primitives.activation import PRelu
 from canon.primitives.base import Primitive
@@ -24,7 +25,6 @@ from canon.primitives.reduce import Reduce
 from canon.primitives.resize import Resize
 from canon.primitives.shape import Expand, Reshape, ShapeOf, Squeeze, Unsqueeze
 from canon.primitives.slicing import Concat, Pad, Slice, Split
-from canon.targets.limits import Limits, is_fixed, needs_equal_sizes, scales_exactly
 
 LIMITS = Limits()
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from pathlib import Path
 
 from canon import registry
+from canon.formats.onnx.assembly import Assembly
 from canon.ir.dtypes import FLOAT32, FLOAT64
 from canon.ir.graph import Graph, Node
+from canon.legalization.fit import Fit
+from canon.legalization.legalizer import legalize_graph as legalize
+from canon.legalization.limits import nms_is_too_long
+from canon.legalization.onnx_target import OnnxTarget
 from canon.primitives.require import Require
 from canon.runtimes.opencv import OpenCv
-from canon.targets.base import Fit
-from canon.targets.legalizer import legalize
-from canon.targets.limits import nms_is_too_long
 from canon.targets.opencv import bridges
 from canon.targets.opencv.integers import guard_integers
 from canon.targets.opencv.limits import LIMITS
 from canon.targets.opencv.writer import OpenCvAssembly, OpenCvWriter
-from canon.targets.standard import OnnxTarget
-from canon.writers.onnx.assembly import Assembly
 
 
 @registry.target("opencv")

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from canon.builder.forms import constant_target
+from canon.formats.onnx.assembly import SMALL_BYTES, Assembly, tensor_header
+from canon.formats.onnx.writer import ELEMENT_TYPES, Name, OnnxGraph, OnnxWriter
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float, is_integer
 from canon.ir.graph import Graph
 from canon.ir.types import Shape, TensorType
@@ -27,8 +29,6 @@ from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import Softmax
 from canon.primitives.shape import Reshape, Squeeze, Unsqueeze
 from canon.primitives.slicing import Concat
-from canon.writers.onnx.assembly import SMALL_BYTES, Assembly, tensor_header
-from canon.writers.onnx.writer import ELEMENT_TYPES, Name, OnnxGraph, OnnxWriter
 
 # net_impl_fuse.cpp has a convolution add its result to the other term of a sum, in place. That goes wrong if the
 # other term is an input, one of a layer's several results, or a Concat that has itself been done away with.

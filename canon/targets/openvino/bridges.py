@@ -7,11 +7,11 @@ import numpy as np
 from canon.builder import Builder
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Node
+from canon.legalization.bridging import bridging
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.shape import Tile
-from canon.targets.base import BaseTarget
-from canon.targets.bridging import bridging
 
 
 @bridging(Tile)

@@ -10,11 +10,11 @@ from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.ops import Output
+from canon.legalization.fences import fence
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives.pool import Pool
 from canon.primitives.quantize import Fence
 from canon.primitives.reduce import Reduce
-from canon.targets.fences import fence
 
 
 def compute_empty_results(graph: Graph) -> None:

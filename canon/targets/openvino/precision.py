@@ -37,7 +37,7 @@ from canon.targets.openvino.products import POINTWISE, is_fixed, respell_product
 from canon.targets.openvino.taps import attention_weights, graphs_within, tap
 
 if TYPE_CHECKING:
-    from canon.writers.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # What follows the last of these stays in float32 anyway.
 _LAYERS = (Conv, Gemm, MatMul, Recurrent, RegionPool, Resize)

@@ -6,6 +6,7 @@ from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
+from canon.legalization.saturation import dequantizer_of
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives import elementwise as ew
@@ -13,7 +14,6 @@ from canon.primitives.conv import Conv
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.quantize import Dequantize, Fence, Quantize
 from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
-from canon.targets.saturation import dequantizer_of
 
 POINTWISE = Conv(strides=(1, 1), pads=(0,) * 4, dilations=(1, 1))
 

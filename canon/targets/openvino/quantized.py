@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from canon.ir.graph import Graph, Node
+from canon.legalization.saturation import dequantizer_of, is_depthwise, saturates
 from canon.patterns.sensitivity import LAYERS
 from canon.primitives.quantize import Quantize
-from canon.targets.saturation import dequantizer_of, is_depthwise, saturates
 
 
 def layers_that_saturate(graph: Graph) -> list[Node]:

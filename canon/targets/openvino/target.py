@@ -6,6 +6,12 @@ from pathlib import Path
 
 from canon import registry
 from canon.ir.graph import Graph, Node
+from canon.legalization.bridges.guards import fail_in_gather_elements
+from canon.legalization.fences import fence
+from canon.legalization.fit import Fit
+from canon.legalization.legalizer import legalize_graph as legalize
+from canon.legalization.narrow import NarrowSettings, NarrowTarget
+from canon.legalization.saturation import LARGEST_SAFE_WEIGHT
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.passes.narrow_integers import require_int32_inputs
 from canon.passes.rounding import keep_steps_apart, mend_quotients
@@ -13,11 +19,6 @@ from canon.primitives.elementwise import Div, Mod
 from canon.primitives.linalg import MatMul
 from canon.primitives.reduce import Reduce
 from canon.runtimes.openvino import OpenVino
-from canon.targets.base import Fit
-from canon.targets.bridges.guards import fail_in_gather_elements
-from canon.targets.fences import fence
-from canon.targets.legalizer import legalize
-from canon.targets.narrow import NarrowSettings, NarrowTarget
 from canon.targets.openvino.bridges import tile_by_expanding, with_four_coordinates
 from canon.targets.openvino.edges import compute_empty_results, keep_infinite_extremes, pool_short_axes
 from canon.targets.openvino.faults import fault
@@ -25,7 +26,6 @@ from canon.targets.openvino.precision import keep_float32
 from canon.targets.openvino.quantized import layers_that_saturate
 from canon.targets.openvino.taps import unfuse_dynamic_attention
 from canon.targets.openvino.writer import OpenVinoWriter
-from canon.targets.saturation import LARGEST_SAFE_WEIGHT
 
 
 class OpenVinoSettings(NarrowSettings):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float
 from canon.ir.graph import Node
@@ -22,7 +23,6 @@ from canon.primitives.quantize import Fence
 from canon.primitives.shape import Expand, Range, Reshape, Tile
 from canon.primitives.slicing import Pad
 from canon.primitives.unique import Unique
-from canon.writers.onnx.writer import Name, OnnxWriter
 
 
 class OpenVinoWriter(OnnxWriter):

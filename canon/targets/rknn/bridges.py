@@ -11,6 +11,7 @@ import numpy as np
 from canon.builder import Builder
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT64, is_float
 from canon.ir.graph import Node, Value
+from canon.legalization.bridging import bridging
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
@@ -21,12 +22,11 @@ from canon.primitives.reduce import CumSum, Reduce, Softmax
 from canon.primitives.shape import Expand, Reshape, Transpose, Unsqueeze
 from canon.primitives.slicing import Concat
 from canon.primitives.windows import pad_widths
-from canon.targets.bridging import bridging
 from canon.targets.rknn.faults import NATIVE_RANK, bounds_integers, is_long_sum, overflows_float16, sums_columns
 from canon.targets.rknn.whole_numbers import EXACT
 
 if TYPE_CHECKING:
-    from canon.targets.base import BaseTarget
+    from canon.legalization.target import BaseTarget
 
 _MASK = 1e4
 # How many ops may lie between a mask and its softmax.

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Node
+from canon.legalization.onnx_steps import Step
 from canon.primitives.quantize import Dequantize, Quantize
-from canon.targets.steps import Step
 
 # Most of the NPU's registers hold a size of up to this.
 REGISTER = 8192

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from canon.builder import Builder
 from canon.ir.graph import Node, Value
+from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Convolution
@@ -16,11 +17,10 @@ from canon.primitives.pool import Pool
 from canon.primitives.quantize import Dequantize
 from canon.primitives.reduce import Softmax
 from canon.primitives.slicing import Concat
-from canon.targets.bridging import bridging
 from canon.targets.rknn.chips import REGISTER
 
 if TYPE_CHECKING:
-    from canon.targets.base import BaseTarget
+    from canon.legalization.target import BaseTarget
 
 # Past this, the compiler overflows a register ("REGTASK: The bit width of field value exceeds the limit") and goes on,
 # as 2.5.0 does for an Add or a Conv on rk3568. The simulator does not show it.

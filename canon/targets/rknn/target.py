@@ -10,6 +10,11 @@ from typing import TYPE_CHECKING
 from canon import registry
 from canon.errors import OptionError, Problem
 from canon.ir.graph import Graph, Node
+from canon.legalization.fit import Fit
+from canon.legalization.input_sizes import holds_sizes
+from canon.legalization.onnx_steps import Steps
+from canon.legalization.onnx_target import OnnxTarget
+from canon.legalization.settings import Settings, validated
 from canon.passes.int8.scheme import Scheme
 from canon.passes.interface import drop_unused_inputs
 from canon.passes.quantized_scales import fold_into_scales
@@ -19,8 +24,6 @@ from canon.primitives.resize import GridSample
 from canon.runtimes.base import Runtime
 from canon.runtimes.rknn import CHIP_KEY, DEFAULT_CHIP, Simulator
 from canon.support.text import format_counts
-from canon.targets.base import Fit
-from canon.targets.input_sizes import holds_sizes
 from canon.targets.rknn import bridges as own
 from canon.targets.rknn.chips import CHIPS
 from canon.targets.rknn.faults import decides_on_floats, toolkit_fault
@@ -32,12 +35,9 @@ from canon.targets.rknn.script import build_script, script_name
 from canon.targets.rknn.sums import sums_as_means
 from canon.targets.rknn.whole_numbers import count_in_integers, miscounts
 from canon.targets.rknn.writer import RknnWriter
-from canon.targets.settings import Settings, validated
-from canon.targets.standard import OnnxTarget
-from canon.targets.steps import Steps
 
 if TYPE_CHECKING:
-    from canon.pipeline.options import Options
+    from canon.options import Options
 
 
 class RknnSettings(Settings):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from canon.writers.onnx.signatures import Signature, signature
-from canon.writers.onnx.writer import OnnxWriter
+from canon.formats.onnx.signatures import Signature, signature
+from canon.formats.onnx.writer import OnnxWriter
 
 _TAKE_CODES = ("Cast", "DequantizeLinear", "QuantizeLinear")
 _DTYPES = ("float32", "float16", "int32", "int64", "bool")

@@ -9,15 +9,15 @@ import numpy as np
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, INT8
 from canon.ir.graph import Node
+from canon.legalization.bridging import bridging
 from canon.passes.quantized_scales import rescaled_codes
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.elementwise import Cast
 from canon.primitives.quantize import Dequantize, Quantize
-from canon.targets.bridging import bridging
 
 if TYPE_CHECKING:
-    from canon.targets.base import BaseTarget
+    from canon.legalization.target import BaseTarget
 
 
 @bridging(Dequantize)

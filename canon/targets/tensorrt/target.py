@@ -7,16 +7,17 @@ from pathlib import Path
 from canon import registry
 from canon.ir import sizes
 from canon.ir.graph import Graph, Node
+from canon.legalization.fit import Fit
+from canon.legalization.onnx_target import OnnxTarget
+from canon.legalization.sigmoid_tails import keep_sigmoid_tails
+from canon.legalization.target import Progress
 from canon.passes.int8.scheme import LAYERS, Scheme
-from canon.passes.sigmoid_tails import keep_sigmoid_tails
 from canon.primitives.control import While
 from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.indexing import TopK
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.runtimes.base import Runtime
 from canon.runtimes.onnxruntime import AsWritten
-from canon.targets.base import Fit, Progress
-from canon.targets.standard import OnnxTarget
 from canon.targets.tensorrt import trtexec
 from canon.targets.tensorrt.bridges import codes_by_dequantizing, positive_scales
 from canon.targets.tensorrt.writer import TensorRtWriter

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 
+from canon.formats.onnx.signatures import Signature
+from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir.dtypes import FLOAT32, is_float
 from canon.primitives.indexing import NonZero
-from canon.targets.onnxruntime.writer import OnnxRuntimeWriter
-from canon.writers.onnx.signatures import Signature
-from canon.writers.onnx.writer import Name, OnnxWriter
+from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
 
 _TAKE_ANY_DTYPE = ("Cast", "DequantizeLinear", "QuantizeLinear")
 _TAKE_BOOL = (

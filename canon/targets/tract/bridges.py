@@ -9,16 +9,16 @@ import numpy as np
 from canon.builder import Builder
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Node
+from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.conv import Conv
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import Expand, Tile
-from canon.targets.bridging import bridging
 from canon.targets.tract.limits import reads_one_feature, skipping_axes
 
 if TYPE_CHECKING:
-    from canon.targets.base import BaseTarget
+    from canon.legalization.target import BaseTarget
 
 
 @bridging(Reduce)

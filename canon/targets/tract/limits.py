@@ -11,6 +11,7 @@ from canon.ir.dtypes import FLOAT64
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Expr, Size
 from canon.ir.weights import first_elements
+from canon.legalization.limits import Limits, is_fixed, needs_equal_sizes, scales_exactly
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, Convolution
 from canon.primitives.elementwise import Add, Div, Mul, Sub
@@ -22,7 +23,6 @@ from canon.primitives.recurrent import Recurrent
 from canon.primitives.resize import Resize
 from canon.primitives.shape import Expand, Reshape, Squeeze, Tile, Transpose, Unsqueeze
 from canon.primitives.slicing import Concat, Slice, Split
-from canon.targets.limits import Limits, is_fixed, needs_equal_sizes, scales_exactly
 
 LIMITS = Limits()
 

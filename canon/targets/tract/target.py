@@ -6,12 +6,12 @@ from pathlib import Path
 
 from canon import registry
 from canon.ir.graph import Graph, Node
-from canon.passes.sigmoid_tails import keep_sigmoid_tails
+from canon.legalization.fit import Fit
+from canon.legalization.legalizer import legalize_graph as legalize
+from canon.legalization.limits import nms_is_too_long
+from canon.legalization.onnx_target import OnnxTarget
+from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.runtimes.tract import Tract
-from canon.targets.base import Fit
-from canon.targets.legalizer import legalize
-from canon.targets.limits import nms_is_too_long
-from canon.targets.standard import OnnxTarget
 from canon.targets.tract import bridges
 from canon.targets.tract.infinities import keep_infinite_extremes
 from canon.targets.tract.limits import LIMITS, lost_size

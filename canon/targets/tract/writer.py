@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_integer
 from canon.ir.types import TensorType
@@ -15,7 +16,6 @@ from canon.primitives.base import NoOnnxForm
 from canon.primitives.indexing import GatherND, ScatterND
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import Reduce
-from canon.writers.onnx.writer import Name, OnnxWriter
 
 
 class TractWriter(OnnxWriter):

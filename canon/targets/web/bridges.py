@@ -8,6 +8,8 @@ from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, highest, is_integer, lowest
 from canon.ir.graph import Node, Value
+from canon.legalization.bridging import bridging
+from canon.legalization.fences import add_unfolded
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
@@ -19,8 +21,6 @@ from canon.primitives.pool import Pool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import CumSum, Reduce
 from canon.primitives.slicing import Slice
-from canon.targets.bridging import bridging
-from canon.targets.fences import add_unfolded
 from canon.targets.web.limits import (
     broadcasts_at_one_rank,
     is_on_gpu,
@@ -31,7 +31,7 @@ from canon.targets.web.limits import (
 )
 
 if TYPE_CHECKING:
-    from canon.targets.base import BaseTarget
+    from canon.legalization.target import BaseTarget
 
 # float32 has no fractions near this number, so a sum with it is rounded, with halves to even.
 _ROUNDER = 1.5 * 2**23

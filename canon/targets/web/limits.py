@@ -6,6 +6,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import FLOAT16, FLOAT64, INT64, is_integer
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size
+from canon.legalization.limits import Limits, scales_exactly
 from canon.primitives.base import Primitive
 from canon.primitives.conv import ConvTranspose
 from canon.primitives.elementwise import Cast, Pow, Where
@@ -14,7 +15,6 @@ from canon.primitives.reduce import Reduce
 from canon.primitives.resize import Resize
 from canon.primitives.shape import Reshape, ShapeOf, Squeeze, Unsqueeze
 from canon.primitives.slicing import FAR, Pad, Slice, Split
-from canon.targets.limits import Limits, scales_exactly
 
 LIMITS = Limits()
 # With more results than this, reduce.ts may take a shader that has the sizes of its first run written in.

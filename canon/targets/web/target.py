@@ -7,23 +7,23 @@ from pathlib import Path
 
 from canon import registry
 from canon.errors import Problem
+from canon.formats.onnx.streaming import LARGEST_INLINE
 from canon.ir.graph import Graph, Node
+from canon.legalization.fit import Fit
 from canon.passes.float16 import store_weights_halved
 from canon.runtimes.web import Browser
 from canon.support.text import format_bytes, format_counts
-from canon.targets.base import Fit
-from canon.targets.onnxruntime.target import Default
+from canon.targets.onnxruntime.target import OnnxRuntimeBase
 from canon.targets.web.bridges import BRIDGES
 from canon.targets.web.extremes import extend_domains
 from canon.targets.web.limits import LIMITS
 from canon.targets.web.webgpu import is_on_webgpu
 from canon.targets.web.windows import require_whole_windows
 from canon.targets.web.writer import WebWriter
-from canon.writers.onnx.streaming import LARGEST_INLINE
 
 
 @registry.target("web")
-class Web(Default):
+class Web(OnnxRuntimeBase):
     """ONNX for onnxruntime-web, on WebGPU and wasm."""
 
     name = "web"

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.formats.onnx.signatures import signature
+from canon.formats.onnx.writer import Name, OnnxGraph, OnnxNode
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array
-from canon.targets.steps import SETTINGS
+from canon.legalization.onnx_steps import SETTINGS
 from canon.targets.web.webgpu import is_on_webgpu
-from canon.writers.onnx.signatures import signature
-from canon.writers.onnx.writer import Name, OnnxGraph, OnnxNode
 
 _TAKE_BOOL = ("Cast", "Expand", "Gather", "Not", "Where")
 # What follows from sizes is left to wasm, unless it reads a constant with more elements than this.

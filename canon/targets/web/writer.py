@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from canon.formats.onnx.writer import Name, OnnxGraph, OnnxWriter
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.primitives.detection_nms import NonMaxSuppression
-from canon.targets.onnxruntime.writer import OnnxRuntimeWriter
+from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
 from canon.targets.web.uploads import hide_sizes_of_uploads
-from canon.writers.onnx.writer import Name, OnnxGraph, OnnxWriter
 
 
 class WebWriter(OnnxRuntimeWriter):

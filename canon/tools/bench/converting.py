@@ -10,16 +10,16 @@ from pathlib import Path
 
 from canon.errors import CanonError, CanonWarning
 from canon.ir.graph import Graph
+from canon.legalization.target import BaseTarget
+from canon.options import Options
 from canon.passes.typical_sizes import Shapes
+from canon.pipeline.catalogue import listed_targets
+from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
 from canon.pipeline.int8.outcome import GoalMissed
-from canon.pipeline.options import Options
 from canon.pipeline.stages import Progress, compile_graph
 from canon.pipeline.ways_round import Way, fits, way_that_fits
 from canon.runtimes.base import Runtime
-from canon.targets.base import BaseTarget
-from canon.targets.catalogue import listed_targets
-from canon.targets.choice import choose_target
 from canon.tools.bench.entrant import noting_failure
 from canon.tools.bench.results import Row
 

@@ -13,19 +13,19 @@ from canon.errors import RunError
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
+from canon.options import Options
 from canon.passes.typical_sizes import Shapes
 from canon.pictures import PREPROCESSING_KEY
 from canon.pictures.feeds import Feeds
 from canon.pictures.fitting import input_types
 from canon.pictures.own_size import own_preprocessing
+from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
-from canon.pipeline.options import Options
 from canon.pipeline.reference import reference_for
 from canon.pipeline.stages import Progress, compile_graph, load_shaped
 from canon.runtimes.base import clock_for
 from canon.runtimes.interface import Interface
 from canon.runtimes.timing import time_in_turns
-from canon.targets.choice import choose_target
 from canon.tools.bench.converting import convert_for_target, part_of, runtime_of, timed_targets
 from canon.tools.bench.entrant import Entrant, noting_failure
 from canon.tools.bench.results import Benchmark, Row

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
+from canon.options import Options
 from canon.passes.typical_sizes import USUAL_SIZES, Shapes
 from canon.pictures.feeds import Feeds, prepare
 from canon.pictures.fitting import input_types
 from canon.pictures.preprocessing import Preprocessing
 from canon.pictures.samples import Sample, feeds_of, open_samples, split_inputs
 from canon.pipeline.int8.samples import split_samples
-from canon.pipeline.options import Options
 from canon.tools.verification.feeds import generate_feeds, generate_picture
 from canon.tools.verification.sizing import GUESSES, Search
 

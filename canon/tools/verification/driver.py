@@ -17,13 +17,13 @@ from canon.importers.loading import open_source, read
 from canon.importers.source import Source
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
+from canon.legalization.target import BaseTarget
+from canon.options import Options
 from canon.passes.typical_sizes import Shapes, format_shapes
 from canon.pictures.fitting import input_types
 from canon.pictures.own_size import OWN_STEPS_KEY, at_own_size
 from canon.pictures.samples import Sample, split_inputs
-from canon.pipeline.options import Options
 from canon.pipeline.reference import reference_for
-from canon.targets.base import BaseTarget
 from canon.tools.converted import open_converted
 from canon.tools.verification.agreement import Answers
 from canon.tools.verification.comparison import Tolerance

@@ -13,9 +13,9 @@ from canon.ir import sizes
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
+from canon.options import Options
 from canon.passes.interface import named_tensors, rename, shape_interface
 from canon.passes.nms import NMS_KEY
-from canon.pipeline.options import Options
 from canon.pipeline.stages import compile_graph
 from canon.primitives.interpreter import check_feeds
 from canon.tools.verification.subject import Subject

@@ -12,13 +12,13 @@ from canon.importers.source import Source
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
+from canon.options import Options
 from canon.pictures import PREPROCESSING_KEY
 from canon.pictures.feeds import prepare
 from canon.pictures.fitting import find_roles, fit, input_types
 from canon.pictures.own_size import OWN_STEPS_KEY, note_own_steps
 from canon.pictures.preprocessing import Preprocessing
 from canon.pictures.samples import GivenPictures, Sample, naming, open_samples
-from canon.pipeline.options import Options
 from canon.tools.verification.agreement import Answers
 from canon.tools.verification.embedded import EmbeddedSubject
 from canon.tools.verification.feeds import generate_picture

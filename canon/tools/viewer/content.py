@@ -14,8 +14,8 @@ from canon.ir.ops import CAPTURED, FrontendOp, Input, Output
 from canon.ir.printing import format_attribute
 from canon.ir.types import TensorType
 from canon.ir.weights import load
+from canon.legalization.fit import Fit
 from canon.support.text import printable
-from canon.targets.base import Fit
 from canon.tools.viewer.blocks import Block, Layer, Member, Outline, flows, is_literal
 from canon.tools.viewer.names import CutNames
 from canon.tools.viewer.remarks import collect_remarks

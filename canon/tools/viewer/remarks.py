@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from canon.errors import Problem
 from canon.ir.graph import Graph, Node, Origin
-from canon.targets.base import Fit
+from canon.legalization.fit import Fit
 
 _IN_FLOAT = "int8 would cost too much agreement here, be slower, or meet an infinity"
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import canon
+from canon.legalization.fit import Fit
 from canon.pipeline.stages import compile_graph
 from canon.runtimes.litert import LiteRt
-from canon.targets.base import Fit
 from tests.support.graphs import assert_same, random_feeds
 
 

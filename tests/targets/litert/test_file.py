@@ -11,8 +11,8 @@ import pytest
 
 import canon
 from canon.errors import CompileError, ModelError, OptionError
+from canon.formats.litert import flatbuffer, schema
 from canon.runtimes.litert import LiteRt
-from canon.writers.litert import flatbuffer, schema
 from tests.support.graphs import assert_same, build, conv, random_feeds
 from tests.targets.litert.converting import converted
 

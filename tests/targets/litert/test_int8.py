@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import canon
+from canon.formats.litert.lowering import lower
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.norm import BatchNorm
 from canon.primitives.pool import MaxPool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.resize import Resize
-from canon.writers.litert.lowering import lower
 from tests.support.graphs import build, random_feeds
 from tests.targets.litert.converting import converted
 

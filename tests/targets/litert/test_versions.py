@@ -5,10 +5,10 @@ import pytest
 
 import canon
 from canon.files.memory_map import map_file
+from canon.formats.litert.reading import Record
+from canon.formats.litert.schema import BUILTINS
 from canon.primitives.activation import PRelu
 from canon.primitives.conv import Conv, ConvTranspose
-from canon.writers.litert.reading import Record
-from canon.writers.litert.schema import BUILTINS
 from tests.int8.models import BLOCKS, graph_of, relative_error, samples_for
 from tests.support.cases import DIGITS
 from tests.support.graphs import assert_same, build, conv, random_feeds

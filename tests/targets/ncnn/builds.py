@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from canon.errors import RunError
+from canon.formats.ncnn.reading import find_weights, read_ports
 from canon.runtimes.ncnn import Ncnn
-from canon.writers.ncnn.reading import find_weights, read_ports
 
 _FOLDER = os.environ.get("NCNN_BUILDS")
 BUILDS = sorted(python.parent.name for python in Path(_FOLDER).glob("*/python")) if _FOLDER else []

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import canon
+from canon.formats.ncnn.reading import read_ports
 from canon.primitives.conv import Conv
 from canon.runtimes.ncnn import Ncnn
-from canon.writers.ncnn.reading import read_ports
 from tests.support.graphs import assert_same, random_feeds
 from tests.targets.ncnn.builds import BUILDS, OnBuild
 

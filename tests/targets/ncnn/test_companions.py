@@ -8,8 +8,8 @@ import pytest
 
 import canon
 from canon.errors import ModelError, OutputError
+from canon.formats.ncnn.reading import find_weights, read_metadata
 from canon.tools.converted import open_converted
-from canon.writers.ncnn.reading import find_weights, read_metadata
 from tests.support.graphs import build
 
 # relu(x @ ones + 1), from the last release that recorded no checksums.

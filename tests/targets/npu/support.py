@@ -4,10 +4,10 @@ import tempfile
 from pathlib import Path
 
 import canon
+from canon.legalization.profile import Profile, read_profile
 from canon.targets.npu import BUILT_IN
 from canon.targets.npu.bundle import open_bundle
 from canon.targets.npu.target import BuiltInNpu, Npu
-from canon.targets.profile import Profile, read_profile
 from tests.support.graphs import assert_same, random_feeds
 from tests.targets.npu.audit import PADDLE_LITE, audit_bundle
 

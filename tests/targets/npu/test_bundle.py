@@ -9,10 +9,10 @@ import pytest
 
 import canon
 from canon.errors import CanonError, ModelError, OptionError, OutputError, RunError
+from canon.formats.onnx import streaming
 from canon.targets.npu import folder as folder_module
 from canon.targets.npu.bundle import open_bundle
 from canon.targets.npu.manifest import is_bundle
-from canon.writers.onnx import streaming
 from tests.support.graphs import assert_same, build
 from tests.support.programs import linear_model
 from tests.targets.npu.audit import audit_model, parts_of

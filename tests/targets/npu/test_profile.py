@@ -2,8 +2,8 @@ import pytest
 
 import canon
 from canon.errors import OptionError
+from canon.legalization.profile import read_profile
 from canon.targets.npu import BUILT_IN
-from canon.targets.profile import read_profile
 from tests.support.programs import linear_model
 from tests.targets.npu.audit import PADDLE_LITE, audit_bundle
 from tests.targets.npu.support import SAMPLES

@@ -4,7 +4,7 @@ import pytest
 
 from canon.cli.commands.convert import command as convert
 from canon.cli.commands.show import command as show_command
-from canon.pipeline.options import Options
+from canon.options import Options
 from tests.tools.viewer.support import MODEL, show
 
 

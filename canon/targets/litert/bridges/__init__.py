@@ -1,7 +1,7 @@
 """The bridges that LiteRT uses, in the order in which they are tried."""
 
-from canon.targets.bridges import constants, indexing, products, ranks, sorting, widening, windows
-from canon.targets.bridges.arithmetic import sign_by_comparing
+from canon.legalization.bridges import constants, indexing, products, ranks, sorting, widening, windows
+from canon.legalization.bridges.arithmetic import sign_by_comparing
 from canon.targets.litert.bridges import arithmetic, nms, scatter
 
 BRIDGES = (

@@ -7,6 +7,8 @@ import numpy as np
 from canon.builder import Builder
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, is_integer
 from canon.ir.graph import Node
+from canon.legalization.bridging import bridging
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.activation import HardSigmoid
 from canon.primitives.base import Primitive
@@ -15,8 +17,6 @@ from canon.primitives.erf import erf_by_fit
 from canon.primitives.reduce import ArgReduce, Reduce
 from canon.primitives.require import Require
 from canon.primitives.slicing import Pad
-from canon.targets.base import BaseTarget
-from canon.targets.bridging import bridging
 
 
 @bridging(Reduce, ArgReduce, Pad)

@@ -10,17 +10,17 @@ from collections.abc import Callable
 import numpy as np
 
 from canon.builder import Builder
+from canon.formats.litert.primitives import GreedyNms, SegmentReduce, UpdateSlice
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, INT32
 from canon.ir.graph import Node, Value
+from canon.legalization.bridging import bridging
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import Declined, Replacement
 from canon.primitives.detection_nms import NonMaxSuppression, count_coordinates
 from canon.primitives.nms import MultiClassNms
 from canon.primitives.nms.candidates import rank_candidates
 from canon.primitives.ragged import count_rows, places
-from canon.targets.base import BaseTarget
-from canon.targets.bridging import bridging
-from canon.writers.litert.primitives import GreedyNms, SegmentReduce, UpdateSlice
 
 _NOT_FIXED = Declined("the number of its boxes depends on the data")
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from canon.builder import Builder
+from canon.formats.litert.primitives import SegmentReduce, UpdateSlice
 from canon.ir import sizes
 from canon.ir.dtypes import INT32, INT64
 from canon.ir.graph import Node, Value
 from canon.ir.types import Shape
+from canon.legalization.bridging import bridging
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.indexing import GatherElements, ScatterElements, ScatterND, from_start
-from canon.targets.base import BaseTarget
-from canon.targets.bridging import bridging
-from canon.writers.litert.primitives import SegmentReduce, UpdateSlice
 
 
 @bridging(ScatterND)

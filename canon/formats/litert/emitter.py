@@ -1,0 +1,182 @@
+"""What forms write with. A form says one primitive in LiteRT's built-in operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from canon.errors import Unsupported
+from canon.formats.litert.program import Operator, Subgraph, Tensor
+from canon.ir import weights
+from canon.ir.dtypes import FLOAT32, INT32, Array, DType
+from canon.ir.graph import Graph, Node, Origin, Value
+from canon.ir.types import Shape, TensorType
+from canon.primitives.base import as_tuple
+
+Form: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+_FORMS: dict[type, Form] = {}
+
+
+class NoOperator(Unsupported):
+    """LiteRT has no operator for this case. The primitive is then bridged or decomposed, if it can be."""
+
+
+def form(*primitives: type) -> Callable[[Form], Form]:
+    """Register `function(out, op, *operands)`, which gives the results or raises `NoOperator`."""
+
+    def register(function: Form) -> Form:
+        _FORMS.update(dict.fromkeys(primitives, function))
+        return function
+
+    return register
+
+
+class Emitter:
+    """Collects the operators of one sub-graph."""
+
+    def __init__(self, *, descend: bool = True) -> None:
+        """Without `descend`, branches and loop bodies are left empty."""
+        self.operators: list[Operator] = []
+        # Of the op that is being written.
+        self.results: Sequence[TensorType] = ()
+        self._origin: Origin | None = None
+        self._descend = descend
+        self._transposed: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
+
+    # Primitives and graphs
+
+    def write(self, node: Node, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        self._origin = node.origin
+        return self.apply(node.op, operands, [value.type for value in node.outputs])
+
+    def apply(self, op: Any, operands: Sequence[Tensor], results: Sequence[TensorType]) -> tuple[Tensor, ...]:
+        if type(op) not in _FORMS:
+            raise NoOperator(f"LiteRT has no operator for {op.kind}")
+        self.results = results
+        return as_tuple(_FORMS[type(op)](self, op, *operands))
+
+    def subgraph(self, graph: Graph, inputs: Sequence[Tensor] | None = None, passed_on: int = 0) -> Subgraph:
+        """Write a graph. Its outputs are followed by its last `passed_on` inputs, as a loop's body needs."""
+        inputs = list(map(tensor_of, graph.inputs) if inputs is None else inputs)
+        if not self._descend:
+            return Subgraph(inputs, [], [])
+        inner = Emitter()
+        tensors = dict(zip(graph.inputs, inputs[len(inputs) - len(graph.inputs) :], strict=True))
+        for node in graph.ordered():
+            if node.is_computation:
+                results = inner.write(node, [tensors[value] for value in node.inputs])
+                tensors.update(zip(node.outputs, results, strict=True))
+                for value, tensor in zip(node.outputs, results, strict=True):
+                    tensor.name = tensor.name or value.name
+            elif node.outputs and node.output.is_constant:
+                tensors[node.output] = tensor_of(node.output)
+        outputs = inner._own_tensors([tensors[value] for value in graph.outputs], inputs)
+        subgraph = Subgraph(inputs, outputs + inputs[len(inputs) - passed_on :], inner.operators)
+        subgraph.remove_dead()
+        return subgraph
+
+    def _own_tensors(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+        """An output has a name and memory of its own, so it is no constant, no input and no other output.
+
+        One of dynamic size is copied too: LiteRT's Python API cannot read an empty tensor that a kernel allocated.
+        """
+        taken, own = set(inputs), []
+        for tensor in outputs:
+            needs_copy = tensor in taken or tensor.is_static or tensor.fixed_shape is None
+            own.append(self.copy(tensor) if needs_copy else tensor)
+            taken.add(tensor)
+        return own
+
+    # Operators
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the result, for a form that needs it to be fixed."""
+        return fixed(self.results[0])
+
+    def op(
+        self, code: str, *inputs: Tensor, shape: Shape | None = None, dtype: DType | None = None, **options: Any
+    ) -> Tensor:
+        """Add an operator. Unless told otherwise, its result has the type of the primitive's."""
+        dtype = self.results[0].dtype if dtype is None else dtype
+        shape = self.results[0].shape if shape is None else shape
+        return self.add(code, inputs, [Tensor(dtype, shape)], **options)[0]
+
+    def add(self, code: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], **options: Any) -> Sequence[Tensor]:
+        self.operators.append(Operator(code, list(inputs), list(outputs), options, self._origin))
+        return outputs
+
+    def like(self, x: Tensor, code: str, *inputs: Tensor, **options: Any) -> Tensor:
+        """Add an operator whose result has x's type."""
+        return self.op(code, *inputs, shape=x.shape, dtype=x.dtype, **options)
+
+    def const(self, values: Any, dtype: DType = INT32) -> Tensor:
+        array = np.asarray(values, dtype)
+        return Tensor(array.dtype, array.shape, weight=array)
+
+    def cast(self, x: Tensor, dtype: DType) -> Tensor:
+        if x.dtype == dtype:
+            return x
+        if x.weight is not None:
+            return Tensor(dtype, x.shape, weight=weights.astype(x.weight, dtype))
+        return self.op("CAST", x, shape=x.shape, dtype=dtype)
+
+    def shape_of(self, x: Tensor) -> Tensor:
+        if x.fixed_shape is not None:
+            return self.const(x.shape)
+        return self.op("SHAPE", x, shape=(x.rank,), dtype=INT32, output_type=2)
+
+    def copy(self, x: Tensor) -> Tensor:
+        twin = self.like(x, "CAST", x) if x.fixed_shape is None else self.like(x, "RESHAPE", x, self.shape_of(x))
+        twin.quantization = x.quantization
+        return twin
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        if x.shape == tuple(shape):
+            return x
+        if x.weight is not None:
+            return replace(x, shape=tuple(shape), weight=weights.reshape(x.weight, shape))
+        return self.op("RESHAPE", x, self.const(shape), shape=tuple(shape), dtype=x.dtype)
+
+    def transpose(self, x: Tensor, perm: Sequence[int]) -> Tensor:
+        """A weight, even a quantized one, is stored transposed."""
+        key = x, tuple(perm)
+        if key[1] == tuple(range(x.rank)):
+            return x
+        if key not in self._transposed:
+            self._transposed[key] = self._transpose(*key)
+        return self._transposed[key]
+
+    def _transpose(self, x: Tensor, perm: tuple[int, ...]) -> Tensor:
+        shape = tuple(x.shape[axis] for axis in perm)
+        if x.codes is not None:
+            return self.dequantize(self.transpose(x.codes, perm))
+        if x.weight is None:
+            return self.op("TRANSPOSE", x, self.const(perm), shape=shape, dtype=x.dtype)
+        scaling = x.quantization
+        if scaling is not None and scaling.axis is not None:
+            scaling = replace(scaling, axis=perm.index(scaling.axis))
+        return replace(x, shape=shape, weight=weights.transpose(x.weight, perm), quantization=scaling)
+
+    def dequantize(self, codes: Tensor) -> Tensor:
+        floats = Tensor(FLOAT32, codes.shape, codes=None if codes.weight is None else codes)
+        return self.add("DEQUANTIZE", [codes], [floats])[0]
+
+
+def tensor_of(value: Value) -> Tensor:
+    return Tensor(value.dtype, value.shape, value.name, value.weight)
+
+
+def fixed(x: Tensor | TensorType) -> tuple[int, ...]:
+    if x.fixed_shape is None:
+        raise NoOperator("LiteRT needs fixed sizes here, and one depends on the data")
+    return x.fixed_shape
+
+
+def known(x: Tensor, what: str) -> Array:
+    if x.weight is None:
+        raise NoOperator(f"LiteRT needs {what} before the model runs")
+    return weights.load(x.weight)

@@ -1,0 +1,102 @@
+"""Arithmetic, comparisons and activations."""
+
+from __future__ import annotations
+
+import math
+
+from canon.formats.litert.emitter import Emitter, NoOperator, form
+from canon.formats.litert.program import Tensor
+from canon.ir.dtypes import BOOL, is_float
+from canon.ir.weights import load
+from canon.primitives import activation, elementwise as ew
+from canon.primitives.base import Primitive
+from canon.primitives.bits import Bitwise
+from canon.primitives.transcendental import Transcendental
+
+_SAME_MEANING: dict[type, str] = {
+    ew.Add: "ADD", ew.Sub: "SUB", ew.Mul: "MUL", ew.Div: "DIV", ew.FloorDiv: "FLOOR_DIV", ew.Mod: "FLOOR_MOD",
+    ew.Max: "MAXIMUM", ew.Min: "MINIMUM", ew.Neg: "NEG", ew.Abs: "ABS", ew.Sign: "SIGN", ew.Floor: "FLOOR",
+    ew.Ceil: "CEIL", ew.Round: "ROUND", ew.Sqrt: "SQRT", ew.Log: "LOG", ew.Sin: "SIN", ew.Cos: "COS",
+    ew.Tanh: "TANH", ew.Sigmoid: "LOGISTIC", ew.Relu: "RELU", ew.Equal: "EQUAL", ew.Less: "LESS",
+    ew.LessOrEqual: "LESS_EQUAL", ew.And: "LOGICAL_AND", ew.Or: "LOGICAL_OR", ew.Not: "LOGICAL_NOT",
+    ew.Where: "SELECT_V2", activation.HardSwish: "HARD_SWISH",
+}  # fmt: skip
+_CLAMPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+
+
+@form(*_SAME_MEANING)
+def same_meaning(out: Emitter, op: Primitive, *operands: Tensor) -> Tensor:
+    return out.op(_SAME_MEANING[type(op)], *operands)
+
+
+@form(ew.Cast)
+def cast(out: Emitter, op: ew.Cast, x: Tensor) -> Tensor:
+    if op.dtype == BOOL and is_float(x.dtype):
+        return out.op("LOGICAL_NOT", out.op("EQUAL", x, out.const(0, x.dtype)))
+    return out.op("CAST", x)
+
+
+@form(ew.Exp)
+def exp(out: Emitter, op: ew.Exp, x: Tensor) -> Tensor:
+    """XNNPACK's gives 0 for NaN. No number is above its exponential, and this maximum passes the NaN on."""
+    return out.op("MAXIMUM", out.op("EXP", x), x)
+
+
+@form(ew.Pow)
+def power(out: Emitter, op: ew.Pow, x: Tensor, y: Tensor) -> Tensor:
+    if _number(y) in (2, 3) and x.shape == out.results[0].shape:
+        square = out.op("MUL", x, x)
+        return square if _number(y) == 2 else out.op("MUL", square, x)
+    return out.op("POW", x, y)
+
+
+@form(ew.Clip)
+def clip(out: Emitter, op: ew.Clip, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    for bounds, code in _CLAMPS.items():
+        if is_float(x.dtype) and bounds == (_number(low), _number(high)):
+            return out.op(code, x)
+    return out.op("MINIMUM", out.op("MAXIMUM", x, low), high)
+
+
+@form(activation.Gelu)
+def gelu(out: Emitter, op: activation.Gelu, x: Tensor) -> Tensor:
+    return out.op("GELU", x, approximate=op.approximate)
+
+
+@form(activation.LeakyRelu)
+def leaky_relu(out: Emitter, op: activation.LeakyRelu, x: Tensor) -> Tensor:
+    return out.op("LEAKY_RELU", x, alpha=op.alpha) if op.alpha else out.op("RELU", x)
+
+
+@form(activation.PRelu)
+def prelu(out: Emitter, op: activation.PRelu, x: Tensor, slope: Tensor) -> Tensor:
+    """The XNNPACK of tflite-runtime 2.14 reads a slope for each channel, even where there is only one."""
+    if (alpha := _number(slope)) is not None:
+        return out.apply(activation.LeakyRelu(alpha=alpha), [x], out.results)[0]
+    return out.op("PRELU", x, slope)
+
+
+@form(activation.Elu)
+def elu(out: Emitter, op: activation.Elu, x: Tensor) -> Tensor:
+    if op.alpha != 1:
+        raise NoOperator("LiteRT's ELU has no alpha")
+    return out.op("ELU", x)
+
+
+@form(Transcendental)
+def transcendental(out: Emitter, op: Transcendental, x: Tensor) -> Tensor:
+    if op.name != "atan":
+        raise NoOperator(f"LiteRT has no {op.name}")
+    one = out.const(1, x.dtype)
+    return out.op("ATAN2", x, out.op("BROADCAST_TO", one, out.shape_of(x)) if x.rank else one)
+
+
+@form(Bitwise)
+def bitwise(out: Emitter, op: Bitwise, x: Tensor, y: Tensor) -> Tensor:
+    if op.how != "xor":
+        raise NoOperator(f"LiteRT has no bitwise {op.how}")
+    return out.op("BITWISE_XOR", x, y)
+
+
+def _number(x: Tensor) -> float | None:
+    return None if x.weight is None or x.weight.size != 1 else float(load(x.weight).item())

@@ -1,0 +1,158 @@
+"""Convolution, pooling and resizing. LiteRT's operators take channels last."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from canon.formats.litert.emitter import Emitter, NoOperator, fixed, form
+from canon.formats.litert.forms.movement import padded, window_of
+from canon.formats.litert.program import Tensor
+from canon.formats.litert.schema import SAME, VALID
+from canon.ir.dtypes import FLOAT32
+from canon.passes.channels_last import IMAGE_OPS, ChannelsLast
+from canon.passes.permuting import to_channels_first, to_channels_last
+from canon.primitives.base import Primitive
+from canon.primitives.conv import Conv, ConvTranspose
+from canon.primitives.pool import AveragePool, MaxPool, Pool, empty_maximum
+from canon.primitives.resize import Resize
+from canon.primitives.windows import Window, same_pads, windows_of
+
+
+@form(*IMAGE_OPS)
+def channels_first(out: Emitter, op: Primitive, x: Tensor, *others: Tensor) -> Tensor:
+    """For a graph that the layout pass has not seen."""
+    result, perm = out.results[0], to_channels_last(x.rank)
+    moved = result.with_shape(result.shape[axis] for axis in perm)
+    (y,) = out.apply(ChannelsLast(op=op), [out.transpose(x, perm), *others], [moved])
+    return out.transpose(y, to_channels_first(x.rank))
+
+
+@form(ChannelsLast)
+def channels_last(out: Emitter, wrapper: ChannelsLast, x: Tensor, *others: Tensor) -> Tensor:
+    op = wrapper.op
+    if isinstance(op, Conv) and x.rank == 5 and op.groups == 1:
+        return _conv_3d(out, op, x, *others)
+    if x.rank != 4:
+        raise NoOperator(f"LiteRT's {op.kind} takes two spatial axes, not {x.rank - 2}")
+    match op:
+        case Conv():
+            return _conv(out, op, x, *others)
+        case ConvTranspose():
+            return _conv_transpose(out, op, x, *others)
+        case Pool():
+            return _pool(out, op, x)
+    assert isinstance(op, Resize)
+    return _resize(out, op, x)
+
+
+def _conv(out: Emitter, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    x, options = _sliding(out, x, op.windows(_first(x), weight.shape))
+    options |= _by_axis("dilation", op.dilations)
+    outputs, inputs = fixed(weight)[:2]
+    bias = bias or _no_bias(out)
+    if inputs == 1 and op.groups > 1:
+        filters = out.transpose(weight, (1, 2, 3, 0))
+        return out.op("DEPTHWISE_CONV_2D", x, filters, bias, multiplier=outputs // op.groups, **options)
+    return out.op("CONV_2D", x, out.transpose(weight, (0, 2, 3, 1)), bias, **options)
+
+
+def _conv_3d(out: Emitter, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    x, options = _sliding(out, x, op.windows(_first(x), weight.shape))
+    options |= _by_axis("dilation", op.dilations)
+    return out.op("CONV_3D", x, out.transpose(weight, (2, 3, 4, 1, 0)), bias or _no_bias(out), **options)
+
+
+def _conv_transpose(out: Emitter, op: ConvTranspose, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if op.groups != 1 or set(op.dilations) != {1}:
+        raise NoOperator("LiteRT's TRANSPOSE_CONV has neither groups nor dilations")
+    windows, (batch, *extents, channels) = windows_of(weight.shape[2:], op.strides, op.pads), out.shape
+    operands = out.transpose(weight, (1, 2, 3, 0)), x, bias or _no_bias(out)
+    spread = [size * stride for size, stride in zip(fixed(x)[1:3], op.strides, strict=True)]
+    if any(w.kernel < w.stride for w in windows):
+        raise NoOperator("LiteRT's TRANSPOSE_CONV takes no stride above the kernel")
+    strides = _by_axis("stride", op.strides)
+    if extents == spread and all(w.before == (w.kernel - w.stride) // 2 for w in windows):
+        return out.op("TRANSPOSE_CONV", out.const(out.shape), *operands, padding=SAME, **strides)
+    whole = (batch, *(size + w.kernel - w.stride for size, w in zip(spread, windows, strict=True)), channels)
+    if any(extra > after for extra, after in zip(op.output_padding, op.pads[2:], strict=True)):
+        raise NoOperator("LiteRT's TRANSPOSE_CONV has no output padding")
+    y = out.op("TRANSPOSE_CONV", out.const(whole), *operands, shape=whole, padding=VALID, **strides)
+    return window_of(out, y, (0, *op.pads[:2], 0), out.shape)
+
+
+def _pool(out: Emitter, op: Pool, x: Tensor) -> Tensor:
+    """With SAME, the padding is left out of each window."""
+    windows = op.windows(_first(x))
+    if op.kernel == (1, 1):
+        raise NoOperator("XNNPACK has no pooling over one pixel")
+    if any(w.stride > w.kernel for w in windows) and _has_pads(windows):
+        raise NoOperator("LiteRT's padded pooling takes no stride above the kernel")
+    kernel = _by_axis("kernel", op.kernel)
+    if isinstance(op, MaxPool):
+        x, options = _sliding(out, x, windows, empty_maximum(x.dtype))
+        return out.op("MAX_POOL_2D", x, **options, **kernel)
+    assert isinstance(op, AveragePool)
+    wider, options = _sliding(out, x, windows, may_be_same=not op.include_pads)
+    means = out.op("AVERAGE_POOL_2D", wider, **options, **kernel)
+    if op.include_pads or wider is x:
+        return means
+    shares = op.model_copy(update={"include_pads": True}).evaluate(np.ones((1, 1, *fixed(x)[1:3])))
+    return out.op("DIV", means, out.const(shares[0, 0, :, :, None], x.dtype))
+
+
+def _resize(out: Emitter, op: Resize, x: Tensor) -> Tensor:
+    before, after = fixed(x)[1:3], out.shape[1:3]
+    if op.mode == "nearest":
+        return _nearest(out, op, x)
+    exact_scales = op.scales is None or all(s * m == n for s, m, n in zip(op.scales, before, after, strict=True))
+    if op.mode != "linear" or 1 in after or not (exact_scales or op.coordinates == "align_corners"):
+        raise NoOperator("LiteRT's resizing reads at other positions")
+    corners, centres = op.coordinates == "align_corners", op.coordinates.startswith("half_pixel")
+    return out.op("RESIZE_BILINEAR", x, out.const(after), align_corners=corners, half_pixel=centres)
+
+
+def _nearest(out: Emitter, op: Resize, x: Tensor) -> Tensor:
+    after = out.shape[1:3]
+    for axis, (size, count) in enumerate(zip(fixed(x)[1:3], after, strict=True)):
+        taken = op.nearest_pixels(axis, size, count)
+        repeated = np.arange(count) * size // count
+        in_float = np.floor(np.arange(count, dtype=FLOAT32) * (np.float32(size) / np.float32(count)))
+        if (taken != repeated).any() or (taken != in_float).any():
+            raise NoOperator("LiteRT's resizing may round to another pixel")
+    return out.op("RESIZE_NEAREST_NEIGHBOR", x, out.const(after), align_corners=False)
+
+
+def _sliding(
+    out: Emitter, x: Tensor, windows: Sequence[Window], fill: float = 0, *, may_be_same: bool = True
+) -> tuple[Tensor, dict[str, Any]]:
+    """Give x, padded if LiteRT's two kinds of padding do not do it, and the options that move the window."""
+    extents, strides = fixed(x)[1:-1], [w.stride for w in windows]
+    options = _by_axis("stride", strides)
+    if not _has_pads(windows):
+        return x, options | {"padding": VALID}
+    same = same_pads(extents, [w.span for w in windows], strides)
+    axes = zip(windows, extents, same, strict=False)
+    if may_be_same and all(w.before == pad and w.count(size) == -(-size // w.stride) for w, size, pad in axes):
+        return x, options | {"padding": SAME}
+    return padded(out, x, [(0, 0), *((w.before, w.after) for w in windows), (0, 0)], fill), options | {"padding": VALID}
+
+
+def _has_pads(windows: Sequence[Window]) -> bool:
+    return any(w.before or w.after for w in windows)
+
+
+def _by_axis(name: str, values: Sequence[int]) -> dict[str, Any]:
+    return {f"{name}_{axis}": value for axis, value in zip("dhw"[-len(values) :], values, strict=True)}
+
+
+def _first(x: Tensor) -> tuple[int, ...]:
+    """Give the shape with the channels first, as primitives take it."""
+    return tuple(fixed(x)[axis] for axis in to_channels_first(x.rank))
+
+
+def _no_bias(out: Emitter) -> Tensor:
+    """XNNPACK takes no convolution without one."""
+    return out.const(np.zeros(out.shape[-1]), FLOAT32)

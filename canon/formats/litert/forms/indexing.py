@@ -1,0 +1,80 @@
+"""Ops that read or write where an index says. LiteRT takes no negative index."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canon.formats.litert.emitter import Emitter, NoOperator, form, known
+from canon.formats.litert.forms.movement import runs_of
+from canon.formats.litert.primitives import GreedyNms, SegmentReduce, UpdateSlice
+from canon.formats.litert.program import Tensor
+from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64
+from canon.primitives.indexing import Gather, GatherND, NonZero
+
+_SEGMENT_KERNELS = {"add": "SUM", "mul": "PROD", "max": "MAX", "min": "MIN"}
+
+
+@form(Gather)
+def gather(out: Emitter, op: Gather, x: Tensor, index: Tensor) -> Tensor:
+    index = _from_start(out, index, x, op.axis)
+    if index.weight is not None and x.fixed_shape is not None:
+        places = known(index, "").ravel()
+        if np.array_equal(places, np.arange(places[0], places[0] + places.size)):
+            runs = [range(extent) for extent in x.fixed_shape]
+            runs[op.axis] = range(places[0], places[0] + places.size)
+            return out.reshape(runs_of(out, x, runs), out.shape)
+    return out.op("GATHER", x, index, axis=op.axis)
+
+
+@form(GatherND)
+def gather_nd(out: Emitter, op: GatherND, x: Tensor, index: Tensor) -> Tensor:
+    depth = index.shape[-1]
+    if not isinstance(depth, int) or depth == 0:
+        raise NoOperator("LiteRT's GATHER_ND needs a fixed number of coordinates")
+    return out.op("GATHER_ND", x, _from_start(out, index, x, list(range(depth))))
+
+
+def _from_start(out: Emitter, index: Tensor, x: Tensor, axes: int | list[int]) -> Tensor:
+    """An index that is out of range stays so, and fails the run."""
+    extents = np.array(x.shape, object)[axes]
+    is_fixed = all(isinstance(size, int) for size in np.ravel([extents]).tolist())
+    if index.weight is not None and is_fixed:
+        places = known(index, "").astype(INT64)
+        places = np.where(places < 0, places + extents, places)
+        if ((places < 0) | (places >= extents)).any():
+            raise NoOperator("a constant index is out of range")
+        return out.const(places)
+    index = index if index.dtype == INT32 else out.cast(index, INT64)
+    if is_fixed:
+        sizes = out.const(extents, index.dtype)
+    else:
+        sizes = out.op("GATHER", out.shape_of(x), out.const(axes), shape=np.shape(axes), dtype=INT32, axis=0)
+    is_negative = out.op("LESS", index, out.const(0, index.dtype), shape=index.shape, dtype=BOOL)
+    wrapped = out.like(index, "ADD", index, out.cast(sizes, index.dtype))
+    return out.like(index, "SELECT_V2", is_negative, wrapped, index)
+
+
+@form(NonZero)
+def nonzero(out: Emitter, op: NonZero, x: Tensor) -> Tensor:
+    if x.dtype != BOOL or not x.rank:
+        raise NoOperator("LiteRT's WHERE takes bools with an axis")
+    return out.transpose(out.op("WHERE", x, shape=out.results[0].shape[::-1]), (1, 0))
+
+
+@form(UpdateSlice)
+def update_slice(out: Emitter, op: UpdateSlice, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+    return out.op("DYNAMIC_UPDATE_SLICE", x, update, starts)
+
+
+@form(SegmentReduce)
+def segment_reduce(out: Emitter, op: SegmentReduce, x: Tensor, segments: Tensor, count: Tensor) -> Tensor:
+    return out.op(f"UNSORTED_SEGMENT_{_SEGMENT_KERNELS[op.how]}", x, segments, out.cast(count, INT32))
+
+
+@form(GreedyNms)
+def greedy_nms(out: Emitter, op: GreedyNms, boxes: Tensor, scores: Tensor) -> list[Tensor]:
+    # The kernel also drops a box whose overlap equals its threshold.
+    above = np.nextafter(np.float32(op.threshold), np.float32(2))
+    settings = out.const(op.limit), out.const(above, FLOAT32), out.const(0, FLOAT32)
+    results = [Tensor(result.dtype, result.shape) for result in out.results]
+    return list(out.add("NON_MAX_SUPPRESSION_V4", [boxes, scores, *settings], results))

@@ -1,0 +1,182 @@
+"""Ops that move elements by rule. Where there is a choice, these take an operator that XNNPACK has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from canon.formats.litert.emitter import Emitter, NoOperator, fixed, form, known
+from canon.formats.litert.program import Tensor
+from canon.formats.litert.schema import TENSOR_TYPES
+from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64
+from canon.ir.sizes import Size, unknown
+from canon.primitives.base import Primitive
+from canon.primitives.shape import Expand, Range, Reshape, ShapeOf, Squeeze, Tile, Transpose, Unsqueeze
+from canon.primitives.slicing import Concat, Pad, Slice
+
+# XNNPACK joins no more tensors at once.
+_MOST_PARTS = 5
+# A broadcast is a product with at most this many ones.
+_MOST_ONES = 4096
+# Above it, a broadcasting product may abort tflite-runtime 2.14.
+_BROADCAST_RANK = 4
+
+
+@form(Reshape, Squeeze, Unsqueeze)
+def reshape(out: Emitter, op: Primitive, x: Tensor, *shape: Tensor) -> Tensor:
+    wanted = out.results[0].shape
+    spelt = [size if isinstance(size, int) else -1 for size in wanted]
+    if spelt.count(-1) <= 1:
+        return out.op("RESHAPE", x, out.const(spelt))
+    if isinstance(op, Reshape):
+        given = out.cast(shape[0], INT32)
+        if op.allow_zero or not x.rank:
+            return out.op("RESHAPE", x, given)
+        sources = [min(axis, x.rank - 1) for axis in range(len(wanted))]
+    else:
+        given = out.const([max(size, 0) for size in spelt])
+        sources = [0 if isinstance(size, int) else x.shape.index(size) for size in wanted]
+    # A 0 stands for one of x's own sizes.
+    own = out.like(given, "GATHER", out.shape_of(x), out.const(sources), axis=0)
+    is_zero = out.op("EQUAL", given, out.const(0), shape=given.shape, dtype=BOOL)
+    return out.op("RESHAPE", x, out.like(given, "SELECT_V2", is_zero, own, given))
+
+
+@form(Transpose)
+def transpose(out: Emitter, op: Transpose, x: Tensor) -> Tensor:
+    moved = [axis for axis in op.perm if x.shape[axis] != 1]
+    return out.reshape(x, out.shape) if moved == sorted(moved) and x.fixed_shape else out.transpose(x, op.perm)
+
+
+@form(ShapeOf)
+def shape_of(out: Emitter, op: ShapeOf, x: Tensor) -> Tensor:
+    return out.op("SHAPE", x, output_type=TENSOR_TYPES["int64"])
+
+
+@form(Range)
+def range_(out: Emitter, op: Range, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    if out.results[0].fixed_shape is not None:
+        raise NoOperator("LiteRT's RANGE has no fixed length")
+    # The kernel fails where the range would be empty.
+    rises = out.op("LESS", out.const(0, step.dtype), step, shape=(), dtype=BOOL)
+    ends = (out.like(stop, code, start, stop) for code in ("MAXIMUM", "MINIMUM"))
+    return out.op("RANGE", start, out.like(stop, "SELECT_V2", rises, *ends), step)
+
+
+@form(Expand)
+def expand(out: Emitter, op: Expand, x: Tensor, shape: Tensor) -> Tensor:
+    if out.results[0].fixed_shape is None:
+        ones = out.op("BROADCAST_TO", out.const(1, x.dtype), out.cast(shape, INT32), shape=_listed(out, shape))
+        return out.op("LOGICAL_AND" if x.dtype == BOOL else "MUL", x, ones)
+    own = (1,) * (len(out.shape) - x.rank) + fixed(x)
+    copies = [size if size != had else 1 for size, had in zip(out.shape, own, strict=True)]
+    if x.dtype != FLOAT32 or math.prod(copies) > _MOST_ONES:
+        return out.op("BROADCAST_TO", x, out.const(out.shape))
+    if len(copies) <= _BROADCAST_RANK:
+        return out.op("MUL", x, out.const(np.ones(copies), FLOAT32))
+    for axis, count in reversed(list(enumerate(copies))):
+        x = repeated(out, x, math.prod(own[:axis]), count)
+    return out.reshape(x, out.shape)
+
+
+def repeated(out: Emitter, x: Tensor, rows: int, count: int) -> Tensor:
+    """Cut floats into so many rows, and repeat each, by a product with ones."""
+    if count == 1:
+        return x
+    length = math.prod(fixed(x)) // rows
+    ones = out.const(np.ones((count, 1)), FLOAT32)
+    return out.op("MUL", out.reshape(x, (rows, 1, length)), ones, shape=(rows, count, length), dtype=FLOAT32)
+
+
+def _listed(out: Emitter, shape: Tensor) -> tuple[Size, ...]:
+    """Give the shape that a tensor of sizes will hold."""
+    return tuple(known(shape, "").tolist() if shape.weight is not None else (unknown() for _ in range(fixed(shape)[0])))
+
+
+@form(Tile)
+def tile(out: Emitter, op: Tile, x: Tensor, repeats: Tensor) -> Tensor:
+    if out.results[0].fixed_shape is not None:
+        known(repeats, "the number of copies")
+    return out.op("TILE", x, out.cast(repeats, INT32))
+
+
+@form(Concat)
+def concat(out: Emitter, op: Concat, *parts: Tensor) -> Tensor:
+    def joined(parts: Sequence[Tensor]) -> Tensor:
+        if len(parts) == 1:
+            return parts[0]
+        if len(parts) > _MOST_PARTS and parts[0].dtype == FLOAT32:
+            step = math.ceil(len(parts) / _MOST_PARTS)
+            parts = [joined(parts[start : start + step]) for start in range(0, len(parts), step)]
+        shape = out.results[0].with_size(op.axis, sum(part.shape[op.axis] for part in parts)).shape
+        return out.op("CONCATENATION", *parts, shape=shape, axis=op.axis)
+
+    return joined([part for part in parts if 0 not in part.shape])
+
+
+@form(Slice)
+def slice_(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends: Tensor, steps: Tensor) -> Tensor:
+    if out.results[0].fixed_shape is None:
+        return _slice_at_run_time(out, op, x, starts, ends, steps)
+    bounds = (known(bound, "a slice's bounds").tolist() for bound in (starts, ends, steps))
+    runs = [range(size) for size in fixed(x)]
+    for axis, start, end, step in zip(op.axes, *bounds, strict=True):
+        runs[axis] = runs[axis][max(start, -len(runs[axis])) : end : step]
+    return runs_of(out, x, runs)
+
+
+def _slice_at_run_time(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends: Tensor, steps: Tensor) -> Tensor:
+    strides = known(steps, "a slice's steps")
+    if (strides < 0).any():
+        raise NoOperator("LiteRT needs a backward slice's bounds before the model runs")
+    longest = np.iinfo(INT32).max // 2
+    positions = [op.axes.index(axis) if axis in op.axes else 0 for axis in range(x.rank)]
+
+    def for_each_axis(bounds: Tensor) -> Tensor:
+        if bounds.weight is not None:
+            return out.const(known(bounds, "").clip(-longest, longest)[positions])
+        bounds = out.cast(bounds, INT64)
+        for code, limit in (("MINIMUM", longest), ("MAXIMUM", -longest)):
+            bounds = out.like(bounds, code, bounds, out.const(limit, INT64))
+        return out.op("GATHER", out.cast(bounds, INT32), out.const(positions), shape=(x.rank,), dtype=INT32, axis=0)
+
+    whole = sum(1 << axis for axis in range(x.rank) if axis not in op.axes)
+    all_steps = [min(strides[op.axes.index(axis)], longest) if axis in op.axes else 1 for axis in range(x.rank)]
+    operands = x, for_each_axis(starts), for_each_axis(ends), out.const(all_steps)
+    return out.op("STRIDED_SLICE", *operands, begin_mask=whole, end_mask=whole)
+
+
+def runs_of(out: Emitter, x: Tensor, runs: Sequence[range]) -> Tensor:
+    """Take these elements of each axis."""
+    starts, shape = [run.start for run in runs], tuple(map(len, runs))
+    steps = [run.step if len(run) > 1 else 1 for run in runs]
+    if set(steps) == {1}:
+        return window_of(out, x, starts, shape)
+    ends = [run[-1] + (1 if step > 0 else -1) for run, step in zip(runs, steps, strict=True)]
+    to_the_front = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
+    operands = x, *map(out.const, (starts, ends, steps))
+    return out.op("STRIDED_SLICE", *operands, shape=shape, begin_mask=0, end_mask=to_the_front)
+
+
+def window_of(out: Emitter, x: Tensor, starts: Sequence[int], shape: tuple[int, ...]) -> Tensor:
+    return x if shape == x.shape else out.op("SLICE", x, out.const(starts), out.const(shape), shape=shape)
+
+
+@form(Pad)
+def pad(out: Emitter, op: Pad, x: Tensor, pads: Tensor, fill: Tensor) -> Tensor:
+    widths = known(pads, "the widths of padding").reshape(2, -1).T
+    if op.mode == "constant":
+        is_zero = fill.weight is not None and not known(fill, "").any()
+        return out.op("PAD", x, out.const(widths)) if is_zero else out.op("PADV2", x, out.const(widths), fill)
+    if op.mode != "reflect" or (widths.max(1) >= fixed(x)).any():
+        raise NoOperator(f"LiteRT has no such {op.mode} padding")
+    return out.op("MIRROR_PAD", x, out.const(widths), symmetric=0)
+
+
+def padded(out: Emitter, x: Tensor, widths: Sequence[tuple[Size, Size]], fill: float) -> Tensor:
+    shape = tuple(size + before + after for size, (before, after) in zip(x.shape, widths, strict=True))
+    if fill == 0:
+        return out.op("PAD", x, out.const(widths), shape=shape)
+    return out.op("PADV2", x, out.const(widths), out.const(fill, x.dtype), shape=shape)

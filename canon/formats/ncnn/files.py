@@ -1,0 +1,120 @@
+"""Writes a net: the .param text, the .bin of weights, and the metadata beside them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from canon.errors import ModelError
+from canon.files.atomic_write import drafting
+from canon.formats.ncnn import companions, side_files
+from canon.formats.ncnn.net import Blob, Layer, Setting
+from canon.formats.ncnn.reading import ARRAY_KEYS, MAGIC, read_companions
+from canon.ir import weights
+from canon.ir.weights import Weight
+from canon.passes.float16 import Half
+
+_TAGS = {"<f4": 0, "<f2": 0x01306B47}
+# A layer's `featmask`, with no float16 arithmetic or storage, no bfloat16 and no GPU. On a phone, ncnn would compute
+# in float16, which overflows in trained models. And it uploads a blob to the GPU as float16 whatever the mask says.
+_FLOAT32_ONLY = {31: 1 | 2 | 4 | 16}
+_LONGEST_LABEL = 200
+
+
+def save(
+    layers: Sequence[Layer],
+    metadata: Mapping[str, str],
+    output: Path,
+    inputs: Iterable[Path],
+    *,
+    halved: bool,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Path]:
+    checksums = {}
+    with drafting(output, inputs) as draft:
+        with draft.beside(companions.path_for(output, "weights").name) as binary:
+            _write_weights(binary.file, layers, halved, progress)
+            checksums["weights"] = companions.checksum_of(binary.file)
+        for role, text in side_files.texts(metadata).items():
+            with draft.beside(companions.path_for(output, role).name) as side:
+                side.file.write(text.encode())
+                checksums[role] = companions.checksum_of(side.file)
+        first = replace(layers[0], params=layers[0].params | {companions.PARAMETER: companions.encode(checksums)})
+        draft.file.writelines(f"{line}\n".encode() for line in _lines([first, *layers[1:]]))
+        draft.supersede(_older_files(output, draft.paths))
+    return draft.paths
+
+
+def _older_files(param: Path, new_files: Sequence[Path]) -> list[Path]:
+    """Give the own files of the model that lies there now. One without a checksum may be replaced, but not removed."""
+    try:
+        older = [companion for companion in read_companions(param).values() if companion.path.is_file()]
+    except ModelError:  # There is none, or canon did not write it.
+        return []
+    own = [companion for companion in older if not companion.is_foreign()]
+    return [path for path, checksum in own if checksum is not None or path in new_files]
+
+
+def _lines(layers: Sequence[Layer]) -> Iterator[str]:
+    names = _name_blobs([blob for layer in layers for blob in layer.outputs])
+    yield MAGIC
+    yield f"{len(layers)} {len(names)}"
+    for number, layer in enumerate(layers):
+        label = re.sub(r"[^\w./]", "_", layer.label or layer.kind, flags=re.ASCII)[-_LONGEST_LABEL:]
+        params = layer.params | _FLOAT32_ONLY
+        words = [
+            f"{layer.kind:24} {f'{label}_{number}':32} {len(layer.inputs)} {len(layer.outputs)}",
+            *(names[blob] for blob in (*layer.inputs, *layer.outputs)),
+            *(_parameter(key, params[key]) for key in sorted(params)),
+        ]
+        yield " ".join(words)
+
+
+def _name_blobs(blobs: Sequence[Blob]) -> dict[Blob, str]:
+    taken = {blob.name for blob in blobs}
+    numbers = (name for name in map(str, range(2 * len(blobs))) if name not in taken)
+    return {blob: blob.name or next(numbers) for blob in blobs}
+
+
+def _parameter(key: int, setting: Setting) -> str:
+    if isinstance(setting, str):
+        return f'{key}="{setting}"'
+    if isinstance(setting, int | float):
+        return f"{key}={_number(setting)}"
+    return f"{ARRAY_KEYS - key}={','.join(map(_number, [len(setting), *setting]))}"
+
+
+def _number(number: float) -> str:
+    """ncnn reads 15 characters, and tells a float by its point."""
+    return str(int(number)) if isinstance(number, int) else f"{number:.8e}"
+
+
+def _write_weights(
+    file: IO[bytes],
+    layers: Sequence[Layer],
+    halved: bool,
+    progress: Callable[[int, int], None] | None,
+) -> None:
+    arrays = [(layer, stored) for layer in layers for stored in layer.weights]
+    done, total = 0, sum(stored.weight.size for _, stored in arrays)
+    for layer, (weight, tagged) in arrays:
+        dtype = "<f2" if halved and tagged and _bears_halving(layer, weight) else "<f4"
+        if tagged:
+            file.write(_TAGS[dtype].to_bytes(4, "little"))
+        for block in weights.blocks(weight):
+            file.write(np.ascontiguousarray(block, dtype).data)
+            done += block.size
+            if progress is not None:
+                progress(done, total)
+        file.write(bytes(-file.tell() % 4))
+
+
+def _bears_halving(layer: Layer, weight: Weight) -> bool:
+    """A layer's weights only have to fit. Any other constant may be a table of coordinates."""
+    half = Half(weight)
+    return half.keeps_meaning if layer.kind == "MemoryData" else half.weight is not None

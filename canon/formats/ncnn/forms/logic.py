@@ -1,0 +1,98 @@
+"""Comparisons and choices, none of which ncnn has, by arithmetic on 0 and 1."""
+
+from __future__ import annotations
+
+from canon.formats.ncnn.forms.arithmetic import aligned
+from canon.formats.ncnn.forms.indexing import sample
+from canon.formats.ncnn.net import Blob
+from canon.formats.ncnn.writer import NcnnWriter, form
+from canon.ir import sizes
+from canon.ir.dtypes import is_float
+from canon.ir.graph import Value
+from canon.ir.ops import Input
+from canon.patterns.matching import made_by
+from canon.primitives import elementwise as ew
+from canon.primitives.base import Primitive
+from canon.primitives.reduce import Reduce, Softmax
+from canon.primitives.transcendental import Transcendental
+
+# How many ops back a branch of a choice is searched for a source of NaN.
+_HORIZON = 8
+_PASSING_NAN = (ew.Elementwise, ew.Where, Reduce, Softmax)
+
+
+@form(ew.And, ew.Or)
+def connective(out: NcnnWriter, op: ew.And | ew.Or, x: Value, y: Value) -> Blob:
+    return out.binary("min" if isinstance(op, ew.And) else "max", *aligned(out, x, y))
+
+
+@form(ew.Not)
+def negation(out: NcnnWriter, op: ew.Not, x: Value) -> Blob:
+    return out.binary("sub", 1, out.blob(x))
+
+
+@form(ew.Less)
+def less(out: NcnnWriter, op: ew.Less, x: Value, y: Value) -> Blob:
+    return _is_less(out, *aligned(out, x, y))
+
+
+def _is_less(out: NcnnWriter, x: Blob | float, y: Blob | float) -> Blob:
+    """This also holds for NaN, and for an infinity less itself."""
+    return out.exceeds(out.binary("sub", y, x))
+
+
+@form(ew.Equal, ew.LessOrEqual)
+def equal_or_less(out: NcnnWriter, op: ew.Equal | ew.LessOrEqual, x: Value, y: Value) -> Blob:
+    left, right = operands = aligned(out, x, y)
+    fails = out.is_nonzero(out.binary("sub", left, right)) if isinstance(op, ew.Equal) else _is_less(out, right, left)
+    holds = out.binary("sub", 1, fails)
+    for operand in operands:
+        if is_float(x.dtype) and isinstance(operand, Blob):
+            is_number = out.exceeds(out.unary("abs", operand), -1)
+            holds = out.binary("mul", holds, is_number)
+    return holds
+
+
+@form(ew.Where)
+def where(out: NcnnWriter, op: ew.Where, condition: Value, x: Value, y: Value) -> Blob:
+    if _tests_for_nan(condition) or _may_be_nan(x) or _may_be_nan(y):
+        return _pick(out, condition, x, y)
+    # Unlike a product with 0, a minimum and a maximum drop an infinity.
+    chosen, first, second = aligned(out, condition, x, y)
+    if not isinstance(chosen, Blob):
+        return _pick(out, condition, x, y)
+    gate = out.infinities(chosen)
+    return out.binary("max", out.binary("min", first, gate), out.binary("min", second, out.unary("neg", gate)))
+
+
+def _tests_for_nan(condition: Value) -> bool:
+    operands = condition.producer.inputs
+    if made_by(condition, ew.Not, ew.And, ew.Or):
+        return any(map(_tests_for_nan, operands))
+    return made_by(condition, ew.Equal) and operands[0] is operands[1]
+
+
+def _may_be_nan(value: Value, horizon: int = _HORIZON) -> bool:
+    """Tell whether a choice may be there to guard against NaN in this branch."""
+    op, operands = value.producer.op, value.producer.inputs
+    if not is_float(value.dtype):
+        return False
+    if value.constant is not None:
+        return bool((value.constant != value.constant).any())
+    if made_by(value, Input, ew.Log, ew.Sqrt, ew.Pow, Transcendental):
+        return True
+    if made_by(value, ew.Div) and not operands[1].is_constant:
+        return True
+    passes_on = isinstance(op, _PASSING_NAN) or (isinstance(op, Primitive) and op.moves is not None)
+    return passes_on and horizon > 0 and any(_may_be_nan(operand, horizon - 1) for operand in operands)
+
+
+def _pick(out: NcnnWriter, *operands: Value) -> Blob:
+    """Lay one branch below the other, and read each element from the one or the other. No arithmetic touches them."""
+    shape = out.result.shape
+    height, width = sizes.product(shape[:-1]), sizes.product(shape[-1:])
+    condition, x, y = (out.view(out.expanded(value, shape), (height, width)) for value in operands)
+    offsets = out.binary("mul", condition, out.number(height, rank=2))
+    rows = out.binary("add", offsets, out.view(out.ramp(height), (height, 1)))
+    columns = out.broadcast(out.view(out.ramp(width), (1, width)), (height, width))
+    return sample(out, out.view(out.concat([y, x], 0), (1, 2 * height, width)), rows, columns)

@@ -1,0 +1,106 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canon.formats.ncnn.forms.attention import attention
+from canon.formats.ncnn.forms.movement import transposed
+from canon.formats.ncnn.frames import Frame
+from canon.formats.ncnn.net import Blob, NoLayer, Stored
+from canon.formats.ncnn.writer import NcnnWriter, fixed, form, is_read_once
+from canon.ir import sizes, weights
+from canon.ir.dtypes import is_float
+from canon.ir.graph import Value
+from canon.ir.types import Shape
+from canon.ir.weights import Weight
+from canon.patterns.matching import made_by
+from canon.primitives.linalg import Gemm, MatMul
+from canon.primitives.shape import Transpose
+
+# Gemm's parameter for the shape of its bias, with the values for none and for one row.
+_BIAS_SHAPE, _NO_BIAS, _ONE_ROW = 10, -1, 4
+
+
+def dense(out: NcnnWriter, x: Value, rows: sizes.Size, weight: Weight, bias: Weight | None = None) -> Blob:
+    """Multiply x, as so many rows, by the transpose of a weight of [outputs, inputs]."""
+    outputs, inputs = weight.shape
+    stored = [Stored(weight, tagged=True)]
+    if rows == 1:
+        result = out.layer("InnerProduct", [out.blob(x, (inputs,))], (outputs,), {0: outputs, 2: weight.size}, stored)
+    else:
+        params = {3: 1, 5: 1, 6: 1, 8: outputs, 9: inputs, _BIAS_SHAPE: _NO_BIAS}
+        result = out.layer("Gemm", [out.blob(x, (rows, inputs))], (rows, outputs), dict(params), stored)
+    if bias is not None:
+        _set_bias(result, bias)
+    return result
+
+
+def _set_bias(product: Blob, bias: Weight) -> None:
+    layer, (width,) = product.layer, fixed(product.shape[-1:], "a bias")
+    row = Stored(np.broadcast_to(weights.load(bias).ravel(), width), tagged=layer.kind == "Gemm")
+    if layer.kind == "MultiHeadAttention":  # It always has one, of zeros so far.
+        layer.weights[-1] = row
+    else:
+        layer.params |= {_BIAS_SHAPE: _ONE_ROW} if layer.kind == "Gemm" else {1: 1}
+        layer.weights.append(row)
+
+
+def add_bias(out: NcnnWriter, product: Value, bias: Value) -> Blob | None:
+    """Move a sum with one row into the layer that multiplies by a weight."""
+    if not made_by(product, MatMul) or bias.weight is None or bias.type.numel != sizes.product(bias.shape[-1:]):
+        return None
+    blob = out.blob(product)
+    has_weights = blob.layer.kind in ("Gemm", "InnerProduct", "MultiHeadAttention")
+    if blob.is_shared or not has_weights or blob.shape[-1:] != product.shape[-1:]:
+        return None
+    _set_bias(blob, bias.weight)
+    return blob
+
+
+@form(Gemm)
+def gemm(out: NcnnWriter, op: Gemm, x: Value, y: Value, bias: Value | None = None) -> Blob:
+    weight, offsets = out.weight(y, "a weight"), None if bias is None else out.weight(bias, "a bias")
+    if op.transpose_x or op.alpha != 1 or op.beta != 1 or (bias is not None and bias.shape[:-1] not in ((), (1,))):
+        raise NoLayer("ncnn's dense layers only multiply by a weight and add one row")
+    return dense(out, x, x.shape[0], weight if op.transpose_y else weights.transpose(weight, (1, 0)), offsets)
+
+
+@form(MatMul)
+def matmul(out: NcnnWriter, op: MatMul, x: Value, y: Value) -> Blob:
+    if not is_float(x.dtype):
+        raise NoLayer("ncnn has no products of integers")
+    left, right = x.shape if x.rank > 1 else (1, *x.shape), y.shape if y.rank > 1 else (*y.shape, 1)
+    if y.weight is not None and sizes.product(right[:-2]) == 1:
+        matrix = weights.reshape(y.weight, [size for size in right[-2:] if isinstance(size, int)])
+        weight = weights.transpose(matrix, (1, 0))
+        return attention(out, x, weight) or dense(out, x, sizes.product(left[:-1]), weight)
+    left_batch, right_batch, batch = _batches(left[:-2], right[:-2])
+    first, shape = out.blob(x, (*left_batch, *left[-2:])), (*batch, left[-2], right[-1])
+    if (columns := _by_columns(out, y)) is not None:
+        return out.layer("MatMul", [first, out.view(columns, (*right_batch, right[-1], right[-2]))], shape, {0: 1})
+    return out.layer("MatMul", [first, out.blob(y, (*right_batch, *right[-2:]))], shape)
+
+
+def _batches(left: Shape, right: Shape) -> tuple[Shape, Shape, Shape]:
+    """Give the batch axes of both operands and of the result, at one rank. Those that broadcast alike are merged."""
+    rank = max(len(left), len(right))
+    left, right = ((1,) * (rank - len(shape)) + shape for shape in (left, right))
+    full = tuple(map(sizes.broadcast, left, right))
+    groups: list[list[int]] = []
+    for axis in (axis for axis in range(rank) if full[axis] != 1):
+        if groups and all(left[i] == right[i] for i in (axis, groups[-1][-1])):
+            groups[-1].append(axis)
+        else:
+            groups.append([axis])
+    frame = Frame(groups)
+    return frame.shape(left), frame.shape(right), frame.shape(full)
+
+
+def _by_columns(out: NcnnWriter, y: Value) -> Blob | None:
+    """If y was transposed to stand on the right, as attention's keys are, give it with its last two axes unswapped."""
+    op = y.producer.op
+    if not isinstance(op, Transpose) or op.perm[-2] != y.rank - 1 or not is_read_once(y):
+        return None
+    (source,) = y.producer.inputs
+    return transposed(out, out.blob(source), source.shape, (*op.perm[:-2], op.perm[-1], op.perm[-2]))

@@ -1,0 +1,94 @@
+"""Ops that combine the elements along some axes: reductions, softmax and norms."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canon.formats.ncnn.frames import Frame, around, resized
+from canon.formats.ncnn.net import MAX_RANK, Blob, NoLayer, Stored
+from canon.formats.ncnn.writer import NcnnWriter, form
+from canon.ir import sizes
+from canon.ir.graph import Value
+from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm
+from canon.primitives.pool import GlobalAveragePool
+from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
+
+
+def _planes(out: NcnnWriter, x: Value) -> Blob:
+    """Give an image for each channel of each sample."""
+    *rows, width = x.shape[2:] or (1,)
+    return out.blob(x, (x.shape[0] * x.shape[1], sizes.product(rows), width))
+
+
+def _global_pool(out: NcnnWriter, x: Value, how: str) -> Blob:
+    planes = _planes(out, x)
+    return out.layer("Pooling", [planes], planes.shape[:1], {0: int(how == "mean"), 4: 1})
+
+
+@form(GlobalAveragePool)
+def global_average(out: NcnnWriter, op: GlobalAveragePool, x: Value) -> Blob:
+    return _global_pool(out, x, "mean")
+
+
+@form(Reduce)
+def reduce(out: NcnnWriter, op: Reduce, x: Value) -> Blob:
+    if x.rank == 4 and op.axes == (2, 3) and op.how in ("mean", "max"):  # Pooling works on packed channels.
+        return _global_pool(out, x, op.how)
+    axes = [axis for axis in op.axes if x.shape[axis] != 1]
+    if not axes:
+        return out.blob(x)
+    frame = Frame.by_roles(x.shape, ["reduced" if axis in axes else None for axis in range(x.rank)])
+    return out.reduce(op.how, out.blob(x, frame.shape(x.shape)), sorted(set(map(frame.axis, axes))))
+
+
+@form(ArgReduce)
+def arg_reduce(out: NcnnWriter, op: ArgReduce, x: Value) -> Blob:
+    """The least position among the extremes. Every other position is first put out of the running."""
+    frame = Frame.along(x.shape, [op.axis])
+    blob, axis, size = out.blob(x, frame.shape(x.shape)), frame.axis(op.axis), x.shape[op.axis]
+    misses = out.is_nonzero(out.binary("sub", blob, out.reduce(op.how, blob, [axis])))
+    positions = out.view(out.ramp(size), resized((1,) * blob.rank, axis, size))
+    return out.reduce("min", out.binary("add", out.binary("mul", misses, 2.0**31), positions), [axis])
+
+
+@form(CumSum)
+def cumsum(out: NcnnWriter, op: CumSum, x: Value) -> Blob:
+    shape = around(x.shape, op.axis)
+    blob = out.blob(x, shape)
+    if op.reverse:
+        blob = out.layer("Flip", [blob], shape, {0: [1]})
+    if op.exclusive:
+        blob = out.crop(out.layer("Padding", [blob], resized(shape, 1, shape[1] + 1), {0: 1}), 1, 0, shape[1])
+    blob = out.layer("CumulativeSum", [blob], shape, {0: 1})
+    return out.layer("Flip", [blob], shape, {0: [1]}) if op.reverse else blob
+
+
+@form(Softmax)
+def softmax(out: NcnnWriter, op: Softmax, x: Value) -> Blob:
+    frame = Frame.along(x.shape, [op.axis])
+    blob, axis = out.blob(x, frame.shape(x.shape)), frame.axis(op.axis)
+    if not op.log:
+        if blob.rank == MAX_RANK:  # In 20241226, Softmax leaves such a blob as it is.
+            blob, axis = out.blob(x, around(x.shape, op.axis)), 1
+        return out.layer("Softmax", [blob], blob.shape, {0: axis, 1: 1})
+    shifted = out.binary("sub", blob, out.reduce("max", blob, [axis]))
+    return out.binary("sub", shifted, out.unary("log", out.reduce("sum", out.unary("exp", shifted), [axis])))
+
+
+@form(LayerNorm)
+def layer_norm(out: NcnnWriter, op: LayerNorm, x: Value, scale: Value, bias: Value | None = None) -> Blob:
+    factors = out.weight(scale, "a norm's scale")
+    offsets = np.zeros(factors.size) if bias is None else out.weight(bias, "a norm's bias")
+    rows = out.blob(x, (sizes.product(x.shape[: op.axis]), factors.size))
+    params = {0: factors.size, 1: op.epsilon}
+    return out.layer("LayerNorm", [rows], rows.shape, dict(params), [Stored(factors), Stored(offsets)])
+
+
+@form(BatchNorm, InstanceNorm)
+def channel_norm(out: NcnnWriter, op: BatchNorm | InstanceNorm, x: Value, *vectors: Value) -> Blob:
+    batch = x.shape[0]
+    if not isinstance(batch, int) or (batch > 1 and isinstance(op, BatchNorm)):
+        raise NoLayer("ncnn's norms take one sample")
+    scale, bias, *statistics = (np.tile(out.weight(vector, "a norm's weights"), batch) for vector in vectors)
+    planes, stored = _planes(out, x), [Stored(vector) for vector in (scale, *statistics, bias)]
+    return out.layer(op.kind, [planes], planes.shape, {0: scale.size, 1: op.epsilon}, stored)

@@ -1,0 +1,104 @@
+"""Reads back what a .param file records: the model's inputs and outputs, and the files that belong beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from canon.errors import ModelError
+from canon.formats.ncnn import companions, ports, side_files
+from canon.formats.ncnn.companions import Companion
+from canon.formats.ncnn.ports import PortRecord
+
+MAGIC = "7767517"
+# An array's key is this, less the parameter's number.
+ARRAY_KEYS = -23300
+
+
+class Ports(NamedTuple):
+    inputs: dict[str, PortRecord]
+    outputs: dict[str, PortRecord]
+
+
+class _Record(NamedTuple):
+    """An array that a layer has as a parameter."""
+
+    layer_kind: str
+    last_blob: str
+    numbers: list[int]
+
+
+def read_ports(path: Path) -> Ports:
+    found = Ports({}, {})
+    with _reporting(path):
+        for kind, blob, numbers in _records(path, ports.PARAMETER):
+            if numbers[0] > ports.VERSION:
+                raise ModelError(f"{path} was written by a later canon", "upgrade canon")
+            side = found.inputs if kind == "Input" else found.outputs
+            side[blob] = PortRecord.decode(numbers)
+    if not found.outputs:
+        raise ModelError(f"{path} does not record its inputs and outputs", "convert the model with canon")
+    return found
+
+
+def read_companions(path: Path) -> dict[str, Companion]:
+    """Give the files that were written with it, by role."""
+    with _reporting(path):
+        if record := next(_records(path, companions.PARAMETER), None):
+            return companions.decode(path, record.numbers)
+    # Without checksums, only the traits tell which files there are.
+    roles = {"weights", *next(iter(read_ports(path).outputs.values())).traits}
+    suffixes = companions.SUFFIXES.items()
+    return {role: Companion(path.with_suffix(suffix), None) for role, suffix in suffixes if role in roles}
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    """A foreign companion is an error. One that was not copied along is none, since the net runs without labels."""
+    present = {role: _own(path, each) for role, each in read_companions(path).items() if each.path.exists()}
+    metadata: dict[str, str] = {}
+    for role, file in present.items():
+        if role in side_files.SUFFIXES:
+            metadata |= side_files.read_one(role, file)
+    return metadata
+
+
+def find_weights(path: Path) -> Path:
+    weights = read_companions(path)["weights"]
+    if not weights.path.is_file():
+        raise ModelError(f"its weights, {weights.path.name}, are missing", f"copy them beside {path.name}")
+    return _own(path, weights)
+
+
+def _own(param: Path, companion: Companion) -> Path:
+    with _reporting(companion.path):
+        if companion.is_foreign():
+            raise ModelError(
+                f"{companion.path} was not written with {param.name}: it is another model's, changed or damaged",
+                "keep the files of one conversion together, or move this one away and convert the model again",
+            )
+    return companion.path
+
+
+def _records(path: Path, parameter: int) -> Iterator[_Record]:
+    (magic,), (count, _), *layers = (line.split() for line in path.read_bytes().decode().strip().splitlines())
+    if magic != MAGIC or int(count) != len(layers):
+        raise ValueError
+    key = f"{ARRAY_KEYS - parameter}="
+    for kind, _, inputs, outputs, *words in layers:
+        blobs = int(inputs) + int(outputs)
+        for word in words[blobs:]:
+            if word.startswith(key):
+                _, *numbers = map(int, word.removeprefix(key).split(","))
+                yield _Record(kind, words[blobs - 1], numbers)
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}", "check the path") from None
+    except (ValueError, IndexError):
+        raise ModelError(f"{path} is not a .param file of ncnn, or is damaged", "convert the model again") from None

@@ -1,0 +1,143 @@
+"""Turns primitives into layers.
+
+A value's blob has the value's elements in their order, but in whatever shape its layer gave. Each form asks for the
+shape that its own layer needs. So a reshape costs nothing until then, the batch is one more axis of size 1 that no form
+asks for, wherever it has moved, and a tensor may have any rank as long as each op needs only four axes at once.
+Every blob holds float32: a bool is 0 or 1, and an integer is a whole number.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from canon.formats.ncnn.frames import Frame, resized
+from canon.formats.ncnn.layers import Layers
+from canon.formats.ncnn.net import Blob, NoLayer
+from canon.ir import weights
+from canon.ir.graph import Node, Value
+from canon.ir.sizes import Size, symbols
+from canon.ir.types import Shape
+from canon.ir.weights import Weight
+from canon.primitives.shape import ShapeOf
+
+# Called with the writer, the op and its operands. It gives a blob for each result, or raises `NoLayer`.
+Form: TypeAlias = Callable[..., Blob | Sequence[Blob]]
+AnyForm = TypeVar("AnyForm", bound=Form)
+
+_forms: dict[type, Form] = {}
+
+
+def form(*primitives: type) -> Callable[[AnyForm], AnyForm]:
+    def register(function: AnyForm) -> AnyForm:
+        _forms.update(dict.fromkeys(primitives, function))
+        return function
+
+    return register
+
+
+class NcnnWriter(Layers):
+    # The op that is being written.
+    node: Node
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._blobs: dict[Value, Blob] = {}
+
+    @property
+    def result(self) -> Value:
+        return self.node.output
+
+    def write(self, node: Node) -> None:
+        if all(map(is_sizes, node.outputs)):
+            return
+        if type(node.op) not in _forms:
+            raise NoLayer(f"ncnn has no layer for {node.op.kind}")
+        self.node, self.label = node, node.origin.label if node.origin else ""
+        results = _forms[type(node.op)](self, node.op, *node.inputs)
+        for value, blob in zip(node.outputs, [results] if isinstance(results, Blob) else results, strict=True):
+            self.bind(value, blob)
+
+    def bind(self, value: Value, blob: Blob) -> None:
+        self._blobs[value] = blob
+        if not is_read_once(value):
+            blob.is_shared = blob.viewed.is_shared = True
+
+    def blob(self, value: Value, shape: Shape | None = None) -> Blob:
+        """Give a value in this shape, or else in the one that costs nothing."""
+        if value in self._blobs:
+            return self.view(self._blobs[value], shape or self._blobs[value].shape)
+        shape = shape or Frame.along(value.shape).shape(value.shape)
+        if value.weight is not None:
+            return self.constant(weights.reshape(value.weight, fixed(shape, "a constant's sizes")))
+        if is_sizes(value):
+            numbers = [self.number(size) for size in self.sizes(value)]
+            self._blobs[value] = numbers[0] if len(numbers) == 1 else self.concat(numbers, 0)
+            return self.blob(value, shape)
+        return self._unwritten(value, shape)
+
+    def expanded(self, value: Value, shape: Shape) -> Blob:
+        """Give a value broadcast to a tensor of this shape."""
+        own = (1,) * (len(shape) - value.rank) + value.shape
+        blob = self.blob(value)
+        for axis, size in reversed(list(enumerate(shape))):
+            if own[axis] != size:
+                frame, grown = Frame.along(own, [axis]), resized(own, axis, size)
+                blob, own = self.broadcast(self.view(blob, frame.shape(own)), frame.shape(grown)), grown
+        return blob
+
+    def _unwritten(self, value: Value, shape: Shape) -> Blob:
+        raise KeyError(value)
+
+    def weight(self, value: Value, what: str) -> Weight:
+        if value.weight is None:
+            raise NoLayer(f"ncnn needs {what} to be constant")
+        return value.weight
+
+    def sizes(self, value: Value) -> list[Size]:
+        if value.type.content is None or not is_sizes(value):
+            raise NoLayer("ncnn has no sizes or bounds that depend on data")
+        return [size for size in value.type.content if size is not None]
+
+
+class Probe(NcnnWriter):
+    """Tries one op alone, to learn whether it has a form."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__()
+        # Stands for the model's inputs, from which each dynamic size follows.
+        for size in {size for value in node.graph.inputs for size in value.shape if not isinstance(size, int)}:
+            self.layer("Input", [], (size,))
+        self.write(node)
+
+    def _unwritten(self, value: Value, shape: Shape) -> Blob:
+        return self.layer("Input", [], shape)
+
+
+def is_sizes(value: Value) -> bool:
+    """Tell whether a tensor only holds numbers and sizes of the inputs. Layers take those as parameters."""
+    content = value.type.content
+    return content is not None and all(size is not None and follows_from_inputs(size) for size in content)
+
+
+def follows_from_inputs(size: Size) -> bool:
+    return all(symbol.name is not None for symbol in symbols(size))
+
+
+def is_read_once(value: Value) -> bool:
+    return sum(type(user.op) is not ShapeOf for user, _ in value.uses()) == 1
+
+
+def number(value: Value) -> float | None:
+    """Give the number that a constant of one element holds, if it is finite, as a parameter must be."""
+    if value.weight is None or value.weight.size != 1:
+        return None
+    scalar = float(weights.load(value.weight).item())
+    return scalar if math.isfinite(scalar) else None
+
+
+def fixed(values: Sequence[Any], what: str) -> list[int]:
+    if not all(isinstance(size, int) for size in values):
+        raise NoLayer(f"ncnn needs {what} to be fixed")
+    return list(values)

@@ -1,0 +1,185 @@
+"""Names every tensor and node once, and builds the protobuf messages, all but the weights' bytes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from canon import __version__
+from canon.files.protobuf import messages
+from canon.formats.onnx.signatures import dtype_name
+from canon.formats.onnx.writer import ELEMENT_TYPES, Name, OnnxGraph, OnnxNode, OnnxWriter
+from canon.ir import sizes
+from canon.ir.graph import Graph
+from canon.ir.types import TensorType
+from canon.ir.weights import Weight, identity, load
+
+# The first opset of each IR version.
+_IR_VERSIONS = {11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11}
+_ATTRIBUTE_TYPES = {"FLOAT": 1, "INT": 2, "STRING": 3, "TENSOR": 4, "GRAPH": 5, "FLOATS": 6, "INTS": 7, "STRINGS": 8}
+# Constants up to this size are told apart by content, and larger ones by where they lie in memory.
+SMALL_BYTES = 1024
+_LONGEST_DIM_NAME = 60
+
+
+@functools.cache
+def onnx_messages() -> SimpleNamespace:
+    return messages(
+        "onnx",
+        {
+            "Model": """1 int64 ir_version, 2 string producer_name, 3 string producer_version, 7 Graph graph,
+                8 Opset* opset_import, 14 Entry* metadata_props""",
+            "Opset": "1 string domain, 2 int64 version",
+            "Entry": "1 string key, 2 string value",
+            "Graph": """1 Node* node, 2 string name, 5 Tensor* initializer, 11 ValueInfo* input,
+                12 ValueInfo* output, 13 ValueInfo* value_info""",
+            "Node": """1 string* input, 2 string* output, 3 string name, 4 string op_type, 5 Attribute* attribute,
+                7 string domain""",
+            "Attribute": """1 string name, 2 float f, 3 int64 i, 4 bytes s, 5 Tensor t, 6 Graph g, 7 float* floats,
+                8 int64* ints, 9 bytes* strings, 20 int32 type""",
+            "Tensor": """1 int64* dims, 2 int32 data_type, 8 string name, 9 bytes raw_data, 13 Entry* external_data,
+                14 int32 data_location""",
+            "ValueInfo": "1 string name, 2 Type type",
+            "Type": "1 TensorType tensor_type",
+            "TensorType": "1 int32 elem_type, 2 Shape shape",
+            "Shape": "1 Dimension* dim",
+            "Dimension": "1 int64 dim_value, 2 string dim_param",
+        },
+    )
+
+
+def tensor_header(name: str, array: Weight) -> Any:
+    return onnx_messages().Tensor(dims=array.shape, data_type=ELEMENT_TYPES[dtype_name(array.dtype)], name=name)
+
+
+class _Namer:
+    """Gives out names that are unique across all sub-graphs, which some runtimes need."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+
+    def __call__(self, wanted: str) -> str:
+        name = wanted = wanted.encode(errors="replace").decode().replace("\0", "?") or "_"
+        while name in self._counts:
+            self._counts[wanted] += 1
+            name = f"{wanted}_{self._counts[wanted]}"
+        self._counts[name] = 0
+        return name
+
+
+class Assembly:
+    """A model's messages. `model` has no graph and `graph` no large weights, so that those can be streamed."""
+
+    def __init__(self, graph: Graph, writer: OnnxWriter) -> None:
+        opset = writer.opset
+        written = writer.subgraph(graph, ())
+        self.weights: list[tuple[str, Weight]] = []
+        self._tensor_name, self._node_name = _Namer(), _Namer()
+        self._names: dict[Name, str] = {}
+        self._constants: dict[Hashable, str] = {}
+
+        self.graph = onnx_messages().Graph(name="main")
+        self._names.update(zip(written.inputs, map(self._tensor_name, graph.input_names), strict=True))
+        self._fill(self.graph, written, graph.output_names)
+
+        ir_version = max(version for first, version in _IR_VERSIONS.items() if first <= opset)
+        self.model = onnx_messages().Model(ir_version=ir_version, producer_name="canon", producer_version=__version__)
+        for domain, version in {"": opset, **writer.domains}.items():
+            self.model.opset_import.add(domain=domain, version=version)
+        for key, value in graph.metadata.items():
+            self.model.metadata_props.add(key=key, value=value)
+
+    def _fill(self, message: Any, graph: OnnxGraph, output_names: Iterable[str]) -> None:
+        for name in graph.inputs:
+            assert name.type is not None
+            self._describe(message.input.add(), self._name(name, "carried"), name.type, message is self.graph)
+        nodes = list(graph.nodes)
+        unnamed = {name for node in nodes for name in node.outputs}
+        passed_through = set(graph.inputs) if message is self.graph else set()
+        for wanted, (name, type_) in zip(output_names, graph.outputs, strict=True):
+            if name in passed_through and self._names[name] == wanted:
+                passed_through.remove(name)
+            else:
+                if name not in unnamed:  # An output needs a node of its own in this graph.
+                    source, name = name, Name(name.dtype)
+                    nodes.append(OnnxNode("Identity", [source], (name,), {}, wanted or "yield"))
+                unnamed.discard(name)
+                self._names[name] = self._tensor_name(wanted or name.hint or "yield")
+            self._describe(message.output.add(), self._names[name], type_, message is self.graph)
+        for node in nodes:
+            self._add_node(message, node)
+
+    def _add_node(self, graph: Any, node: OnnxNode) -> None:
+        label = self._node_name(node.label)
+        message = graph.node.add(
+            input=["" if name is None else self._name(name, "const") for name in node.inputs],
+            output=[self._name(name, f"{label}:{i}") for i, name in enumerate(node.outputs)],
+            name=label,
+            op_type=node.op_type,
+        )
+        if node.domain:  # No shape inference knows this op, so the file says what it gives.
+            message.domain = node.domain
+            for name in node.outputs:
+                if name.type is not None and all(self._names[name] != info.name for info in graph.output):
+                    self._describe(graph.value_info.add(), self._names[name], name.type, False)
+        for key, (kind, value) in node.attributes.items():
+            self._set(message.attribute.add(name=key, type=_ATTRIBUTE_TYPES[kind]), kind, value, label)
+
+    def _set(self, attribute: Any, kind: str, value: Any, label: str) -> None:
+        match kind:
+            case "INT":
+                attribute.i = int(value)
+            case "FLOAT":
+                attribute.f = float(value)
+            case "STRING":
+                attribute.s = value if isinstance(value, bytes) else value.encode()
+            case "INTS":
+                attribute.ints.extend(map(int, value))
+            case "FLOATS":
+                attribute.floats.extend(map(float, value))
+            case "STRINGS":
+                attribute.strings.extend(text.encode() for text in value)
+            case "TENSOR":
+                attribute.t.CopyFrom(tensor_header("", value))
+                attribute.t.raw_data = value.tobytes()
+            case "GRAPH":
+                attribute.g.name = f"{label}/{attribute.name}"
+                self._fill(attribute.g, value, [""] * len(value.outputs))
+
+    def _name(self, name: Name, fallback: str) -> str:
+        if name not in self._names:
+            wanted = name.hint or fallback
+            self._names[name] = (
+                self._tensor_name(wanted) if name.weight is None else self._constant(name.weight, wanted)
+            )
+        return self._names[name]
+
+    def _constant(self, array: Weight, wanted: str) -> str:
+        """Every constant is an initializer of the main graph, once, however many sub-graphs read it."""
+        small = array.nbytes <= SMALL_BYTES
+        content = load(array).tobytes() if small else identity(array)
+        key = (array.dtype, array.shape, content)
+        if key not in self._constants:
+            self._constants[key] = name = self._tensor_name(wanted)
+            if small:
+                self.graph.initializer.append(tensor_header(name, array))
+                self.graph.initializer[-1].raw_data = content
+            else:
+                self.weights.append((name, array))
+        return self._constants[key]
+
+    @staticmethod
+    def _describe(info: Any, name: str, type_: TensorType, name_sizes: bool) -> None:
+        info.name = name
+        tensor = info.type.tensor_type
+        tensor.elem_type = ELEMENT_TYPES[dtype_name(type_.dtype)]
+        tensor.shape.SetInParent()
+        for axis, size in enumerate(type_.shape):
+            dimension = tensor.shape.dim.add()
+            if isinstance(size, int):
+                dimension.dim_value = size
+            elif name_sizes:
+                readable = all(s.name for s in sizes.symbols(size)) and len(str(size)) <= _LONGEST_DIM_NAME
+                dimension.dim_param = str(size) if readable else f"{name}_dim{axis}"

@@ -1,0 +1,57 @@
+"""Elementwise ops from plainer ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from canon.builder import Builder
+from canon.ir.dtypes import is_float, is_integer
+from canon.ir.graph import Node, Value
+from canon.legalization.bridging import bridging
+from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.primitives.activation import PRelu
+from canon.primitives.elementwise import Abs, Mod, Pow, Sign
+
+if TYPE_CHECKING:
+    from canon.legalization.target import BaseTarget
+
+
+_POWERS: dict[float, Callable[[Value], Value]] = {
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    -1: lambda x: 1 / x,
+}
+
+
+@bridging(Pow)
+def small_power(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    x, y = node.inputs
+    if y.constant is None or y.constant.size != 1 or y.rank > x.rank or not is_float(x.dtype):
+        return NO_MATCH
+    form = _POWERS.get(y.constant.item())
+    return NO_MATCH if form is None else form(x)
+
+
+@bridging(Abs)
+def abs_by_relu(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    (x,) = node.inputs
+    return b.relu(x) + b.relu(x * -1) if is_float(x.dtype) else NO_MATCH
+
+
+@bridging(PRelu)
+def prelu_by_relu(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    x, slope = node.inputs
+    return b.relu(x) - b.relu(x * -1) * slope
+
+
+@bridging(Sign)
+def sign_by_comparing(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    (x,) = node.inputs
+    return b.where(x > 0, 1, b.where(x < 0, -1, x))
+
+
+@bridging(Mod)
+def integer_remainder(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    x, y = node.inputs
+    return x - x // y * y if is_integer(x.dtype) else NO_MATCH

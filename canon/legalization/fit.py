@@ -1,0 +1,49 @@
+"""What a conversion learns of how a graph lies on a target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from canon.errors import Cause
+from canon.ir.graph import Node, Origin
+
+
+class Objection(str):
+    """Why a target does not take an op. A plain string serves too, for an op that is unsupported."""
+
+    cause: Cause
+    hint: str | None
+
+    def __new__(cls, reason: str, cause: Cause = Cause.UNSUPPORTED, hint: str | None = None) -> Objection:
+        objection = super().__new__(cls, reason)
+        objection.cause, objection.hint = cause, hint
+        return objection
+
+    @classmethod
+    def of(cls, reason: str) -> Objection:
+        return reason if isinstance(reason, cls) else cls(reason)
+
+    def with_detail(self, detail: str) -> Objection:
+        return Objection(f"{self}; {detail}", self.cause, self.hint) if detail else self
+
+
+@dataclass
+class Fit:
+    """How a graph came to lie on a target."""
+
+    # The ops that the target does not take, with the reasons.
+    illegal: dict[Node, str] = field(default_factory=dict)
+    # For a target that splits the model, the name of each op's part, such as "npu 0" or "host 1".
+    parts: dict[Node, str] = field(default_factory=dict)
+    # A few lines for the terminal, and what `--report` writes as JSON.
+    summary: list[str] = field(default_factory=list)
+    report: dict[str, Any] = field(default_factory=dict)
+    # The opset that the graph was fitted to. None means the target's own.
+    opset: int | None = None
+    # The model's ops that were rewritten for the target, each with the first objection to it.
+    bridged: dict[Origin, str] = field(default_factory=dict)
+    # For a target with a device, why each op that is left to the host is there.
+    on_host: dict[Node, str] = field(default_factory=dict)
+    # Whether the file is to store its weights as float16, though the graph computes in float32.
+    half_weights: bool = False

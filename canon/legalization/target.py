@@ -1,0 +1,224 @@
+"""A target is data: settings, rules, passes, a format and a runtime. It holds nothing of a conversion."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from canon import registry
+from canon.errors import CompileError, OptionError, Problem
+from canon.formats.onnx.signatures import OPSETS
+from canon.formats.onnx.writer import OnnxWriter
+from canon.frontend.lowering import problem_at
+from canon.ir.graph import Graph, Node
+from canon.legalization.bridging import Bridge
+from canon.legalization.fit import Fit, Objection
+from canon.legalization.legalizer import first_opset, legalize_at_best_opset
+from canon.legalization.passes import Pass, legalize, tidy
+from canon.legalization.rules import Rules, writer_with
+from canon.legalization.settings import Settings, validated
+from canon.pictures import PREPROCESSING_OP
+
+if TYPE_CHECKING:
+    from canon.legalization.profile_rules import ProfileRules
+    from canon.options import Options
+    from canon.passes.int8.scheme import Scheme
+    from canon.runtimes.base import Runtime
+
+DEFAULT_OPSET = 17
+
+# Hears how much of how much is written.
+Progress: TypeAlias = Callable[[int, int], None]
+Self = TypeVar("Self", bound="BaseTarget")
+
+
+class BaseTarget:
+    """What every target has, whichever files it writes. canon never changes one, so threads may share it."""
+
+    name = ""
+    # What a refusal suggests.
+    advice: str | None = None
+
+    # What `--target-option` may choose, at its defaults. None if there is nothing to choose.
+    settings: Any = None
+    passes: Sequence[Pass] = (legalize, tidy)
+
+    rules = Rules()
+    # A profile is written in ONNX's words, and is held against what `onnx_writer` makes of each op.
+    profile_file: Path | None = None
+    onnx_writer: type[OnnxWriter] = OnnxWriter
+    # Ways round what its format or its profile lacks, before the shared ones that the profile names.
+    bridges: Sequence[Bridge] = ()
+    # A user's profiles, which narrow its own.
+    narrowed_by: Sequence[ProfileRules] = ()
+    # Whether a model that does not fit at `opset` may go to a later one.
+    may_raise_opset = False
+
+    # The writer is `save`. This is how the name of its output ends, or None for a folder.
+    suffix: str | None = None
+    runtime: type[Runtime] | None = None
+    # The toolchain that the files are for, where `runtime` only stands in for it.
+    stands_in_for: str | None = None
+    # False for a format other than ONNX. `opset` then only settles the words in which profiles are read.
+    has_opset = True
+    # False if `--fp16` is to leave the graph in float32. The writer then halves the weights.
+    computes_in_half = True
+    # How `--int8` quantizes for it. None refuses that.
+    int8_scheme: Scheme | None = None
+
+    def __init__(self, opset: int | None = None) -> None:
+        """For None, the opset is the first from the profile's, or from 17, at which the model fits."""
+        preferred = (rules.profile.opset for rules in self.profiles if rules.profile.opset)
+        self.opset = opset or next(preferred, self.nearest_opset(DEFAULT_OPSET))
+        self.may_raise_opset = opset is None and self.has_opset
+
+    @classmethod
+    def from_options(cls, options: Options) -> BaseTarget:
+        """Make a registered class's target."""
+        return cls(options.opset if cls.has_opset else None).with_settings(options)
+
+    def with_settings(self: Self, options: Options) -> Self:
+        if not options.target_options:
+            return self
+        if not isinstance(self.settings, Settings):
+            given = ", ".join(map(repr, options.target_options))
+            raise OptionError(f"the target {options.target!r} has no options, but got {given}", "leave them out")
+        where = f"the options of the target {options.target!r}"
+        return self.replace(settings=validated(type(self.settings), options.target_options, where))
+
+    def replace(self: Self, **attributes: Any) -> Self:
+        """Give a target like this one, but for these attributes."""
+        if unknown := [name for name in attributes if not hasattr(self, name)]:
+            raise TypeError(f"a target has no attribute {unknown[0]!r}")
+        twin = copy.copy(self)
+        vars(twin).update(attributes)
+        return twin
+
+    def at(self: Self, opset: int | None) -> Self:
+        return self if opset in (None, self.opset) else self.replace(opset=opset)
+
+    # Rules
+
+    @property
+    def profiles(self) -> Sequence[ProfileRules]:
+        return self.narrowed_by if self.profile_file is None else (_own_rules(self.profile_file), *self.narrowed_by)
+
+    @property
+    def writer(self) -> type[OnnxWriter]:
+        return writer_with(self.rules, self.onnx_writer)
+
+    @property
+    def written_opset(self) -> int | None:
+        return self.opset if self.has_opset else None
+
+    @property
+    def opsets(self) -> Sequence[int]:
+        """Those that it can write at all."""
+        return [opset for opset in OPSETS if all(opset in rules.profile.opset_range for rules in self.profiles)]
+
+    def nearest_opset(self, wanted: int) -> int:
+        return min(self.opsets, key=lambda opset: abs(opset - wanted), default=wanted)
+
+    @property
+    def needs_fixed_inputs(self) -> bool:
+        return any(rules.profile.fixed_sizes for rules in self.profiles)
+
+    def has(self, op_type: str) -> bool:
+        """Tell whether the profiles allow this ONNX op at all."""
+        return all(rules.profile.rule_for(op_type) is not None for rules in self.profiles)
+
+    def takes_rank(self, rank: int) -> bool:
+        return all(rules.profile.takes_rank(rank) for rules in self.profiles)
+
+    def objection(self, node: Node) -> str | None:
+        """Say why the node is illegal, or give None."""
+        for rule in self.rules.about(node):
+            if objection := rule.objection(node, self):
+                return objection
+        return next(filter(None, (profile.objection(node, self.writer, self.opset) for profile in self.profiles)), None)
+
+    def veto(self, node: Node) -> str | None:
+        """Say why no rewrite of an illegal node can help, as with a dtype that the target lacks, or give None."""
+        final = (rule.objection(node, self) for rule in self.rules.about(node) if rule.is_final)
+        return next(filter(None, (*final, *(profile.veto(node) for profile in self.profiles))), None)
+
+    def bridges_for(self, node: Node) -> Iterator[Bridge]:
+        """Yield the ways round an objection, in the order in which they are tried."""
+        registered = registry.bridges.peek()
+        # A target inherits what is registered for the names of those that it derives from.
+        for name in dict.fromkeys(getattr(each, "name", None) for each in (self, *type(self).__mro__)):
+            kinds = [kind for kind in type(node.op).__mro__ if name and (kind, name) in registered]
+            yield from (Bridge(registered[kind, str(name)], kind, takes_target=True) for kind in kinds)
+        cures = [cure for rule in self.rules.about(node) if rule.objection(node, self) for cure in rule.cures]
+        shared = [bridge for profile in self.profiles for bridge in profile.bridges]
+        yield from (bridge for bridge in (*cures, *self.bridges, *shared) if isinstance(node.op, bridge.primitives))
+
+    def without(self: Self, workaround: str) -> Self:
+        """Give a target that lacks the rule or the pass of this name, to learn whether the runtime still needs it."""
+        passes = [step for step in self.passes if step.name != workaround]
+        return self.replace(rules=self.rules.without(workaround), passes=passes)
+
+    def fit(self, graph: Graph) -> Fit:
+        """Rewrite a graph, in place, into ops that the target takes. The pass `legalize` calls this."""
+        fit = Fit()
+        fit.opset, fit.illegal = legalize_at_best_opset(graph, self, fit.bridged)
+        return fit
+
+    # Refusals
+
+    def problems(self, graph: Graph, fit: Fit) -> list[Problem]:
+        """Say what does not fit, and the way round."""
+        objections = {node: Objection.of(reason) for node, reason in fit.illegal.items()}
+        lacks_hint = not all(objection.hint for objection in objections.values())
+        usual = (self.advice or self._way_round(graph, fit)) if lacks_hint else None
+        return [
+            replace(problem_at(node, str(objection), objection.hint or usual), cause=objection.cause)
+            for node, objection in objections.items()
+        ]
+
+    def _way_round(self, graph: Graph, fit: Fit) -> str:
+        if not self.may_raise_opset and self.suffix == ".onnx":
+            later = [opset for opset in self.opsets if opset > self.opset]
+            earlier = [opset for opset in self.opsets if opset < self.opset]
+            if works := first_opset(graph.clone(), self, [*later, *earlier]):
+                return f"--opset {works}, the lowest that works"
+        if any(node.origin and node.origin.op == PREPROCESSING_OP for node in fit.illegal):
+            return "leave out --with-preprocessing, and prepare the pictures in your program"
+        return "cut the model before it with --outputs"
+
+    # The writer
+
+    def write(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
+        """Write a fitted graph, whole or not at all, and give the files."""
+        self.require_legal(graph, fit)
+        return self.at(fit.opset).save(graph, fit, output, progress)
+
+    def require_legal(self, graph: Graph, fit: Fit, advice: str | None = None) -> None:
+        """`advice` takes the place of every other hint."""
+        if problems := [replace(problem, hint=advice or problem.hint) for problem in self.problems(graph, fit)]:
+            what = f"opset {self.opset}" if self.name == "onnxruntime" else f"the target {self.name!r}"
+            count = f"{len(problems)} of {graph.count_ops()}"
+            raise CompileError(f"{count} ops from {graph.provenance.name} cannot be compiled for {what}", problems)
+
+    def save(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
+        """`write`, for a graph that is known to be legal."""
+        raise NotImplementedError
+
+    # The runtime
+
+    def require_runtime(self) -> type[Runtime]:
+        if self.runtime is None:
+            raise OptionError(f"the target {self.name!r} has no runtime that canon can start", "run the file yourself")
+        self.runtime.require()
+        return self.runtime
+
+
+@functools.cache
+def _own_rules(path: Path) -> ProfileRules:
+    from canon.legalization.profile_rules import ProfileRules
+
+    return ProfileRules.read(Path(path))

@@ -1,0 +1,41 @@
+"""What a user can ask of a conversion."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from canon.files import PathLike
+
+
+class MadeTarget(Protocol):
+    """A target that the caller made, in place of a name."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keyword arguments of `canon.convert`, which documents them."""
+
+    opset: int | None = None
+    # Go on to higher opsets, if the model needs one.
+    opset_is_minimum: bool = False
+    params: PathLike | bytes | None = None
+    input_shapes: Mapping[str, Sequence[int | str | None]] = field(default_factory=dict)
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    rename: Mapping[str, str] = field(default_factory=dict)
+    nms: str = "exact"
+    fp16: bool = False
+    optimize: bool = True
+    enable_patterns: Sequence[str] = ()
+    disable_patterns: Sequence[str] = ()
+    target: PathLike | MadeTarget | None = None
+    target_options: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    preprocess: PathLike | None = None
+    with_preprocessing: bool = False
+    int8: PathLike | Iterable[Mapping[str, Any]] | None = None
+    int8_agreement: float | None = None

@@ -1,0 +1,62 @@
+"""Keeps a chain of convolutions in onnxruntime's blocked layout, NCHWc.
+
+On x86 it copies a tensor out of that layout to add a constant to it, and back in for the next convolution. It does a
+batch norm within the layout, so a scale or a shift between two layers is spelt as one.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.ir.dtypes import FLOAT32
+from canon.ir.graph import Node, Value
+from canon.patterns.matching import Affine, affine, made_by
+from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.patterns.sensitivity import LAST_DIGIT_MATTERS, is_sensitive
+from canon.patterns.weights import in_range
+from canon.primitives import elementwise as ew
+from canon.primitives.activation import HardSigmoid, HardSwish
+from canon.primitives.conv import Conv
+from canon.primitives.norm import BatchNorm
+from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
+from canon.registry import rewrite
+
+_STEPS = (ew.Add, ew.Sub, ew.Mul)
+_ACTIVATIONS = (ew.Relu, ew.Sigmoid, ew.Tanh, HardSigmoid, HardSwish)
+_BLOCKED_LAYERS = (Conv, AveragePool, GlobalAveragePool, MaxPool)
+# Not 0, which some readers of ONNX take for "the default". It and the variance add up to exactly 1.
+_EPSILON = 2.0**-16
+
+
+@rewrite(root=_STEPS, default=False)
+def stay_in_blocked_layout(b: Builder, node: Node) -> Replacement:
+    """conv(act(conv(x)) * a + c) -> conv(batch_norm(act(conv(x)))). onnxruntime's target switches this on."""
+    if not any(type(user.op) in _BLOCKED_LAYERS and position == 0 for user, position in node.output.uses()):
+        return NO_MATCH
+    step = _step_after_layer(node)
+    if step is None or (vectors := step.along(1)) is None:
+        return NO_MATCH
+    if is_sensitive(node):  # The kernel rounds a product and a sum only once.
+        return LAST_DIGIT_MATTERS
+    scale, shift = vectors
+    mean, variance = np.zeros_like(scale), np.full_like(scale, 1 - _EPSILON)
+    operands = (in_range(b, vector, step.x) for vector in (scale, shift, mean, variance))
+    return b.apply(BatchNorm(epsilon=_EPSILON), step.x, *operands)
+
+
+def _step_after_layer(node: Node) -> Affine | None:
+    """Read an op, and a scale just ahead of it, as one step that starts in the blocked layout."""
+    if node.output.dtype != FLOAT32 or node.output.rank != 4 or (step := affine(node)) is None:
+        return None
+    if not step.scales and step.x.has_one_use and made_by(step.x, ew.Mul) and (ahead := affine(step.x.producer)):
+        step = Affine(ahead.x, ahead.scale, step.shift)
+    return step if _is_blocked(step.x) else None
+
+
+def _is_blocked(value: Value) -> bool:
+    """Straight after a convolution, the batch norm would be folded into it, which the patterns chose not to do."""
+    if not made_by(value, *_ACTIVATIONS):
+        return False
+    layer = value.producer.inputs[0]
+    return made_by(layer, Conv) and layer.producer.inputs[1].is_constant

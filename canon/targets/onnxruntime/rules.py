@@ -1,0 +1,175 @@
+"""What onnxruntime's kernels and its optimizer lack or get wrong."""
+
+from __future__ import annotations
+
+from canon.builder import Builder
+from canon.formats.onnx.writer import Name, OnnxWriter
+from canon.ir import sizes
+from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, is_float, is_integer
+from canon.ir.graph import Node
+from canon.legalization.bridging import bridging
+from canon.legalization.rules import Rules
+from canon.legalization.target import BaseTarget
+from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.primitives.activation import Gelu, twice_gelu_gate
+from canon.primitives.elementwise import Div, Relu, Sigmoid
+from canon.primitives.fourier import Dft
+from canon.primitives.indexing import ScatterElements, ScatterND
+from canon.primitives.linalg import MatMul
+from canon.primitives.norm import LocalResponseNorm
+from canon.primitives.pool import AveragePool, MaxPool, Pool
+from canon.primitives.recurrent import Recurrent
+from canon.primitives.reduce import Reduce
+from canon.primitives.resize import Resize
+
+RULES = Rules()
+# Up to this length, its product with the transform's matrix is several times as fast as its DFT.
+_SHORT_SIGNAL = 512
+
+
+@bridging(Gelu)
+def gelu_with_its_own_half(b: Builder, node: Node[Gelu]) -> Replacement:
+    """With a scalar 0.5, onnxruntime would merge the product with any other x * 0.5, and then fuse that away."""
+    (x,) = node.inputs
+    if not node.op.approximate:
+        return NO_MATCH
+    # The kernel that it fuses the formula into fails on a scalar.
+    vector = x if x.rank else b.unsqueeze(x, [0])
+    result = vector * b.create_const([0.5], x.dtype) * twice_gelu_gate(b, vector)
+    return result if x.rank else b.squeeze(result, [0])
+
+
+@RULES.rule(Sigmoid, "onnxruntime fuses x * Sigmoid(x) into an op that lacks float64", seen_on="1.23")
+def double_sigmoid(node: Node[Sigmoid]) -> bool:
+    return node.output.dtype == FLOAT64
+
+
+@RULES.rule(Relu, "onnxruntime cannot load a Relu on float64 or integers that a Clip follows", seen_on="1.23")
+def relu_before_clip(node: Node[Relu]) -> bool:
+    return node.output.dtype == FLOAT64 or is_integer(node.output.dtype)
+
+
+@RULES.rule(
+    ScatterND, "onnxruntime's threads lose updates when ScatterND combines several at one place", seen_on="1.32"
+)
+def combining_scatter(node: Node[ScatterND]) -> bool:
+    return node.op.reduction != "none"
+
+
+@RULES.rule(Dft, "onnxruntime multiplies by a small matrix faster than it transforms")
+def short_transform(node: Node[Dft]) -> bool:
+    length = node.inputs[0].constant
+    return length is not None and int(length) <= _SHORT_SIGNAL
+
+
+@RULES.rule(LocalResponseNorm, "onnxruntime's LRN takes only images, odd sizes, and positive alpha and beta")
+def unusual_lrn(node: Node[LocalResponseNorm]) -> bool:
+    return node.output.rank != 4 or node.op.size % 2 == 0 or min(node.op.alpha, node.op.beta) <= 0
+
+
+@RULES.rule(LocalResponseNorm, "onnxruntime's LRN fails on a window that is wider than the channels", seen_on="1.32")
+def wide_lrn(node: Node[LocalResponseNorm]) -> bool:
+    return not sizes.at_most(node.op.size // 2 + 1, node.output.shape[1])
+
+
+@RULES.rule(AveragePool, "onnxruntime's AveragePool mixes up the axes of pads that count", seen_on="1.23")
+def counted_pads(node: Node[AveragePool], target: BaseTarget) -> bool:
+    return node.op.include_pads and target.opset >= 19 and (node.op.same or len(set(node.op.pads)) > 1)
+
+
+@RULES.rule(Recurrent, "onnxruntime cannot run a recurrent op on float64")
+def double_recurrent(node: Node[Recurrent]) -> bool:
+    return node.inputs[0].dtype == FLOAT64
+
+
+@RULES.rule(Reduce, "onnxruntime rounds integer sums and products to 53 bits", seen_on="1.23")
+def huge_sum(node: Node[Reduce]) -> bool:
+    return node.op.huge
+
+
+@RULES.rule(Reduce, "onnxruntime's ReduceMean gives 0 for the mean of nothing", seen_on="1.32")
+def empty_mean(node: Node[Reduce]) -> bool:
+    return node.op.may_average_nothing(node.inputs[0].shape)
+
+
+@RULES.rule(Resize, "onnxruntime's Resize is linear over three axes at most, and cubic over two")
+def resize_of_many_axes(node: Node[Resize]) -> bool:
+    axes = node.output.rank - 2
+    return (node.op.mode == "linear" and axes > 3) or (node.op.mode == "cubic" and axes != 2)
+
+
+@RULES.spelling(Div, "onnxruntime rewrites (1 / y) * z as z / y, for integers too", seen_on="1.32")
+def integer_reciprocal(op: Div, out: OnnxWriter, x: Name, y: Name) -> Name:
+    if is_integer(x.dtype) and x.constant is not None and x.constant.size == 1 and x.constant.item() == 1:
+        return out.node("Where", out.node("Equal", out.node("Abs", y), x), y, out.const(0, x.dtype))
+    return op.to_onnx(out, x, y)
+
+
+@RULES.spelling(ScatterElements, "onnxruntime's ScatterElements fails to combine float16 or bool", seen_on="1.32")
+def narrow_scatter(op: ScatterElements, out: OnnxWriter, x: Name, index: Name, updates: Name) -> Name:
+    is_narrow = x.dtype == BOOL or (is_float(x.dtype) and x.dtype.itemsize < 4)
+    if op.reduction == "none" or not is_narrow:
+        return op.to_onnx(out, x, index, updates)
+    return out.cast(op.to_onnx(out, out.cast(x, FLOAT32), index, out.cast(updates, FLOAT32)), x.dtype)
+
+
+@RULES.spelling(MatMul, "onnxruntime folds a Transpose into MatMul wrongly, for a vector or float64", seen_on="1.23")
+def transposed_product(op: MatMul, out: OnnxWriter, x: Name, y: Name) -> Name:
+    ranks = len(x.shape), len(y.shape)
+    rank = max(ranks)
+    if x.dtype == FLOAT64:  # A Reshape would be seen through.
+        x, y = (out.node("Sum", each) if each.weight is None and len(each.shape) > 1 else each for each in (x, y))
+    if ranks[0] == 1 < rank:
+        return out.node("Squeeze", out.node("MatMul", out.node("Unsqueeze", x, axes=[0]), y), axes=[rank - 2])
+    if ranks[1] == 1 < rank:
+        return out.node("Squeeze", out.node("MatMul", x, out.node("Unsqueeze", y, axes=[1])), axes=[rank - 1])
+    return op.to_onnx(out, x, y)
+
+
+@RULES.spelling(Dft, "onnxruntime's DFT loses digits unless the length is a power of two", seen_on="1.32")
+def odd_transform(op: Dft, out: OnnxWriter, length: Name, *parts: Name) -> tuple[Name, ...]:
+    """Its error grows with the length: in float32, to 1e-3 at 16,000."""
+    if length.constant is not None and int(length.constant).bit_count() == 1:
+        return op.to_onnx(out, length, *parts)
+    spectrum = op.to_onnx(out, length, *(out.cast(part, FLOAT64) for part in parts))
+    return tuple(out.cast(part, parts[0].dtype) for part in spectrum)
+
+
+@RULES.spelling(
+    (AveragePool, MaxPool), "onnxruntime folds a Pad into pooling, which changes the result", seen_on="1.23"
+)
+def pad_before_pooling(op: Pool, out: OnnxWriter, x: Name) -> Name:
+    attributes = op.onnx_attributes()
+    if not any(op.pads):
+        attributes["auto_pad"] = attributes["auto_pad"] or "VALID"
+    elif x.source == "Pad":
+        x = out.node(op.kind, x, kernel_shape=(1,) * len(op.kernel), auto_pad="VALID")
+    return out.node(op.kind, x, **attributes)
+
+
+@RULES.spelling(Recurrent, "onnxruntime's recurrent ops lose the state of an empty sequence", seen_on="1.32")
+def empty_sequence(op: Recurrent, out: OnnxWriter, x: Name, w: Name, r: Name, bias: Name, *rest: Name) -> list[Name]:
+    y, *finals = op.to_onnx(out, x, w, r, bias, *rest)
+    lengths, initial = op.lengths_and_states(rest)
+    if lengths is not None and (initial or op.cell in ("tanh", "relu")):
+        initial = initial or [out.const(0, x.dtype)]
+        empty = out.node("Unsqueeze", out.node("Equal", lengths, out.const(0, INT32)), axes=[1])
+        finals = [out.node("Where", empty, *pair) for pair in zip(initial, finals, strict=True)]
+    return [y, *finals]
+
+
+@RULES.spelling(Reduce, "onnxruntime fails to reduce an empty bool tensor", seen_on="1.32")
+def empty_bools(op: Reduce, out: OnnxWriter, x: Name) -> Name:
+    if x.dtype != BOOL:
+        return op.to_onnx(out, x)
+    # The int32 maximum of nothing is negative, not 0.
+    return out.node("Greater", op.to_onnx(out, out.cast(x, INT32)), out.const(0, INT32))
+
+
+@RULES.spelling(Resize, "onnxruntime moves a Transpose past a cubic Resize, which then cannot shrink", seen_on="1.32")
+def shrinking_cubic(op: Resize, out: OnnxWriter, x: Name, target: Name | None = None) -> Name:
+    attributes, scales = op.onnx_attributes(out, x), op.onnx_scales(out, x)
+    image = x
+    if op.mode == "cubic" and (scales is None or min(scales) < 1):
+        image = out.node("AveragePool", x, kernel_shape=(1, 1))
+    return out.node("Resize", image, *op.onnx_settings(out, x, target), **attributes)
