@@ -33,14 +33,14 @@ def hardtanh(b: Builder, x: Value, *, t_min: float = 0.0, t_max: float = 24.0) -
 
 @handler("pd_op.leaky_relu", legacy("leaky_relu", negative_slope="alpha"))
 def leaky_relu(b: Builder, x: Value, *, negative_slope: float = 0.02) -> Value:
-    return b.apply(LeakyRelu(alpha=negative_slope), x)
+    return b.create_base_op(LeakyRelu, [x], alpha=negative_slope)
 
 
 @handler("pd_op.rrelu", legacy("rrelu"))
 def rrelu(b: Builder, x: Value, *, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False) -> Value:
     if not is_test:
         raise Unsupported("with is_test=False the slopes are random", "call model.eval() before saving the model")
-    return b.apply(LeakyRelu(alpha=(lower + upper) / 2), x)
+    return b.create_base_op(LeakyRelu, [x], alpha=(lower + upper) / 2)
 
 
 @handler("pd_op.prelu", legacy("prelu"))
@@ -53,7 +53,7 @@ def prelu(
         slope = b.reshape(alpha, [-1] + [1] * (x.rank - 2 if data_format == "NCHW" else 0))
     else:
         slope = b.reshape(alpha, [1] * min(x.rank, 1))
-    return b.apply(PRelu(), x, slope)
+    return b.create_base_op(PRelu, [x, slope])
 
 
 @handler("pd_op.thresholded_relu", legacy("thresholded_relu"))
@@ -63,12 +63,12 @@ def thresholded_relu(b: Builder, x: Value, *, threshold: float = 1.0, value: flo
 
 @handler("pd_op.elu", legacy("elu"))
 def elu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return b.apply(Elu(alpha=alpha), x)
+    return b.create_base_op(Elu, [x], alpha=alpha)
 
 
 @handler("pd_op.selu", legacy("selu"))
 def selu(b: Builder, x: Value, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Value:
-    return b.apply(Elu(alpha=alpha), x) * scale
+    return b.create_base_op(Elu, [x], alpha=alpha) * scale
 
 
 @handler("pd_op.celu", legacy("celu"))
@@ -78,7 +78,7 @@ def celu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
 
 @handler("pd_op.gelu", legacy("gelu"))
 def gelu(b: Builder, x: Value, *, approximate: bool = False) -> Value:
-    return b.apply(Gelu(approximate=approximate), x)
+    return b.create_base_op(Gelu, [x], approximate=approximate)
 
 
 @handler("pd_op.sigmoid", legacy("sigmoid"))
@@ -88,12 +88,12 @@ def sigmoid(b: Builder, x: Value) -> Value:
 
 @handler("pd_op.logsigmoid", legacy("logsigmoid"))
 def log_sigmoid(b: Builder, x: Value) -> Value:
-    return -b.apply(Softplus(), -x)
+    return -b.create_base_op(Softplus, [-x])
 
 
 @handler("pd_op.hardsigmoid", legacy("hard_sigmoid"))
 def hard_sigmoid(b: Builder, x: Value, *, slope: float = 0.2, offset: float = 0.5) -> Value:
-    return b.apply(HardSigmoid(alpha=slope, beta=offset), x)
+    return b.create_base_op(HardSigmoid, [x], alpha=slope, beta=offset)
 
 
 @handler("pd_op.swish", "pd_op.silu", legacy("swish"), legacy("silu"))
@@ -111,14 +111,14 @@ def swiglu(b: Builder, x: Value, y: Value | None) -> Value:
 @handler("pd_op.hardswish", legacy("hard_swish"))
 def hard_swish(b: Builder, x: Value, *, threshold: float = 6.0, scale: float = 6.0, offset: float = 3.0) -> Value:
     if (threshold, scale, offset) == (6, 6, 3):
-        return b.apply(HardSwish(), x)
+        return b.create_base_op(HardSwish, [x])
     return x * b.clip(x + offset, 0, threshold) / scale
 
 
 @handler("pd_op.softplus", legacy("softplus"))
 def softplus(b: Builder, x: Value, *, beta: float = 1.0, threshold: float = 20.0) -> Value:
     scaled = x * beta
-    smooth = b.apply(Softplus(), scaled) / beta
+    smooth = b.create_base_op(Softplus, [scaled]) / beta
     # From here on softplus rounds to the identity anyway.
     straight = -math.log(np.finfo(FLOAT64 if x.dtype == FLOAT64 else np.float32).eps)
     return smooth if threshold >= straight else b.where(scaled > threshold, x, smooth)
@@ -131,12 +131,12 @@ def mish(b: Builder, x: Value, *, threshold: float = 20.0) -> Value:
 
 @handler("pd_op.soft_relu", legacy("soft_relu"))
 def soft_relu(b: Builder, x: Value, *, threshold: float = 40.0) -> Value:
-    return b.apply(Softplus(), b.clip(x, -threshold, threshold))
+    return b.create_base_op(Softplus, [b.clip(x, -threshold, threshold)])
 
 
 @handler("pd_op.softsign", legacy("softsign"))
 def softsign(b: Builder, x: Value) -> Value:
-    return x / b.cast(b.abs(x) + 1, x.dtype)
+    return x / b.create_cast(b.abs(x) + 1, x.dtype)
 
 
 @handler("pd_op.stanh", legacy("stanh"))

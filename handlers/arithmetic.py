@@ -66,14 +66,14 @@ def _bound(b: Builder, bound: Scalar, x: Value) -> Value:
 
 @handler("pd_op.where", legacy("where"))
 def where(b: Builder, condition: Value, x: Value, y: Value) -> Value:
-    return b.where(b.cast(condition, BOOL), *promoted(b, x, y))
+    return b.where(b.create_cast(condition, BOOL), *promoted(b, x, y))
 
 
 @handler("pd_op.masked_fill")
 def masked_fill(b: Builder, x: Value, mask: Value, value: Value) -> Value:
-    return b.where(b.cast(mask, BOOL), b.cast(value, x.dtype), x)
+    return b.where(b.create_cast(mask, BOOL), b.create_cast(value, x.dtype), x)
 
 
 @handler("pd_op.lerp", legacy("lerp"))
 def lerp(b: Builder, x: Value, y: Value, weight: Value) -> Value:
-    return x + b.cast(weight, x.dtype) * (y - x)
+    return x + b.create_cast(weight, x.dtype) * (y - x)

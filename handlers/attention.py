@@ -30,10 +30,12 @@ def attend(
         # Each key head serves a run of query heads.
         served = b.arange(heads) // (heads // key.shape[1])
         key, value = b.gather(key, served, 1), b.gather(value, served, 1)
-    factor = b.cast(1 / b.sqrt(b.scalar(width, FLOAT64)), query.dtype) if scale is None else scale
+    factor = b.create_cast(1 / b.sqrt(b.scalar(width, FLOAT64)), query.dtype) if scale is None else scale
     scores = (query * factor) @ b.swap_axes(key, 2, 3)
     if mask is not None:
-        scores = b.where(mask, scores, float("-inf")) if mask.dtype == BOOL else scores + b.cast(mask, scores.dtype)
+        scores = (
+            b.where(mask, scores, float("-inf")) if mask.dtype == BOOL else scores + b.create_cast(mask, scores.dtype)
+        )
     return (b.create_softmax(scores) if reach is None else _causal_softmax(b, scores, reach)) @ value
 
 
@@ -104,7 +106,7 @@ def memory_efficient_attention(
 
 @handler("pd_op.fused_softmax_mask", legacy("fused_softmax_mask"))
 def masked_softmax(b: Builder, x: Value, mask: Value) -> Value:
-    return b.create_softmax(x + b.cast(mask, x.dtype))
+    return b.create_softmax(x + b.create_cast(mask, x.dtype))
 
 
 @handler("pd_op.fused_softmax_mask_upper_triangle", legacy("fused_softmax_mask_upper_triangle"))
@@ -121,5 +123,5 @@ def add_position_encoding(b: Builder, x: Value, *, alpha: float = 1.0, beta: flo
     exponents = 1 - b.arange(half - 1, -1, -1, FLOAT64) / sizes.maximum(half - 1, 1)
     # Late positions need float64 angles, even when their sines do not.
     angles = b.unsqueeze(b.arange(x.shape[1], dtype=FLOAT64), [1]) / 10000.0**exponents
-    waves = b.cast(b.concat([b.sin(angles), b.cos(angles)], 1), x.dtype)
+    waves = b.create_cast(b.concat([b.sin(angles), b.cos(angles)], 1), x.dtype)
     return x * alpha + waves * beta

@@ -31,7 +31,7 @@ def promoted(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
         dtype = FLOAT32
     else:
         dtype = np.promote_types(x.dtype, y.dtype)
-    return b.cast(x, dtype), b.cast(y, dtype)
+    return b.create_cast(x, dtype), b.create_cast(y, dtype)
 
 
 def _kind(dtype: DType) -> int:
@@ -123,7 +123,9 @@ def remainder(b: Builder, x: Value, y: Value) -> Value:
 @binary("pd_op.elementwise_pow", legacy("elementwise_pow"))
 def elementwise_pow(b: Builder, x: Value, y: Value) -> Value:
     # Unlike `pow` by a number, this op takes integers through float64.
-    return x**y if is_inexact(x.dtype) else b.cast(b.cast(x, FLOAT64) ** b.cast(y, FLOAT64), x.dtype)
+    return (
+        x**y if is_inexact(x.dtype) else b.create_cast(b.create_cast(x, FLOAT64) ** b.create_cast(y, FLOAT64), x.dtype)
+    )
 
 
 @binary("pd_op.maximum", legacy("elementwise_max"))
@@ -148,7 +150,7 @@ def fmin(b: Builder, x: Value, y: Value) -> Value:
 
 @binary("pd_op.heaviside", legacy("elementwise_heaviside"))
 def heaviside(b: Builder, x: Value, y: Value) -> Value:
-    return b.where(b.equal(x, 0), y, b.cast(x > 0, x.dtype))
+    return b.where(b.equal(x, 0), y, b.create_cast(x > 0, x.dtype))
 
 
 @binary("pd_op.copysign")
@@ -160,5 +162,5 @@ def copysign(b: Builder, x: Value, y: Value) -> Value:
 def atan2(b: Builder, x: Value, y: Value) -> Value:
     """The angle of the point whose ordinate is x. Integers give float64."""
     if not is_float(x.dtype):
-        x, y = b.cast(x, FLOAT64), b.cast(y, FLOAT64)
+        x, y = b.create_cast(x, FLOAT64), b.create_cast(y, FLOAT64)
     return angles.arctan2(b, x, y)

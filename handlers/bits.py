@@ -23,7 +23,7 @@ _CONNECTIVES = ("and", "or", "xor")
 def bitwise(b: Builder, x: Value, y: Value, *, how: Literal["and", "or", "xor"]) -> Value:
     x, y = promoted(b, x, y)
     if x.dtype != BOOL:
-        return b.apply(Bitwise(how=how), x, y)
+        return b.create_base_op(Bitwise, [x, y], how=how)
     return x & y if how == "and" else x | y if how == "or" else ~b.equal(x, y)
 
 
@@ -34,7 +34,7 @@ def bitwise_not(b: Builder, x: Value) -> Value:
 
 def _by_amount(b: Builder, table: list[int], amount: Value) -> Value:
     """Look up int64 numbers, wrapped, by a shift's amount. The last one serves every amount that is out of range."""
-    amount, width = b.cast(amount, INT64), len(table) - 1
+    amount, width = b.create_cast(amount, INT64), len(table) - 1
     index = b.where((amount < 0) | (amount > width), width, amount)
     return b.gather(b.create_const(np.array([n % 2**64 for n in table], np.uint64).view(INT64)), index)
 
@@ -42,16 +42,16 @@ def _by_amount(b: Builder, table: list[int], amount: Value) -> Value:
 @handler(pir("pd_op.bitwise_left_shift", ignore=["is_arithmetic"]))
 def left_shift(b: Builder, x: Value, y: Value) -> Value:
     factors = [2**n for n in range(8 * x.dtype.itemsize + 1)]
-    return b.cast(b.cast(x, INT64) * _by_amount(b, factors, y), x.dtype)
+    return b.create_cast(b.create_cast(x, INT64) * _by_amount(b, factors, y), x.dtype)
 
 
 @handler("pd_op.bitwise_right_shift")
 def right_shift(b: Builder, x: Value, y: Value, *, is_arithmetic: bool = True) -> Value:
-    amounts, wide = range(8 * x.dtype.itemsize + 1), b.cast(x, INT64)
+    amounts, wide = range(8 * x.dtype.itemsize + 1), b.create_cast(x, INT64)
     # In two divisions, since 2 ** 63 is no int64.
     shifted = wide // _by_amount(b, [2 ** (n // 2) for n in amounts], y)
     shifted //= _by_amount(b, [2 ** (n - n // 2) for n in amounts], y)
     if not is_arithmetic and x.dtype.kind == "i":
         # Carry away the ones that the sign has brought in.
         shifted += b.where(wide < 0, _by_amount(b, [2**n for n in reversed(amounts)], y), 0)
-    return b.cast(shifted, x.dtype)
+    return b.create_cast(shifted, x.dtype)

@@ -23,7 +23,7 @@ def check_rank(x: Value, rank: int, what: str) -> None:
 
 def width_and_height(b: Builder, images: Value, dtype: DType) -> Value:
     check_rank(images, 4, "an image")
-    return b.cast(b.size_tensor([images.shape[3], images.shape[2]]), dtype)
+    return b.create_cast(b.size_tensor([images.shape[3], images.shape[2]]), dtype)
 
 
 def grid(b: Builder, images: Value, axis: int) -> Value:
@@ -108,7 +108,7 @@ def yolo_box(
         confidence = confidence ** (1 - iou_aware_factor) * b.sigmoid(x[:, :count, None]) ** iou_aware_factor
     doubtful = confidence < conf_thresh
 
-    extent = b.unsqueeze(b.cast(b.gather(img_size, b.size_tensor([1, 0]), 1), x.dtype), [1, 3, 4])
+    extent = b.unsqueeze(b.create_cast(b.gather(img_size, b.size_tensor([1, 0]), 1), x.dtype), [1, 3, 4])
     cell = extent / width_and_height(b, x, x.dtype)[:, None, None]
     centres = b.sigmoid(shifts) * scale_x_y + (grid(b, x, axis=0) - (scale_x_y - 1) / 2)
     reach = b.exp(growth) * (np.reshape(anchors, (count, 2, 1, 1)) / (2 * downsample_ratio))

@@ -81,7 +81,7 @@ class _Form:
             fill = cast(Value, variable) if _is_number(variable) and _Form.of(b, variable) else 0
             return [b.full([1 if size is None else size for size in self.shape], fill, self.dtype)]
         shape = variable.shape if variable.rank == len(self.shape) else [1] * len(self.shape)
-        return [b.cast(b.reshape(variable, shape), self.dtype)]
+        return [b.create_cast(b.reshape(variable, shape), self.dtype)]
 
     def unpack(self, values: Iterator[Value]) -> Variable:
         return Packed(next(values), next(values), self.shape) if self.is_array else next(values)

@@ -47,7 +47,7 @@ def conv(
         groups=groups,
         same=pads is None,
     )
-    return restore(b.apply(op, x, filter, *([] if bias is None else [bias])))
+    return restore(b.create_base_op(op, [x, filter, *([] if bias is None else [bias])]))
 
 
 @handler(*_both("conv2d_transpose", "depthwise_conv2d_transpose", "conv3d_transpose"))
@@ -81,7 +81,7 @@ def conv_transpose(
 
     def convolve(pads: tuple[int, ...], extra: tuple[int, ...]) -> Value:
         op = ConvTranspose(strides=tuple(strides), pads=pads, dilations=spacing, groups=groups, output_padding=extra)
-        return b.apply(op, x, filter, *([] if bias is None else [bias]))
+        return b.create_base_op(op, [x, filter, *([] if bias is None else [bias])])
 
     fixed_pads, fixed_extra = all_fixed(pads), all_fixed(extra)
     if fixed_pads and fixed_extra:
@@ -128,11 +128,11 @@ def deformable_conv(
     ys = b.transpose(down.positions(b, rows) - down.before, (1, 0))[:, None, :, None]
     xs = b.transpose(across.positions(b, columns) - across.before, (1, 0))[:, None, :]
     points = [
-        (offset[:, :, :, part] + (b.cast(start, x.dtype) + 0.5)) * (2 / b.scalar(size, x.dtype)) - 1
+        (offset[:, :, :, part] + (b.create_cast(start, x.dtype) + 0.5)) * (2 / b.scalar(size, x.dtype)) - 1
         for part, start, size in ((1, xs, x.shape[3]), (0, ys, x.shape[2]))
     ]
     grid = b.reshape(b.stack(points, -1), (images, taps, rows * columns, 2))
-    sampled = b.apply(GridSample(), b.reshape(x, (images, channels // deformable_groups, *x.shape[2:])), grid)
+    sampled = b.create_base_op(GridSample, [b.reshape(x, (images, channels // deformable_groups, *x.shape[2:])), grid])
     if mask is not None:
         sampled = sampled * b.reshape(mask, (images, 1, taps, rows * columns))
     return contract(b, b.reshape(sampled, (batch, channels, *filter.shape[2:], rows, columns)), filter, groups)

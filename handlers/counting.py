@@ -9,6 +9,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
+from canon.primitives.base import as_tuple
 from canon.primitives.unique import Unique
 from canon.registry import handler, legacy, pir
 
@@ -23,8 +24,8 @@ def unique(
     b: Builder, x: Value, *, axis: int | None = None, dtype: PaddleDType = INT64, is_sorted: bool = False
 ) -> tuple[Value, ...]:
     rows = b.flatten(x) if axis is None else b.swap_axes(x, 0, axis)
-    values, *positions = b.apply_many(Unique(ascending=is_sorted), rows)
-    return b.swap_axes(values, 0, axis or 0), *(b.cast(part, dtype) for part in positions)
+    values, *positions = as_tuple(b.create_base_op(Unique, [rows], ascending=is_sorted))
+    return b.swap_axes(values, 0, axis or 0), *(b.create_cast(part, dtype) for part in positions)
 
 
 @handler(legacy("unique_with_counts", outputs=("Out", "Index", "Count")))
@@ -43,12 +44,16 @@ def unique_consecutive(
     rows = b.flatten(x) if axis is None else b.swap_axes(x, 0, axis)
     count = rows.shape[0]
     position = b.arange(count)
-    changed = b.cast(~b.equal(rows, b.gather(rows, b.maximum(position - 1, 0))), INT32)
+    changed = b.create_cast(~b.equal(rows, b.gather(rows, b.maximum(position - 1, 0))), INT32)
     starts_run = (b.reduce("sum", changed, range(1, rows.rank)) > 0) | b.equal(position, 0)
     starts = b.nonzero(starts_run)[0]
     lengths = b.concat([starts, b.size_tensor([count])], 0)[1:] - starts
-    inverse = b.cumsum(b.cast(starts_run, INT64), 0) - 1
-    return b.swap_axes(b.gather(rows, starts), 0, axis or 0), b.cast(inverse, dtype), b.cast(lengths, dtype)
+    inverse = b.cumsum(b.create_cast(starts_run, INT64), 0) - 1
+    return (
+        b.swap_axes(b.gather(rows, starts), 0, axis or 0),
+        b.create_cast(inverse, dtype),
+        b.create_cast(lengths, dtype),
+    )
 
 
 @handler("pd_op.bincount", legacy("bincount"))
@@ -56,7 +61,7 @@ def bincount(b: Builder, x: Value, weights: Value | None = None, minlength: Size
     if weights is None:
         amounts = b.scalar(1, INT64)
     else:
-        amounts = b.cast(weights, FLOAT32 if weights.dtype == FLOAT32 else FLOAT64)
+        amounts = b.create_cast(weights, FLOAT32 if weights.dtype == FLOAT32 else FLOAT64)
     (largest,) = b.integers(b.reduce("max", b.pad(x, {0: (0, 1)}, -1)))
     return put_slices(b, b.full([sizes.maximum(largest + 1, minlength)], 0, amounts.dtype), x, amounts, 0, "add")
 
@@ -77,12 +82,12 @@ def histogram(
     first, last = b.scalar(low, x.dtype), b.scalar(high, x.dtype)
     if first.constant == last.constant:
         first, last = b.reduce("min", x), b.reduce("max", x)
-        margin = b.cast(b.equal(first, last), x.dtype)
+        margin = b.create_cast(b.equal(first, last), x.dtype)
         first, last = first - margin, last + margin
     inside = (x >= first) & (x <= last)
-    places = b.cast((b.where(inside, x, first) - first) * bins / (last - first), INT64)
-    amounts = b.cast(inside, FLOAT32 if density else INT64)
+    places = b.create_cast((b.where(inside, x, first) - first) * bins / (last - first), INT64)
+    amounts = b.create_cast(inside, FLOAT32 if density else INT64)
     if weight is not None:
-        amounts = b.where(inside, b.cast(b.flatten(weight), FLOAT32), 0)
+        amounts = b.where(inside, b.create_cast(b.flatten(weight), FLOAT32), 0)
     totals = put_slices(b, b.full([bins], 0, amounts.dtype), b.minimum(places, bins - 1), amounts, 0, "add")
-    return totals * (bins / b.cast(last - first, FLOAT32) / b.reduce("sum", totals)) if density else totals
+    return totals * (bins / b.create_cast(last - first, FLOAT32) / b.reduce("sum", totals)) if density else totals

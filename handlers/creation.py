@@ -48,7 +48,7 @@ def full_int_array(b: Builder, *, value: list[int], dtype: PaddleDType = INT64) 
 
 @handler("pd_op.shape", legacy("shape", x="Input"))
 def shape(b: Builder, x: Value) -> Value:
-    return b.cast(b.size_tensor(x.shape), "int32")
+    return b.create_cast(b.size_tensor(x.shape), "int32")
 
 
 @handler("pd_op.shape64")
@@ -122,7 +122,7 @@ def assign_value(
 @handler("pd_op.arange", legacy("range"))
 def arange(b: Builder, start: Value, end: Value, step: Value, *, dtype: PaddleDType | None = None) -> Value:
     dtype = start.dtype if dtype is None else dtype
-    bounds = [b.cast(bound, dtype) for bound in (start, end, step)]
+    bounds = [b.create_cast(bound, dtype) for bound in (start, end, step)]
     first, last, stride = (_whole(b, bound) for bound in bounds)
     if first is not None and last is not None and stride is not None:
         return b.arange(first, last, stride, dtype)
@@ -136,7 +136,7 @@ def arange(b: Builder, start: Value, end: Value, step: Value, *, dtype: PaddleDT
 def inclusive_range(b: Builder, start: Value, end: Value, step: Value, *, dtype: PaddleDType) -> Value:
     """`paddle.range`, which includes its end."""
     low, high, unit = (b.scalar(bound, dtype) for bound in (start, end, step))
-    (count,) = b.integers(b.cast((high - low) / unit + 1, INT64))
+    (count,) = b.integers(b.create_cast((high - low) / unit + 1, INT64))
     return low + b.arange(count, dtype=dtype) * unit
 
 
@@ -153,18 +153,18 @@ def _whole(b: Builder, number: Value) -> Size | None:
 @handler("pd_op.linspace", legacy("linspace"))
 def linspace(b: Builder, start: Value, stop: Value, num: Size, *, dtype: PaddleDType | None = None) -> Value:
     dtype = start.dtype if dtype is None else dtype
-    first, last = (b.cast(b.scalar(end, dtype), FLOAT64) for end in (start, stop))
+    first, last = (b.create_cast(b.scalar(end, dtype), FLOAT64) for end in (start, stop))
     intervals = b.scalar(num - 1, FLOAT64)
     step, i = (last - first) / b.maximum(intervals, 1), b.arange(num, dtype=FLOAT64)
     # Each half counts from its own end, so that both ends are exact.
     from_start = i < b.maximum(b.floor((intervals + 1) / 2), 1)
-    return b.cast(b.where(from_start, first + step * i, last - step * (intervals - i)), dtype)
+    return b.create_cast(b.where(from_start, first + step * i, last - step * (intervals - i)), dtype)
 
 
 @handler("pd_op.logspace", legacy("logspace"))
 def logspace(b: Builder, start: Value, stop: Value, num: Size, base: Value, *, dtype: PaddleDType) -> Value:
-    exponents = linspace(b, b.cast(start, dtype), b.cast(stop, dtype), num, dtype=FLOAT64)
-    return b.cast(b.cast(b.scalar(base, dtype), FLOAT64) ** exponents, dtype)
+    exponents = linspace(b, b.create_cast(start, dtype), b.create_cast(stop, dtype), num, dtype=FLOAT64)
+    return b.create_cast(b.create_cast(b.scalar(base, dtype), FLOAT64) ** exponents, dtype)
 
 
 @handler("pd_op.meshgrid", legacy("meshgrid"))
@@ -177,5 +177,5 @@ def meshgrid(b: Builder, x: list[Value]) -> list[Value]:
 def sequence_mask(b: Builder, x: Value, longest: Size = -1, *, out_dtype: PaddleDType = INT64) -> Value:
     """A negative `longest` stands for the largest of the lengths x."""
     if not sizes.is_count(longest):
-        (longest,) = b.integers(b.where(b.less(longest, 0), b.cast(b.reduce("max", x), INT64), longest))
-    return b.cast(b.arange(longest, dtype=x.dtype) < x[..., None], out_dtype)
+        (longest,) = b.integers(b.where(b.less(longest, 0), b.create_cast(b.reduce("max", x), INT64), longest))
+    return b.create_cast(b.arange(longest, dtype=x.dtype) < x[..., None], out_dtype)

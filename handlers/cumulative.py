@@ -66,7 +66,7 @@ def logcumsumexp(
 ) -> Value:
     def log_add_exp(earlier: Value, later: Value) -> list[Value]:
         peak = b.maximum(earlier, later)
-        return [b.where(b.abs(peak) < math.inf, peak + b.apply(Softplus(), -b.abs(earlier - later)), peak)]
+        return [b.where(b.abs(peak) < math.inf, peak + b.create_base_op(Softplus, [-b.abs(earlier - later)]), peak)]
 
     if flatten:
         x, axis = b.flatten(x), 0
@@ -97,4 +97,4 @@ def running_extreme(
     axis = normalize_axis(axis, x.rank)
     positions = b.expand(b.unsqueeze(b.arange(x.shape[axis]), range(1, x.rank - axis)), x.shape)
     values, indices = scan(b, better, [x, positions], axis)
-    return values, b.cast(indices, dtype)
+    return values, b.create_cast(indices, dtype)

@@ -26,7 +26,7 @@ def _trace_back(b: Builder, parents: Value, last: Value, steps: Size) -> Value:
 def gather_tree(b: Builder, ids: Value, parents: Value) -> Value:
     steps, batch, beams = ids.shape
     last = b.expand(b.arange(beams), (batch, beams))
-    return b.gather_elements(ids, _trace_back(b, b.cast(parents, INT64), last, steps), 2)
+    return b.gather_elements(ids, _trace_back(b, b.create_cast(parents, INT64), last, steps), 2)
 
 
 def _best_paths(
@@ -34,7 +34,7 @@ def _best_paths(
 ) -> tuple[Value, Value]:
     """Viterbi's algorithm. `ends` scores the first and the last tag. A path is zero past its length."""
     batch, time, tags = emissions.shape
-    lengths = b.reshape(b.cast(lengths, INT64), (batch, 1))
+    lengths = b.reshape(b.create_cast(lengths, INT64), (batch, 1))
 
     def step(t: Value, scores: Value) -> list[Value]:
         moves, alive = b.unsqueeze(scores, [2]) + transition, t < lengths
@@ -85,7 +85,7 @@ def crf_decoding(
     _, path = _best_paths(b, emission, transition[2:], (transition[0], transition[1]), lengths, steps)
     if label is None:
         return path
-    return b.cast(b.equal(path, b.reshape(label, path.shape)) & (b.arange(steps) < lengths), INT64)
+    return b.create_cast(b.equal(path, b.reshape(label, path.shape)) & (b.arange(steps) < lengths), INT64)
 
 
 @handler("pd_op.ctc_align", legacy("ctc_align", tokens="Input", outputs=("Output", "OutputLength")))
@@ -116,10 +116,12 @@ def ctc_align(
         return b.pad(left, {0: (0, 1)}, -1)[: sizes.maximum(left.shape[0], 1), None], None
     times = b.arange(steps)
     kept = kept & (times < _column(b, input_length))
-    counts = b.reduce("sum", b.cast(kept, INT64), [1], keepdims=True)
+    counts = b.reduce("sum", b.create_cast(kept, INT64), [1], keepdims=True)
     _, order = b.top_k(b.where(kept, times, times + steps), steps, largest=False)
-    return b.where(times < counts, b.gather_elements(tokens, order, 1), padding_value), b.cast(counts, tokens.dtype)
+    return b.where(times < counts, b.gather_elements(tokens, order, 1), padding_value), b.create_cast(
+        counts, tokens.dtype
+    )
 
 
 def _column(b: Builder, lengths: Value) -> Value:
-    return b.reshape(b.cast(lengths, INT64), (-1, 1))
+    return b.reshape(b.create_cast(lengths, INT64), (-1, 1))

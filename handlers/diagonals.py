@@ -37,12 +37,12 @@ def _placed(b: Builder, line: Value, rows: Size, columns: Size, offset: int, els
 def eye(b: Builder, num_rows: Size, num_columns: Size = -1, *, dtype: PaddleDType = FLOAT32) -> Value:
     if not sizes.is_count(num_columns):  # -1 asks for a square.
         num_columns += sizes.maximum(-num_columns, 0) * (num_rows + 1)
-    return b.cast(_on_diagonal(b, num_rows, num_columns, 0), dtype)
+    return b.create_cast(_on_diagonal(b, num_rows, num_columns, 0), dtype)
 
 
 @handler(pir("pd_op.tril", lower=fixed(True)), pir("pd_op.triu", lower=fixed(False)), legacy("tril_triu"))
 def triangle(b: Builder, x: Value, *, diagonal: int = 0, lower: bool = False) -> Value:
-    return b.apply(Triangle(upper=not lower, offset=diagonal), x)
+    return b.create_base_op(Triangle, [x], upper=not lower, offset=diagonal)
 
 
 @handler(
@@ -55,7 +55,7 @@ def triangle_indices(
     b: Builder, *, rows: int, cols: int, lower: bool, offset: int = 0, dtype: PaddleDType = INT64
 ) -> Value:
     places = b.nonzero(triangle(b, b.full([rows, cols], 1, FLOAT32), diagonal=offset, lower=lower))
-    return b.cast(places, dtype)
+    return b.create_cast(places, dtype)
 
 
 @handler("pd_op.diagonal", legacy("diagonal", x="Input"))

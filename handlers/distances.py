@@ -16,7 +16,7 @@ from canon.registry import fixed, handler, legacy, pir
 
 def _norm(b: Builder, x: Value, order: float, axes: Sequence[int] | None = None, keepdim: bool = False) -> Value:
     if order == 0:
-        return b.reduce("sum", b.cast(~b.equal(x, 0), x.dtype), axes, keepdim)
+        return b.reduce("sum", b.create_cast(~b.equal(x, 0), x.dtype), axes, keepdim)
     if math.isinf(order):
         extreme = b.reduce("max" if order > 0 else "min", b.abs(x), axes, keepdim)
         count = x.type.numel if axes is None else sizes.product(x.shape[axis] for axis in axes)

@@ -42,7 +42,7 @@ def _eliminate(b: Builder, x: Value) -> Sequence[Value]:
 
 def _identity_like(b: Builder, x: Value) -> Value:
     rows = b.arange(sizes.agree(x.shape[-2], x.shape[-1], "the sides of a square matrix"))
-    return b.expand(b.cast(b.equal(b.unsqueeze(rows, [1]), rows), x.dtype), x.shape)
+    return b.expand(b.create_cast(b.equal(b.unsqueeze(rows, [1]), rows), x.dtype), x.shape)
 
 
 def _holds_vectors(x: Value, y: Value) -> bool:
@@ -80,7 +80,7 @@ def determinant(b: Builder, x: Value) -> Value:
 def sign_and_log_determinant(b: Builder, x: Value) -> Value:
     _, pivots = _eliminate(b, x)
     logarithm = b.reduce("sum", b.log(b.abs(pivots)), [-1])
-    return b.stack([b.reduce("prod", b.sign(pivots), [-1]), b.cast(logarithm, x.dtype)])
+    return b.stack([b.reduce("prod", b.sign(pivots), [-1]), b.create_cast(logarithm, x.dtype)])
 
 
 @handler("pd_op.matrix_power", legacy("matrix_power"))

@@ -20,7 +20,7 @@ _TABLE_SETTINGS = (
 
 
 def as_index(b: Builder, index: Value) -> Value:
-    return index if index.dtype in (INT32, INT64) else b.cast(index, INT64)
+    return index if index.dtype in (INT32, INT64) else b.create_cast(index, INT64)
 
 
 @handler("pd_op.gather", legacy("gather", axis=("Axis", "axis"), ignore=["overwrite"]))
@@ -52,7 +52,7 @@ def index_sample(b: Builder, x: Value, index: Value) -> Value:
 @handler("pd_op.multiplex", legacy("multiplex"))
 def multiplex(b: Builder, x: list[Value], ids: Value) -> Value:
     """Row i comes from the candidate ids[i]."""
-    chosen = b.cast(b.flatten(ids), INT64)
+    chosen = b.create_cast(b.flatten(ids), INT64)
     return b.gather_nd(b.stack(x), b.stack([chosen, b.arange(chosen.shape[0])], 1))
 
 
@@ -66,7 +66,7 @@ def nonzero(b: Builder, x: Value) -> Value:
 @handler("pd_op.masked_select", legacy("masked_select", outputs=["Y"]))
 def masked_select(b: Builder, x: Value, mask: Value) -> Value:
     shape = broadcast_shapes(x.shape, mask.shape)
-    return b.gather(b.flatten(b.expand(x, shape)), b.nonzero(b.flatten(b.expand(b.cast(mask, BOOL), shape)))[0])
+    return b.gather(b.flatten(b.expand(x, shape)), b.nonzero(b.flatten(b.expand(b.create_cast(mask, BOOL), shape)))[0])
 
 
 @handler(pir("pd_op.embedding", ignore=["sparse"]), legacy("lookup_table_v2", table="W", ignore=_TABLE_SETTINGS))
@@ -87,13 +87,13 @@ def lookup_table(b: Builder, table: Value, ids: Value, *, padding_idx: int = -1)
 # An id that is out of range gives a row of zeros, where Paddle either does the same or stops.
 @handler("pd_op.one_hot", legacy("one_hot_v2", depth=("depth_tensor", "depth"), ignore=["allow_out_of_range"]))
 def one_hot(b: Builder, x: Value, depth: Size, *, dtype: PaddleDType = FLOAT32) -> Value:
-    return b.cast(b.equal(x[..., None], b.arange(depth, dtype=x.dtype)), dtype)
+    return b.create_cast(b.equal(x[..., None], b.arange(depth, dtype=x.dtype)), dtype)
 
 
 @handler(legacy("one_hot", depth=("depth_tensor", "depth"), ignore=["allow_out_of_range"]))
 def one_hot_of_column(b: Builder, x: Value, depth: Size, *, dtype: PaddleDType = FLOAT32) -> Value:
     sizes.agree(x.shape[-1], 1, "the last size of the ids and 1")
-    return b.cast(b.equal(x, b.arange(depth, dtype=x.dtype)), dtype)
+    return b.create_cast(b.equal(x, b.arange(depth, dtype=x.dtype)), dtype)
 
 
 @handler("pd_op.shard_index", legacy("shard_index"))

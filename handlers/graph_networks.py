@@ -23,7 +23,7 @@ def _aggregate(b: Builder, rows: Value, targets: Value, count: Size, how: Aggreg
     arrivals = b.unsqueeze(arrivals, range(1, rows.rank))
     if how in ("SUM", "MEAN"):
         total = put_slices(b, b.full(shape, 0, rows.dtype), targets, rows, 0, "add")
-        return total if how == "SUM" else total / b.cast(b.maximum(arrivals, 1), rows.dtype)
+        return total if how == "SUM" else total / b.create_cast(b.maximum(arrivals, 1), rows.dtype)
     start = b.full(shape, lowest(rows.dtype) if how == "MAX" else highest(rows.dtype), rows.dtype)
     extremes = b.scatter_nd(start, targets[:, None], rows, "max" if how == "MAX" else "min")
     return b.where(arrivals > 0, extremes, 0)
@@ -79,6 +79,6 @@ def send_uv(
 @handler("pd_op.segment_pool", legacy("segment_pool"))
 def segment_pool(b: Builder, x: Value, segment_ids: Value, *, pooltype: Aggregation = "SUM") -> Value:
     """The ids are sorted, so the last one says how many segments there are."""
-    ids = b.cast(b.flatten(segment_ids), INT64)
+    ids = b.create_cast(b.flatten(segment_ids), INT64)
     (last,) = b.integers(b.pad(ids, {0: (1, 0)}, -1)[-1])
     return _aggregate(b, x, ids, sizes.maximum(last + 1, 0), pooltype)

@@ -327,7 +327,7 @@ def fused_softplus(
     fuse_alpha: float = 0.0,
     fuse_beta: float = 0.0,
 ) -> Value:
-    return _activate(b, b.apply(Softplus(), x * beta) / beta, fuse_activation, fuse_alpha, fuse_beta)
+    return _activate(b, b.create_base_op(Softplus, [x * beta]) / beta, fuse_activation, fuse_alpha, fuse_beta)
 
 
 @handler("pd_op.fused_transpose", legacy("fused_transpose"))
@@ -346,7 +346,7 @@ def fused_transpose(
     if scale != 1 or shift != 0:
         raise Unsupported(f"scale={scale} and shift={shift} ask for oneDNN's int8, which is not supported")
     y = b.transpose(b.squeeze(x, fused_squeeze2_axes or ()), axis)
-    y = b.cast(y, "float32") if output_data_type else y
+    y = b.create_cast(y, "float32") if output_data_type else y
     return b.unsqueeze(y, fused_unsqueeze2_axes) if fused_unsqueeze2_axes else _reshaped(b, y, fused_reshape2_shape)
 
 

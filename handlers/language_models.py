@@ -46,18 +46,18 @@ def rotary_position_embedding(
             raise Unsupported("Paddle's versions differ on position_ids without sin and cos", "give it sin and cos")
         angles = _angles(b, q.shape[0 if time_major else 1], q.shape[3], rotary_emb_base, wide)
         sin, cos = b.sin(angles), b.cos(angles)
-    sines, cosines = (_at_positions(b, b.cast(table, wide), position_ids, time_major) for table in (sin, cos))
+    sines, cosines = (_at_positions(b, b.create_cast(table, wide), position_ids, time_major) for table in (sin, cos))
 
     def rotate(x: Value) -> Value:
-        y = b.cast(x, wide)
-        return b.cast(y * cosines + _quarter_turn(b, y, neighbours=use_neox_rotary_style) * sines, x.dtype)
+        y = b.create_cast(x, wide)
+        return b.create_cast(y * cosines + _quarter_turn(b, y, neighbours=use_neox_rotary_style) * sines, x.dtype)
 
     return tuple(None if x is None else rotate(x) for x in (q, k, v))
 
 
 def _angles(b: Builder, steps: Size, width: Size, base: float, dtype: DType) -> Value:
     """Give [steps, width], in which neighbours share a frequency."""
-    exponents = b.cast(b.arange(width) // 2 * 2, dtype) / b.scalar(width, dtype)
+    exponents = b.create_cast(b.arange(width) // 2 * 2, dtype) / b.scalar(width, dtype)
     return b.arange(steps, dtype=dtype)[:, None] * (1 / base**exponents)
 
 
@@ -124,7 +124,7 @@ def bias_activation(
     if x.dtype == INT32:
         if dequant_scales is None or compute_dtype == "default":
             raise InvalidOp("an int32 operand needs dequant_scales and a compute_dtype")
-        x = b.cast(b.cast(x, FLOAT32) * dequant_scales, _COMPUTE_DTYPES[compute_dtype])
+        x = b.create_cast(b.create_cast(x, FLOAT32) * dequant_scales, _COMPUTE_DTYPES[compute_dtype])
     elif dequant_scales is not None:
         raise InvalidOp(f"dequant_scales need an int32 operand, not {x.type}")
     y = _activate(b, x if bias is None else x + bias, act_method)
@@ -136,9 +136,9 @@ def bias_activation(
         return y
     if quant_max_bound > 127:
         raise Unsupported(f"quant_max_bound={quant_max_bound} stands for a float8 result, which is not supported")
-    steps = b.cast(y, FLOAT32) * (b.scalar(quant_max_bound, FLOAT32) * quant_scale)
+    steps = b.create_cast(y, FLOAT32) * (b.scalar(quant_max_bound, FLOAT32) * quant_scale)
     codes = round_half_away(b, steps) if quant_round_type else b.round(steps)
-    return b.cast(b.clip(codes, quant_min_bound, quant_max_bound), INT8)
+    return b.create_cast(b.clip(codes, quant_min_bound, quant_max_bound), INT8)
 
 
 def _activate(b: Builder, x: Value, method: str) -> Value:

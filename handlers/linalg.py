@@ -26,7 +26,7 @@ def matmul(b: Builder, x: Value, y: Value, *, transpose_x: bool = False, transpo
     if is_complex(x.dtype) or is_complex(y.dtype):
         x, y = promoted(b, x, y)
     if is_integer(x.dtype):  # Paddle multiplies integer matrices in float32, and so rounds results past 2 ** 24.
-        return b.cast(b.cast(x, FLOAT32) @ b.cast(y, FLOAT32), x.dtype)
+        return b.create_cast(b.create_cast(x, FLOAT32) @ b.create_cast(y, FLOAT32), x.dtype)
     return x @ y
 
 

@@ -56,7 +56,7 @@ class _Ragged(Sequences):
         return self.lod
 
     def length_like(self, pooled: Value) -> Value:
-        return self.b.unsqueeze(self.b.cast(self.lod, pooled.dtype), range(1, pooled.rank))
+        return self.b.unsqueeze(self.b.create_cast(self.lod, pooled.dtype), range(1, pooled.rank))
 
     def to_batch(self, rows: Value, fill: float = 0) -> Value:
         b = self.b
@@ -87,7 +87,7 @@ def sequences_of(b: Builder, rows: Value, images: Value | None, lod: Value | Non
         raise Unsupported(
             "the lengths of its sequences are in a LoD, which ONNX lacks", "pad the batch, and use the op's padded form"
         )
-    lengths = b.cast(b.flatten(lod), INT64)
+    lengths = b.create_cast(b.flatten(lod), INT64)
     (longest,) = b.integers(b.reduce("max", lengths))
     return _Ragged(b, total, lengths.shape[0], sizes.maximum(longest, 0), lengths)
 
@@ -131,5 +131,5 @@ def sequence_unpad(b: Builder, x: Value, length: Value) -> Value:
     """Steps that are single numbers become a column."""
     if x.rank < 2:
         raise InvalidOp(f"[batch, steps, ...] is needed, not {x.type}")
-    inside = b.arange(x.shape[1]) < b.cast(b.flatten(length), INT64)[:, None]
+    inside = b.arange(x.shape[1]) < b.create_cast(b.flatten(length), INT64)[:, None]
     return b.gather_nd(x[..., None] if x.rank == 2 else x, places(b, inside))

@@ -68,22 +68,22 @@ def greater_equal(b: Builder, x: Value, y: Value) -> Value:
 
 @handler("pd_op.logical_and", legacy("logical_and"))
 def logical_and(b: Builder, x: Value, y: Value) -> Value:
-    return b.cast(x, BOOL) & b.cast(y, BOOL)
+    return b.create_cast(x, BOOL) & b.create_cast(y, BOOL)
 
 
 @handler("pd_op.logical_or", legacy("logical_or"))
 def logical_or(b: Builder, x: Value, y: Value) -> Value:
-    return b.cast(x, BOOL) | b.cast(y, BOOL)
+    return b.create_cast(x, BOOL) | b.create_cast(y, BOOL)
 
 
 @handler("pd_op.logical_xor", legacy("logical_xor"))
 def logical_xor(b: Builder, x: Value, y: Value) -> Value:
-    return ~b.equal(b.cast(x, BOOL), b.cast(y, BOOL))
+    return ~b.equal(b.create_cast(x, BOOL), b.create_cast(y, BOOL))
 
 
 @handler("pd_op.logical_not", legacy("logical_not"))
 def logical_not(b: Builder, x: Value) -> Value:
-    return ~b.cast(x, BOOL)
+    return ~b.create_cast(x, BOOL)
 
 
 @handler("pd_op.isnan", legacy("isnan_v2"))
@@ -131,7 +131,7 @@ def _closeness(op: str) -> Spelling:
 def isclose(
     b: Builder, x: Value, y: Value, rtol: Scalar | str = 1e-5, atol: Scalar | str = 1e-8, *, equal_nan: bool = False
 ) -> Value:
-    x, y = (value if is_inexact(value.dtype) else b.cast(value, FLOAT64) for value in (x, y))
+    x, y = (value if is_inexact(value.dtype) else b.create_cast(value, FLOAT64) for value in (x, y))
     # Legacy files hold the tolerances as text.
     relative, absolute = (b.scalar(float(t) if isinstance(t, str) else t, part_dtype(x.dtype)) for t in (rtol, atol))
     close = b.equal(x, y) | (b.abs(x - y) <= absolute + relative * b.abs(y))

@@ -14,7 +14,7 @@ Reduction: TypeAlias = Literal["none", "sum", "mean"]
 
 def _picked(b: Builder, x: Value, label: Value, axis: int, ignore_index: int) -> tuple[Value, Value]:
     """Give x at each label, keeping the axis, and whether that label is to be ignored."""
-    label = b.cast(label if label.rank == x.rank else b.unsqueeze(label, [axis]), INT64)
+    label = b.create_cast(label if label.rank == x.rank else b.unsqueeze(label, [axis]), INT64)
     ignored = b.equal(label, ignore_index)
     return b.gather_elements(x, b.where(ignored, 0, label), axis), ignored
 
@@ -100,7 +100,7 @@ def sigmoid_cross_entropy_with_logits(
         margin, rest = margin * pos_weight if weighs_margin else margin, rest * pos_weight
     ignored = b.equal(label, ignore_index)
     loss = b.where(ignored, 0, (1 - label) * x + margin + rest)
-    return loss / b.reduce("sum", b.cast(~ignored, x.dtype)) if normalize else loss
+    return loss / b.reduce("sum", b.create_cast(~ignored, x.dtype)) if normalize else loss
 
 
 @handler("pd_op.kldiv_loss", legacy("kldiv_loss", outputs=("Loss",)))
@@ -134,5 +134,7 @@ def hinge_loss(b: Builder, logits: Value, labels: Value) -> Value:
 def label_smooth(b: Builder, x: Value, prior_dist: Value | None, *, epsilon: float = 0.0) -> Value:
     # Paddle does the arithmetic on epsilon in float32.
     share = b.scalar(epsilon, FLOAT32)
-    kept = x * b.cast(1 - share, x.dtype)
-    return kept + (b.cast(share / x.shape[-1], x.dtype) if prior_dist is None else epsilon * b.flatten(prior_dist))
+    kept = x * b.create_cast(1 - share, x.dtype)
+    return kept + (
+        b.create_cast(share / x.shape[-1], x.dtype) if prior_dist is None else epsilon * b.flatten(prior_dist)
+    )

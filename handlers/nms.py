@@ -6,6 +6,7 @@ from canon.builder import Builder
 from canon.handlers.boxes import check_rank, halves
 from canon.ir.dtypes import BOOL
 from canon.ir.graph import Value
+from canon.primitives.base import as_tuple
 from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.nms import MatrixNms, MultiClassNms
 from canon.registry import fixed, handler, legacy
@@ -45,7 +46,7 @@ def multiclass_nms(
         mark_empty=mark_empty,
     )
     shares = [rois_num] if rois_num is not None and scores.rank == 2 else []
-    return b.apply_many(op, bboxes, scores, *shares)
+    return as_tuple(b.create_base_op(op, [bboxes, scores, *shares]))
 
 
 @handler("pd_op.matrix_nms", legacy("matrix_nms", outputs=("Out", "Index", "RoisNum")))
@@ -74,7 +75,7 @@ def matrix_nms(
         use_gaussian=use_gaussian,
         gaussian_sigma=gaussian_sigma,
     )
-    return b.apply_many(op, bboxes, scores)
+    return as_tuple(b.create_base_op(op, [bboxes, scores]))
 
 
 @handler("pd_op.nms", legacy("nms", x="Boxes", threshold="iou_threshold", outputs=("KeepBoxesIdxs",)))
@@ -83,4 +84,6 @@ def nms(b: Builder, x: Value, *, threshold: float = 1.0) -> Value:
     check_rank(x, 2, "the boxes")
     low, high = halves(b, x[None])
     boxes = b.concat([low, b.maximum(low, high)], -1)
-    return b.apply(NonMaxSuppression(threshold=threshold, plain=True), boxes, b.full(boxes.shape[:2], True, BOOL))[:, 1]
+    return b.create_base_op(
+        NonMaxSuppression, [boxes, b.full(boxes.shape[:2], True, BOOL)], threshold=threshold, plain=True
+    )[:, 1]

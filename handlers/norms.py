@@ -34,11 +34,11 @@ def _channel_axis(x: Value, layout: Layout) -> int:
 
 
 def _weight(b: Builder, given: Value | None, default: float, shape: Sequence[Size], dtype: DType) -> Value:
-    return b.full(shape, default, dtype) if given is None else b.reshape(b.cast(given, dtype), shape)
+    return b.full(shape, default, dtype) if given is None else b.reshape(b.create_cast(given, dtype), shape)
 
 
 def _moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    x = b.cast(x, working_dtype(x.dtype))
+    x = b.create_cast(x, working_dtype(x.dtype))
     mean = b.reduce("mean", x, axes, keepdims=True)
     centred = x - mean
     return b.squeeze(mean, axes), b.reduce("mean", centred * centred, axes)
@@ -46,9 +46,9 @@ def _moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
 
 def _scale_and_shift(b: Builder, x: Value, scale: Value | None, bias: Value | None, axis: int) -> Value:
     if scale is not None:
-        x = x * along(b, b.cast(b.flatten(scale), x.dtype), axis, x.rank)
+        x = x * along(b, b.create_cast(b.flatten(scale), x.dtype), axis, x.rank)
     if bias is not None:
-        x = x + along(b, b.cast(b.flatten(bias), x.dtype), axis, x.rank)
+        x = x + along(b, b.create_cast(b.flatten(bias), x.dtype), axis, x.rank)
     return x
 
 
@@ -83,15 +83,16 @@ def batch_norm(
         used = _moments(b, x, [i for i in range(x.rank) if i != axis])
         kept = b.scalar(momentum, mean.dtype)
         mean, variance = (
-            old * kept + b.cast(new, old.dtype) * (1 - kept) for old, new in zip((mean, variance), used, strict=True)
+            old * kept + b.create_cast(new, old.dtype) * (1 - kept)
+            for old, new in zip((mean, variance), used, strict=True)
         )
     # A float16 model keeps its statistics in float32, and needs their range.
     dtype = mean.dtype if mean.dtype.itemsize > x.dtype.itemsize else x.dtype
     defaults = zip((scale, bias, *used), (1, 0, 0, 1), strict=True)
     vectors = [_weight(b, given, default, [mean.type.numel], dtype) for given, default in defaults]
-    y = b.apply(BatchNorm(epsilon=epsilon), b.cast(b.move_axis(x, axis, 1), dtype), *vectors)
+    y = b.create_base_op(BatchNorm, [b.create_cast(b.move_axis(x, axis, 1), dtype), *vectors], epsilon=epsilon)
     y = b.relu(y) if fuse_with_relu else y
-    return b.move_axis(b.cast(y, x.dtype), 1, axis), mean, variance
+    return b.move_axis(b.create_cast(y, x.dtype), 1, axis), mean, variance
 
 
 def normalize_layer(b: Builder, x: Value, scale: Value | None, bias: Value | None, epsilon: float, axis: int) -> Value:
@@ -103,7 +104,7 @@ def normalize_layer(b: Builder, x: Value, scale: Value | None, bias: Value | Non
     weights = [_weight(b, scale, 1, inner, x.dtype)]
     if bias is not None:
         weights.append(_weight(b, bias, 0, inner, x.dtype))
-    return b.apply(LayerNorm(axis=axis, epsilon=epsilon), x, *weights)
+    return b.create_base_op(LayerNorm, [x, *weights], axis=axis, epsilon=epsilon)
 
 
 @handler("pd_op.layer_norm", legacy("layer_norm", outputs=("Y", "Mean", "Variance")))
@@ -120,7 +121,7 @@ def instance_norm(b: Builder, x: Value, scale: Value | None, bias: Value | None,
         return b.squeeze(instance_norm(b, b.unsqueeze(x, [2]), scale, bias, epsilon=epsilon), [2])
     channels = [x.shape[1] if scale is None else scale.type.numel]
     weights = _weight(b, scale, 1, channels, x.dtype), _weight(b, bias, 0, channels, x.dtype)
-    return b.apply(InstanceNorm(epsilon=epsilon), x, *weights)
+    return b.create_base_op(InstanceNorm, [x, *weights], epsilon=epsilon)
 
 
 @handler("pd_op.group_norm", legacy("group_norm", outputs=("Y", "Mean", "Variance"), data_format="data_layout"))
@@ -161,7 +162,7 @@ def lrn(
     axis = _channel_axis(x, data_format)
     # Paddle's alpha scales the window's sum, not its mean.
     op = LocalResponseNorm(size=n, alpha=alpha * n, beta=beta, bias=k)
-    return b.move_axis(b.apply(op, b.move_axis(x, axis, 1)), 1, axis)
+    return b.move_axis(b.create_base_op(op, [b.move_axis(x, axis, 1)]), 1, axis)
 
 
 @handler("pd_op.affine_channel", legacy("affine_channel"))
@@ -232,4 +233,4 @@ def dropout(
 ) -> Value:
     rate = b.scalar(p, FLOAT32)
     require_inference(is_test or (rate.constant is not None and not rate.constant))
-    return x if mode == "upscale_in_train" else x * b.cast(1 - rate, x.dtype)
+    return x if mode == "upscale_in_train" else x * b.create_cast(1 - rate, x.dtype)

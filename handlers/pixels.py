@@ -36,7 +36,7 @@ def _image_shape(x: Value) -> tuple[Size, Size, Size, Size]:
 @handler("pd_op.pixel_shuffle", legacy("pixel_shuffle"))
 def pixel_shuffle(b: Builder, x: Value, *, upscale_factor: int = 1, data_format: Layout = "NCHW") -> Value:
     x, restore = channels_first(b, x, data_format)
-    return restore(b.apply(DepthToSpace(block=upscale_factor), x))
+    return restore(b.create_base_op(DepthToSpace, [x], block=upscale_factor))
 
 
 @handler("pd_op.pixel_unshuffle", legacy("pixel_unshuffle"))
@@ -119,7 +119,9 @@ def fold(
         dilations=tuple(dilations),
         output_padding=all_fixed(unreached) or (),
     )
-    return b.reshape(b.apply(op, planes, b.create_const(np.eye(taps).reshape(taps, 1, *kernel_sizes), x.dtype)), shape)
+    return b.reshape(
+        b.create_base_op(op, [planes, b.create_const(np.eye(taps).reshape(taps, 1, *kernel_sizes), x.dtype)]), shape
+    )
 
 
 @handler("pd_op.im2sequence", legacy("im2sequence"))

@@ -92,9 +92,11 @@ def _pool(
         pads = (0, 0) * len(windows)
     same, pads = pads is None, pads or (0, 0) * len(windows)
     if kind == "max":
-        return b.apply(MaxPool(kernel=kernel, strides=strides, pads=pads, same=same), x)
+        return b.create_base_op(MaxPool, [x], kernel=kernel, strides=strides, pads=pads, same=same)
     include_pads &= any(pads)
-    return b.apply(AveragePool(kernel=kernel, strides=strides, pads=pads, same=same, include_pads=include_pads), x)
+    return b.create_base_op(
+        AveragePool, [x], kernel=kernel, strides=strides, pads=pads, same=same, include_pads=include_pads
+    )
 
 
 def _average(b: Builder, x: Value, windows: Sequence[Window], exclusive: bool, same: bool) -> Value:
@@ -119,7 +121,7 @@ def _adaptive_pool(b: Builder, x: Value, spatial: Sequence[Size], kind: Kind) ->
     if len(spatial) != x.rank - 2 or any(sizes.at_most(count, 0) for count in spatial):
         raise InvalidOp(f"{x.type} cannot be pooled to the sizes {list(spatial)}")
     if kind == "avg" and set(spatial) == {1}:
-        return b.apply(GlobalAveragePool(), x)
+        return b.create_base_op(GlobalAveragePool, [x])
     regular = list(map(_regular_window, x.shape[2:], spatial))
     x = _pool(b, x, [window or Window(1) for window in regular], kind)
     left = {axis: count for axis, count in enumerate(spatial, 2) if regular[axis - 2] is None}
@@ -140,7 +142,7 @@ def _adaptive_average(b: Builder, x: Value, axis: int, count: Size) -> Value:
     size, is_last = x.shape[axis], axis == x.rank - 1
     pixels, starts = b.arange(0, size * count, count), b.arange(count) * size
     lead = pixels[:, None] - starts if is_last else pixels - starts[:, None]
-    inside = b.cast((lead > -count) & (lead < size), x.dtype)
+    inside = b.create_cast((lead > -count) & (lead < size), x.dtype)
     weights = inside / b.reduce("sum", inside, [0 if is_last else 1], keepdims=True)
     return x @ weights if is_last else b.swap_axes(weights @ b.swap_axes(x, axis, -2), axis, -2)
 
@@ -224,7 +226,7 @@ def fractional_max_pool(
         if not kernel:
             short = b.scalar(size // count, FLOAT32)
             u = u * b.minimum((short + 2) / step - 1, (b.scalar(size + 1, FLOAT32) - short) / step - (count - 1))
-        edges = b.cast((b.arange(count + 1, dtype=FLOAT32) + u) * step, INT64) - b.cast(u * step, INT64)
+        edges = b.create_cast((b.arange(count + 1, dtype=FLOAT32) + u) * step, INT64) - b.create_cast(u * step, INT64)
         starts = edges[:count, None]
         ends = b.minimum(starts + kernel if kernel else edges[1:, None], size)
         positions.append(b.minimum(starts + b.arange(kernel or size // count + 2), ends - 1))
@@ -305,6 +307,9 @@ def unpool(
             (n - 1) * w.stride + w.kernel - w.before - w.after for n, w in zip(x.shape[2:], windows, strict=True)
         ]
     planes, area = sizes.product(x.shape[:2]), sizes.product(spatial)
-    places = b.reshape(b.cast(indices, INT64), (planes, sizes.product(x.shape[2:]))) + b.arange(planes)[:, None] * area
+    places = (
+        b.reshape(b.create_cast(indices, INT64), (planes, sizes.product(x.shape[2:])))
+        + b.arange(planes)[:, None] * area
+    )
     flat = b.scatter_nd(b.full([planes * area], 0, x.dtype), b.reshape(places, (-1, 1)), b.flatten(x))
     return b.reshape(flat, (*x.shape[:2], *spatial))

@@ -70,7 +70,7 @@ def generate_proposals(
             decay=min(eta, 1),
             plain=not pixel_offset,
         )
-        picks = b.apply(suppress, boxes, eligible)
+        picks = b.create_base_op(suppress, [boxes, eligible])
     else:
         picks = places(b, eligible)
     counts = count_rows(b, membership(b, picks[:, 0], batch))
@@ -109,7 +109,7 @@ def distribute_fpn_proposals(
     return (
         [b.gather(fpn_rois, b.nonzero(mask)[0]) for mask in masks],
         [count_rows(b, own & mask) for mask in masks],
-        b.cast(ascending(b, ascending(b, level)), INT32)[:, None],
+        b.create_cast(ascending(b, ascending(b, level)), INT32)[:, None],
     )
 
 
@@ -129,7 +129,7 @@ def collect_fpn_proposals(
     _, order = best(b, b.concat([b.flatten(level) for level in multi_level_scores], 0), limit)
     boxes = b.concat(multi_level_rois, 0)
     if not multi_level_rois_num:
-        return b.gather(boxes, order), b.cast(b.size_tensor(order.shape), INT32)
+        return b.gather(boxes, order), b.create_cast(b.size_tensor(order.shape), INT32)
     levels = zip(multi_level_rois_num, multi_level_rois, strict=True)
     images = b.gather(b.concat([images_of(b, counts, level.shape[0]) for counts, level in levels], 0), order)
     own = membership(b, images, multi_level_rois_num[0].type.numel)

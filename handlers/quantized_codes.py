@@ -75,11 +75,11 @@ def _zero_point(b: Builder, step: Value, dtype: DType) -> Value:
 
 def quantize(b: Builder, x: Value, scale: Value, axis: int | None, grid: Grid, *, within_scale: bool = False) -> Value:
     """Give x's codes in x's dtype. `within_scale` promises that no magnitude in x is above its scale."""
-    wide = b.cast(x, working_dtype(x.dtype))
-    scale = per_axis(b, b.cast(scale, wide.dtype), axis)
+    wide = b.create_cast(x, working_dtype(x.dtype))
+    scale = per_axis(b, b.create_cast(scale, wide.dtype), axis)
     divisor = b.where(scale <= 1e-30, scale + 1e-6, scale)
     if x.is_constant and scale.is_constant:
-        return b.cast(_rounded_weights(b, wide, spread(b, divisor, axis, x.rank), scale, axis, grid), x.dtype)
+        return b.create_cast(_rounded_weights(b, wide, spread(b, divisor, axis, x.rank), scale, axis, grid), x.dtype)
     step = divisor / grid.top
     if grid.halves_away:
         # Quantize takes halves to even, but a step that is one bit smaller leaves no halves.
@@ -90,7 +90,7 @@ def quantize(b: Builder, x: Value, scale: Value, axis: int | None, grid: Grid, *
         high = spread(b, scale if grid.halves_away else divisor, axis, x.rank)
         low = high * (grid.low / grid.top)
         wide = b.clip(wide, low, high) if axis is None else b.minimum(b.maximum(wide, low), high)
-    return b.cast(b.apply(Quantize(axis=axis), wide, step, _zero_point(b, step, grid.dtype)), x.dtype)
+    return b.create_cast(b.create_base_op(Quantize, [wide, step, _zero_point(b, step, grid.dtype)], axis=axis), x.dtype)
 
 
 def _lower_bound(x: Value) -> float:
@@ -145,12 +145,14 @@ def step_of(codes: Value) -> Value | None:
 def dequantize(b: Builder, x: Value, step: Value, axis: int | None) -> Value:
     """x * step, in the step's dtype."""
     if (codes := integer_codes(b, x)) is None:
-        return b.cast(x, step.dtype) * spread(b, step, axis, x.rank)
-    wide = b.cast(step, working_dtype(step.dtype))
+        return b.create_cast(x, step.dtype) * spread(b, step, axis, x.rank)
+    wide = b.create_cast(step, working_dtype(step.dtype))
     # Runtimes take the two ops for a pair only if their steps agree to the last bit.
     if (own := step_of(codes)) is not None and _differ_by_rounding(own, wide):
         wide = own
-    return b.cast(b.apply(Dequantize(axis=axis), codes, wide, _zero_point(b, wide, codes.dtype)), step.dtype)
+    return b.create_cast(
+        b.create_base_op(Dequantize, [codes, wide, _zero_point(b, wide, codes.dtype)], axis=axis), step.dtype
+    )
 
 
 def _differ_by_rounding(first: Value, second: Value) -> bool:

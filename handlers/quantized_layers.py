@@ -82,4 +82,4 @@ def _again(b: Builder, node: Node, *leading: Value) -> Value:
     """Repeat an op with its first operands replaced."""
     assert isinstance(node.op, Primitive)
     with b.at(node.origin, node.device):
-        return b.apply(node.op, *leading, *node.inputs[len(leading) :])
+        return b.create_base_op(node.op, [*leading, *node.inputs[len(leading) :]])

@@ -10,6 +10,7 @@ from canon.frontend.parameters import Region
 from canon.handlers.norms import require_inference
 from canon.ir.dtypes import INT32, INT64
 from canon.ir.graph import Value
+from canon.primitives.base import as_tuple
 from canon.primitives.elementwise import Cast
 from canon.primitives.recurrent import Cell, Recurrent
 from canon.primitives.shape import Expand
@@ -72,7 +73,7 @@ def rnn(
 
     weights = [reordered(weight) for weight in weight_list]
     matrices, biases = weights[: 2 * count], weights[2 * count :]
-    lengths = [] if sequence_length is None else [b.cast(b.flatten(sequence_length), INT32)]
+    lengths = [] if sequence_length is None else [b.create_cast(b.flatten(sequence_length), INT32)]
     # Leaving out zero states saves computing their dynamic shape.
     initial = [] if all(map(_is_zero, pre_state)) else pre_state
     finals = []
@@ -81,7 +82,9 @@ def rnn(
         w, r = (b.stack([matrices[2 * i + side] for i in own]) for side in (0, 1))
         bias = b.stack([b.concat(biases[2 * i : 2 * i + 2], 0) for i in own])
         states = [state[own.start : own.stop] if num_layers > 1 else state for state in initial]
-        y, *last = b.apply_many(Recurrent(cell=cell, padded=bool(lengths)), x, w, r, bias, *lengths, *states)
+        y, *last = as_tuple(
+            b.create_base_op(Recurrent, [x, w, r, bias, *lengths, *states], cell=cell, padded=bool(lengths))
+        )
         time, _, batch, hidden = y.shape
         x = b.reshape(b.swap_axes(y, 1, 2), (time, batch, 2 * hidden)) if is_bidirec else b.squeeze(y, [1])
         finals.append(last)

@@ -59,7 +59,7 @@ def reduced(b: Builder, how: Reduction, x: Value, axes: Sequence[int], keepdim: 
     # Sizes, and sums of masks and of widened integers, are small enough for the plain op.
     widened = isinstance(x.producer.op, Cast) and x.producer.inputs[0].dtype in (BOOL, INT8, UINT8, INT16, INT32)
     huge = x.type.content is None and (how == "prod" or not (widened or x.dtype.itemsize < 4))
-    return b.apply(Reduce(how=how, axes=tuple(axes), keepdims=keepdim, huge=huge), x)
+    return b.create_base_op(Reduce, [x], how=how, axes=tuple(axes), keepdims=keepdim, huge=huge)
 
 
 def legacy_reduction(op: str, **places: Place) -> Spelling:
@@ -92,7 +92,7 @@ def reduce(
     reduce_all: bool = False,
     dtype: PaddleDType | None = None,
 ) -> Value:
-    x = x if dtype is None else b.cast(x, dtype)
+    x = x if dtype is None else b.create_cast(x, dtype)
     return over_axes(b, x, None if reduce_all else axis, lambda axes: reduced(b, how, x, axes, keepdim))
 
 
@@ -151,7 +151,7 @@ def reduce_as(b: Builder, x: Value, target: Value) -> Value:
     if any(size != own and not isinstance(size, int) for _, (own, size) in pairs):
         raise Unsupported("the target's dynamic sizes decide which axes are summed", "fix them with --input-shape")
     axes = [*range(extra), *(extra + axis for axis, (_, size) in pairs if size == 1)]
-    x = b.cast(x, INT64) if x.dtype in (BOOL, INT32) else x
+    x = b.create_cast(x, INT64) if x.dtype in (BOOL, INT32) else x
     return b.squeeze(reduced(b, "sum", x, axes, keepdim=True), range(extra))
 
 
@@ -176,7 +176,7 @@ def arg_extreme(
         index = b.reshape(b.arg_reduce(how, b.flatten(x), 0), [1] * kept if keepdims else [])
     else:
         index = over_axes(b, x, [axis], lambda axes: b.arg_reduce(how, x, axes[0], keepdims))
-    return b.cast(index, dtype)
+    return b.create_cast(index, dtype)
 
 
 @handler(pir("pd_op.max_with_index", how=fixed("max")), pir("pd_op.min_with_index", how=fixed("min")))

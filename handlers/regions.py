@@ -37,7 +37,7 @@ def roi_align(
     op = RoiAlign(
         bins=(pooled_height, pooled_width), scale=spatial_scale, samples=max(sampling_ratio, 0), aligned=aligned
     )
-    return b.apply(op, x, rois, _images(b, x, rois, rois_num))
+    return b.create_base_op(op, [x, rois, _images(b, x, rois, rois_num)])
 
 
 @handler("pd_op.roi_pool", legacy("roi_pool"))
@@ -52,7 +52,7 @@ def roi_pool(
     spatial_scale: float = 1.0,
 ) -> Value:
     op = MaxRoiPool(bins=(pooled_height, pooled_width), scale=spatial_scale)
-    return b.apply(op, x, rois, _images(b, x, rois, rois_num))
+    return b.create_base_op(op, [x, rois, _images(b, x, rois, rois_num)])
 
 
 @handler("pd_op.psroi_pool", legacy("psroi_pool"))
@@ -79,10 +79,10 @@ def psroi_pool(
         start, stop = corners[:, axis, None] * spatial_scale, (corners[:, axis + 2, None] + 1) * spatial_scale
         edges = b.arange(bins + 1, dtype=x.dtype)[:, None, None] * (b.maximum(stop - start, 0.1) / bins) + start
         pixels = b.arange(size, dtype=x.dtype)
-        return b.cast((pixels >= b.floor(edges[:-1])) & (pixels < b.ceil(edges[1:])), x.dtype)
+        return b.create_cast((pixels >= b.floor(edges[:-1])) & (pixels < b.ceil(edges[1:])), x.dtype)
 
     rows, columns = members(1, pooled_height, height), members(0, pooled_width, width)
-    own = b.cast(b.transpose(membership(b, images, batch), [1, 0]), x.dtype)
+    own = b.create_cast(b.transpose(membership(b, images, batch), [1, 0]), x.dtype)
     masks = (own[..., None] * rows[:, :, None])[:, None, ..., None] * columns[:, :, None, None]
     bins, pixels = [pooled_height, pooled_width], batch * height * width
     masks = b.reshape(masks, [*bins, rois.shape[0], pixels])

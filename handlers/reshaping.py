@@ -24,7 +24,7 @@ from canon.registry import fixed, handler, legacy, pir
 def reshape(b: Builder, x: Value, shape: list[Size], *, empty_keeps_zeros: bool = False) -> Value:
     """A 0 copies x's size at that position, and -1 is what remains."""
     if not all(isinstance(size, int) or sizes.is_count(size) for size in shape):
-        return b.apply(Reshape(), x, b.size_tensor(shape))
+        return b.create_base_op(Reshape, [x, b.size_tensor(shape)])
     if not (empty_keeps_zeros and 0 in x.shape):
         if 0 in shape[x.rank :]:
             raise InvalidOp(f"a 0 in the shape {shape} has no counterpart in {x.type}")
@@ -62,9 +62,9 @@ def squeeze(b: Builder, x: Value, axes: list[Size] | None = None) -> Value:
     if len(known := [axis for axis in axes if isinstance(axis, int)]) == len(axes):
         return _squeeze_listed(b, x, {normalize_axis(axis, x.rank) for axis in known})
     dropped = b.equal(b.arange(x.rank)[:, None], b.size_tensor(axes) % x.rank)
-    left = b.nonzero(b.equal(b.reduce("sum", b.cast(dropped, INT64), [1]), 0))
+    left = b.nonzero(b.equal(b.reduce("sum", b.create_cast(dropped, INT64), [1]), 0))
     shape = b.gather(b.size_tensor(x.shape), b.reshape(left, [x.rank - len(axes)]))
-    return b.apply(Reshape(allow_zero=True), x, shape)
+    return b.create_base_op(Reshape, [x, shape], allow_zero=True)
 
 
 def _squeeze_listed(b: Builder, x: Value, listed: set[int]) -> Value:
@@ -155,7 +155,7 @@ def repeat_interleave(b: Builder, x: Value, repeats: Value | int, *, axis: int =
     if isinstance(repeats, int):
         copies = b.expand(b.unsqueeze(x, [axis + 1]), [repeats, *[1] * (x.rank - axis - 1)])
         return b.reshape(copies, x.type.with_size(axis, size * repeats).shape)
-    counts = b.expand(b.cast(b.flatten(repeats), INT64), [size])
+    counts = b.expand(b.create_cast(b.flatten(repeats), INT64), [size])
     (longest,) = b.integers(b.reduce("max", b.pad(counts, {0: (0, 1)})))
     return b.gather(x, b.nonzero(b.arange(longest) < counts[:, None])[0], axis)
 

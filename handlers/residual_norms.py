@@ -47,11 +47,11 @@ def rms_norm(
         bias, norm_weight, begin_norm_axis = None, bias, -len(normalized_shape or [0])
     axis = normalize_axis(begin_norm_axis, x.rank)
     x = _summed(b, x, bias, residual, axis, quant_scale)
-    wide = b.cast(x, working_dtype(x.dtype))
+    wide = b.create_cast(x, working_dtype(x.dtype))
     y = wide / b.sqrt(b.reduce("mean", wide**2, range(axis, x.rank), keepdims=True) + epsilon)
-    y = y if norm_weight is None else y * b.reshape(b.cast(norm_weight, y.dtype), x.shape[axis:])
-    y = y if norm_bias is None else y + b.reshape(b.cast(norm_bias, y.dtype), x.shape[axis:])
-    return b.cast(y, x.dtype), None if residual is None else x
+    y = y if norm_weight is None else y * b.reshape(b.create_cast(norm_weight, y.dtype), x.shape[axis:])
+    y = y if norm_bias is None else y + b.reshape(b.create_cast(norm_bias, y.dtype), x.shape[axis:])
+    return b.create_cast(y, x.dtype), None if residual is None else x
 
 
 @handler(

@@ -81,17 +81,17 @@ def interpolate(
         at_edge = not antialias and (generation < 3 or rank == 2) and any(map(_may_be_one, spatial))
         coordinates = "half_pixel_or_edge" if at_edge else "half_pixel"
 
-    image = x if mode == "nearest" or is_float(x.dtype) else b.cast(x, FLOAT32)
+    image = x if mode == "nearest" or is_float(x.dtype) else b.create_cast(x, FLOAT32)
     constant = _multiples(x.shape[2:], spatial) if scales is None else tuple(s for s in scales if isinstance(s, float))
     if antialias:
         result = _filtered(b, image, spatial, scales, mode, coordinates)
     elif constant and not (scales and given):
-        result = b.apply(Resize(mode=mode, coordinates=coordinates, scales=constant), image)
+        result = b.create_base_op(Resize, [image], mode=mode, coordinates=coordinates, scales=constant)
     elif scales and not align_corners:
         result = resample(b, image, spatial, scales, mode, coordinates)
     else:
-        result = b.apply(Resize(mode=mode, coordinates=coordinates), image, b.size_tensor(spatial))
-    return restore(b.cast(result, x.dtype))
+        result = b.create_base_op(Resize, [image, b.size_tensor(spatial)], mode=mode, coordinates=coordinates)
+    return restore(b.create_cast(result, x.dtype))
 
 
 def _may_be_one(size: Size) -> bool:
@@ -105,7 +105,7 @@ def _scales(
     if tensor is not None:
         attribute = [] if tensor.constant is None else tensor.constant.astype(float).ravel().tolist()
         if not attribute or (dtype == FLOAT64 and not all(map(is_short, attribute))):
-            factors = b.flatten(b.cast(tensor, dtype))
+            factors = b.flatten(b.create_cast(tensor, dtype))
             return [factors[0]] * rank if factors.shape == (1,) else [factors[axis] for axis in range(rank)]
     attribute = attribute * rank if len(attribute) == 1 else attribute[:rank]
     return attribute if len(attribute) == rank and all(0 < factor < math.inf for factor in attribute) else None
@@ -128,7 +128,7 @@ def _filtered(
         step = step_of(b, size, count, None if scales is None else scales[axis - 2], coordinates)
         if coordinates == "align_corners":
             step = b.where(b.less(1, count), step, 0)
-        step = b.cast(b.where(unchanged, 1, step), x.dtype)
+        step = b.create_cast(b.where(unchanged, 1, step), x.dtype)
         pixels, results = (b.arange(n, dtype=x.dtype) + 0.5 for n in (size, count))
         distance = b.abs(pixels[:, None] - results * step) / b.maximum(step, 1)
         if mode == "linear":
@@ -158,13 +158,13 @@ def grid_sample(
     nearest: Literal["nearest", "nearest_away"] = "nearest",
 ) -> Value:
     op = GridSample(mode=nearest if mode == "nearest" else "linear", padding=padding_mode, align_corners=align_corners)
-    result = b.apply(op, x, grid)
+    result = b.create_base_op(op, [x, grid])
     if (op.mode, padding_mode, x.rank) != ("nearest_away", "zeros", 5):
         return result
     # In a volume, Paddle 2 tests the bounds before it rounds, so the outer half of an edge pixel gives 0.
-    last = b.cast(b.size_tensor(x.shape[:1:-1]), x.dtype) - 1
+    last = b.create_cast(b.size_tensor(x.shape[:1:-1]), x.dtype) - 1
     outside = b.abs(grid) * (last if align_corners else last + 1) > last
-    return b.where(b.reduce("max", b.cast(outside, x.dtype), [-1])[:, None] > 0, 0, result)
+    return b.where(b.reduce("max", b.create_cast(outside, x.dtype), [-1])[:, None] > 0, 0, result)
 
 
 @handler("pd_op.affine_grid", legacy("affine_grid", output_shape=("OutputShape", "output_shape"), outputs=["Output"]))
@@ -177,6 +177,6 @@ def affine_grid(b: Builder, theta: Value, output_shape: list[Size], *, align_cor
     grid = columns[..., len(spatial)]
     for column, size in enumerate(reversed(spatial)):
         extent = b.scalar(size - 1 if align_corners else size, theta.dtype)
-        centres = b.cast(b.arange(1 - size, size, 2), theta.dtype) / extent
+        centres = b.create_cast(b.arange(1 - size, size, 2), theta.dtype) / extent
         grid = grid + columns[..., column] * b.unsqueeze(centres, range(1, column + 2))
     return grid

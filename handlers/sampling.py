@@ -20,7 +20,7 @@ def _draw(
 ) -> Value:
     """Draw in float64 if that is asked for, and else in float32. Paddle's seed 0 means "no seed"."""
     op = Random(distribution=distribution, dtype=FLOAT64 if dtype == FLOAT64 else FLOAT32, seed=seed or None)
-    return b.apply(op, b.size_tensor(shape))
+    return b.create_base_op(op, [b.size_tensor(shape)])
 
 
 @handler("pd_op.uniform", legacy("uniform_random", shape=SHAPE, low="min", high="max"))
@@ -43,14 +43,14 @@ def uniform(
     if diag_num > 0:
         place, stride = b.reshape(b.arange(unit.type.numel), unit.shape), diag_step + 1
         result = b.where(b.equal(place % stride, 0) & (place < diag_num * stride), diag_val, result)
-    return b.cast(result, dtype)
+    return b.create_cast(result, dtype)
 
 
 @handler("pd_op.gaussian", legacy("gaussian_random", shape=SHAPE))
 def gaussian(
     b: Builder, shape: list[Size], *, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: PaddleDType = FLOAT32
 ) -> Value:
-    return b.cast(_draw(b, "normal", shape, dtype, seed) * std + mean, dtype)
+    return b.create_cast(_draw(b, "normal", shape, dtype, seed) * std + mean, dtype)
 
 
 @handler(
@@ -97,25 +97,25 @@ def gaussian_batch_size_like(
 
 @handler("pd_op.randint", legacy("randint", shape=SHAPE))
 def randint(b: Builder, shape: list[Size], *, low: int, high: int, dtype: PaddleDType = INT64, seed: int = 0) -> Value:
-    steps = b.cast(_draw(b, "uniform", shape, FLOAT64, seed) * float(high - low), INT64)
-    return b.cast(b.minimum(steps, high - low - 1) + low, dtype)
+    steps = b.create_cast(_draw(b, "uniform", shape, FLOAT64, seed) * float(high - low), INT64)
+    return b.create_cast(b.minimum(steps, high - low - 1) + low, dtype)
 
 
 @handler("pd_op.randperm", legacy("randperm"))
 def randperm(b: Builder, *, n: int, dtype: PaddleDType = INT64, seed: int = 0) -> Value:
-    return b.cast(b.top_k(_draw(b, "uniform", [n], FLOAT32, seed), n)[1], dtype)
+    return b.create_cast(b.top_k(_draw(b, "uniform", [n], FLOAT32, seed), n)[1], dtype)
 
 
 @handler("pd_op.bernoulli", legacy("bernoulli"))
 def bernoulli(b: Builder, x: Value) -> Value:
     unit = _draw(b, "uniform", x.shape, x.dtype)
-    return b.cast(unit < b.cast(x, unit.dtype), x.dtype)
+    return b.create_cast(unit < b.create_cast(x, unit.dtype), x.dtype)
 
 
 @handler("pd_op.multinomial", legacy("multinomial"))
 def multinomial(b: Builder, x: Value, num_samples: Size = 1, *, replacement: bool = False) -> Value:
     """The classes run a race, each with an exponential time whose rate is its weight."""
-    weights = b.cast(x, FLOAT64)
+    weights = b.create_cast(x, FLOAT64)
     if replacement:
         weights = b.expand(weights[..., None, :], [num_samples, 1])
     speeds = weights / -b.log(b.clip(_draw(b, "uniform", weights.shape, FLOAT64), 1e-30, 1 - 1e-16))

@@ -22,7 +22,7 @@ def put_slices(b: Builder, x: Value, positions: Value, value: Value, axis: int, 
     if axis == 0 and how == "none":
         return b.scatter_nd(x, positions[:, None], value)
     index = b.expand(b.unsqueeze(positions, range(1, x.rank - axis)), shape)
-    return b.apply(ScatterElements(axis=axis, reduction=how), x, index, value)
+    return b.create_base_op(ScatterElements, [x, index, value], axis=axis, reduction=how)
 
 
 def _one_for_each(rows: Value, updates: Value) -> Value:
@@ -62,7 +62,7 @@ def index_put(b: Builder, x: Value, indices: list[Value], value: Value, *, accum
     columns: list[Value] = []
     for index in indices:
         if index.dtype != BOOL:
-            columns.append(b.cast(index, INT64))
+            columns.append(b.create_cast(index, INT64))
         elif index.rank:
             found = b.nonzero(index)
             columns += [found[axis] for axis in range(index.rank)]
@@ -71,7 +71,7 @@ def index_put(b: Builder, x: Value, indices: list[Value], value: Value, *, accum
     batch = broadcast_shapes(*(column.shape for column in columns))
     places = b.stack([b.expand(column, batch) for column in columns], -1)
     shape = batch + x.shape[len(columns) :]
-    updates = b.expand(b.squeeze(b.cast(value, x.dtype), range(value.rank - len(shape))), shape)
+    updates = b.expand(b.squeeze(b.create_cast(value, x.dtype), range(value.rank - len(shape))), shape)
     return b.scatter_nd(x, places, updates, "add" if accumulate else "none")
 
 
@@ -99,7 +99,7 @@ def put_along_axis(
 
     def put(into: Value, updates: Value | float, how: Combination) -> Value:
         spread = updates if isinstance(updates, Value) else b.full(index.shape, updates, into.dtype)
-        return b.apply(ScatterElements(axis=axis, reduction=how), into, index, spread)
+        return b.create_base_op(ScatterElements, [into, index, spread], axis=axis, reduction=how)
 
     if reduce == "assign":
         return put(x, value, "none")

@@ -17,6 +17,7 @@ from canon.handlers.lod import Sequences, sequences_of
 from canon.handlers.recurrent import Activation, activate, gru_unit
 from canon.ir.dtypes import lowest
 from canon.ir.graph import Value
+from canon.primitives.base import as_tuple
 from canon.primitives.recurrent import Recurrent, scan
 from canon.registry import fixed, handler, legacy
 
@@ -94,10 +95,12 @@ def _plain_lstm(b: Builder, steps: Value, weight: Value, bias: Value, states: Se
     """Use the runtime's kernel, whose input weights then only put the gates in its order."""
     width = weight.shape[0]
     order = b.concat([b.arange(i * width, (i + 1) * width) for i in (1, 3, 2, 0)], 0)
-    w = b.cast(b.equal(order[:, None], b.arange(4 * width)), steps.dtype)
+    w = b.create_cast(b.equal(order[:, None], b.arange(4 * width)), steps.dtype)
     r = b.gather(b.swap_axes(weight, 0, 1), order)
     operands = w, r, b.pad(b.gather(bias, order), {0: (0, 4 * width)}, 0), *states
-    return b.squeeze(b.apply_many(Recurrent(cell="lstm"), steps, *(b.unsqueeze(x, [0]) for x in operands))[0], [1])
+    return b.squeeze(
+        as_tuple(b.create_base_op(Recurrent, [steps, *(b.unsqueeze(x, [0]) for x in operands)], cell="lstm"))[0], [1]
+    )
 
 
 @handler(

@@ -133,7 +133,7 @@ def set_value_with_tensor(
         if axis < x.rank and isinstance(key.get(axis, slice(None)), slice):
             selection.append(axis)
     spread = dict(zip(selection[::-1], value.shape[::-1], strict=False))
-    value = b.reshape(b.cast(value, x.dtype), [spread.get(axis, 1) for axis in range(x.rank)])
+    value = b.reshape(b.create_cast(value, x.dtype), [spread.get(axis, 1) for axis in range(x.rank)])
     stops = {normalize_axis(axis, x.rank): end for axis, end in zip(axes, ends, strict=True)}
     guards = []
     for axis, position in key.items():

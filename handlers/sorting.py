@@ -45,7 +45,7 @@ def mode(b: Builder, x: Value, *, axis: int = -1, keepdim: bool = False) -> tupl
     if x.rank == 0:
         return argsort(b, x)
     values, order = argsort(b, b.move_axis(x, axis, -1))
-    counts = b.reduce("sum", b.cast(b.equal(values[..., None], values[..., None, :]), INT64), [-1])
+    counts = b.reduce("sum", b.create_cast(b.equal(values[..., None], values[..., None, :]), INT64), [-1])
     first = b.arg_reduce("max", counts, -1, keepdims=True)
     last = first + b.gather_elements(counts, first, -1) - 1
     found = (b.gather_elements(part, last, -1) for part in (values, order))
@@ -70,14 +70,14 @@ def median(
     if is_float(x.dtype):  # The median of nothing is NaN.
         rows = b.pad(rows, {-1: (0, sizes.maximum(1 - size, 0))}, np.nan)
     values, order = argsort(b, rows)  # NaN sorts last.
-    count = b.reduce("sum", b.cast(b.equal(rows, rows), INT64), [-1], keepdims=True)
+    count = b.reduce("sum", b.create_cast(b.equal(rows, rows), INT64), [-1], keepdims=True)
     lower, upper = b.maximum(count - 1, 0) / 2, count / 2
     if not skips_nan:
         lower, upper = (b.where(count < size, count, place) for place in (lower, upper))
     middle = b.gather_elements(values, lower, -1)
     if mode == "avg":
         dtype = x.dtype if is_float(x.dtype) or skips_nan else FLOAT32
-        middle = (b.cast(middle, dtype) + b.cast(b.gather_elements(values, upper, -1), dtype)) / 2
+        middle = (b.create_cast(middle, dtype) + b.create_cast(b.gather_elements(values, upper, -1), dtype)) / 2
     shape = [1 if each in reduced else n for each, n in enumerate(x.shape) if keepdim or each in kept]
     where = b.reshape(b.gather_elements(order, lower, -1), shape)
     return b.reshape(middle, shape), where if mode == "min" and not skips_nan else None
@@ -89,7 +89,7 @@ def searchsorted(
 ) -> Value:
     """Count the edges that do not lie after each value. NaN lies after them all."""
     dtype = np.promote_types(sorted_sequence.dtype, values.dtype)
-    edges, sought = b.cast(sorted_sequence, dtype), b.cast(values, dtype)[..., None]
+    edges, sought = b.create_cast(sorted_sequence, dtype), b.create_cast(values, dtype)[..., None]
     edges = edges[..., None, :] if edges.rank > 1 else edges
-    after = b.cast(sought < edges if right else sought <= edges, INT32)
-    return b.cast(edges.shape[-1] - b.reduce("sum", after, [-1]), INT32 if out_int32 else INT64)
+    after = b.create_cast(sought < edges if right else sought <= edges, INT32)
+    return b.create_cast(edges.shape[-1] - b.reduce("sum", after, [-1]), INT32 if out_int32 else INT64)

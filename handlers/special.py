@@ -26,12 +26,12 @@ def _series(x: Value, coefficients: list[float]) -> Value:
 
 
 def _like(b: Builder, result: Value, x: Value) -> Value:
-    return b.cast(result, x.dtype if is_float(x.dtype) else FLOAT32)
+    return b.create_cast(result, x.dtype if is_float(x.dtype) else FLOAT32)
 
 
 @handler("pd_op.lgamma", "pd_op.gammaln", legacy("lgamma"))
 def lgamma(b: Builder, x: Value) -> Value:
-    wide = b.cast(x, FLOAT64)
+    wide = b.create_cast(x, FLOAT64)
     positive = b.where(wide > 0, wide, 1 - wide)
     z = positive + _SHIFT
     tail = z * _series(1 / (z * z), [c / (2 * n * (2 * n - 1)) for n, c in enumerate(_BERNOULLI, 1)])
@@ -43,7 +43,7 @@ def lgamma(b: Builder, x: Value) -> Value:
 
 @handler("pd_op.digamma", legacy("digamma"))
 def digamma(b: Builder, x: Value) -> Value:
-    wide = b.cast(x, FLOAT64)
+    wide = b.create_cast(x, FLOAT64)
     positive = b.where(wide < 0, 1 - wide, wide)
     z = positive + _SHIFT
     tail = _series(1 / (z * z), [c / (2 * n) for n, c in enumerate(_BERNOULLI, 1)])
@@ -56,7 +56,7 @@ def digamma(b: Builder, x: Value) -> Value:
 
 @handler("pd_op.erfinv", legacy("erfinv"))
 def erfinv(b: Builder, x: Value) -> Value:
-    wide = b.cast(x, FLOAT64)
+    wide = b.create_cast(x, FLOAT64)
     # Winitzki's formula is good to three digits, and each of Halley's steps triples them.
     log = b.log((1 - wide) * (1 + wide))
     middle = 2 / (math.pi * 0.147) + log * 0.5
@@ -85,7 +85,7 @@ def _from_ratios(x: Value, ratios: list[float]) -> Value:
 )
 def bessel(b: Builder, x: Value, *, order: int, scaled: bool) -> Value:
     """The modified Bessel function of the first kind, divided by exp(|x|) if it is `scaled`."""
-    wide = b.cast(x, FLOAT64)
+    wide = b.create_cast(x, FLOAT64)
     size = b.abs(wide)
     near = _from_ratios(wide * wide, [1 / (4 * k * (k + order)) for k in range(1, 32)])
     far = _from_ratios(1 / size, [((2 * k - 1) ** 2 - 4 * order) / (8 * k) for k in range(1, 20)])

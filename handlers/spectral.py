@@ -16,6 +16,7 @@ from canon.ir.dtypes import FLOAT64, INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
+from canon.primitives.base import as_tuple
 from canon.primitives.fourier import Dft
 from canon.registry import handler, legacy
 
@@ -24,7 +25,7 @@ Normalization: TypeAlias = Literal["backward", "ortho", "forward"]
 
 def _dft(b: Builder, signal: Sequence[Value], axis: int, length: Size, onesided: bool = False) -> Sequence[Value]:
     op = Dft(axis=normalize_axis(axis, signal[0].rank), onesided=onesided)
-    return b.apply_many(op, b.scalar(length, INT64), *signal)
+    return as_tuple(b.create_base_op(op, [b.scalar(length, INT64), *signal]))
 
 
 def _along(b: Builder, signal: Sequence[Value], axes: Sequence[int], forward: bool) -> Sequence[Value]:
@@ -39,7 +40,7 @@ def _scaled(b: Builder, x: Value, lengths: Sequence[Size], normalization: Normal
     if normalization == ("backward" if forward else "forward"):
         return x
     count = b.scalar(sizes.product(lengths), FLOAT64)
-    return x * b.cast(1 / (b.sqrt(count) if normalization == "ortho" else count), x.dtype)
+    return x * b.create_cast(1 / (b.sqrt(count) if normalization == "ortho" else count), x.dtype)
 
 
 @handler("pd_op.fft_c2c", legacy("fft_c2c"))
@@ -59,7 +60,7 @@ def fft_of_real(
     # Rounding must not give these bins an imaginary part: its sign would turn an angle of pi into -pi.
     # A difference leaves +0 there, where a product with 0 could leave -0.
     mirrors = functools.reduce(b.logical_and, [_is_own_mirror(b, real, axis, x.shape[axis]) for axis in axes])
-    noise = imaginary * b.cast(mirrors, x.dtype)
+    noise = imaginary * b.create_cast(mirrors, x.dtype)
     return from_parts(b, real, imaginary - noise if forward else noise - imaginary)
 
 
@@ -80,7 +81,7 @@ def fft_to_real(
         x = b.slice(x, {last: slice(length // 2 + 1)})
     real, imaginary = _along(b, parts(b, x), others, forward)
     # A bin and its mirror image add the same to the real part, so the lower half counts twice.
-    counts = 2 - b.cast(_is_own_mirror(b, x, last, length), real.dtype)
+    counts = 2 - b.create_cast(_is_own_mirror(b, x, last, length), real.dtype)
     weights = _scaled(b, counts, [*(x.shape[axis] for axis in others), length], normalization, forward)
     return _dft(b, [real * weights, imaginary * (weights if forward else -weights)], last, length)[0]
 

@@ -177,11 +177,11 @@ def array_to_tensor(b: Builder, array: TensorArray, *, axis: int = 0, use_stack:
         joined = b.stack(array.items, axis) if use_stack else b.concat(array.items, axis)
         if not -array.items[0].rank <= axis < array.items[0].rank:
             return (joined,)
-        return joined, b.cast(b.size_tensor([item.shape[axis] for item in array.items]), INT32)
+        return joined, b.create_cast(b.size_tensor([item.shape[axis] for item in array.items]), INT32)
     packed = array.packed(b)
     rank = len(packed.item)
     joined = _stacked(b, packed, axis) if use_stack else _concatenated(b, packed, normalize_axis(axis, rank))
-    return (joined, b.cast(packed.table[1:, axis % rank + 1], INT32)) if -rank <= axis < rank else (joined,)
+    return (joined, b.create_cast(packed.table[1:, axis % rank + 1], INT32)) if -rank <= axis < rank else (joined,)
 
 
 def _stacked(b: Builder, array: Packed, axis: int) -> Value:

@@ -19,11 +19,11 @@ def _register_real_function(name: str, formula: Callable[[Builder, Value], Value
     @handler(f"pd_op.{name}", legacy(name))
     def real_function(b: Builder, x: Value) -> Value:
         """Integers give float32."""
-        return formula(b, x if is_inexact(x.dtype) else b.cast(x, FLOAT32))
+        return formula(b, x if is_inexact(x.dtype) else b.create_cast(x, FLOAT32))
 
 
 def _transcendental(name: Function) -> Callable[[Builder, Value], Value]:
-    return lambda b, x: b.apply(Transcendental(name=name), x)
+    return lambda b, x: b.create_base_op(Transcendental, [x], name=name)
 
 
 _REAL_FUNCTIONS: dict[str, Callable[[Builder, Value], Value]] = {

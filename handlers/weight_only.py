@@ -71,5 +71,5 @@ def weight_only_linear(
 ) -> Value:
     """A scale serves one output: all of its inputs, or each run of `group_size`."""
     weights = _weights(b, weight, weight_scale, 8 if weight_dtype == "int8" else 4, arch, group_size)
-    product = x @ b.cast(weights, x.dtype)
+    product = x @ b.create_cast(weights, x.dtype)
     return product if bias is None else product + bias

@@ -22,6 +22,5 @@ def any_judge(request):
     """Judges files on each runtime in turn that is installed."""
     from tests.sweep.judging import Judge
 
-    with Judge(request.param) as judge:
-        judge.skip_without_runtime()
+    with Judge.or_skip(request.param) as judge:
         yield judge

@@ -51,3 +51,10 @@ def test_the_index_of_handlers_misleads_no_look_up():
     written, current = json.loads(table["INDEX"].read_bytes()), json.loads(table["render_index"]())
     assert set(written.values()) <= set(current.values()), "run tools/generate_op_table.py"
     assert {op for op in current if op.endswith("_")} <= set(written), "run tools/generate_op_table.py"
+
+
+def test_the_tables_of_workarounds_are_current():
+    generator = runpy.run_path(str(ROOT / "tools" / "generate_workaround_tables.py"))
+    for page in (ROOT / "docs").glob("*.md"):
+        text = page.read_text(encoding="utf-8")
+        assert generator["updated"](text) == text, "run tools/generate_workaround_tables.py"

@@ -126,7 +126,7 @@ def test_a_folded_weight_has_the_bits_that_numpy_gives(tmp_path):
 def test_a_scale_that_would_overflow_a_large_weight_is_not_folded():
     weight = np.full((WIDTH, 64, 1, 1), 1e30, np.float32)
     op = Conv(strides=(1, 1), pads=(0, 0, 0, 0), dilations=(1, 1))
-    graph = build(lambda b, x: b.apply(op, x, b.create_const(weight)) * 1e10, x="float32[1, 64, 2, 2]")
+    graph = build(lambda b, x: b.create_base_op(op, [x, b.create_const(weight)]) * 1e10, x="float32[1, 64, 2, 2]")
     assert canon.optimize(graph).count_ops() == 2
 
 

@@ -41,7 +41,7 @@ class Arithmetic(Core):
             raise Unsupported(message, UNKNOWN_RANK_HINT)
         if None in value.type.elements:
             if value.dtype.kind != "i":
-                value = self.apply(Cast(dtype=INT64), value)
+                value = self.create_base_op(Cast, [value], dtype=INT64)
             content = tuple(sizes.unknown(signed=True) if e is None else e for e in value.type.elements)
             value.type = replace(value.type, content=content)
             for scope in self._scopes:
@@ -58,7 +58,7 @@ class Arithmetic(Core):
         if key not in made:
             runs = [(holder, list(run)) for holder, run in itertools.groupby(key, self._holder)]
             parts = [part for holder, run in runs for part in self._read(holder, run)]
-            made[key] = tensor = self.apply(Concat(axis=0), *parts)
+            made[key] = tensor = self.create_base_op(Concat, parts, axis=0)
             if len(key) <= MAX_CONTENT:
                 tensor.type = replace(tensor.type, content=key)
         return made[key]
@@ -73,15 +73,15 @@ class Arithmetic(Core):
         if all(size in holder.shape for size in run):
             made = self._scopes[-1].size_tensors
             if holder.shape not in made:
-                made[holder.shape] = self.apply(ShapeOf(), holder)
+                made[holder.shape] = self.create_base_op(ShapeOf, [holder])
             held, vector = list(holder.shape), made[holder.shape]
         else:
             held = self.integers(holder)
-            flat = holder if holder.rank == 1 else self.apply(Reshape(), holder, self.size_tensor([-1]))
-            vector = self.apply(Cast(dtype=INT64), flat)
+            flat = holder if holder.rank == 1 else self.create_base_op(Reshape, [holder, self.size_tensor([-1])])
+            vector = self.create_base_op(Cast, [flat], dtype=INT64)
         if run == held:
             return [vector]
-        return [self.apply(Gather(axis=0), vector, self.size_tensor([held.index(size) for size in run]))]
+        return [self.create_base_op(Gather, [vector, self.size_tensor([held.index(size) for size in run])], axis=0)]
 
     def _compute(self, size: Size) -> Value:
         """Give int64[1] for a size that no tensor holds as it is."""
@@ -92,8 +92,8 @@ class Arithmetic(Core):
         for monomial, coefficient in size.terms.items():
             factors = [self.size_tensor([Expr({(atom,): 1})]) for atom in monomial]
             factors.append(self.size_tensor([coefficient]))
-            terms.append(functools.reduce(functools.partial(self.apply, Mul()), factors))
-        return functools.reduce(functools.partial(self.apply, Add()), terms)
+            terms.append(functools.reduce(lambda x, y: self.create_base_op(Mul, [x, y]), factors))
+        return functools.reduce(lambda x, y: self.create_base_op(Add, [x, y]), terms)
 
     def _compute_atom(self, atom: Atom) -> Value:
         if not isinstance(atom, Call):
@@ -101,9 +101,13 @@ class Arithmetic(Core):
         result, *others = (self.size_tensor([argument]) for argument in atom.arguments)
         for other in others:
             if atom.function == "broadcast":
-                result = self.apply(Where(), self.apply(Equal(), result, self.size_tensor([1])), other, result)
+                result = self.create_base_op(
+                    Where, [self.create_base_op(Equal, [result, self.size_tensor([1])]), other, result]
+                )
             else:
-                result = self.apply({"floordiv": FloorDiv, "min": Min, "max": Max}[atom.function](), result, other)
+                result = self.create_base_op(
+                    {"floordiv": FloorDiv, "min": Min, "max": Max}[atom.function](), [result, other]
+                )
         return result
 
     def _holder(self, size: Size) -> Value | None:

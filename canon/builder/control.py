@@ -12,6 +12,7 @@ from canon.ir.dtypes import BOOL
 from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType
+from canon.primitives.base import as_tuple
 from canon.primitives.control import If, While
 
 Branch = Callable[[], Sequence[Value]]
@@ -35,7 +36,9 @@ class Builder(Forms):
         for scope in scopes:
             graph, own = scope.graph, scope.captures
             graph.inputs = [own[v] if v in own else graph.add_input(None, v.type) for v in captured]
-        return self.apply_many(If(then=scopes[0].graph, otherwise=scopes[1].graph), condition, *captured)
+        return as_tuple(
+            self.create_base_op(If, [condition, *captured], then=scopes[0].graph, otherwise=scopes[1].graph)
+        )
 
     def switch(self, index: Size, branches: Sequence[Branch]) -> Sequence[Value]:
         """Give the results of `branches[index]`."""
@@ -73,7 +76,7 @@ class Builder(Forms):
             updated = enumerate(scope.graph.outputs[1:])
             varying = {(i, axis) for i, v in updated for axis, size in enumerate(v.shape) if size != shapes[i][axis]}
             if varying <= opened:
-                return self.apply_many(While(body=scope.graph), condition, *carried, *scope.captures)
+                return as_tuple(self.create_base_op(While, [condition, *carried, *scope.captures], body=scope.graph))
             opened |= varying
 
     def _trace(self, function: Callable[..., Sequence[Value]], arguments: Sequence[TensorType]) -> Scope:

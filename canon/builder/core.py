@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Token
 from dataclasses import dataclass, field, replace
@@ -117,21 +118,20 @@ class Core:
         return self.graph.add_constant(array, origin=self.origin)
 
     def create_base_op(
-        self, primitive: type[Primitive], inputs: Sequence[Value], **attributes: Any
-    ) -> Value | tuple[Value, ...]:
-        """Add a primitive with these attributes, and give its result, or a tuple if it has several."""
-        try:
-            results = self.apply_many(primitive(**attributes), *inputs)
-        except ValidationError as error:
-            raise InvalidOp(f"{primitive.__name__}: {describe(error)}") from None
-        return results[0] if len(results) == 1 else results
+        self, primitive: type[Primitive] | Primitive, inputs: Iterable[Value], **attributes: Any
+    ) -> Value:
+        """Add a primitive with these attributes. Of an op that is already made, they replace its own.
 
-    def apply(self, op: Primitive, *inputs: Value) -> Value:
-        """`create_base_op` for an op that is already made, and has one result."""
-        (result,) = self.apply_many(op, *inputs)
-        return result
+        For an op with several results this gives a tuple of them, which `as_tuple` tells the type checker.
+        """
+        if isinstance(primitive, type):
+            op = _made(primitive, attributes) if attributes else _plain(primitive)
+        else:
+            op = primitive.model_copy(update=attributes) if attributes else primitive
+        results = self._add(op, tuple(inputs))
+        return results[0] if len(results) == 1 else cast(Value, results)
 
-    def apply_many(self, op: Primitive, *inputs: Value) -> tuple[Value, ...]:
+    def _add(self, op: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
         self._count_op()
         types = result_types(op, [value.type for value in inputs])
         if (same := op.shortcut(*inputs)) is not None:
@@ -174,6 +174,19 @@ class Core:
         if outer not in scope.captures:
             scope.captures[outer] = scope.graph.add_input(None, outer.type)
         return scope.captures[outer]
+
+
+def _made(primitive: type[Primitive], attributes: dict[str, Any]) -> Primitive:
+    try:
+        return primitive(**attributes)
+    except ValidationError as error:
+        raise InvalidOp(f"{primitive.__name__}: {describe(error)}") from None
+
+
+@functools.cache
+def _plain(primitive: type[Primitive]) -> Primitive:
+    """An op never changes, so one without attributes is made once."""
+    return _made(primitive, {})
 
 
 def describe(error: ValidationError) -> str:

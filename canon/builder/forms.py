@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -19,7 +18,7 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Expr, Size
 from canon.ir.types import Shape, TensorType, normalize_axis
 from canon.primitives import elementwise as ew
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.custom import Custom
 from canon.primitives.indexing import Gather, GatherElements, GatherND, NonZero, ScatterND, TopK
 from canon.primitives.linalg import Gemm, MatMul
@@ -34,18 +33,12 @@ Operand: TypeAlias = Value | Expr | float | np.generic | Array
 _END = 2**63 - 1
 
 
-@functools.cache
-def _plain(primitive: type[Primitive]) -> Primitive:
-    """An op never changes, so one without attributes is made once."""
-    return primitive()
-
-
 def _unary(primitive: type[Primitive]) -> Callable[[Any, Value], Value]:
-    return lambda b, x: b.apply(_plain(primitive), x)
+    return lambda b, x: b.create_base_op(primitive, [x])
 
 
 def _binary(primitive: type[Primitive]) -> Callable[[Any, Operand, Operand], Value]:
-    return lambda b, x, y: b.apply(_plain(primitive), *b.operands(x, y))
+    return lambda b, x, y: b.create_base_op(primitive, b.operands(x, y))
 
 
 def constant_target(source: Shape, target: Shape) -> list[int] | None:
@@ -72,7 +65,7 @@ class Forms(Arithmetic):
         """Give a number, array, size or value as a value of this dtype."""
         if isinstance(x, Expr):
             x = self.squeeze(self.size_tensor([x]), [0])
-        return self.cast(x, dtype) if isinstance(x, Value) else self.create_const(x, dtype)
+        return self.create_cast(x, dtype) if isinstance(x, Value) else self.create_const(x, dtype)
 
     def scalar(self, x: Operand, dtype: DType) -> Value:
         """Give a number, or a tensor of one element, as a 0-d value of this dtype."""
@@ -86,16 +79,14 @@ class Forms(Arithmetic):
         return [x if isinstance(x, Value) else self.tensor(x, dtype) for x in operands]
 
     def create_cast(self, x: Value, dtype: DType | str) -> Value:
-        return self.apply(ew.Cast(dtype=as_dtype(dtype)), x)
-
-    cast = create_cast
+        return self.create_base_op(ew.Cast, [x], dtype=as_dtype(dtype))
 
     def full(self, shape: Sequence[Size], fill: Operand, dtype: DType) -> Value:
         return self.expand(self.scalar(fill, dtype), shape)
 
     def arange(self, start: Size, stop: Size | None = None, step: Size = 1, dtype: DType = INT64) -> Value:
         bounds = (0, start, step) if stop is None else (start, stop, step)
-        return self.cast(self.apply(Range(), *(self.scalar(bound, INT64) for bound in bounds)), dtype)
+        return self.create_cast(self.create_base_op(Range, [self.scalar(bound, INT64) for bound in bounds]), dtype)
 
     # Element by element
 
@@ -110,10 +101,10 @@ class Forms(Arithmetic):
     tanh, erf, sigmoid, relu = map(_unary, (ew.Tanh, ew.Erf, ew.Sigmoid, ew.Relu))
 
     def where(self, condition: Value, x: Operand, y: Operand) -> Value:
-        return self.apply(ew.Where(), condition, *self.operands(x, y))
+        return self.create_base_op(ew.Where, [condition, *self.operands(x, y)])
 
     def clip(self, x: Value, low: Operand, high: Operand) -> Value:
-        return self.apply(ew.Clip(), *self.operands(x, low, high))
+        return self.create_base_op(ew.Clip, self.operands(x, low, high))
 
     # Products and reductions
 
@@ -121,32 +112,30 @@ class Forms(Arithmetic):
 
     def create_gemm(self, x: Value, y: Value, bias: Value | None = None, **attributes: Any) -> Value:
         """alpha * x @ y + beta * bias. The attributes are `transpose_x`, `transpose_y`, `alpha` and `beta`."""
-        result = self.create_base_op(Gemm, [x, y] if bias is None else [x, y, bias], **attributes)
-        assert isinstance(result, Value)
-        return result
+        return self.create_base_op(Gemm, [x, y] if bias is None else [x, y, bias], **attributes)
 
     def create_softmax(self, x: Value, axis: int = -1, *, log: bool = False) -> Value:
-        return self.apply(Softmax(axis=normalize_axis(axis, x.rank), log=log), x)
+        return self.create_base_op(Softmax, [x], axis=normalize_axis(axis, x.rank), log=log)
 
     def reduce(self, how: Reduction, x: Value, axes: Iterable[int] | None = None, keepdims: bool = False) -> Value:
         """Reduce the listed axes, or all of them for None."""
         listed = range(x.rank) if axes is None else axes
-        return self.apply(Reduce(how=how, axes=_sorted_axes(listed, x.rank), keepdims=keepdims), x)
+        return self.create_base_op(Reduce, [x], how=how, axes=_sorted_axes(listed, x.rank), keepdims=keepdims)
 
     def arg_reduce(self, how: Literal["max", "min"], x: Value, axis: int, keepdims: bool = False) -> Value:
-        return self.apply(ArgReduce(how=how, axis=normalize_axis(axis, x.rank), keepdims=keepdims), x)
+        return self.create_base_op(ArgReduce, [x], how=how, axis=normalize_axis(axis, x.rank), keepdims=keepdims)
 
     def cumsum(self, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
-        return self.apply(CumSum(axis=normalize_axis(axis, x.rank), exclusive=exclusive, reverse=reverse), x)
+        return self.create_base_op(CumSum, [x], axis=normalize_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
 
     def top_k(self, x: Value, k: Size, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:
         """ONNX forbids a k of 0, so one that may be 0 asks for an element, padding if need be, and drops it."""
         op = TopK(axis=normalize_axis(axis, x.rank), largest=largest)
         if sizes.at_most(1, k) or sizes.at_most(k, -1):
-            values, indices = self.apply_many(op, x, self.size_tensor([k]))
+            values, indices = as_tuple(self.create_base_op(op, [x, self.size_tensor([k])]))
             return values, indices
         padded = self.pad(x, {axis: (0, sizes.maximum(1 - x.shape[axis], 0))})
-        results = self.apply_many(op, padded, self.size_tensor([sizes.maximum(k, 1)]))
+        results = as_tuple(self.create_base_op(op, [padded, self.size_tensor([sizes.maximum(k, 1)])]))
         values, indices = (self.slice(result, {axis: builtins.slice(k)}) for result in results)
         for result in (values, indices):
             result.type = result.type.with_size(op.axis, k)
@@ -169,7 +158,7 @@ class Forms(Arithmetic):
         settings = tuple(sorted((attributes or {}).items()))
         types = tuple(type_.with_shape(type_.shape) for type_ in results)
         op = Custom(domain=domain, op_type=op_type, version=version, settings=settings, results=types, meaning=meaning)
-        return self.apply_many(op, *inputs)
+        return as_tuple(self.create_base_op(op, inputs))
 
     # Assumptions
 
@@ -177,13 +166,13 @@ class Forms(Arithmetic):
         """Give x, in a run that fails unless all of `holds` is true."""
         is_negation = type(holds.producer.op) is ew.Not
         breached = holds.producer.inputs[0] if is_negation else self.logical_not(holds)
-        breaches = self.reduce("sum", self.cast(breached, FLOAT32))
-        return self.apply(Require(assumption=assumption), x, self.cast(breaches, INT64))
+        breaches = self.reduce("sum", self.create_cast(breached, FLOAT32))
+        return self.create_base_op(Require, [x, self.create_cast(breaches, INT64)], assumption=assumption)
 
     def require_at_least(self, x: Value, size: Size, least: Size, assumption: str) -> Value:
         """Give x, in a run that fails if `size` is below `least`. What is known beforehand costs no op."""
         breaches = sizes.maximum(least - size, 0)
-        return self.apply(Require(assumption=assumption), x, self.scalar(breaches, INT64))
+        return self.create_base_op(Require, [x, self.scalar(breaches, INT64)], assumption=assumption)
 
     def require_equal(self, x: Value, size: Size, wanted: Size, assumption: str) -> Value:
         """Give x, in a run that fails unless the two sizes are equal."""
@@ -197,7 +186,7 @@ class Forms(Arithmetic):
         if target == x.shape:
             return x
         if (spelt := constant_target(x.shape, target)) is not None:
-            result = self.apply(Reshape(), x, self.size_tensor(spelt))
+            result = self.create_base_op(Reshape, [x, self.size_tensor(spelt)])
             if not result.is_constant:  # The -1 may stand for a size that is better known.
                 exact = [want if isinstance(want, int) else got for want, got in zip(target, result.shape, strict=True)]
                 result.type = replace(result.type, shape=tuple(exact))
@@ -206,22 +195,22 @@ class Forms(Arithmetic):
         elif (ones := _inserted_ones(target, x.shape)) is not None:
             result = self.squeeze(x, ones)
         else:
-            result = self.apply(Reshape(allow_zero=True), x, self.size_tensor(target))
+            result = self.create_base_op(Reshape, [x, self.size_tensor(target)], allow_zero=True)
         return result
 
     def flatten(self, x: Value) -> Value:
         return self.reshape(x, [-1])
 
     def squeeze(self, x: Value, axes: Iterable[int]) -> Value:
-        return self.apply(Squeeze(axes=_sorted_axes(axes, x.rank)), x)
+        return self.create_base_op(Squeeze, [x], axes=_sorted_axes(axes, x.rank))
 
     def unsqueeze(self, x: Value, axes: Iterable[int]) -> Value:
         """Insert axes of size 1 at these positions of the result."""
         axes = list(axes)
-        return self.apply(Unsqueeze(axes=_sorted_axes(axes, x.rank + len(axes))), x)
+        return self.create_base_op(Unsqueeze, [x], axes=_sorted_axes(axes, x.rank + len(axes)))
 
     def transpose(self, x: Value, perm: Iterable[int]) -> Value:
-        return self.apply(Transpose(perm=tuple(normalize_axis(axis, x.rank) for axis in perm)), x)
+        return self.create_base_op(Transpose, [x], perm=tuple(normalize_axis(axis, x.rank) for axis in perm))
 
     def swap_axes(self, x: Value, first: int, second: int) -> Value:
         i, j = normalize_axis(first, x.rank), normalize_axis(second, x.rank)
@@ -239,17 +228,17 @@ class Forms(Arithmetic):
         needed = [
             1 if isinstance(size, Expr) and size == own else size for size, own in zip(shape, aligned, strict=True)
         ]
-        return self.apply(Expand(), x, self.size_tensor(needed))
+        return self.create_base_op(Expand, [x, self.size_tensor(needed)])
 
     def tile(self, x: Value, repeats: Sequence[Size]) -> Value:
-        return self.apply(Tile(), x, self.size_tensor(repeats))
+        return self.create_base_op(Tile, [x, self.size_tensor(repeats)])
 
     # Cutting and joining
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if not parts:
             raise InvalidOp("there is nothing to join")
-        return self.apply(Concat(axis=normalize_axis(axis, parts[0].rank)), *parts)
+        return self.create_base_op(Concat, parts, axis=normalize_axis(axis, parts[0].rank))
 
     def stack(self, parts: Sequence[Value], axis: int = 0) -> Value:
         return self.concat([self.unsqueeze(part, [axis]) for part in parts], axis)
@@ -259,7 +248,7 @@ class Forms(Arithmetic):
         axis = normalize_axis(axis, x.rank)
         fixed = tuple(section for section in sections if isinstance(section, int))
         if len(fixed) == len(sections):
-            return list(self.apply_many(Split(axis=axis, sections=fixed), x))
+            return list(as_tuple(self.create_base_op(Split, [x], axis=axis, sections=fixed)))
         edges = itertools.pairwise([0, *itertools.accumulate(sections)])
         return [self.slice(x, {axis: builtins.slice(start, stop)}) for start, stop in edges]
 
@@ -276,7 +265,7 @@ class Forms(Arithmetic):
         if not rows:
             return x
         axes, *bounds = zip(*rows, strict=True)
-        return self.apply(Slice(axes=axes), x, *map(self.size_tensor, bounds))
+        return self.create_base_op(Slice, [x, *map(self.size_tensor, bounds)], axes=axes)
 
     def index(self, x: Value, key: Any) -> Value:
         """x[key], for numpy's basic indexing: sizes, slices, None and one ellipsis."""
@@ -302,23 +291,23 @@ class Forms(Arithmetic):
         """Extend each of the given axes by (before, after)."""
         by_axis = {normalize_axis(axis, x.rank): width for axis, width in widths.items()}
         pads = [by_axis.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(x.rank)]
-        return self.apply(Pad(mode=mode), x, self.size_tensor(pads), self.scalar(fill, x.dtype))
+        return self.create_base_op(Pad, [x, self.size_tensor(pads), self.scalar(fill, x.dtype)], mode=mode)
 
     # Indexing by tensors
 
     def gather(self, x: Value, index: Value, axis: int = 0) -> Value:
-        return self.apply(Gather(axis=normalize_axis(axis, x.rank)), x, index)
+        return self.create_base_op(Gather, [x, index], axis=normalize_axis(axis, x.rank))
 
     def gather_elements(self, x: Value, index: Value, axis: int) -> Value:
-        return self.apply(GatherElements(axis=normalize_axis(axis, x.rank)), x, index)
+        return self.create_base_op(GatherElements, [x, index], axis=normalize_axis(axis, x.rank))
 
     def gather_nd(self, x: Value, index: Value) -> Value:
-        return self.apply(GatherND(), x, index)
+        return self.create_base_op(GatherND, [x, index])
 
     def scatter_nd(
         self, x: Value, index: Value, updates: Value, reduction: Literal["none", "add", "mul", "max", "min"] = "none"
     ) -> Value:
-        return self.apply(ScatterND(reduction=reduction), x, index, updates)
+        return self.create_base_op(ScatterND, [x, index, updates], reduction=reduction)
 
     nonzero = _unary(NonZero)
 

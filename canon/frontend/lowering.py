@@ -23,7 +23,7 @@ from canon.ir.dtypes import is_complex
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.ops import CAPTURED, Constant, FrontendOp, Input
 from canon.ir.types import UNTYPED
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.support.garbage import rare_collections
 
 # What a handler trips over when an op's ranks, lengths or numbers do not fit one another. Binding has checked their
@@ -183,7 +183,7 @@ class _Lowering:
             raise _Reported
         if not isinstance(op, FrontendOp):
             assert isinstance(op, Primitive)
-            return self.b.apply_many(op.with_regions([region.clone() for region in op.regions]), *operands)
+            return as_tuple(self.b.create_base_op(op.with_regions([region.clone() for region in op.regions]), operands))
         if (found := self._find_handler(op.name)) is None:
             raise _Reported
         # A plugin's handler may keep a state of its own, which no trace would show.

@@ -155,10 +155,10 @@ class _Tracer(Builder):
         self.origin = self.device = cast(Any, _Sealed())
         self.is_applying = False
 
-    def apply_many(self, op: Primitive, *inputs: Value) -> tuple[Value, ...]:
+    def _add(self, op: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
         """Add the op as if weights were known only at run time, which is right whatever they hold."""
         self.is_applying = True
-        results = super().apply_many(op, *inputs)
+        results = super()._add(op, inputs)
         self.is_applying = False
         would_fold = any(map(_is_weight, inputs)) and all(_is_weight(x) or x.is_constant for x in inputs)
         if op.regions or not inputs or (would_fold and results[0] not in inputs):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from canon.builder import Builder
 from canon.ir.graph import Node
@@ -16,7 +17,8 @@ BridgeFunction: TypeAlias = Callable[..., Replacement | None]
 Kinds: TypeAlias = type | tuple[type, ...]
 
 
-class Bridge(NamedTuple):
+@dataclass(frozen=True)
+class Bridge:
     function: BridgeFunction
     primitives: Kinds
     takes_target: bool

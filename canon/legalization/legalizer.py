@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from canon.builder import Builder
 from canon.ir.graph import Graph, Node, Origin
-from canon.legalization.bridging import Bridge
+from canon.legalization.bridging import Bridge, bridging
 from canon.legalization.fit import Objection
 from canon.legalization.rules import Rule, Rules
 from canon.patterns.rewriting import Declined, Replacement, Rewrite, attempt
@@ -116,7 +116,8 @@ def bridge_once(node: Node, target: Legality) -> Rewrite | Declined:
     return declined
 
 
-def _decompose(b: Builder, node: Node[Primitive], target: Legality) -> Replacement | None:
+@bridging(Primitive)
+def _decompose(b: Builder, node: Node[Primitive]) -> Replacement | None:
     return node.op.decompose(b, *node.inputs)
 
 

@@ -9,7 +9,8 @@ from canon.formats.onnx.assembly import Assembly
 from canon.formats.onnx.legality import why_no_form
 from canon.formats.onnx.streaming import save
 from canon.ir.graph import Graph, Node
-from canon.legalization.target import BaseTarget, Fit, Progress
+from canon.legalization.fit import Fit
+from canon.legalization.target import BaseTarget, Progress
 from canon.runtimes.base import TARGET_KEY
 from canon.runtimes.onnxruntime import OnnxRuntime
 

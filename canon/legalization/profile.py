@@ -1,6 +1,6 @@
 """What a runtime takes, in ONNX's words. A stored format: every later release must read each version.
 
-Version 2 only adds keys to version 1, and requires fewer. docs/profiles.md describes them.
+Each version only adds keys to the one before, and requires no more. docs/profiles.md describes them.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from canon.errors import OptionError
 from canon.formats.onnx.signatures import OPSETS, op_types, signature
 from canon.legalization.settings import Settings, read_toml, validated
 
-VERSION = 2
+VERSION = 3
 _FIRST_KEYS = {"version", "dtypes", "max_rank", "fixed_sizes", "opset", "ops"}
 
 DTypeName = Literal[
@@ -86,6 +86,9 @@ class Fault(Settings):
 
     ops: Annotated[list[str], Field(min_length=1)]
     reason: str
+    # For a bug: a name for it, and the version of the runtime that showed it.
+    name: str = ""
+    seen_on: str = ""
     # One of its operands or results has one of these.
     dtypes: DTypeNames | None = None
     ranks: Ranks | None = None
@@ -102,7 +105,7 @@ _NO_LIMITS = OpRule.model_construct()
 
 
 class Profile(Settings):
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     # The target that a user's profile is for, and what messages call the runtime.
     target: str = "npu"
     name: str = "the device"
@@ -128,6 +131,8 @@ class Profile(Settings):
             raise ValueError(f"{missing[0]!r} is missing")
         if self.version == 1 and (newer := sorted(given - _FIRST_KEYS)):
             raise ValueError(f"the key {newer[0]!r} needs version = 2")
+        if self.version == 2 and any(fault.name or fault.seen_on for fault in self.faults):
+            raise ValueError("a fault's 'name' and 'seen_on' need version = 3")
         if given.isdisjoint({"ops", "has", "lacks"}) or given.issuperset({"has", "lacks"}):
             raise ValueError("should list either the ops that it has, in 'ops' and 'has', or those that it 'lacks'")
         if not self.opset_range or self.opset not in (None, *self.opset_range):

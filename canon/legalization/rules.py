@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -13,7 +12,7 @@ from canon.ir.graph import Node
 from canon.legalization.bridging import Bridge, BridgeFunction, Kinds, takes
 from canon.legalization.fit import Objection
 
-# Takes the node, and then the target if it has a second parameter. A string is a reason that tells more than the rule's.
+# Takes the node, and then the target if it has a second parameter. It may give a reason that tells more.
 Condition: TypeAlias = Callable[..., bool | str | None]
 
 
@@ -51,6 +50,7 @@ class Rules:
     def __init__(self, *rules: Rule) -> None:
         self._rules = list(rules)
         self._by_kind: dict[type, list[Rule]] = {}
+        self._writers: dict[type, type[OnnxWriter]] = {}
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self._rules)
@@ -103,13 +103,13 @@ class Rules:
     def without(self, name: str) -> Rules:
         return Rules(*(rule for rule in self if rule.name != name))
 
-
-@functools.cache
-def writer_with(rules: Rules, base: type[OnnxWriter]) -> type[OnnxWriter]:
-    """Give the writer that has these rules' spellings."""
-    writer: type[OnnxWriter] = type(base.__name__, (base,), {})
-    for rule in rules:
-        if rule.spelling:
-            for primitive in rule.primitives if isinstance(rule.primitives, tuple) else [rule.primitives]:
-                writer.form(primitive)(rule.spelling)
-    return writer
+    def writer(self, base: type[OnnxWriter]) -> type[OnnxWriter]:
+        """Give the writer that has these rules' spellings."""
+        if base not in self._writers:
+            writer: type[OnnxWriter] = type(base.__name__, (base,), {})
+            for rule in self:
+                for primitive in rule.primitives if isinstance(rule.primitives, tuple) else [rule.primitives]:
+                    if rule.spelling:
+                        writer.form(primitive)(rule.spelling)
+            self._writers[base] = writer
+        return self._writers[base]

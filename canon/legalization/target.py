@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from canon import registry
 from canon.errors import CompileError, OptionError, Problem
@@ -19,7 +19,7 @@ from canon.legalization.bridging import Bridge
 from canon.legalization.fit import Fit, Objection
 from canon.legalization.legalizer import first_opset, legalize_at_best_opset
 from canon.legalization.passes import Pass, legalize, tidy
-from canon.legalization.rules import Rules, writer_with
+from canon.legalization.rules import Rules
 from canon.legalization.settings import Settings, validated
 from canon.pictures import PREPROCESSING_OP
 
@@ -34,6 +34,12 @@ DEFAULT_OPSET = 17
 # Hears how much of how much is written.
 Progress: TypeAlias = Callable[[int, int], None]
 Self = TypeVar("Self", bound="BaseTarget")
+
+
+class Workaround(NamedTuple):
+    name: str
+    reason: str
+    seen_on: str
 
 
 class BaseTarget:
@@ -55,6 +61,7 @@ class BaseTarget:
     bridges: Sequence[Bridge] = ()
     # A user's profiles, which narrow its own.
     narrowed_by: Sequence[ProfileRules] = ()
+    _ignored_fault: str | None = None
     # Whether a model that does not fit at `opset` may go to a later one.
     may_raise_opset = False
 
@@ -105,11 +112,12 @@ class BaseTarget:
 
     @property
     def profiles(self) -> Sequence[ProfileRules]:
-        return self.narrowed_by if self.profile_file is None else (_own_rules(self.profile_file), *self.narrowed_by)
+        own = [_own_rules(self.profile_file, self._ignored_fault)] if self.profile_file else []
+        return (*own, *self.narrowed_by)
 
     @property
     def writer(self) -> type[OnnxWriter]:
-        return writer_with(self.rules, self.onnx_writer)
+        return self.rules.writer(self.onnx_writer)
 
     @property
     def written_opset(self) -> int | None:
@@ -157,10 +165,21 @@ class BaseTarget:
         shared = [bridge for profile in self.profiles for bridge in profile.bridges]
         yield from (bridge for bridge in (*cures, *self.bridges, *shared) if isinstance(node.op, bridge.primitives))
 
+    @property
+    def workarounds(self) -> list[Workaround]:
+        """The rules, the faults of its own profile and the passes that are there for a bug of the runtime."""
+        faults = _own_rules(self.profile_file).profile.faults if self.profile_file else []
+        found = [
+            *(Workaround(rule.name, rule.reason, rule.seen_on) for rule in self.rules),
+            *(Workaround(fault.name, f"{', '.join(fault.ops)} {fault.reason}", fault.seen_on) for fault in faults),
+            *(Workaround(step.name, step.summary, step.seen_on) for step in self.passes),
+        ]
+        return [workaround for workaround in dict.fromkeys(found) if workaround.seen_on]
+
     def without(self: Self, workaround: str) -> Self:
-        """Give a target that lacks the rule or the pass of this name, to learn whether the runtime still needs it."""
+        """Give a target that lacks the workaround of this name, to learn whether the runtime still needs it."""
         passes = [step for step in self.passes if step.name != workaround]
-        return self.replace(rules=self.rules.without(workaround), passes=passes)
+        return self.replace(rules=self.rules.without(workaround), passes=passes, _ignored_fault=workaround)
 
     def fit(self, graph: Graph) -> Fit:
         """Rewrite a graph, in place, into ops that the target takes. The pass `legalize` calls this."""
@@ -218,7 +237,9 @@ class BaseTarget:
 
 
 @functools.cache
-def _own_rules(path: Path) -> ProfileRules:
+def _own_rules(path: Path, ignored_fault: str | None = None) -> ProfileRules:
     from canon.legalization.profile_rules import ProfileRules
 
-    return ProfileRules.read(Path(path))
+    profile = ProfileRules.read(Path(path)).profile
+    faults = [fault for fault in profile.faults if fault.name != ignored_fault]
+    return ProfileRules(profile.model_copy(update={"faults": faults}))

@@ -57,7 +57,7 @@ class ChannelsLast(Primitive):
         return self.op.evaluate(x.transpose(to_channels_first(x.ndim)), *others).transpose(to_channels_last(x.ndim))
 
     def decompose(self, b: Builder, x: Value, *others: Value) -> Value:
-        result = b.apply(self.op, b.transpose(x, to_channels_first(x.rank)), *others)
+        result = b.create_base_op(self.op, [b.transpose(x, to_channels_first(x.rank)), *others])
         return b.transpose(result, to_channels_last(x.rank))
 
 
@@ -87,7 +87,7 @@ class _Sinking:
     def _rewrite(self, b: Builder, node: Node) -> Replacement:
         if isinstance(node.op, IMAGE_OPS):
             x, *others = node.inputs
-            result = b.apply(ChannelsLast(op=node.op), _undone(b, x, to_channels_first(x.rank)), *others)
+            result = b.create_base_op(ChannelsLast, [_undone(b, x, to_channels_first(x.rank)), *others], op=node.op)
             return self._claimed([b.transpose(result, to_channels_first(x.rank))])
         if isinstance(node.op, Transpose):
             return merge_transposes(b, node)

@@ -20,7 +20,7 @@ from canon.patterns.matching import number
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.patterns.sensitivity import is_trained_layer
 from canon.primitives import elementwise as ew
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.indexing import TopK
 from canon.primitives.pool import MaxPool, empty_maximum
 from canon.primitives.reduce import Reduce, Softmax
@@ -113,19 +113,18 @@ def _may_mistreat(node: Node) -> bool:
     return isinstance(op, MaxPool | Softmax | TopK) or (isinstance(op, Reduce) and op.how in ("max", "min"))
 
 
-def _as_in_paddle(b: Builder, node: Node) -> Replacement:
+def _as_in_paddle(b: Builder, node: Node[Primitive]) -> Replacement:
     op, x = node.op, node.inputs[0]
-    assert isinstance(op, Primitive)
     if isinstance(op, ew.Relu | MaxPool):
         ignored = 0 if isinstance(op, ew.Relu) else empty_maximum(x.dtype)
-        return b.apply(op, b.where(b.equal(x, x), x, ignored))
+        return b.create_base_op(op, [b.where(b.equal(x, x), x, ignored)])
     if isinstance(op, ew.Pow) and not node.inputs[1].is_constant:  # Any base to the power of 0 is 1, even a NaN.
         return NO_MATCH
     if isinstance(op, TopK):  # A NaN is larger than infinity.
         keys = b.where(b.equal(x, x), b.minimum(x, float(np.finfo(x.dtype).max)), math.inf)
-        _, index = b.apply_many(op, keys, node.inputs[1])
+        _, index = as_tuple(b.create_base_op(op, [keys, node.inputs[1]]))
         return b.gather_elements(x, index, op.axis), index
-    result = b.apply(op, *node.inputs)
+    result = b.create_base_op(op, node.inputs)
     for operand in node.inputs:
         nans = b.where(b.equal(operand, operand), 0, operand)
         if isinstance(op, Reduce):

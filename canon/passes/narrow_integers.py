@@ -60,7 +60,7 @@ def require_int32_inputs(graph: Graph) -> None:
     for x in graph.inputs:
         if x.dtype == INT64 and (uses := list(x.uses())):
             with Builder(graph) as b:
-                holds = b.equal(b.cast(x, FLOAT32), b.cast(b.apply(Fence(), x), FLOAT32))
+                holds = b.equal(b.create_cast(x, FLOAT32), b.create_cast(b.create_base_op(Fence, [x]), FLOAT32))
                 checked = b.require(x, holds, f"the input {x.name!r} fits int32")
             for user, position in uses:
                 graph.set_input(user, position, checked)
@@ -109,7 +109,7 @@ def _passes_2_to_24(node: Node, ranges: Ranges) -> bool:
 
 def _as_it_is(b: Builder, node: Node) -> Value:
     assert isinstance(node.op, Primitive)
-    return b.apply(node.op, *node.inputs)
+    return b.create_base_op(node.op, node.inputs)
 
 
 def _within_int32(compute: Mend) -> Mend:
@@ -128,12 +128,12 @@ def _rough_size(b: Builder, node: Node) -> Value:
     op, operands = node.op, list(node.inputs)
     assert isinstance(op, Primitive)
     for position in (0, 2) if isinstance(op, ScatterElements | ScatterND) else range(len(operands)):
-        operands[position] = b.cast(operands[position], FLOAT32)
+        operands[position] = b.create_cast(operands[position], FLOAT32)
         if _sums(op):
             operands[position] = b.abs(operands[position])
     if isinstance(op, ArgReduce):
         op = Reduce(how=op.how, axes=(op.axis,))
-    return b.abs(operands[0] if isinstance(op, ew.Cast) else b.apply(op, *operands))
+    return b.abs(operands[0] if isinstance(op, ew.Cast) else b.create_base_op(op, operands))
 
 
 def _sums(op: Primitive) -> bool:
@@ -155,7 +155,7 @@ def _exact_way(node: Node) -> Mend:
 
 def _within_2_to_24(b: Builder, node: Node) -> Value:
     result = _as_it_is(b, node)
-    size = b.abs(b.cast(result, FLOAT32)) if isinstance(node.op, Range) else _rough_size(b, node)
+    size = b.abs(b.create_cast(result, FLOAT32)) if isinstance(node.op, Range) else _rough_size(b, node)
     return b.require(result, size < _EXACT, f"the integers of {node.op.kind} stay below 2**24")
 
 
@@ -173,14 +173,14 @@ def _divided(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     quotient += (x - quotient * y) / y
     sign = b.sign(y)
     rest = (x - quotient * y) * sign
-    quotient += b.cast(rest >= y * sign, x.dtype) - b.cast(rest < 0, x.dtype)
+    quotient += b.create_cast(rest >= y * sign, x.dtype) - b.create_cast(rest < 0, x.dtype)
     return quotient, x - quotient * y
 
 
 def _quotient(b: Builder, node: Node) -> Value:
     x, y = node.inputs
     floor, rest = _divided(b, x, y)
-    return floor + b.cast((floor < 0) & ~b.equal(rest, 0), x.dtype)
+    return floor + b.create_cast((floor < 0) & ~b.equal(rest, 0), x.dtype)
 
 
 def _remainder(b: Builder, node: Node) -> Value:

@@ -11,6 +11,7 @@ from canon.errors import ModelError, OptionError
 from canon.ir.graph import Graph, Node, Value
 from canon.passes.interface import set_outputs
 from canon.passes.nms_tail import Tail
+from canon.primitives.base import as_tuple
 from canon.primitives.detection_nms import NonMaxSuppression, count_coordinates
 from canon.primitives.indexing import NonZero
 from canon.primitives.nms import DetectorNms, MatrixNms, MultiClassNms
@@ -49,7 +50,7 @@ def _fix_sizes(graph: Graph, nodes: list[Node]) -> None:
         _check_fixable(node, node.op)
         tail = Tail(node, "fixed")
         with Builder.replacing(node) as b:
-            results = b.apply_many(node.op.model_copy(update={"form": "fixed"}), *node.inputs)
+            results = as_tuple(b.create_base_op(node.op, node.inputs, form="fixed"))
         rebuilt = tail.rebuild(dict(zip(node.outputs, results, strict=True)))
         outputs = list(zip(graph.output_names, graph.outputs, strict=True))
         if not tail.counts.intersection(graph.outputs):

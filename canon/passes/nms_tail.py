@@ -48,7 +48,7 @@ class Tail:
             assert isinstance(node.op, Primitive)
             if all(value in rebuilt for value in node.inputs if value in self):
                 with Builder.replacing(node) as b:
-                    results = b.apply_many(node.op, *(rebuilt.get(value, value) for value in node.inputs))
+                    results = as_tuple(b.create_base_op(node.op, [rebuilt.get(value, value) for value in node.inputs]))
                 rebuilt.update(zip(node.outputs, results, strict=True))
         return rebuilt
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from canon.builder import Builder
 from canon.ir.graph import Node, Value
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.elementwise import Cast, Elementwise, Where
 from canon.primitives.indexing import Gather
 from canon.primitives.quantize import Dequantize, Quantize
@@ -57,10 +57,10 @@ def permuted(b: Builder, node: Node, perm: Perm, operands: Sequence[Value]) -> l
         case Tile():
             others[0] = b.gather(others[0], b.size_tensor(inverse(perm)))
         case Reduce():
-            result = b.apply(op.model_copy(update={"axes": tuple(sorted(perm[axis] for axis in op.axes))}), x)
+            result = b.create_base_op(op, [x], axes=tuple(sorted(perm[axis] for axis in op.axes)))
             return [b.transpose(result, perm if op.keepdims else _without(perm, op.axes))]
         case ArgReduce():
-            result = b.apply(op.model_copy(update={"axis": perm[op.axis]}), x)
+            result = b.create_base_op(op, [x], axis=perm[op.axis])
             return [b.transpose(result, perm if op.keepdims else _without(perm, [op.axis]))]
         case Gather() if others[0].rank <= 1:
             result = b.gather(x, others[0], perm[op.axis])
@@ -69,7 +69,7 @@ def permuted(b: Builder, node: Node, perm: Perm, operands: Sequence[Value]) -> l
             return _reshaped(b, node, perm, x)
         case _:
             return None
-    return [b.transpose(result, perm) for result in b.apply_many(op, x, *others)]
+    return [b.transpose(result, perm) for result in as_tuple(b.create_base_op(op, [x, *others]))]
 
 
 def _without(perm: Perm, axes: Iterable[int]) -> Perm:

@@ -59,7 +59,7 @@ def rescaled_codes(b: Builder, weight: Value, factor: Array, axis: int | None) -
     # A dead channel's codes are now zeros, so any scale will do. A usual one keeps its bias within an int32.
     scales = np.where(product != 0, np.abs(product), np.abs(product).max() or 1)
     zeros = np.zeros(scales.shape, INT8)
-    return b.apply(Dequantize(axis=axis), codes, b.create_const(scales, FLOAT32), b.create_const(zeros))
+    return b.create_base_op(Dequantize, [codes, b.create_const(scales, FLOAT32), b.create_const(zeros)], axis=axis)
 
 
 def is_zero(x: Value) -> bool:

@@ -63,7 +63,6 @@ def _snapped(b: Builder, node: Node) -> Value:
     return b.where(b.equal(nearest * y, x), nearest, quotient)
 
 
-def _fenced(b: Builder, node: Node) -> Value:
-    assert isinstance(node.op, Primitive)
-    result = b.apply(node.op, *node.inputs)
+def _fenced(b: Builder, node: Node[Primitive]) -> Value:
+    result = b.create_base_op(node.op, node.inputs)
     return b.where(result < -np.inf, 0, result)

@@ -53,7 +53,7 @@ def gelu(b: Builder, node: Node) -> Replacement:
             return Declined("the constants are not those of GELU")
         if is_sensitive(node):
             return LAST_DIGIT_MATTERS
-        return b.apply(Gelu(approximate=approximate), x) if gate.has_one_use else NEEDED_ELSEWHERE
+        return b.create_base_op(Gelu, [x], approximate=approximate) if gate.has_one_use else NEEDED_ELSEWHERE
     return NO_MATCH
 
 
@@ -74,7 +74,7 @@ def hard_swish(b: Builder, node: Node) -> Replacement:
             return Declined("the constants are not those of hard-swish")
         if is_sensitive(node):
             return LAST_DIGIT_MATTERS
-        return b.apply(HardSwish(), x) if gate.has_one_use else NEEDED_ELSEWHERE
+        return b.create_base_op(HardSwish, [x]) if gate.has_one_use else NEEDED_ELSEWHERE
     return NO_MATCH
 
 
@@ -101,4 +101,4 @@ def hard_sigmoid(b: Builder, node: Node) -> Replacement:
         return Declined("the slope could overflow or vanish")
     if is_sensitive(node):
         return LAST_DIGIT_MATTERS
-    return b.apply(HardSigmoid(alpha=slope / height, beta=offset / height), x)
+    return b.create_base_op(HardSigmoid, [x], alpha=slope / height, beta=offset / height)

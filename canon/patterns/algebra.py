@@ -48,9 +48,8 @@ def simplify_where(b: Builder, node: Node) -> Replacement:
 
 
 @rewrite(root=(ew.Add, ew.Mul))
-def merge_scalar_steps(b: Builder, node: Node) -> Replacement:
+def merge_scalar_steps(b: Builder, node: Node[Primitive]) -> Replacement:
     """(x * a) * c -> x * (a * c); and for integers, (x + a) + c -> x + (a + c)"""
-    assert isinstance(node.op, Primitive)
     outer = with_constant(node)
     if outer is None or not made_by(outer[0], type(node.op)) or (inner := with_constant(outer[0].producer)) is None:
         return NO_MATCH
@@ -67,7 +66,7 @@ def merge_scalar_steps(b: Builder, node: Node) -> Replacement:
             return LAST_DIGIT_MATTERS
     if not outer[0].has_one_use:
         return NEEDED_ELSEWHERE
-    return b.apply(node.op, inner[0], b.apply(node.op, inner[1], outer[1]))
+    return b.create_base_op(node.op, [inner[0], b.create_base_op(node.op, [inner[1], outer[1]])])
 
 
 @rewrite(root=ew.Add)

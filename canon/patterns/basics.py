@@ -20,10 +20,9 @@ def dead_code(b: Builder, node: Node) -> Replacement:
 
 
 @rewrite(root=Primitive)
-def fold_constants(b: Builder, node: Node) -> Replacement:
+def fold_constants(b: Builder, node: Node[Primitive]) -> Replacement:
     """op(constants) -> constant, unless the result is larger than both 16 KiB and the operands that it frees."""
     op = node.op
-    assert isinstance(op, Primitive)
     if not can_fold(op, node.inputs):
         return NO_MATCH
     freed = [value for value in node.inputs if len(node.graph.succ[value.producer.id]) == 1]
@@ -42,8 +41,7 @@ def fold_sizes(b: Builder, node: Node) -> Replacement:
 
 
 @rewrite(root=Primitive)
-def drop_identity(b: Builder, node: Node) -> Replacement:
+def drop_identity(b: Builder, node: Node[Primitive]) -> Replacement:
     """x * 1, x + 0, a cast to x's own dtype, a slice of everything, and the like -> x."""
-    assert isinstance(node.op, Primitive)
     same = node.op.shortcut(*node.inputs)
     return NO_MATCH if same is None else same

@@ -42,7 +42,7 @@ def stay_in_blocked_layout(b: Builder, node: Node) -> Replacement:
     scale, shift = vectors
     mean, variance = np.zeros_like(scale), np.full_like(scale, 1 - _EPSILON)
     operands = (in_range(b, vector, step.x) for vector in (scale, shift, mean, variance))
-    return b.apply(BatchNorm(epsilon=_EPSILON), step.x, *operands)
+    return b.create_base_op(BatchNorm, [step.x, *operands], epsilon=_EPSILON)
 
 
 def _step_after_layer(node: Node) -> Affine | None:

@@ -16,9 +16,8 @@ _BROADCASTING = (ew.Add, ew.Sub, ew.Mul, ew.Div, ew.Max, ew.Min, ew.Equal, ew.Le
 
 
 @rewrite(root=(*_BROADCASTING, ew.Where))
-def drop_expand(b: Builder, node: Node) -> Replacement:
+def drop_expand(b: Builder, node: Node[Primitive]) -> Replacement:
     """x + expand(y, shape) -> x + y, if the result has the same shape."""
-    assert isinstance(node.op, Primitive)
     for position, wide in enumerate(node.inputs):
         if made_by(wide, Expand):
             operands = [*node.inputs[:position], wide.producer.inputs[0], *node.inputs[position + 1 :]]
@@ -29,14 +28,13 @@ def drop_expand(b: Builder, node: Node) -> Replacement:
                 for axis in columns
             )
             if held and len(broadcast_shapes(*(value.shape for value in operands))) == node.output.rank:
-                return b.apply(node.op, *operands)
+                return b.create_base_op(node.op, operands)
     return NO_MATCH
 
 
 @rewrite(root=ew.Elementwise)
-def compute_before_expand(b: Builder, node: Node) -> Replacement:
+def compute_before_expand(b: Builder, node: Node[Primitive]) -> Replacement:
     """op(expand(x, shape), scalars) -> expand(op(x, scalars), shape)"""
-    assert isinstance(node.op, Primitive)
     tensors = [value for value in node.inputs if value.rank]
     if len(tensors) != 1 or not made_by(wide := tensors[0], Expand) or not wide.has_one_use:
         return NO_MATCH
@@ -44,4 +42,6 @@ def compute_before_expand(b: Builder, node: Node) -> Replacement:
     if type(node.op) in (ew.Div, ew.FloorDiv, ew.Mod) and wide.dtype.kind in "iu":
         return NO_MATCH
     x, shape = wide.producer.inputs
-    return b.apply(Expand(), b.apply(node.op, *(x if value is wide else value for value in node.inputs)), shape)
+    return b.create_base_op(
+        Expand, [b.create_base_op(node.op, [x if value is wide else value for value in node.inputs]), shape]
+    )

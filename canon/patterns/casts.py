@@ -24,7 +24,7 @@ def merge_casts(b: Builder, node: Node) -> Replacement:
         return Declined(f"{middle.dtype.name} does not hold every {x.dtype.name}")
     if is_integer(x.dtype) and is_float(middle.dtype) and is_integer(dtype) and not _holds(dtype, x.dtype):
         return Declined("an integer wraps around, but a float does not")
-    return b.cast(x, dtype)
+    return b.create_cast(x, dtype)
 
 
 def _holds(wide: DType, narrow: DType) -> bool:

@@ -15,9 +15,8 @@ _MOST_PARTS = 64
 
 
 @rewrite(root=Concat)
-def merge_concats(b: Builder, node: Node) -> Replacement:
+def merge_concats(b: Builder, node: Node[Concat]) -> Replacement:
     """concat(concat(x, y), z) -> concat(x, y, z), without its empty parts."""
-    assert isinstance(node.op, Concat)
     parts: list[Value] = []
     for part in node.inputs:
         inner = part.producer
@@ -25,13 +24,12 @@ def merge_concats(b: Builder, node: Node) -> Replacement:
             parts += inner.inputs
         elif part.shape[node.op.axis] != 0:
             parts.append(part)
-    return NO_MATCH if not parts or tuple(parts) == node.inputs else b.apply(node.op, *parts)
+    return NO_MATCH if not parts or tuple(parts) == node.inputs else b.create_base_op(node.op, parts)
 
 
 @rewrite(root=Concat)
-def concat_of_split(b: Builder, node: Node) -> Replacement:
+def concat_of_split(b: Builder, node: Node[Concat]) -> Replacement:
     """concat(split(x)) -> x"""
-    assert isinstance(node.op, Concat)
     split = node.inputs[0].producer
     if type(split.op) is Split and split.op.axis == node.op.axis and split.outputs == node.inputs:
         return split.inputs[0]

@@ -8,7 +8,7 @@ from canon.builder import Builder
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.control import ControlFlow, If, While
 from canon.primitives.elementwise import Not
 from canon.primitives.quantize import Dequantize, Quantize
@@ -28,13 +28,12 @@ def constant_condition(b: Builder, node: Node) -> Replacement:
 
 
 @rewrite(root=If)
-def trim_branches(b: Builder, node: Node) -> Replacement:
+def trim_branches(b: Builder, node: Node[If]) -> Replacement:
     """A branch gives only results that are used, that differ between its sides, and each once."""
-    assert isinstance(node.op, If)
     condition, *captured = node.inputs
     then, otherwise = node.op.regions
     if made_by(condition, Not):
-        return b.apply_many(If(then=otherwise, otherwise=then), condition.producer.inputs[0], *captured)
+        return b.create_base_op(If, [condition.producer.inputs[0], *captured], then=otherwise, otherwise=then)
     outside = [dict(zip(region.inputs, captured, strict=True)) for region in node.op.regions]
     pairs = list(zip(then.outputs, otherwise.outputs, strict=True))
     results: dict[tuple[Value, Value], Value] = {}
@@ -48,14 +47,13 @@ def trim_branches(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     if kept:
         regions = [_rebuilt(r, r.inputs, [pair[side] for pair in kept]) for side, r in enumerate(node.op.regions)]
-        results.update(zip(kept, b.apply_many(node.op.with_regions(regions), *node.inputs), strict=True))
+        results.update(zip(kept, as_tuple(b.create_base_op(node.op.with_regions(regions), node.inputs)), strict=True))
     return [results.get(pair) for pair in pairs]
 
 
 @rewrite(root=While)
-def trim_loop(b: Builder, node: Node) -> Replacement:
+def trim_loop(b: Builder, node: Node[While]) -> Replacement:
     """A loop carries only values that it changes, and that its condition or a used result depends on."""
-    assert isinstance(node.op, While)
     body, count = node.op.body, node.op.carried
     condition, *operands = node.inputs
     again, *updated = body.outputs
@@ -69,7 +67,7 @@ def trim_loop(b: Builder, node: Node) -> Replacement:
     if used:
         order = [*carried, *constant, *range(count, len(operands))]
         trimmed = _rebuilt(body, [body.inputs[i] for i in order], [again, *(updated[i] for i in carried)])
-        finals = b.apply_many(While(body=trimmed), condition, *(operands[i] for i in order))
+        finals = as_tuple(b.create_base_op(While, [condition, *(operands[i] for i in order)], body=trimmed))
         results.update(zip(carried, finals, strict=True))
     return [results.get(i) for i in range(count)]
 
@@ -87,9 +85,8 @@ def branch_to_where(b: Builder, node: Node) -> Replacement:
 
 
 @rewrite(root=While)
-def hoist_from_loop(b: Builder, node: Node) -> Replacement:
+def hoist_from_loop(b: Builder, node: Node[While]) -> Replacement:
     """What every trip of a loop computes alike is computed once, before it."""
-    assert isinstance(node.op, While)
     body, count = node.op.body, node.op.carried
     invariant = set(body.inputs[count:])
     wanted: dict[Value, None] = {}
@@ -104,13 +101,12 @@ def hoist_from_loop(b: Builder, node: Node) -> Replacement:
         return Declined("the loop may not run at all, and then the hoisted ops could fail")
     outside = dict(zip(body.inputs[count:], node.inputs[1 + count :], strict=True))
     hoisted = _copy_into(b.graph, body, outside, list(wanted))
-    return b.apply_many(While(body=_rebuilt(body, [*body.inputs, *wanted], body.outputs)), *node.inputs, *hoisted)
+    return b.create_base_op(While, [*node.inputs, *hoisted], body=_rebuilt(body, [*body.inputs, *wanted], body.outputs))
 
 
 @rewrite(root=(If, While))
-def trim_captures(b: Builder, node: Node) -> Replacement:
+def trim_captures(b: Builder, node: Node[ControlFlow]) -> Replacement:
     """A branch or loop takes only the outer values that it reads, each once, and holds constants itself."""
-    assert isinstance(node.op, ControlFlow)
     operands, regions = node.inputs[1:], node.op.regions
     carried = node.op.carried if isinstance(node.op, While) else 0
     places: dict[Value, int] = {}
@@ -130,7 +126,7 @@ def trim_captures(b: Builder, node: Node) -> Replacement:
             elif outer in places:
                 twins[inner] = twins[region.inputs[places[outer]]]
         trimmed.append(_finished(graph, _copy_into(graph, region, twins, region.outputs)))
-    return b.apply_many(node.op.with_regions(trimmed), node.inputs[0], *(operands[i] for i in kept))
+    return b.create_base_op(node.op.with_regions(trimmed), [node.inputs[0], *(operands[i] for i in kept)])
 
 
 def _can_hoist(node: Node) -> bool:

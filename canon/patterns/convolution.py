@@ -49,10 +49,9 @@ def fold_into_conv(b: Builder, node: Node) -> Replacement:
 
 
 @rewrite(root=Conv)
-def fold_input_into_conv(b: Builder, node: Node) -> Replacement:
+def fold_input_into_conv(b: Builder, node: Node[Conv]) -> Replacement:
     """conv(x * scale + shift) -> conv(x), with other weights. Where it pads, only the scale is folded."""
     op, (between, weight, *bias) = node.op, node.inputs
-    assert isinstance(op, Conv)
     if between.dtype == FLOAT16 or (step := affine(between.producer)) is None or made_by(step.x, Dequantize):
         return NO_MATCH
     if (vectors := step.along(1)) is None:
@@ -63,7 +62,7 @@ def fold_input_into_conv(b: Builder, node: Node) -> Replacement:
         return LAST_DIGIT_MATTERS
     scale, shift = vectors
     if not step.shifts:
-        return b.apply(op, step.x, _by_channel(b, weight, scale, op.groups, leading=False), *bias)
+        return b.create_base_op(op, [step.x, _by_channel(b, weight, scale, op.groups, leading=False), *bias])
     if op.same or any(op.pads):
         return _scale_past_shift(b, node, step.x, shift) if not step.scales else _PADDED
     if np.abs(shift).max() > _LARGEST_SHIFT:
@@ -72,7 +71,9 @@ def fold_input_into_conv(b: Builder, node: Node) -> Replacement:
     check_term(_shift_through(array, shift, op.groups), node.output)
     taps = array.sum(tuple(range(2, array.ndim)), np.float64).reshape(op.groups, -1, array.shape[1])
     offset = (taps * shift.reshape(op.groups, 1, -1)).sum(2).ravel() + (readable(bias[0]) if bias else 0)
-    return b.apply(op, step.x, _by_channel(b, weight, scale, op.groups, leading=False), *new_bias(b, offset, step.x))
+    return b.create_base_op(
+        op, [step.x, _by_channel(b, weight, scale, op.groups, leading=False), *new_bias(b, offset, step.x)]
+    )
 
 
 def _scale_past_shift(b: Builder, node: Node, scaled: Value, shift: Array) -> Replacement:
@@ -90,7 +91,7 @@ def _scale_past_shift(b: Builder, node: Node, scaled: Value, shift: Array) -> Re
     check_term(_shift_through(readable(weight), shift, op.groups), node.output)
     offset = shift / vectors[0]
     offset = offset[0] if (offset == offset[0]).all() else offset.reshape(-1, *(1,) * (scaled.rank - 2))
-    return b.apply(op, step.x + offset, _by_channel(b, weight, vectors[0], op.groups, leading=False), *bias)
+    return b.create_base_op(op, [step.x + offset, _by_channel(b, weight, vectors[0], op.groups, leading=False), *bias])
 
 
 def _shift_through(weight: Array, shift: Array, groups: int) -> Array:
@@ -102,10 +103,9 @@ def _shift_through(weight: Array, shift: Array, groups: int) -> Array:
 
 
 @rewrite(root=Conv)
-def fold_pad_into_conv(b: Builder, node: Node) -> Replacement:
+def fold_pad_into_conv(b: Builder, node: Node[Conv]) -> Replacement:
     """conv(pad(x, zeros)) -> conv(x), with wider padding."""
     op, (padded, *weights) = node.op, node.inputs
-    assert isinstance(op, Conv)
     match padded.producer:
         case Node(op=Pad(mode=mode), inputs=(x, pads, fill)):
             if mode != "constant" or number(fill) != 0:
@@ -116,7 +116,7 @@ def fold_pad_into_conv(b: Builder, node: Node) -> Replacement:
             if widths[:, :2].any():
                 return Declined("the batch or the channels are padded")
             total = widths[:, 2:].ravel() + op.pads
-            return b.apply(op.model_copy(update={"pads": tuple(total.tolist())}), x, *weights)
+            return b.create_base_op(op, [x, *weights], pads=tuple(total.tolist()))
     return NO_MATCH
 
 

@@ -26,9 +26,8 @@ _seen: WeakKeyDictionary[Graph, dict[Hashable, list[int]]] = WeakKeyDictionary()
 
 
 @rewrite(root=Primitive)
-def merge_equal_ops(b: Builder, node: Node) -> Replacement:
+def merge_equal_ops(b: Builder, node: Node[Primitive]) -> Replacement:
     """Two equal ops on the same operands -> one."""
-    assert isinstance(node.op, Primitive)
     if not node.op.deterministic or node.op.regions:
         return NO_MATCH
     try:

@@ -21,5 +21,5 @@ def expand_cast(b: Builder, node: Node) -> Replacement:
                 return Declined("the expanded tensor is needed elsewhere")
             if sizes.at_most(wide.type.numel, x.type.numel):
                 return Declined("the expand adds no elements")
-            return b.apply(expand, b.cast(x, node.output.dtype), shape)
+            return b.create_base_op(expand, [b.create_cast(x, node.output.dtype), shape])
     return NO_MATCH

@@ -17,24 +17,22 @@ _FEW_CHANNELS = 8
 
 
 @rewrite(root=Conv, default=False)
-def one_channel_by_depthwise(b: Builder, node: Node) -> Replacement:
+def one_channel_by_depthwise(b: Builder, node: Node[Conv]) -> Replacement:
     """conv(x) with one output channel -> the sum over the channels of a depthwise conv(x)"""
     op, (x, weight, *bias) = node.op, node.inputs
-    assert isinstance(op, Conv)
     if weight.weight is None or x.rank != 4 or x.dtype != FLOAT32:
         return NO_MATCH
     outputs, inputs, *kernel = weight.weight.shape
     if outputs != 1 or inputs < _FEW_CHANNELS or kernel == [1, 1]:
         return NO_MATCH
-    by_channel = b.apply(op.model_copy(update={"groups": inputs}), x, b.swap_axes(weight, 0, 1))
+    by_channel = b.create_base_op(op, [x, b.swap_axes(weight, 0, 1)], groups=inputs)
     return sum(bias, b.reduce("sum", by_channel, [1], keepdims=True))
 
 
 @rewrite(root=ConvTranspose, default=False)
-def upsampling_by_one_product(b: Builder, node: Node) -> Replacement:
+def upsampling_by_one_product(b: Builder, node: Node[ConvTranspose]) -> Replacement:
     """conv_transpose(x) to a few channels, whose windows tile the result -> depth_to_space(conv(x))"""
     op, (x, weight, *bias) = node.op, node.inputs
-    assert isinstance(op, ConvTranspose)
     if weight.weight is None or x.rank != 4 or x.dtype != FLOAT32 or any((*op.pads, *op.output_padding)):
         return NO_MATCH
     inputs, outputs, *kernel = weight.weight.shape
@@ -43,5 +41,5 @@ def upsampling_by_one_product(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     filters = b.reshape(b.move_axis(weight, 0, -1), [-1, inputs, 1, 1])
     offsets = [b.flatten(b.expand(vector[:, None], [outputs, block * block])) for vector in bias]
-    pixels = b.apply(Conv(strides=(1, 1), pads=(0,) * 4, dilations=(1, 1)), x, filters, *offsets)
-    return b.apply(DepthToSpace(block=block), pixels)
+    pixels = b.create_base_op(Conv, [x, filters, *offsets], strides=(1, 1), pads=(0,) * 4, dilations=(1, 1))
+    return b.create_base_op(DepthToSpace, [pixels], block=block)

@@ -48,7 +48,7 @@ def layer_norm(b: Builder, node: Node) -> Replacement:
         return NEEDED_ELSEWHERE
     if is_sensitive(node):
         return LAST_DIGIT_MATTERS
-    return b.apply(LayerNorm(axis=axes[0], epsilon=epsilon), x, b.create_const(np.ones(shape, x.dtype)))
+    return b.create_base_op(LayerNorm, [x, b.create_const(np.ones(shape, x.dtype))], axis=axes[0], epsilon=epsilon)
 
 
 @rewrite(root=AFFINE_STEPS)

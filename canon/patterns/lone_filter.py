@@ -18,10 +18,9 @@ _MANY_CHANNELS = 16
 
 
 @rewrite(root=Conv, default=False)
-def split_lone_filter(b: Builder, node: Node) -> Replacement:
+def split_lone_filter(b: Builder, node: Node[Conv]) -> Replacement:
     """A convolution to one channel -> a depthwise one and a sum. ncnn's target switches this on."""
     op, (x, weight, *bias) = node.op, node.inputs
-    assert isinstance(op, Conv)
     if weight.weight is None or x.rank != 4:
         return NO_MATCH
     outputs, channels, *kernel = weight.weight.shape
@@ -29,6 +28,6 @@ def split_lone_filter(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     if is_sensitive(node):
         return LAST_DIGIT_MATTERS
-    filtered = b.apply(op.model_copy(update={"groups": channels}), x, b.reshape(weight, [channels, 1, *kernel]))
+    filtered = b.create_base_op(op, [x, b.reshape(weight, [channels, 1, *kernel])], groups=channels)
     ones = b.create_const(np.ones((1, channels, 1, 1)), x.dtype)
-    return b.apply(Conv(strides=(1, 1), pads=(0, 0, 0, 0), dilations=(1, 1)), filtered, ones, *bias)
+    return b.create_base_op(Conv, [filtered, ones, *bias], strides=(1, 1), pads=(0, 0, 0, 0), dilations=(1, 1))

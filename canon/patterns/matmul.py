@@ -58,7 +58,7 @@ def transpose_into_gemm(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     x, y = (value.producer.inputs[0] if flip else value for value, flip in zip(node.inputs, flipped, strict=False))
     flags = {"transpose_x": gemm.transpose_x != flipped[0], "transpose_y": gemm.transpose_y != flipped[1]}
-    return b.apply(gemm.model_copy(update=flags), x, y, *node.inputs[2:])
+    return b.create_base_op(gemm.model_copy(update=flags), [x, y, *node.inputs[2:]])
 
 
 @rewrite(root=AFFINE_STEPS)

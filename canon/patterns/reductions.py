@@ -35,4 +35,4 @@ def reshape_into_reduction(b: Builder, node: Node) -> Replacement:
     (x,), toggled = reduced.producer.inputs, op.model_copy(update={"keepdims": not op.keepdims})
     if toggled.infer(x.type).shape != node.output.shape:
         return NO_MATCH
-    return b.apply(toggled, x) if reduced.has_one_use else NEEDED_ELSEWHERE
+    return b.create_base_op(toggled, [x]) if reduced.has_one_use else NEEDED_ELSEWHERE

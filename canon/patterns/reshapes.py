@@ -35,7 +35,7 @@ def merge_reshapes(b: Builder, node: Node) -> Replacement:
     if _has_constant_target(x, shape, node, inner):
         return b.reshape(x, shape)
     if isinstance(node.op, Reshape) and node.op.allow_zero:
-        return b.apply(node.op, x, node.inputs[1])
+        return b.create_base_op(node.op, [x, node.inputs[1]])
     return Declined("one reshape would need sizes that are computed at run time")
 
 
@@ -60,7 +60,7 @@ def squeeze_before_pad(b: Builder, node: Node) -> Replacement:
                 return NO_MATCH
             if not node.inputs[0].has_one_use:
                 return NEEDED_ELSEWHERE
-            return b.apply(pad, b.squeeze(x, axes), b.create_const(np.delete(widths, axes, 1).ravel()), fill)
+            return b.create_base_op(pad, [b.squeeze(x, axes), b.create_const(np.delete(widths, axes, 1).ravel()), fill])
     return NO_MATCH
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from canon.builder import Builder
 from canon.errors import CanonError
@@ -68,7 +68,7 @@ def attempt(node: Node, build: Callable[..., Replacement | None], *arguments: ob
 
 def replace_node(
     node: Node,
-    build: Callable[[Builder, Node], Replacement | None],
+    build: Callable[[Builder, Node[Any]], Replacement | None],
     objection: Callable[[Node], str | None] | None = None,
 ) -> None:
     """Put what `build(b, node)` makes in the node's place, unless it declines or a new op meets an objection."""

@@ -46,11 +46,11 @@ def sizes_from_inputs(b: Builder, node: Node) -> Replacement:
         if source is whole.producer.inputs[0]:
             break
         if source.shape == wanted and node.output.rank:
-            return b.apply(ShapeOf(), source)
+            return b.create_base_op(ShapeOf, [source])
         if whole is not node.output and all(size in source.shape for size in wanted):
             places = [source.shape.index(size) for size in wanted]
             index = b.create_const(places if node.output.rank else places[0], "int64")
-            return b.gather(b.apply(ShapeOf(), source), index)
+            return b.gather(b.create_base_op(ShapeOf, [source]), index)
     return NO_MATCH
 
 
@@ -65,7 +65,7 @@ def shape_of_result(b: Builder, node: Node) -> Replacement:
     # With a second operand that is computed, the result might depend on this very shape.
     if user.output.shape != x.shape or any(value is not x and not value.is_constant for value in user.inputs):
         return NO_MATCH
-    return b.apply(ShapeOf(), user.output)
+    return b.create_base_op(ShapeOf, [user.output])
 
 
 def _holds_sizes(value: Value) -> bool:

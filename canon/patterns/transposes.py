@@ -55,7 +55,7 @@ def sink_transpose(b: Builder, node: Node) -> Replacement:
         return b.transpose(b.unsqueeze(value, range(len(perm) - value.rank)), inverse) if value.rank else value
 
     op = Concat(axis=perm[op.axis]) if isinstance(op, Concat) else op
-    return b.transpose(b.apply(op, *map(restored, node.inputs)), perm)
+    return b.transpose(b.create_base_op(op, [*map(restored, node.inputs)]), perm)
 
 
 def _only_users(value: Value, nodes: list[Node]) -> bool:

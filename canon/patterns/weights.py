@@ -51,7 +51,7 @@ def _checked_product(array: Array, factor: Array) -> Array:
 def redone(b: Builder, layer: Value, op: Primitive, *operands: Value) -> Value:
     """Add the op that takes a layer's place. It keeps the layer's origin, and not that of the step that it took in."""
     with b.at(layer.producer.origin, b.device):
-        return b.apply(op, *operands)
+        return b.create_base_op(op, operands)
 
 
 def new_bias(b: Builder, array: Array, like: Value) -> list[Value]:

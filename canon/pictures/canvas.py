@@ -32,7 +32,7 @@ class Canvas:
     def __init__(self, b: Builder, picture: Value, *, by_formula: bool = False) -> None:
         """`picture` is RGB in uint8[height, width, 3]. With `by_formula`, no size is read from a tensor."""
         self.b, self._by_formula = b, by_formula
-        self.pixels = b.cast(b.transpose(picture[None], [0, 3, 1, 2]), FLOAT32)
+        self.pixels = b.create_cast(b.transpose(picture[None], [0, 3, 1, 2]), FLOAT32)
         # Whether the toolkit would hold uint8 here, and so round what it computes.
         self.is_bytes = True
         self.is_bgr = False
@@ -79,7 +79,7 @@ class Canvas:
         if not self._by_formula or (formulas := sizing(scale_by_formula)) == found:
             return found
         listed, formulated = (
-            b.cast(b.size_tensor([height, width, *(factor or ())]), FLOAT32)
+            b.create_cast(b.size_tensor([height, width, *(factor or ())]), FLOAT32)
             for height, width, factor in (found, formulas)
         )
         assumption = "the picture's new size does not hang on a rounding error of float64"

@@ -113,7 +113,7 @@ def _apply(
 
 def _as_input(b: Builder, value: Value, name: str, wanted: TensorType) -> Value:
     """A batch of a fixed size is filled with copies."""
-    value = b.cast(value, wanted.dtype)
+    value = b.create_cast(value, wanted.dtype)
     if value.rank != wanted.rank or any(map(_may_differ, value.shape[1:], wanted.shape[1:])):
         shape = ", ".join(str(size) if isinstance(size, int) else "?" for size in value.shape)
         raise OptionError(

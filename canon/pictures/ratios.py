@@ -65,7 +65,7 @@ def scale_at_run_time(b: Builder, size: Size, ratio: Ratio, rounding: Rounding) 
     top, bottom = (b.scalar(each, FLOAT32) for each in ratio)
     product = _product(b, b.scalar(size, FLOAT32), top, bottom, _quotient_error(b, top, bottom))
     whole = {"floor": b.floor, "ceil": b.ceil, "round": b.round}[rounding](product)
-    return b.integers(b.cast(b.clip(whole, 0, _LARGEST), INT64))[0]
+    return b.integers(b.create_cast(b.clip(whole, 0, _LARGEST), INT64))[0]
 
 
 def source_pixels(b: Builder, count: Size, factor: Ratio) -> Value:
@@ -107,4 +107,4 @@ def _product(b: Builder, x: Value, top: Value, bottom: Value, error: Value) -> V
 def _normalizer(b: Builder, x: Value) -> Value:
     """Give the power of two that brings each element to between 1 and 2."""
     powers = b.create_const(_POWERS_OF_TWO, FLOAT32)
-    return b.reduce("max", powers * b.cast(b.less(x[..., None] * powers, 2), FLOAT32), [x.rank])
+    return b.reduce("max", powers * b.create_cast(b.less(x[..., None] * powers, 2), FLOAT32), [x.rank])

@@ -27,7 +27,7 @@ def resize(b: Builder, x: Value, target: Sequence[Size], method: Method, factor:
     factors = {axis: factor or Ratio(count, x.shape[axis]) for axis, count in axes.items()}
     match method:
         case "linear" | "cubic" if factor is None:
-            x = b.apply(Resize(mode=method, coordinates="half_pixel"), x, b.size_tensor(target))
+            x = b.create_base_op(Resize, [x, b.size_tensor(target)], mode=method, coordinates="half_pixel")
         case "linear" | "cubic":
             x = resample(b, x, target, [each.value(b) for each in factors.values()], method, "half_pixel")
         case "nearest":

@@ -9,6 +9,7 @@ from textwrap import indent
 from typing import Any
 
 from canon import registry
+from canon.legalization.profile import Profile
 from canon.legalization.settings import Settings
 from canon.legalization.target import BaseTarget
 from canon.options import Options
@@ -49,7 +50,7 @@ def describe_target(name: str) -> str:
     target = choose_target(Options(target=name))
     sections = {
         "Settings, with their defaults": [(key, json.dumps(value)) for key, value in _settings(target).items()],
-        "Profiles": [(profile.profile.name, str(target.profile_file or "")) for profile in target.profiles],
+        "Profile": [row for own in target.profiles for row in _profile_rows(own.profile)],
         "Rules": [(rule.name, _dated(rule.reason, rule.seen_on)) for rule in target.rules],
         "Passes, in order": [(step.name, _dated(step.summary, step.seen_on)) for step in target.passes],
     }
@@ -57,6 +58,12 @@ def describe_target(name: str) -> str:
     return "\n\n".join(
         f"{title}:\n{indent(format_rows(rows, width), '  ')}" for title, rows in sections.items() if rows
     )
+
+
+def _profile_rows(profile: Profile) -> list[tuple[str, str]]:
+    ops = ("lacks", profile.lacks) if profile.lacks is not None else ("has", sorted({*profile.has, *profile.ops}))
+    faults = [(each.name, _dated(f"{', '.join(each.ops)} {each.reason}", each.seen_on)) for each in profile.faults]
+    return [(ops[0], " ".join(ops[1])), ("bridges", " ".join(profile.bridges)), *faults]
 
 
 def _settings(target: BaseTarget) -> dict[str, Any]:

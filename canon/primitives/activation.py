@@ -75,7 +75,7 @@ class HardSwish(FloatFunction):
         return gate
 
     def decompose(self, b: Builder, x: Value) -> Value:
-        return x * b.apply(HardSigmoid(alpha=1 / 6, beta=0.5), x)
+        return x * b.create_base_op(HardSigmoid, [x], alpha=1 / 6, beta=0.5)
 
 
 class LeakyRelu(FloatFunction):
@@ -126,7 +126,7 @@ class Softplus(FloatFunction):
         return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
     def decompose(self, b: Builder, x: Value) -> Value:
-        return b.relu(x) + b.apply(Transcendental(name="log1p"), b.exp(-b.abs(x)))
+        return b.relu(x) + b.create_base_op(Transcendental, [b.exp(-b.abs(x))], name="log1p")
 
 
 def _hard_sigmoid(x: Array, alpha: float, beta: float) -> Any:

@@ -19,11 +19,11 @@ def is_negative(x: Value) -> Value:
 
 
 def copysign(b: Builder, x: Value, y: Value) -> Value:
-    return b.abs(x) * (1 - 2 * b.cast(is_negative(y), x.dtype))
+    return b.abs(x) * (1 - 2 * b.create_cast(is_negative(y), x.dtype))
 
 
 def arctan2(b: Builder, y: Value, x: Value) -> Value:
     rise, run = b.abs(y), b.abs(x)
     # Equal sizes cover 0 / 0 and inf / inf.
-    angle = b.apply(Transcendental(name="atan"), b.where(b.equal(rise, run), b.sign(rise), rise / run))
+    angle = b.create_base_op(Transcendental, [b.where(b.equal(rise, run), b.sign(rise), rise / run)], name="atan")
     return copysign(b, b.where(is_negative(x), math.pi - angle, angle), y)

@@ -3,7 +3,7 @@
 # Annotations are not postponed here: pydantic would parse those of the class variables again for each subclass.
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -84,5 +84,9 @@ class Primitive(BaseModel, Op):
             return [np.asarray(a, t.dtype) for a, t in zip(as_tuple(arrays), results, strict=True)]
 
 
+@overload
+def as_tuple(results: Value) -> tuple[Value, ...]: ...
+@overload
+def as_tuple(results: Any) -> tuple[Any, ...]: ...
 def as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, tuple | list) else (results,)

@@ -29,16 +29,16 @@ class Bitwise(Elementwise):
 
     def decompose(self, b: Builder, x: Value, y: Value) -> Value:
         width = 8 * x.dtype.itemsize
-        left, right = b.cast(x, INT64), b.cast(y, INT64)
+        left, right = b.create_cast(x, INT64), b.create_cast(y, INT64)
         # Bit 63 has no place value that int64 can hold, so it goes by the sign.
         places = 2 ** np.arange(min(width, 63), dtype=INT64)
         terms = _digits(b, left, places) * _digits(b, right, places) * places
-        shared = b.apply(Reduce(how="sum", axes=(terms.rank - 1,), huge=width == 64), terms)
+        shared = b.create_base_op(Reduce, [terms], how="sum", axes=(terms.rank - 1,), huge=width == 64)
         if width == 64:
-            shared += b.cast((left < 0) & (right < 0), INT64) * -(2**63)
+            shared += b.create_cast((left < 0) & (right < 0), INT64) * -(2**63)
         if self.how == "and":
-            return b.cast(shared, x.dtype)
-        return b.cast(left - shared + (right if self.how == "or" else right - shared), x.dtype)
+            return b.create_cast(shared, x.dtype)
+        return b.create_cast(left - shared + (right if self.how == "or" else right - shared), x.dtype)
 
 
 def _digits(b: Builder, x: Value, places: Array) -> Value:

@@ -98,7 +98,7 @@ class Conv(Convolution):
         windows = self.windows(x.shape, weight.shape)
         if self.same:
             x = b.pad(x, pad_widths(windows))
-            return b.apply(self.model_copy(update={"same": False}), x, weight, *bias)
+            return b.create_base_op(self, [x, weight, *bias], same=False)
         return _plus_bias(b, contract(b, patches(b, x, windows), weight, self.groups), bias)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
@@ -161,7 +161,9 @@ class ConvTranspose(Convolution):
 
         after = [w.span - 1 + extra for w, extra in zip(windows, self.output_padding, strict=True)]
         pads = (*(w.span - 1 for w in windows), *after)
-        whole = b.apply(Conv(strides=ones, pads=pads, dilations=self.dilations, groups=self.groups), x, weight, *bias)
+        whole = b.create_base_op(
+            Conv, [x, weight, *bias], strides=ones, pads=pads, dilations=self.dilations, groups=self.groups
+        )
         cuts = (slice(w.before, w.before + size) for w, size in zip(windows, spatial, strict=True))
         return b.slice(whole, dict(enumerate(cuts, 2)))
 

@@ -152,7 +152,7 @@ class NonMaxSuppression(Primitive):
         """Give the picks among the boxes for which ONNX's rule is this one, and a mask of the odd ones left out."""
         widened, usual = self.for_kernel(b, boxes)
         plain = NonMaxSuppression(threshold=self.threshold, limit=self.limit, plain=True)
-        return b.apply(plain, widened, eligible & usual), eligible & ~usual
+        return b.create_base_op(plain, [widened, eligible & usual]), eligible & ~usual
 
     def for_kernel(self, b: Builder, boxes: Value) -> tuple[Value, Value]:
         """Give the boxes as ONNX's rule measures them, and a mask of those that are not odd."""
@@ -173,7 +173,7 @@ class NonMaxSuppression(Primitive):
             eligible = b.require(eligible, ~(eligible & crosses_itself(b, corners)), _SIMPLE)
 
         def trip(count: Value, left: Value, kept: Value, *decaying: Value) -> list[Value]:
-            first = b.arg_reduce("max", b.cast(left, INT32), 1, keepdims=True)
+            first = b.arg_reduce("max", b.create_cast(left, INT32), 1, keepdims=True)
             here = b.equal(positions, first)
             worst = overlap(b, corners, [b.gather_elements(c, first, 1) for c in corners], self.inclusive)
             threshold = b.scalar(self.threshold, dtype)
@@ -195,4 +195,4 @@ class NonMaxSuppression(Primitive):
 
 
 def _any(b: Builder, mask: Value) -> Value:
-    return b.reduce("sum", b.cast(mask, FLOAT32)) > 0
+    return b.reduce("sum", b.create_cast(mask, FLOAT32)) > 0

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def round_half_away(b: Builder, x: Value) -> Value:
     whole = b.floor(b.abs(x))
-    return b.sign(x) * (whole + b.cast(b.abs(x) - whole >= 0.5, x.dtype))
+    return b.sign(x) * (whole + b.create_cast(b.abs(x) - whole >= 0.5, x.dtype))
 
 
 class RegionPool(Primitive):
@@ -90,7 +90,7 @@ class RoiAlign(RegionPool):
         if not self.aligned:
             return None
         boxes = boxes * self.scale - 0.5
-        pooled = b.apply(RoiAlign(bins=self.bins, samples=self.samples), x, boxes, images)
+        pooled = b.create_base_op(RoiAlign, [x, boxes, images], bins=self.bins, samples=self.samples)
         thin = b.nonzero(b.minimum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]) < 1)[0]
 
         def mended() -> list[Value]:
@@ -107,7 +107,9 @@ class RoiAlign(RegionPool):
         ys, down, xs, across = ys[..., None, None], down[..., None, None], xs[:, None, None], across[:, None, None]
         points = b.reshape(b.stack([b.expand(axis, grid) for axis in (xs, ys)], -1), [-1, 2])
         owners = b.flatten(b.expand(b.unsqueeze(images, [1, 2, 3, 4]), grid))
-        values = b.apply(RoiAlign(bins=(1, 1), samples=1), x, b.concat([points - 0.5, points + 0.5], 1), owners)
+        values = b.create_base_op(
+            RoiAlign, [x, b.concat([points - 0.5, points + 0.5], 1), owners], bins=(1, 1), samples=1
+        )
         weighted = b.reshape(values, [*grid, x.shape[1]]) * (down * across)[..., None]
         return b.move_axis(b.reduce("sum", weighted, [2, 4]), 3, 1)
 
@@ -118,7 +120,7 @@ class RoiAlign(RegionPool):
         divisor = b.maximum(count, 1)
         sample = b.arange(self.samples or b.integers(b.reduce("max", divisor))[0], dtype=step.dtype)
         places = start + step * (b.arange(bins, dtype=step.dtype)[:, None] + (sample + 0.5) / divisor)
-        return places, b.cast(sample < count, step.dtype) / divisor
+        return places, b.create_cast(sample < count, step.dtype) / divisor
 
 
 class MaxRoiPool(RegionPool):
@@ -142,7 +144,7 @@ class MaxRoiPool(RegionPool):
         return out.node("MaxRoiPool", x, rois, pooled_shape=self.bins, spatial_scale=self.scale, dtype=x.dtype)
 
     def decompose(self, b: Builder, x: Value, boxes: Value, images: Value) -> Value:
-        corners = b.cast(round_half_away(b, boxes * self.scale), FLOAT32)
+        corners = b.create_cast(round_half_away(b, boxes * self.scale), FLOAT32)
 
         def members(start: Value, stop: Value, axis: int) -> Value:
             """Whether each pixel lies in each bin, as [bins, size]."""

@@ -89,4 +89,4 @@ def _waves(b: Builder, length: Size, samples: Size, bins: Size, dtype: DType) ->
         return b.create_const(np.cos(angles), dtype), b.create_const(np.sin(angles), dtype)
     angle = b.arange(length, dtype=FLOAT64) * (-2 * math.pi) / length
     phase = b.arange(samples)[:, None] * b.arange(bins) % length
-    return b.gather(b.cast(b.cos(angle), dtype), phase), b.gather(b.cast(b.sin(angle), dtype), phase)
+    return b.gather(b.create_cast(b.cos(angle), dtype), phase), b.gather(b.create_cast(b.sin(angle), dtype), phase)

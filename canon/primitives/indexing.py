@@ -60,7 +60,7 @@ def _onnx_reduction(out: OnnxWriter, how: Combination) -> str | None:
 
 
 def from_start(b: Builder, index: Value, size: Size) -> Value:
-    index = b.cast(index, INT64)
+    index = b.create_cast(index, INT64)
     return b.where(index < 0, index + size, index)
 
 
@@ -144,7 +144,9 @@ class ScatterND(Primitive):
         if self.reduction in ("max", "min") and x.dtype != BOOL:
             return b.reshape(_scatter_extremes(b, table, b.reshape(row, [count]), updates, self.reduction), x.shape)
         rows = b.expand(b.reshape(row, [count, 1]), [count, width])
-        return b.reshape(b.apply(ScatterElements(axis=0, reduction=self.reduction), table, rows, updates), x.shape)
+        return b.reshape(
+            b.create_base_op(ScatterElements, [table, rows, updates], axis=0, reduction=self.reduction), x.shape
+        )
 
 
 def _scatter_extremes(b: Builder, table: Value, rows: Value, updates: Value, how: Combination) -> Value:
@@ -193,10 +195,10 @@ class ScatterElements(Primitive):
 
         def trip(i: Value, result: Value) -> list[Value]:
             places, layer = (b.gather(operand, i[None], self.axis) for operand in (index, updates))
-            layer = combine(b.gather_elements(result, places, self.axis), b.cast(layer, wide))
-            return [i + 1 < count, i + 1, b.apply(ScatterElements(axis=self.axis), result, places, layer)]
+            layer = combine(b.gather_elements(result, places, self.axis), b.create_cast(layer, wide))
+            return [i + 1 < count, i + 1, b.create_base_op(ScatterElements, [result, places, layer], axis=self.axis)]
 
-        return b.cast(b.loop(b.less(0, count), [b.scalar(0, INT64), b.cast(x, wide)], trip)[1], x.dtype)
+        return b.create_cast(b.loop(b.less(0, count), [b.scalar(0, INT64), b.create_cast(x, wide)], trip)[1], x.dtype)
 
 
 class NonZero(Primitive):
@@ -214,7 +216,7 @@ class NonZero(Primitive):
         return out.node("NonZero", x)
 
     def decompose(self, b: Builder, x: Value) -> Value | None:
-        return None if x.dtype == BOOL else b.nonzero(b.cast(x, BOOL))
+        return None if x.dtype == BOOL else b.nonzero(b.create_cast(x, BOOL))
 
 
 class TopK(Primitive):
@@ -253,4 +255,4 @@ class TopK(Primitive):
         if k.type.elements[0] != 0:
             return None
         nothing = b.slice(x, {self.axis: slice(0)})
-        return nothing, b.cast(nothing, INT64)
+        return nothing, b.create_cast(nothing, INT64)

@@ -22,9 +22,9 @@ def floor_quotient(b: Builder, x: Value, y: Value) -> Value:
         return x / y
     quotient = x / y
     if _never_negative(y.type):
-        return quotient - b.cast(x < quotient * y, x.dtype)
+        return quotient - b.create_cast(x < quotient * y, x.dtype)
     rest = x - quotient * y
-    return quotient - b.cast(~b.equal(rest, 0) & ~b.equal(rest < 0, y < 0), x.dtype)
+    return quotient - b.create_cast(~b.equal(rest, 0) & ~b.equal(rest < 0, y < 0), x.dtype)
 
 
 def integer_power(b: Builder, x: Value, y: Value) -> Value:

@@ -50,7 +50,7 @@ def scale_size(b: Builder, size: Size, scale: float | Value) -> Size:
         if (known := scaled_size(size, scale)) is not None:
             return known
         scale = b.scalar(scale, precision(scale))
-    return b.integers(b.cast(b.scalar(size, scale.dtype) * scale, INT64))[0]
+    return b.integers(b.create_cast(b.scalar(size, scale.dtype) * scale, INT64))[0]
 
 
 def sources(index: Tensor, step: Any, mode: Mode, coordinates: Coordinates) -> Tensor:
@@ -124,10 +124,10 @@ def resample(
             x = read_at(b, x, source, axis)
             continue
         first = b.floor(source)
-        fraction = b.unsqueeze(b.cast(source - first, x.dtype), range(1, x.rank - axis))
+        fraction = b.unsqueeze(b.create_cast(source - first, x.dtype), range(1, x.rank - axis))
         x = total([read_at(b, x, first + tap, axis) * weight for tap, weight in tap_weights(mode, fraction).items()])
     return x
 
 
 def read_at(b: Builder, x: Value, position: Value, axis: int) -> Value:
-    return b.gather(x, b.cast(b.clip(position, 0, x.shape[axis] - 1), INT64), axis)
+    return b.gather(x, b.create_cast(b.clip(position, 0, x.shape[axis] - 1), INT64), axis)

@@ -32,12 +32,12 @@ def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
 
 def standardize(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
     """(x - mean) / sqrt(variance + epsilon), spelt as runtimes look for it when they fuse."""
-    wide = b.cast(x, working_dtype(x.dtype))
+    wide = b.create_cast(x, working_dtype(x.dtype))
     centred = wide - b.reduce("mean", wide, axes, keepdims=True)
     variance = b.reduce("mean", centred**2, axes, keepdims=True)
     if x.dtype == FLOAT64:  # A fused LayerNormalization would keep its epsilon in float32.
         return centred * (variance + epsilon) ** -0.5
-    return b.cast(centred / b.sqrt(variance + epsilon), x.dtype)
+    return b.create_cast(centred / b.sqrt(variance + epsilon), x.dtype)
 
 
 def _standardized(x: Array, axes: Sequence[int], epsilon: float) -> Array:
@@ -85,9 +85,9 @@ class BatchNorm(Primitive):
 
     def decompose(self, b: Builder, x: Value, *vectors: Value) -> Value:
         wide = working_dtype(x.dtype)
-        scale, bias, mean, variance = (along(b, b.cast(v, wide), 1, x.rank) for v in vectors)
+        scale, bias, mean, variance = (along(b, b.create_cast(v, wide), 1, x.rank) for v in vectors)
         factor = scale / b.sqrt(variance + self.epsilon)
-        return b.cast(b.cast(x, wide) * factor + (bias - mean * factor), x.dtype)
+        return b.create_cast(b.create_cast(x, wide) * factor + (bias - mean * factor), x.dtype)
 
 
 class LayerNorm(Primitive):
@@ -175,10 +175,10 @@ class LocalResponseNorm(Primitive):
 
     def decompose(self, b: Builder, x: Value) -> Value:
         limits.check_parts(self.size, "channels in its window")
-        wide = b.cast(x, working_dtype(x.dtype))
+        wide = b.create_cast(x, working_dtype(x.dtype))
         squares = b.pad(wide * wide, {1: self._margins})
         first, *others = (squares[:, start : start + x.shape[1]] for start in range(self.size))
-        return b.cast(wide / (sum(others, first) * (self.alpha / self.size) + self.bias) ** self.beta, x.dtype)
+        return b.create_cast(wide / (sum(others, first) * (self.alpha / self.size) + self.bias) ** self.beta, x.dtype)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
         return results[0].numel * (2 * self.size + 3)

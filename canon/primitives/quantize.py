@@ -70,11 +70,11 @@ class Quantize(_Linear):
 
     def decompose(self, b: Builder, x: Value, scale: Value, zero_point: Value) -> Value:
         wide, dtype = working_dtype(x.dtype), zero_point.dtype
-        steps = b.cast(x, wide) / self._along(b, x, b.cast(scale, wide))
+        steps = b.create_cast(x, wide) / self._along(b, x, b.create_cast(scale, wide))
         if self._is_symmetric_per_axis(scale, zero_point):
-            return b.apply(Quantize(), steps, b.scalar(1, wide), b.scalar(0, dtype))
-        codes = b.round(steps) + self._along(b, x, b.cast(zero_point, wide))
-        return b.cast(b.clip(codes, lowest(dtype), highest(dtype)), dtype)
+            return b.create_base_op(Quantize, [steps, b.scalar(1, wide), b.scalar(0, dtype)])
+        codes = b.round(steps) + self._along(b, x, b.create_cast(zero_point, wide))
+        return b.create_cast(b.clip(codes, lowest(dtype), highest(dtype)), dtype)
 
 
 class Dequantize(_Linear):
@@ -102,10 +102,10 @@ class Dequantize(_Linear):
     def decompose(self, b: Builder, x: Value, scale: Value, zero_point: Value) -> Value:
         wide = working_dtype(scale.dtype)
         if self._is_symmetric_per_axis(scale, zero_point):
-            steps = b.apply(Dequantize(), x, b.scalar(1, wide), b.scalar(0, x.dtype))
+            steps = b.create_base_op(Dequantize, [x, b.scalar(1, wide), b.scalar(0, x.dtype)])
         else:
-            steps = b.cast(x, wide) - self._along(b, x, b.cast(zero_point, wide))
-        return b.cast(steps * self._along(b, x, b.cast(scale, wide)), scale.dtype)
+            steps = b.create_cast(x, wide) - self._along(b, x, b.create_cast(zero_point, wide))
+        return b.create_cast(steps * self._along(b, x, b.create_cast(scale, wide)), scale.dtype)
 
 
 class Fence(Primitive):

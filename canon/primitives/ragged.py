@@ -17,8 +17,8 @@ def images_of(b: Builder, counts: Value | None, total: Size) -> Value:
     """Give the image of each of `total` boxes. With no counts there is one image."""
     if counts is None or counts.type.numel == 1:
         return b.full([total], 0, INT64)
-    ends = b.cumsum(b.cast(b.flatten(counts), INT64), 0)
-    return b.reduce("sum", b.cast(ends[:, None] <= b.arange(total), INT64), [0])
+    ends = b.cumsum(b.create_cast(b.flatten(counts), INT64), 0)
+    return b.reduce("sum", b.create_cast(ends[:, None] <= b.arange(total), INT64), [0])
 
 
 def membership(b: Builder, images: Value, batch: Size) -> Value:
@@ -27,7 +27,7 @@ def membership(b: Builder, images: Value, batch: Size) -> Value:
 
 
 def count_rows(b: Builder, mask: Value) -> Value:
-    return b.reduce("sum", b.cast(mask, INT32), [-1])
+    return b.reduce("sum", b.create_cast(mask, INT32), [-1])
 
 
 def places(b: Builder, mask: Value) -> Value:

@@ -135,22 +135,22 @@ class Recurrent(Primitive):
             return b.split(joined, [hidden] * count, 1)
 
         def run(d: int) -> Sequence[Value]:
-            own_w, own_r, own_bias, *states = (b.cast(value[d], dtype) for value in (w, r, bias, *initial))
-            fed = b.cast(x, dtype) @ b.swap_axes(own_w, 0, 1) + own_bias[:gates]
+            own_w, own_r, own_bias, *states = (b.create_cast(value[d], dtype) for value in (w, r, bias, *initial))
+            fed = b.create_cast(x, dtype) @ b.swap_axes(own_w, 0, 1) + own_bias[:gates]
 
             def step(t: Value, *old: Value) -> list[Value]:
                 recurred = old[0] @ b.swap_axes(own_r, 0, 1) + own_bias[gates:]
                 new = self._advance(b.gather(fed, t), recurred, old, split, b.sigmoid, b.tanh, b.relu)
                 if lengths is None:
                     return [new[0], *new]
-                alive = b.cast(t, INT32) < b.unsqueeze(lengths, [1])
+                alive = b.create_cast(t, INT32) < b.unsqueeze(lengths, [1])
                 return [b.where(alive, new[0], 0), *(b.where(alive, *pair) for pair in zip(new, old, strict=True))]
 
             states = states or [b.full((batch, hidden), 0, dtype)] * self.state_count
             return scan(b, step, states, b.full((time, batch, hidden), 0, dtype), (0, time), reverse=d == 1)
 
         y, *finals = zip(*(run(d) for d in range(2 if directions == 2 else 1)), strict=True)
-        return [b.cast(result, x.dtype) for result in (b.stack(y, 1), *map(b.stack, finals))]
+        return [b.create_cast(result, x.dtype) for result in (b.stack(y, 1), *map(b.stack, finals))]
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
         x, w, r = operands[:3]

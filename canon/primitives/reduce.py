@@ -81,8 +81,8 @@ class Reduce(Primitive):
 
     def decompose(self, b: Builder, x: Value) -> Value | None:
         if self.how == "mean":
-            total = b.reduce("sum", b.cast(x, _accumulator(x.dtype)), self.axes, self.keepdims)
-            return b.cast(total / sizes.product(x.shape[axis] for axis in self.axes), x.dtype)
+            total = b.reduce("sum", b.create_cast(x, _accumulator(x.dtype)), self.axes, self.keepdims)
+            return b.create_cast(total / sizes.product(x.shape[axis] for axis in self.axes), x.dtype)
         if not self.huge or self.how in ("max", "min"):
             return None
         return self.by_running_results(b, x)

@@ -273,13 +273,13 @@ class GridSample(Primitive):
         rows = b.reshape(image, (sizes.product(image.shape[:-1]), channels))
         images = b.unsqueeze(b.arange(batch), range(1, rank + 1))
         real = np.promote_types(x.dtype, FLOAT32)
-        points = b.split(b.cast(grid, real), [1] * rank, -1)[::-1]
+        points = b.split(b.create_cast(grid, real), [1] * rank, -1)[::-1]
 
         def read(pixels: Sequence[Value]) -> Value:
             row = images
             for pixel, size in zip(pixels, spatial, strict=True):
-                row = row * (size + 2) + b.squeeze(b.cast(pixel, INT64), [-1])
-            return b.cast(b.gather(rows, row), real)
+                row = row * (size + 2) + b.squeeze(b.create_cast(pixel, INT64), [-1])
+            return b.create_cast(b.gather(rows, row), real)
 
         result = self._sample(b, points, [b.scalar(size, real) for size in spatial], read)
-        return b.move_axis(b.cast(result, x.dtype), -1, 1)
+        return b.move_axis(b.create_cast(result, x.dtype), -1, 1)

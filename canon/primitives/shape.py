@@ -79,7 +79,7 @@ class Reshape(Primitive):
         if 0 in target:
             return b.full(target, 0, x.dtype)
         stand_ins = [0 if x.shape[axis : axis + 1] == (size,) else -1 for axis, size in enumerate(target)]
-        return b.apply(Reshape(), x, b.where(b.equal(shape, 0), np.array(stand_ins), shape))
+        return b.create_base_op(Reshape, [x, b.where(b.equal(shape, 0), np.array(stand_ins), shape)])
 
 
 def resolve_shape(source: Shape, target: Sequence[Size]) -> Shape:

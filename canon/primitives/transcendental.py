@@ -36,7 +36,7 @@ class Transcendental(FloatFunction):
 
 
 def _call(b: Builder, name: Function, x: Value) -> Value:
-    return b.apply(Transcendental(name=name), x)
+    return b.create_base_op(Transcendental, [x], name=name)
 
 
 def _atan(b: Builder, x: Value) -> Value | None:
@@ -44,7 +44,7 @@ def _atan(b: Builder, x: Value) -> Value | None:
     if x.dtype != FLOAT64:
         return None
     x = b.clip(x, -1e30, 1e30)
-    rough = b.cast(_call(b, "atan", b.cast(x, FLOAT32)), FLOAT64)
+    rough = b.create_cast(_call(b, "atan", b.create_cast(x, FLOAT32)), FLOAT64)
     sin, cos = b.sin(rough), b.cos(rough)
     return rough + (x * cos - sin) / (cos + x * sin)
 

@@ -16,7 +16,7 @@ APART = {
     "transposed sum": (lambda b, x: b.reduce("sum", b.transpose(x, [1, 2, 0, 3]), [0]), Apart(1)),
     "merged and split": (lambda b, x: b.reshape(b.reshape(x, [-1, 4]) @ MATRIX, [-1, 32]), Apart(0)),
     "token": (lambda b, x: b.concat([b.full([x.shape[0], 1, 4, 4], 2, x.dtype), x], 1), Apart(0)),
-    "lookup": (lambda b, x: b.gather(b.create_const(MATRIX), b.cast(x > 0, "int64"), 1), Apart(1)),
+    "lookup": (lambda b, x: b.gather(b.create_const(MATRIX), b.create_cast(x > 0, "int64"), 1), Apart(1)),
 }
 MIXED = {
     "mean": lambda b, x: x - b.reduce("mean", x, [0], keepdims=True),
@@ -24,7 +24,7 @@ MIXED = {
     "pairs": lambda b, x: (rows := b.reshape(x, [-1, 32])) @ b.transpose(rows, [1, 0]),
     "reversed": lambda b, x: b.slice(x, {0: slice(None, None, -1)}),
     "running sum": lambda b, x: b.cumsum(x, 0),
-    "count": lambda b, x: x * b.cast(b.size_tensor([x.shape[0]]), x.dtype),
+    "count": lambda b, x: x * b.create_cast(b.size_tensor([x.shape[0]]), x.dtype),
     "dealt out": lambda b, x: b.reshape(x, [2, -1]),
 }
 

@@ -25,7 +25,7 @@ def bounds(function, longest=1000, **inputs):
         (lambda b, x: x % -97, (-96, 0)),
         (lambda b, x: b.clip(x, -3, 5) * 2 + 1, (-5, 11)),
         (lambda b, x: b.clip(x, 0, 2**62 + 1) - 1, (-1, 2**62)),
-        (lambda b, x: b.reduce("sum", b.cast(x < 0, "int64")), (0, 1000)),
+        (lambda b, x: b.reduce("sum", b.create_cast(x < 0, "int64")), (0, 1000)),
         (lambda b, x: b.where(x < 0, b.scalar(7, "int64"), x % 3), (0, 7)),
         (lambda b, x: b.top_k(x, 1)[1], (0, 999)),
         (lambda b, x: b.arange(x.shape[0]), (0, 1000)),
@@ -45,7 +45,7 @@ def test_integers(function, expected):
         (lambda b, x: b.sigmoid(x) * 255, (0, 255)),
         (lambda b, x: 1 / (b.abs(x) + 2), (0, 0.5)),
         (lambda b, x: 1 / b.relu(x), (-INF, INF)),
-        (lambda b, x: b.cast(b.tanh(x) * 2.5, "int32"), (-2, 2)),
+        (lambda b, x: b.create_cast(b.tanh(x) * 2.5, "int32"), (-2, 2)),
         (lambda b, x: b.clip(x, 1e-30, 1) * 1e-30, (0, np.float32(1e-30))),
     ],
 )
@@ -54,7 +54,7 @@ def test_floats(function, expected):
 
 
 def test_what_may_wrap_is_told_apart_from_what_only_may_be_anything():
-    graph = build(lambda b, x: (x + 1, x[::-1], b.cast(x, "int32") + 1, b.cast(x, "int8")), x="uint8[4]")
+    graph = build(lambda b, x: (x + 1, x[::-1], b.create_cast(x, "int32") + 1, b.create_cast(x, "int8")), x="uint8[4]")
     wrapping = value_ranges(graph).wrapping
     assert [value in wrapping for value in graph.outputs] == [True, False, False, True]
 
@@ -94,10 +94,11 @@ BOTH = [
 WHOLE = [
     lambda b, x, y: x // y,
     lambda b, x, y: x**y,
-    *(lambda b, x, y, how=how: b.apply(Bitwise(how=how), x, y) for how in ("and", "or", "xor")),
+    *(lambda b, x, y, how=how: b.create_base_op(Bitwise, [x, y], how=how) for how in ("and", "or", "xor")),
 ]
 ACTIVATIONS = [
-    lambda b, x, y, op=op: b.apply(op, x) for op in (Gelu(), HardSwish(), Softplus(), Elu(), LeakyRelu(alpha=-2))
+    lambda b, x, y, op=op: b.create_base_op(op, [x])
+    for op in (Gelu(), HardSwish(), Softplus(), Elu(), LeakyRelu(alpha=-2))
 ]
 
 

@@ -45,7 +45,7 @@ def test_a_fraction_does_not_meet_an_integer_silently():
 
 def test_shape_arithmetic_disappears():
     def model(b, x):
-        n, _, h, w = b.integers(b.cast(b.size_tensor(x.shape), "int32"))
+        n, _, h, w = b.integers(b.create_cast(b.size_tensor(x.shape), "int32"))
         return b.reshape(x, [n, 4, h * w])
 
     graph = build(model, x="float32[n, 4, h, w]")

@@ -80,7 +80,7 @@ def test_a_refusal_names_the_lowest_opset_that_works(tmp_path):
             out.require(19, "this rectifier")
             return out.node("Relu", x)
 
-    graph = build(lambda b, x: b.apply(Rectify(), x), x="float32[2]")
+    graph = build(lambda b, x: b.create_base_op(Rectify, [x]), x="float32[2]")
     with pytest.raises(canon.CanonError, match=r"(?s)Rectify.*--opset 19"):
         canon.export(graph, tmp_path / "out.onnx", opset=13)
     canon.export(graph, tmp_path / "out.onnx")

@@ -49,7 +49,7 @@ def test_a_layer_on_bare_codes_gets_pairs_and_int8_weights(kind):
         codes, scale = quantization.quantize_by_saved_scale(b, x, const(b, [2.3]), restores=False, round_type=0)
         if kind == "Conv":
             conv = Conv(strides=(1,), pads=(0, 0), dilations=(1,))
-            y = b.apply(conv, codes, const(b, WEIGHT.T[..., None]))
+            y = b.create_base_op(conv, [codes, const(b, WEIGHT.T[..., None])])
         else:
             y = codes @ const(b, WEIGHT)
         scales, axis = [const(b, [1, 2, 3]), scale], 1 if kind == "Conv" else 2
@@ -97,7 +97,9 @@ def test_what_is_not_honoured_is_named(attribute):
 @pytest.mark.parametrize(("scale", "clamped", "code"), [(0.25, True, -127), (3.0, False, -16)])
 def test_the_clamp_goes_only_where_the_activation_cannot_reach_it(scale, clamped, code):
     def model(b, x):
-        return quantization.quantize_by_saved_scale(b, b.apply(HardSwish(), x), const(b, [scale]), restores=False)[0]
+        return quantization.quantize_by_saved_scale(
+            b, b.create_base_op(HardSwish, [x]), const(b, [scale]), restores=False
+        )[0]
 
     graph = build(model, x="float32[1]")
     assert ("Clip" in kinds(graph)) == clamped

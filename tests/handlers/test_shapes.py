@@ -28,7 +28,7 @@ def test_a_shape_taken_apart_and_rebuilt_is_a_constant_target():
 
 def test_a_float_range_over_a_size_has_that_size():
     def positions(b, x):
-        return creation.arange(b, b.scalar(0, FLOAT32), b.cast(size_of(b, x, 0), FLOAT32), b.scalar(1, FLOAT32))
+        return creation.arange(b, b.scalar(0, FLOAT32), b.create_cast(size_of(b, x, 0), FLOAT32), b.scalar(1, FLOAT32))
 
     graph = build(positions, x="float32[n]")
     assert graph.outputs[0].shape == graph.inputs[0].shape

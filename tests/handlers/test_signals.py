@@ -48,7 +48,7 @@ def model(op, x, **attributes):
 def test_functions_keep_their_principal_branches(name):
     on_cuts = [complex(x, y) for big in (-2, 2) for zero in (0.0, -0.0) for x, y in [(big, zero), (zero, big)]]
     z = np.array([*on_cuts, 0, *random_complex(8) * 3])
-    graph = on_complex(lambda b, z: b.apply(Transcendental(name=name), z), "n")
+    graph = on_complex(lambda b, z: b.create_base_op(Transcendental, [z], name=name), "n")
     assert_same(canon.run(graph, {"x": pairs(z)}), [pairs(Transcendental(name=name).evaluate(z))])
 
 
@@ -65,7 +65,7 @@ def test_powers_of_zero(exponent, want):
 
 def test_a_real_factor_costs_two_products():
     def scale(b, x, y, factor):
-        return as_real(b, complex_(b, x, y) * b.cast(factor, "complex64"))
+        return as_real(b, complex_(b, x, y) * b.create_cast(factor, "complex64"))
 
     assert kinds(split(scale, x="float32[n]", y="float32[n]", factor="float32[n]")).count("Mul") == 2
 

@@ -5,6 +5,7 @@ import canon
 from canon.importers.labels import collect_metadata
 from canon.importers.loading import open_source
 from canon.pictures.preprocessing import Preprocessing
+from canon.primitives.base import as_tuple
 from canon.primitives.nms import MultiClassNms
 from canon.primitives.reduce import ArgReduce
 from tests.pictures.test_commands import command
@@ -141,7 +142,9 @@ def test_a_list_that_does_not_fit_is_refused(tmp_path, shape, metadata, words):
 def test_a_detectors_labels_are_held_against_its_nms(tmp_path, nms):
     with canon.Builder() as b:
         op = MultiClassNms(score_threshold=0.1, nms_top_k=5, keep_top_k=3, nms_threshold=0.5)
-        rows, _, counts = b.apply_many(op, b.input("b", "float32", [1, 5, 4]), b.input("s", "float32", [1, 2, 5]))
+        rows, _, counts = as_tuple(
+            b.create_base_op(op, [b.input("b", "float32", [1, 5, 4]), b.input("s", "float32", [1, 2, 5])])
+        )
         b.output("rows", rows)
         b.output("counts", counts)
     canon.convert(b.graph, tmp_path / "out.onnx", nms=nms, metadata={"labels": "a\nb"})
@@ -150,7 +153,7 @@ def test_a_detectors_labels_are_held_against_its_nms(tmp_path, nms):
 
 
 def test_a_segmenters_labels_are_held_against_its_scores(tmp_path):
-    graph = scores(1, 3, 4, 4, then=lambda b, x: b.apply(ArgReduce(how="max", axis=1), x))
+    graph = scores(1, 3, 4, 4, then=lambda b, x: b.create_base_op(ArgReduce, [x], how="max", axis=1))
     graph.metadata |= Preprocessing(answer="mask").as_metadata()
     assert stored(graph, tmp_path, labels="a\nb\nc")["labels"] == "a\nb\nc"
     with pytest.raises(canon.CanonError, match="has 3 classes"):

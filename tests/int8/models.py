@@ -16,11 +16,13 @@ def constant(b, *shape):
 
 def layer(b, x, weight, bias=None, groups=1):
     op = Conv(strides=(1, 1), pads=(weight.shape[2] // 2,) * 4, dilations=(1, 1), groups=groups)
-    return b.apply(op, x, *(b.create_const(array, "float32") for array in (weight, bias) if array is not None))
+    return b.create_base_op(
+        op, [x, *(b.create_const(array, "float32") for array in (weight, bias) if array is not None)]
+    )
 
 
 def hard_swish(b, x):
-    return b.apply(HardSwish(), x)
+    return b.create_base_op(HardSwish, [x])
 
 
 def uneven(b, x, activation=hard_swish):
@@ -31,9 +33,11 @@ def uneven(b, x, activation=hard_swish):
 
 
 def gate_of(b, x, bias=0.0):
-    squeezed = b.relu(conv(b, b.apply(GlobalAveragePool(), x), 4, 1))
+    squeezed = b.relu(conv(b, b.create_base_op(GlobalAveragePool, [x]), 4, 1))
     channels = x.shape[1]
-    return b.apply(HardSigmoid(), layer(b, squeezed, constant(b, channels, 4, 1, 1) / 50, np.full(channels, bias)))
+    return b.create_base_op(
+        HardSigmoid, [layer(b, squeezed, constant(b, channels, 4, 1, 1) / 50, np.full(channels, bias))]
+    )
 
 
 def squeeze_excite(b, x, bias=0.0):
@@ -49,13 +53,13 @@ def residual_gate(b, x):
 def branches(b, x):
     left, right = b.relu(uneven(b, x)), conv(b, x, 8, 3) * 20
     joined = b.concat([left + right, left, right], 1)
-    return conv(b, b.apply(MaxPool(kernel=(2, 2), strides=(2, 2), pads=(0,) * 4), joined), 8, 1), left
+    return conv(b, b.create_base_op(MaxPool, [joined], kernel=(2, 2), strides=(2, 2), pads=(0,) * 4), 8, 1), left
 
 
 def grouped_and_transposed(b, x):
     x = b.relu(layer(b, x, constant(b, 8, 2, 3, 3) * np.geomspace(1, 50, 8).reshape(-1, 1, 1, 1), groups=2))
     op = ConvTranspose(strides=(2, 2), pads=(0,) * 4, dilations=(1, 1), output_padding=(0, 0))
-    return b.apply(op, x, b.create_const(constant(b, 8, 3, 2, 2)), b.create_const(constant(b, 3)))
+    return b.create_base_op(op, [x, b.create_const(constant(b, 8, 3, 2, 2)), b.create_const(constant(b, 3))])
 
 
 def products(b, x):

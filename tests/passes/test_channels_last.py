@@ -27,7 +27,7 @@ BETWEEN = {
     "slice, pad and tile": lambda b, x: b.tile(b.pad(x[:, 1:, ::2], {1: (2, 0), 3: (0, 1)}, 2), [1, 1, 2, 1]),
     "gather": lambda b, x: b.gather(x, b.create_const([3, 0, 1]), 2),
     "softmax over the channels": lambda b, x: b.create_softmax(x, 1),
-    "pooling": lambda b, x: b.apply(MaxPool(kernel=(2, 2), strides=(1, 2), pads=(0,) * 4), x),
+    "pooling": lambda b, x: b.create_base_op(MaxPool, [x], kernel=(2, 2), strides=(1, 2), pads=(0,) * 4),
     "tokens": lambda b, x: b.reshape(
         b.swap_axes(b.create_softmax(b.swap_axes(b.reshape(x, [2, 4, 30]), 1, 2)), 1, 2), x.shape
     ),

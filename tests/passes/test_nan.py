@@ -20,7 +20,7 @@ def keeping(b, x):
     activations = (Elu(), Gelu(), HardSigmoid(), HardSwish(), LeakyRelu(alpha=0.1), Softplus())
     functions = (b.tanh, b.sigmoid, b.exp, b.log, b.sqrt, b.erf, b.sin, b.create_softmax)
     others = b.clip(x, 0, 6), b.maximum(x, 1), b.minimum(1, x), b.reduce("max", x, [3], keepdims=True) + x * 0
-    return [*(b.apply(op, x) for op in activations), *(function(x) for function in functions), *others]
+    return [*(b.create_base_op(op, [x]) for op in activations), *(function(x) for function in functions), *others]
 
 
 def replacing_nans(b, x):
@@ -43,7 +43,7 @@ def test_relu_and_max_pooling_skip_the_nan_of_a_logarithm(any_judge):
     x = np.where(np.isnan(WITH_NAN), np.float32(-1), X)
     logs = np.log(np.where(x < 0, np.float32(1e-9), x))
     want = [np.maximum(logs, 0), logs.reshape(1, 2, 2, 2, 2, 2).max((3, 5)), np.tanh(np.log(WITH_NAN))]
-    graph = guarded(lambda b, x: (b.relu(y := b.log(x)), b.apply(POOL, y), b.tanh(y)))
+    graph = guarded(lambda b, x: (b.relu(y := b.log(x)), b.create_base_op(POOL, [y]), b.tanh(y)))
     assert judge_graph(any_judge, graph, [Run({"x": x}, want)]) == ("pass", "")
 
 

@@ -7,6 +7,7 @@ import pytest
 import canon
 from canon.errors import OptionError
 from canon.passes.nms import set_nms_form
+from canon.primitives.base import as_tuple
 from canon.primitives.nms import MatrixNms, MultiClassNms
 from tests.support.graphs import assert_computes, assert_same, build, run_onnx
 
@@ -20,7 +21,7 @@ MODEL = "tests/cases/regressions/multiclass_nms3.ties_and_odd_boxes.pir/model"
 
 def detector(after=lambda b, rows, index, counts, scale: (rows, counts), op=GREEDY, form="exact", count=3):
     graph = build(
-        lambda b, x, s, scale: after(b, *b.apply_many(op, x, s), scale),
+        lambda b, x, s, scale: after(b, *as_tuple(b.create_base_op(op, [x, s])), scale),
         x=f"float32[1, {count}, 4]",
         s=f"float32[1, 2, {count}]",
         scale="float32[1, 4]",
@@ -68,7 +69,7 @@ def test_fixed_adds_the_counts():
 
 def test_fixed_takes_several():
     def twice(b, x, s):
-        return [b.apply_many(op, x, s)[0] for op in (GREEDY, MATRIX)]
+        return [as_tuple(b.create_base_op(op, [x, s]))[0] for op in (GREEDY, MATRIX)]
 
     graph = build(twice, x="float32[1, 3, 4]", s="float32[1, 2, 3]")
     with pytest.raises(OptionError, match="the model has 2"):
@@ -153,20 +154,26 @@ def test_refusals(settings, message):
 
 def test_an_nms_in_a_branch_is_refused():
     def branching(b, x, s, flag):
-        return b.cond(flag, lambda: b.apply_many(GREEDY, x, s), lambda: b.apply_many(MATRIX, x, s))
+        return b.cond(
+            flag, lambda: as_tuple(b.create_base_op(GREEDY, [x, s])), lambda: as_tuple(b.create_base_op(MATRIX, [x, s]))
+        )
 
     with pytest.raises(OptionError, match="inside a branch"):
         set_nms_form(build(branching, x="float32[1, 3, 4]", s="float32[1, 2, 3]", flag="bool[]"), "fixed")
 
 
 def test_a_name_in_use_is_refused():
-    graph = build(lambda b, x, s: b.apply_many(GREEDY, x * 2, s), boxes="float32[1, 3, 4]", s="float32[1, 2, 3]")
+    graph = build(
+        lambda b, x, s: as_tuple(b.create_base_op(GREEDY, [x * 2, s])), boxes="float32[1, 3, 4]", s="float32[1, 2, 3]"
+    )
     with pytest.raises(OptionError, match="already uses that name"):
         set_nms_form(graph, "none")
 
 
 def test_an_input_that_is_the_output_keeps_its_name():
-    graph = build(lambda b, x, s: b.apply_many(GREEDY, x, s), boxes="float32[1, 3, 4]", scores="float32[1, 2, 3]")
+    graph = build(
+        lambda b, x, s: as_tuple(b.create_base_op(GREEDY, [x, s])), boxes="float32[1, 3, 4]", scores="float32[1, 2, 3]"
+    )
     set_nms_form(graph, "none")
     assert_computes(graph, {"boxes": BOXES, "scores": FEEDS["s"]}, [BOXES, FEEDS["s"]])
 

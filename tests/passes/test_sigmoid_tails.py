@@ -6,6 +6,7 @@ import pytest
 import canon
 from canon.ir.dtypes import INT64
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
+from canon.primitives.base import as_tuple
 from canon.primitives.nms import MultiClassNms
 from tests.support.graphs import assert_same, build, conv, kinds, run_onnx
 
@@ -15,7 +16,7 @@ BOXES = np.float32([[[10 * i, 0, 10 * i + 5, 5] for i in range(6)]])
 
 def detections(b, scores, threshold):
     op = MultiClassNms(score_threshold=threshold, nms_top_k=-1, keep_top_k=3, nms_threshold=0.5)
-    return b.apply_many(op, b.create_const(BOXES), b.reshape(scores, [1, 1, 6]))[1]
+    return as_tuple(b.create_base_op(op, [b.create_const(BOXES), b.reshape(scores, [1, 1, 6])]))[1]
 
 
 def after_many_ops(b, x):
@@ -35,7 +36,7 @@ COUNTS = {
     "a low threshold": lambda b, s: s > 1e-10,
     "a threshold after scaling": lambda b, s: s * 1e9 > 0.5,
     "a comparison": lambda b, s: s < s[::-1],
-    "a cast to bool": lambda b, s: b.cast(s, bool),
+    "a cast to bool": lambda b, s: b.create_cast(s, bool),
     "a floor": lambda b, s: b.floor(s * 1e10),
     "NMS without a threshold": lambda b, s: detections(b, s, 0),
     "NMS after a root": lambda b, s: detections(b, b.sqrt(b.sqrt(s)), 0.005),
@@ -47,7 +48,7 @@ COUNTS = {
 DOES_NOT_COUNT = {
     "an output": lambda b, s: s,
     "a mask": lambda b, s: s > 0.5,
-    "pixels": lambda b, s: b.cast(s * 255, np.uint8),
+    "pixels": lambda b, s: b.create_cast(s * 255, np.uint8),
     "a large addend": lambda b, s: b.log(b.exp(1 + s)),
     "a detector's scores": lambda b, s: detections(b, b.sqrt(s * s[::-1] + 1e-9), 0.025),
     "a trained layer": lambda b, s: b.arg_reduce("max", conv(b, b.reshape(s, [1, 6, 1, 1]), 8, 1), 1),

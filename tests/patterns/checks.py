@@ -19,22 +19,22 @@ def weights(*shape, seed=0, dtype="float32"):
 def conv(b, x, *, pad=0, groups=1, bias=True, weight=None, outputs=6, **attributes):
     weight = b.create_const(weights(outputs, x.shape[1] // groups, 3, 3) - 1, x.dtype) if weight is None else weight
     op = Conv(strides=(1, 1), pads=(pad,) * 4, dilations=(1, 1), groups=groups, **attributes)
-    return b.apply(op, x, weight, *([b.create_const(weights(weight.shape[0]), x.dtype)] if bias else []))
+    return b.create_base_op(op, [x, weight, *([b.create_const(weights(weight.shape[0]), x.dtype)] if bias else [])])
 
 
 def conv_transpose(b, x, groups):
     op = ConvTranspose(strides=(2, 2), pads=(0,) * 4, dilations=(1, 1), output_padding=(0, 0), groups=groups)
-    return b.apply(op, x, b.create_const(weights(x.shape[1], 3, 2, 2)))
+    return b.create_base_op(op, [x, b.create_const(weights(x.shape[1], 3, 2, 2))])
 
 
 def batch_norm(b, x):
     vectors = (b.create_const(weights(x.shape[1], seed=seed), x.dtype) for seed in range(4))
-    return b.apply(BatchNorm(epsilon=0.01), x, *vectors)
+    return b.create_base_op(BatchNorm, [x, *vectors], epsilon=0.01)
 
 
 def requantized(b, x):
     scale, zero = b.scalar(0.25, x.dtype), b.create_const(0, "int8")
-    return b.apply(Dequantize(), b.apply(Quantize(), x, scale, zero), scale, zero)
+    return b.create_base_op(Dequantize, [b.create_base_op(Quantize, [x, scale, zero]), scale, zero])
 
 
 def assert_equivalent(before, after, sizes_to_try=(3, 1, 0), onnx=True):

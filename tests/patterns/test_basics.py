@@ -50,7 +50,7 @@ def test_folding_does_not_inflate_or_dequantize():
 def test_fold_sizes():
     def model(b, x, c):
         (chosen,) = b.cond(c, lambda: [x], lambda: [x[:2]])
-        return b.apply(ShapeOf(), chosen)
+        return b.create_base_op(ShapeOf, [chosen])
 
     assert_declines("fold_sizes", model, x="float32[4]", c="bool[]")
     before = with_known_input(model, np.array(True), x="float32[4]", c="bool[]")

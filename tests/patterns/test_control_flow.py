@@ -3,6 +3,7 @@ import pytest
 
 import canon
 from canon.patterns.driver import apply_patterns, optimize, select_patterns
+from canon.primitives.base import as_tuple
 from canon.primitives.control import If
 from tests.patterns.checks import (
     assert_declines,
@@ -87,7 +88,7 @@ def test_trim_captures():
 def test_a_captured_constant_folds_inside():
     def model(b, c, x):
         regions = [build(side, x=X, k="float32[]") for side in (lambda b, x, k: x * b.exp(k), lambda b, x, k: x)]
-        return b.apply_many(If(then=regions[0], otherwise=regions[1]), c, x, b.scalar(2, x.dtype))
+        return as_tuple(b.create_base_op(If, [c, x, b.scalar(2, x.dtype)], then=regions[0], otherwise=regions[1]))
 
     fires_on_both_sides("trim_captures", model, "If Mul", x=X)
 

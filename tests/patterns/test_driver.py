@@ -72,7 +72,7 @@ def test_sub_graphs_are_rewritten():
 def test_the_explanation_counts_firings_and_near_misses():
     def model(b, x):
         wide = b.expand(x, [4, 2, 3])
-        return wide, b.cast(wide, "int32"), twice_transposed(b, x)
+        return wide, b.create_cast(wide, "int32"), twice_transposed(b, x)
 
     explanation = apply_patterns(build(model, x="float32[2, 3]"), select_patterns())
     assert explanation.fired == {"merge_transposes": 1}
@@ -90,7 +90,8 @@ def test_cycling_rules_are_named():
 
 
 @pytest.mark.parametrize(
-    "rule", [lambda b, node: b.cast(node.inputs[0], "int32"), lambda b, node: -node.output, lambda b, node: [None]]
+    "rule",
+    [lambda b, node: b.create_cast(node.inputs[0], "int32"), lambda b, node: -node.output, lambda b, node: [None]],
 )
 def test_a_rule_that_would_break_the_graph_is_stopped(rule):
     graph = build(lambda b, x: b.sin(x), x="float32[2]")

@@ -9,10 +9,10 @@ from tests.support.graphs import build, kinds
 
 
 def test_expand_cast():
-    assert_fires("expand_cast", lambda b, x: b.cast(b.expand(x, [4, 3]), "int32"), "Cast Expand", x="float32[3]")
+    assert_fires("expand_cast", lambda b, x: b.create_cast(b.expand(x, [4, 3]), "int32"), "Cast Expand", x="float32[3]")
     assert_fires(
         "expand_cast",
-        lambda b, x, y: b.cast(b.expand(x, y.shape), "float64"),
+        lambda b, x, y: b.create_cast(b.expand(x, y.shape), "float64"),
         "ShapeOf Cast Expand",
         x="float32[3]",
         y="float32[n, 3]",
@@ -22,14 +22,14 @@ def test_expand_cast():
 def test_expand_cast_needs_the_only_use():
     def model(b, x):
         wide = b.expand(x, [4, 3])
-        return wide, b.cast(wide, "int32")
+        return wide, b.create_cast(wide, "int32")
 
     assert_declines("expand_cast", model, "needed elsewhere", x="float32[3]")
 
 
 @pytest.mark.parametrize("shape", [[1, 3], [0, 3]])
 def test_expand_cast_needs_more_elements(shape):
-    assert_declines("expand_cast", lambda b, x: b.cast(b.expand(x, shape), "int32"), "adds no", x="float32[3]")
+    assert_declines("expand_cast", lambda b, x: b.create_cast(b.expand(x, shape), "int32"), "adds no", x="float32[3]")
 
 
 @pytest.mark.parametrize(("device", "left"), [(0, ["Cast", "Expand"]), (1, ["Expand", "Cast"])])
@@ -38,7 +38,7 @@ def test_expand_cast_needs_one_device(device, left):
         with b.at(None, 0):
             wide = b.expand(x, [4, 3])
         with b.at(None, device):
-            return b.cast(wide, "int32")
+            return b.create_cast(wide, "int32")
 
     graph = build(model, x="float32[3]")
     apply_patterns(graph, select_patterns())
@@ -46,7 +46,7 @@ def test_expand_cast_needs_one_device(device, left):
 
 
 def cast_twice(middle, last):
-    return lambda b, x: b.cast(b.cast(x, middle), last)
+    return lambda b, x: b.create_cast(b.create_cast(x, middle), last)
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,7 @@ def test_fold_into_channel_norm():
 
 def test_fold_into_layer_norm():
     def norm(b, x):
-        return b.apply(LayerNorm(axis=1, epsilon=1e-5), x, b.create_const(weights(4)))
+        return b.create_base_op(LayerNorm, [x, b.create_const(weights(4))], axis=1, epsilon=1e-5)
 
     assert_fires("fold_into_layer_norm", lambda b, x: (norm(b, x) + 1) * weights(1, 4), "LayerNorm", x="float32[n, 4]")
     assert_declines("fold_into_layer_norm", lambda b, x: norm(b, x) + np.eye(4, 1), "axis", x="float32[4, 4]")

@@ -25,18 +25,20 @@ def assert_unchanged(model, x):
 
 def copying_conv(b, x):
     op = Conv(strides=(1, 1), pads=(0,) * 4, dilations=(1, 1))
-    return b.apply(op, x, b.create_const(np.eye(4).reshape(4, 4, 1, 1), x.dtype))
+    return b.create_base_op(op, [x, b.create_const(np.eye(4).reshape(4, 4, 1, 1), x.dtype)])
 
 
 def layer_norm(b, x):
-    return b.apply(LayerNorm(axis=3, epsilon=1e-5), x, b.create_const(weights(6)), b.create_const(weights(6)))
+    return b.create_base_op(
+        LayerNorm, [x, b.create_const(weights(6)), b.create_const(weights(6))], axis=3, epsilon=1e-5
+    )
 
 
 JUMPS = {
     "floor": lambda b, y: b.floor(y + 1),
     "ceil": lambda b, y: b.ceil(-b.relu(y)),
     "round": lambda b, y: b.round(y + 0.5),
-    "cast": lambda b, y: b.cast(b.unsqueeze(y, [0]), "int64"),
+    "cast": lambda b, y: b.create_cast(b.unsqueeze(y, [0]), "int64"),
     "mod": lambda b, y: b.abs(y) % 7,
     "sign": lambda b, y: b.sign(y - 63),
     "compare": lambda b, y: b.transpose(y, [3, 2, 1, 0]) < 63,
@@ -45,7 +47,7 @@ JUMPS = {
     "far": lambda b, y: b.floor(sum(b.concat([y, y], 0) - y for _ in range(20)) + y),
     "filter": lambda b, y: b.floor(copying_conv(b, b.relu(y))),
     "root": lambda b, y: b.sqrt(62.999996 - y),
-    "arccosine": lambda b, y: b.apply(Transcendental(name="acos"), y - 62),
+    "arccosine": lambda b, y: b.create_base_op(Transcendental, [y - 62], name="acos"),
 }
 
 
@@ -127,7 +129,7 @@ def test_powers_of_two_are_folded_ahead_of_a_jump():
 
 def test_a_jump_that_is_rewritten_away_holds_nothing_back():
     def model(b, x):
-        return b.cast(b.cast(x * 0.7 * 10, "float64"), "float32")
+        return b.create_cast(b.create_cast(x * 0.7 * 10, "float64"), "float32")
 
     assert_fires("merge_scalar_steps", model, "Mul", x=IMAGE)
 

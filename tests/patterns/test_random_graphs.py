@@ -36,7 +36,7 @@ def random_step(b, rng, x, y):
         lambda: arithmetic(constant, x),
         lambda: arithmetic(x, y),
         lambda: b.where(~(x < 0), x, y),
-        lambda: b.cast(b.cast(x, "float64"), x.dtype),
+        lambda: b.create_cast(b.create_cast(x, "float64"), x.dtype),
         lambda: b.reduce(rng.choice(["max", "sum"]), x, [axis], rng.random() < 0.5),
         lambda: x @ weights(x.shape[-1], 2) if x.rank and isinstance(x.shape[-1], int) else -x,
         lambda: b.clip(x, 0, 1),

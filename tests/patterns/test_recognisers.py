@@ -48,7 +48,7 @@ def test_what_only_looks_like_gelu(model, x):
         lambda b, x: x * b.clip(x + 3, 0, 6) / 6,
         lambda b, x: b.clip(x + 3, 0, 6) * (1 / 6) * x,
         lambda b, x: x * b.clip(x / 6 + 0.5, 0, 1),
-        lambda b, x: x * b.apply(HardSigmoid(alpha=0.1666667, beta=0.5), x),
+        lambda b, x: x * b.create_base_op(HardSigmoid, [x], alpha=0.1666667, beta=0.5),
     ],
 )
 def test_hard_swish(model):
@@ -62,7 +62,7 @@ def test_hard_swish(model):
         lambda b, x: x * b.clip(x + 3, 0, 5) / 6,
         lambda b, x: x * b.clip(x + 2, 0, 6) / 6,
         lambda b, x: x * b.clip(x + 3, -1, 6) / 6,
-        lambda b, x: x * b.apply(HardSigmoid(alpha=0.2, beta=0.5), x),
+        lambda b, x: x * b.create_base_op(HardSigmoid, [x], alpha=0.2, beta=0.5),
     ],
 )
 def test_what_only_looks_like_hard_swish(model):

@@ -10,7 +10,7 @@ TO_FIRST, TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 def shape_of(b, x):
-    return b.apply(ShapeOf(), x)
+    return b.create_base_op(ShapeOf, [x])
 
 
 def both(inner, outer):
@@ -43,18 +43,18 @@ def test_reshapes_that_stay_apart():
 
 def test_resolve_reshape():
     def model(b, x):
-        return b.apply(Reshape(), x, b.concat([shape_of(b, x)[:1], b.create_const([3, 2])], 0))
+        return b.create_base_op(Reshape, [x, b.concat([shape_of(b, x)[:1], b.create_const([3, 2])], 0)])
 
     assert_fires("resolve_reshape", model, "Reshape", x="float32[n, 6]")
     assert_declines("resolve_reshape", lambda b, x: b.reshape(x, x.shape[::-1]), x="float32[n, m]")
     # [0, -1] would not give [0, 0] for an x of [0, 0, 2].
     assert_declines(
         "resolve_reshape",
-        lambda b, x: b.apply(Reshape(allow_zero=True), x, b.size_tensor([x.shape[0], x.shape[1] * 2])),
+        lambda b, x: b.create_base_op(Reshape, [x, b.size_tensor([x.shape[0], x.shape[1] * 2])], allow_zero=True),
         x="float32[n, m, 2]",
     )
     assert_declines(
-        "resolve_reshape", lambda b, x, s: b.apply(Reshape(), x, s), "data", x="float32[n, 2]", s="int64[1]"
+        "resolve_reshape", lambda b, x, s: b.create_base_op(Reshape, [x, s]), "data", x="float32[n, 2]", s="int64[1]"
     )
 
 
@@ -187,7 +187,7 @@ def test_reshape_into_reduction():
 
 def test_reuse_sizes():
     def there_and_back(b, sizes):
-        return b.cast(b.cast(sizes, "int32"), "int64")
+        return b.create_cast(b.create_cast(sizes, "int32"), "int64")
 
     def from_data(b, x):
         b.integers(x)
@@ -218,6 +218,6 @@ def test_shape_of_result_lets_the_layer_fuse():
 def test_shape_of_result_makes_no_cycle():
     def model(b, x):
         y = b.concat([x, x], 0)
-        return y / b.cast(shape_of(b, y), np.dtype("float32"))[0]
+        return y / b.create_cast(shape_of(b, y), np.dtype("float32"))[0]
 
     assert_declines("shape_of_result", model, x="float32[n]")

@@ -104,7 +104,7 @@ def test_a_mask_is_drawn_without_its_padding(tmp_path):
     pixels[4:, 8:] = 255
     Image.fromarray(pixels).save(tmp_path / "photo.png")
     with canon.Builder() as b:
-        b.output("classes", b.cast(b.input("x", "float32", [1, 3, None, None])[:, 0] > 200, "int32"))
+        b.output("classes", b.create_cast(b.input("x", "float32", [1, 3, None, None])[:, 0] > 200, "int32"))
     file = converted(b.graph, tmp_path, SEGMENTER_STEPS)
     command("run", file, "--input", f"x={tmp_path / 'photo.png'}", "--draw", tmp_path / "drawn.png")
     np.testing.assert_array_equal((np.asarray(Image.open(tmp_path / "drawn.png")) != pixels).any(2), pixels.any(2))

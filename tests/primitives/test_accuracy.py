@@ -16,7 +16,7 @@ POINTS = np.concatenate([SIZES, -SIZES])
 
 @pytest.mark.parametrize("name", typing.get_args(Function))
 def test_float64_functions_match_numpy(name):
-    graph = build(lambda b, x: b.apply(Transcendental(name=name), x), x="float64[n]")
+    graph = build(lambda b, x: b.create_base_op(Transcendental, [x], name=name), x="float64[n]")
     # Far out, the digits of a tangent depend on the runtime's own argument reduction.
     feeds = {"x": POINTS[np.abs(POINTS) < 1.5] if name == "tan" else POINTS}
     np.testing.assert_allclose(run_onnx(graph, feeds)[0], canon.run(graph, feeds)[0], rtol=1e-13)

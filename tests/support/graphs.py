@@ -34,7 +34,9 @@ def conv(b, x, outputs, kernel, stride=1):
     rng = np.random.default_rng(b.graph.next_id)
     shapes = (outputs, x.shape[1], kernel, kernel), (outputs,)
     op = Conv(strides=(stride, stride), pads=(kernel // 2,) * 4, dilations=(1, 1))
-    return b.apply(op, x, *(b.create_const(rng.standard_normal(shape) / kernel, x.dtype) for shape in shapes))
+    return b.create_base_op(
+        op, [x, *(b.create_const(rng.standard_normal(shape) / kernel, x.dtype) for shape in shapes)]
+    )
 
 
 def kinds(graph):

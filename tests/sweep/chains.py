@@ -82,7 +82,7 @@ def _least(size):
 
 @link(4)
 def activate(c, x):
-    return c.b.apply(c.draw.choice(ACTIVATIONS), x)
+    return c.b.create_base_op(c.draw.choice(ACTIVATIONS), [x])
 
 
 @link(6)
@@ -105,7 +105,7 @@ def formula(c, x):
         lambda: x / b.sqrt(b.reduce("mean", x * x, [c.axis(x)], keepdims=True) + 0.1),
         lambda: x / b.sqrt(b.reduce("sum", x**2, [c.axis(x)], keepdims=True) + 0.1),
         lambda: standardize(b, x, c.draw.axes(x.rank, 1), 0.1) * c.partner(x) + c.partner(x),
-        lambda: b.apply(activation.PRelu(), x, c.partner(x)),
+        lambda: b.create_base_op(activation.PRelu, [x, c.partner(x)]),
     )
     return c.draw.choice(formulas)()
 
@@ -127,9 +127,9 @@ def convolve(c, x):
     pads = [c.draw.integer(0, size // 2) for size in kernel * 2]
     common = {"strides": c.pair(1, 2), "pads": pads, "dilations": (1, 1), "groups": groups}
     if c.draw.integer(0, 4):
-        return c.b.apply(Conv(**common), x, c.weight(outputs, channels // groups, *kernel), *bias)
+        return c.b.create_base_op(Conv, [x, c.weight(outputs, channels // groups, *kernel), *bias], **common)
     weight = c.weight(channels, outputs // groups, *kernel)
-    return c.b.apply(ConvTranspose(**common, output_padding=(0, 0)), x, weight, *bias)
+    return c.b.create_base_op(ConvTranspose, [x, weight, *bias], **common, output_padding=(0, 0))
 
 
 @link(2)
@@ -138,7 +138,7 @@ def pool(c, x):
         return None
     common = {"kernel": c.pair(2, 3), "strides": c.pair(1, 2), "pads": c.draw.choice([(0, 0), c.pair(0, 1)]) * 2}
     ops = [MaxPool(**common), AveragePool(**common, include_pads=c.draw.flag()), GlobalAveragePool()]
-    return c.b.apply(c.draw.choice(ops), x)
+    return c.b.create_base_op(c.draw.choice(ops), [x])
 
 
 @link()
@@ -148,7 +148,9 @@ def resize(c, x):
     mode, coordinates = c.draw.choice(
         [("nearest", "asymmetric"), ("linear", "half_pixel"), ("linear", "align_corners")]
     )
-    return c.b.apply(Resize(mode=mode, coordinates=coordinates, scales=(c.draw.choice([2.0, 1.5, 0.5]),) * 2), x)
+    return c.b.create_base_op(
+        Resize, [x], mode=mode, coordinates=coordinates, scales=(c.draw.choice([2.0, 1.5, 0.5]),) * 2
+    )
 
 
 @link(2)
@@ -162,7 +164,7 @@ def normalize(c, x):
         (LayerNorm(axis=x.rank - 1, epsilon=0.1), c.weight(last), c.weight(last)),
     )
     op, *operands = c.draw.choice(forms)
-    return c.b.apply(op, x, *operands)
+    return c.b.create_base_op(op, [x, *operands])
 
 
 @link(3)

@@ -49,9 +49,13 @@ class Judge:
     def __exit__(self, *exception):
         self.runtime.close()
 
-    def skip_without_runtime(self):
-        if not self.runtime.runtime.is_installed():
-            pytest.skip(self.runtime.runtime.how_to_install())
+    @classmethod
+    def or_skip(cls, target, *, runtime=None, **settings):
+        """Skip the test if the runtime is not installed."""
+        adapter = runtime or choose_target(canon.Options(target=target)).runtime
+        if not adapter.is_installed():
+            pytest.skip(adapter.how_to_install())
+        return cls(target, runtime=runtime, **settings)
 
     def name_of(self, case):
         """What the list of refusals calls a case under these settings."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from canon.primitives.base import as_tuple
 from canon.primitives.indexing import ScatterElements
 from canon.primitives.unique import Unique
 from tests.support.graphs import build
@@ -22,7 +23,7 @@ def growing_loop(b, x):
 
     def trip(rows):
         longer = b.concat(
-            [rows[: b.integers(b.reduce("sum", b.cast(rows < 1e9, "int64")))[0]], b.full([1], 1, x.dtype)], 0
+            [rows[: b.integers(b.reduce("sum", b.create_cast(rows < 1e9, "int64")))[0]], b.full([1], 1, x.dtype)], 0
         )
         longer = longer + b.scalar(rows.shape[0], x.dtype)
         return [b.reduce("sum", longer) < 50, longer]
@@ -44,12 +45,12 @@ FAULTS = {
     "top_k without ties": (lambda b, x: b.top_k(x, 4), floats(3, 9)),
     "floor of a quotient": (lambda b, x: b.floor(x / 41), MULTIPLES),
     "floor of two products": (lambda b, x: b.floor(x * 0.7 * 10 + 1), MULTIPLES / 41),
-    "cast to bool": (lambda b, x: b.cast(x, "bool"), ODD),
-    "bytes wrap": (lambda b, x: b.cast(x * 7 + x[::-1], "int32"), BYTES),
+    "cast to bool": (lambda b, x: b.create_cast(x, "bool"), ODD),
+    "bytes wrap": (lambda b, x: b.create_cast(x * 7 + x[::-1], "int32"), BYTES),
     "smaller index": (lambda b, x, i: b.gather_elements(x, i, 1), floats(5, 4), INDEX),
     "slice before gather_elements": (lambda b, x, i: b.gather_elements(x[:3, :3], i, 1), floats(5, 4), INDEX),
     "scatter that adds": (
-        lambda b, x, i: b.apply(ScatterElements(axis=1, reduction="add"), x, i, x[:, :2]),
+        lambda b, x, i: b.create_base_op(ScatterElements, [x, i, x[:, :2]], axis=1, reduction="add"),
         floats(3, 4),
         INDEX,
     ),
@@ -69,7 +70,7 @@ FAULTS = {
 LOOPS_AND_SETS = {
     "growing loop": (growing_loop, floats(1)),
     "unique rows": (
-        lambda b, x: b.apply_many(Unique(ascending=False), x),
+        lambda b, x: as_tuple(b.create_base_op(Unique, [x], ascending=False)),
         np.sign(floats(9, 2)),
     ),
     "infinite float64": (lambda b, x: x * np.inf, np.zeros(2)),

@@ -9,17 +9,19 @@ from canon.primitives.quantize import Dequantize, Quantize
 
 def requantized(b, x, step):
     operands = b.create_const(step, "float32"), b.create_const(0, "int8")
-    return b.apply(Dequantize(), b.apply(Quantize(), x, *operands), *operands)
+    return b.create_base_op(Dequantize, [b.create_base_op(Quantize, [x, *operands]), *operands])
 
 
 def quantized_conv(b, x, scales=(0.004, 0.002, 0.003, 0.005), lowest=-127, highest=127):
     codes = np.random.default_rng(0).integers(-highest, highest + 1, (len(scales), x.shape[1], 3, 3)).astype(np.int8)
     codes[:, 0, 0, 0] = lowest
     operands = codes, np.float32(scales), np.zeros(len(scales), np.int8)
-    weight = b.apply(Dequantize(axis=0), *map(b.create_const, operands))
-    return b.apply(Conv(strides=(1, 1), pads=(1, 1, 1, 1), dilations=(1, 1)), requantized(b, x, 0.03), weight)
+    weight = b.create_base_op(Dequantize, [*map(b.create_const, operands)], axis=0)
+    return b.create_base_op(
+        Conv, [requantized(b, x, 0.03), weight], strides=(1, 1), pads=(1, 1, 1, 1), dilations=(1, 1)
+    )
 
 
 def batch_norm(b, x, gains):
     vectors = gains, [0.1, -0.2, 0.3, 0.4], [0.5, 0, -0.5, 1], [1, 2, 0.5, 3]
-    return b.apply(BatchNorm(epsilon=1e-5), x, *(b.create_const(vector, "float32") for vector in vectors))
+    return b.create_base_op(BatchNorm, [x, *(b.create_const(vector, "float32") for vector in vectors)], epsilon=1e-5)

@@ -118,7 +118,7 @@ def test_a_shared_target_is_never_changed(tmp_path):
 
 def test_a_later_opset_is_in_the_report_and_not_in_the_target(tmp_path):
     target = canon.Target(None)
-    graph = build(lambda b, x: b.apply(Late(), x), x="float32[4]")
+    graph = build(lambda b, x: b.create_base_op(Late, [x]), x="float32[4]")
     assert (canon.convert(graph, tmp_path / "model.onnx", target=target).opset, target.opset) == (18, 17)
 
 

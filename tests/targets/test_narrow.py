@@ -59,7 +59,9 @@ def test_a_loss_that_would_show_is_refused_unless_it_is_accepted(reason, tmp_pat
 
 def test_float64_that_holds_no_more_than_float32_converts(tmp_path):
     graph = build(
-        lambda b, x, y: (b.exp(b.cast(x, "float32")), b.cast(y, "float64")[1:]), x="float64[3]", y="float32[3]"
+        lambda b, x, y: (b.exp(b.create_cast(x, "float32")), b.create_cast(y, "float64")[1:]),
+        x="float64[3]",
+        y="float32[3]",
     )
     fitted(graph, tmp_path, "openvino").assert_unchanged()
 
@@ -75,14 +77,18 @@ def test_what_no_op_could_check_is_refused_unless_it_is_accepted(name, target, t
 
 def test_the_ipu_refuses_a_product_that_may_wrap(tmp_path):
     with pytest.raises(CompileError, match="may need more"):
-        fitted(build(lambda b, x: b.cast(b.cast(x, "int64") * 1000, "float32"), x="int32[3]"), tmp_path, "ipu")
+        fitted(
+            build(lambda b, x: b.create_cast(b.create_cast(x, "int64") * 1000, "float32"), x="int32[3]"),
+            tmp_path,
+            "ipu",
+        )
 
 
 @pytest.mark.parametrize("target", [*RUNTIMES, "ipu"])
 def test_tokens_and_masks_convert(target, tmp_path):
     def embed(b, ids, mask):
         rows = b.where(b.equal(ids, 0), 0, b.gather(table(b), ids))
-        return rows * b.cast(mask, "float32"), ids + 1
+        return rows * b.create_cast(mask, "float32"), ids + 1
 
     fitted(build(embed, ids="int64[3]", mask="int64[3]"), tmp_path, target).assert_unchanged()
 
@@ -125,7 +131,7 @@ def test_an_input_past_int32_fails_the_run(name, run):
     [
         lambda b, x: x * x % 97,
         lambda b, x: b.cumsum(b.tile(x * 30000, [2]), 0) > 0,
-        lambda b, x: b.cast(b.cast(x, "float32") * 1e5, "int64"),
+        lambda b, x: b.create_cast(b.create_cast(x, "float32") * 1e5, "int64"),
     ],
 )
 def test_a_result_past_int32_fails_the_run(function, run):
@@ -138,7 +144,7 @@ def test_a_result_past_int32_fails_the_run(function, run):
     "function",
     [
         lambda b, x: (b.reduce("max", x), b.arg_reduce("max", x, 0)),
-        lambda b, x: (b.reduce("min", x), b.apply(ScatterElements(axis=0, reduction="add"), x, x % 2, x)),
+        lambda b, x: (b.reduce("min", x), b.create_base_op(ScatterElements, [x, x % 2, x], axis=0, reduction="add")),
     ],
 )
 def test_a_kernel_that_would_round_fails_the_run(function, run):

@@ -37,5 +37,7 @@ def test_mean_of_nothing_is_nan():
 
 @pytest.mark.parametrize("approximate", [False, True])
 def test_gelu_beside_half_of_its_input_loads(approximate):
-    graph = build(lambda b, x: (b.where(x < 0, x * 0.5, x), b.apply(Gelu(approximate=approximate), x)), x="float32[3]")
+    graph = build(
+        lambda b, x: (b.where(x < 0, x * 0.5, x), b.create_base_op(Gelu, [x], approximate=approximate)), x="float32[3]"
+    )
     assert_computes(graph, {"x": np.float32([-20, 0, 20])}, [np.float32([-10, 0, 20]), np.float32([0, 0, 20])])

@@ -56,7 +56,9 @@ def test_an_ordinary_graph_is_left_alone():
 
 @pytest.mark.parametrize("approximate", [False, True])
 def test_gelu_of_a_computed_scalar(approximate):
-    assert_as_written(lambda b, x: b.apply(Gelu(approximate=approximate), b.reduce("sum", x)) * 2, np.float32([1, 0.5]))
+    assert_as_written(
+        lambda b, x: b.create_base_op(Gelu, [b.reduce("sum", x)], approximate=approximate) * 2, np.float32([1, 0.5])
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,6 +81,6 @@ def test_int64_beyond_int32_is_only_compared(model):
 
 
 def test_small_int64_keeps_its_kernel():
-    graph = build(lambda b, x: b.maximum(b.cast(x, "int64"), 5), x="int32[4]")
+    graph = build(lambda b, x: b.maximum(b.create_cast(x, "int64"), 5), x="int32[4]")
     canon.Target().fit(graph)
     assert kinds(graph) == ["Cast", "Max"]

@@ -12,7 +12,7 @@ from tests.support.graphs import assert_same, build, random_feeds, run_onnx
 
 def pair(b, x, step):
     grid = b.create_const(step, "float32"), b.create_const(0, "int8")
-    return b.apply(Dequantize(), b.apply(Quantize(), x, *grid), *grid)
+    return b.create_base_op(Dequantize, [b.create_base_op(Quantize, [x, *grid]), *grid])
 
 
 def weight(b, shape, axis, top=127, step=2**-10):
@@ -20,7 +20,7 @@ def weight(b, shape, axis, top=127, step=2**-10):
     codes = np.random.default_rng(0).integers(-top, top + 1, shape)
     channels = () if axis is None else shape[axis]
     operands = (codes, "int8"), (np.full(channels, step), "float32"), (np.zeros(channels), "int8")
-    return b.apply(Dequantize(axis=axis), *(b.create_const(*operand) for operand in operands))
+    return b.create_base_op(Dequantize, [b.create_const(*operand) for operand in operands], axis=axis)
 
 
 def floats(b, *shape):
@@ -28,7 +28,7 @@ def floats(b, *shape):
 
 
 def conv(b, *operands):
-    return b.apply(Conv(strides=(1, 1), pads=(0, 0, 0, 0), dilations=(1, 1)), *operands)
+    return b.create_base_op(Conv, operands, strides=(1, 1), pads=(0, 0, 0, 0), dilations=(1, 1))
 
 
 def q(b, x):

@@ -5,6 +5,7 @@ import pytest
 
 import canon
 from canon.primitives.activation import HardSigmoid, PRelu, Softplus
+from canon.primitives.base import as_tuple
 from canon.primitives.conv import Conv
 from canon.primitives.norm import LocalResponseNorm
 from canon.primitives.pixels import DepthToSpace
@@ -26,13 +27,13 @@ MASKED = np.float32([[-np.inf, -np.inf], [-np.inf, np.finfo("float32").min], [-n
 
 def convolved(b, x, outputs, stride=1):
     op = Conv(strides=(stride, stride), pads=(0,) * 4, dilations=(1, 1))
-    return b.apply(op, x, weight(b, outputs, x.shape[1], 1, 1))
+    return b.create_base_op(op, [x, weight(b, outputs, x.shape[1], 1, 1)])
 
 
 def recurrent(b, cell, x, *lengths):
     gates = {"lstm": 8, "gru": 6, "relu": 2}[cell]
     weights = weight(b, 2, gates, x.shape[2]), weight(b, 2, gates, 2), weight(b, 2, 2 * gates)
-    return b.apply_many(Recurrent(cell=cell, padded=bool(lengths)), x, *weights, *lengths)
+    return as_tuple(b.create_base_op(Recurrent, [x, *weights, *lengths], cell=cell, padded=bool(lengths)))
 
 
 def reused_constant(b, x):
@@ -41,14 +42,17 @@ def reused_constant(b, x):
 
 
 def truncated(b, x):
-    return b.clip(b.cast(x, "int64"), -99, 99)
+    return b.clip(b.create_cast(x, "int64"), -99, 99)
 
 
 # Both runtimes take each of these, and at least one gets it wrong as the specification spells it.
 GRAPHS = {
-    "gate by another tensor": (lambda b, x: x * b.apply(HardSigmoid(alpha=1 / 6, beta=0.5), x[::-1]), floats(3, 4)),
+    "gate by another tensor": (
+        lambda b, x: x * b.create_base_op(HardSigmoid, [x[::-1]], alpha=1 / 6, beta=0.5),
+        floats(3, 4),
+    ),
     "nearly softplus": (lambda b, x: b.log(b.exp(x) + 2), floats(3, 4)),
-    "large softplus": (lambda b, x: b.apply(Softplus(), x * 200), floats(3, 4)),
+    "large softplus": (lambda b, x: b.create_base_op(Softplus, [x * 200]), floats(3, 4)),
     "tail of log_softmax": (lambda b, x: b.create_softmax(x * 200, log=True), floats(3, 4)),
     "concat of an input": (lambda b, x: b.concat([x, weight(b, 1, 4)], 1) * 2, floats(1, 4)),
     "convolution plus concat": (
@@ -70,13 +74,15 @@ GRAPHS = {
     "index from the end": (lambda b, x, i: b.gather_nd(x, i), floats(3, 4), INDEX),
     "steps after a reshape": (lambda b, x: b.flatten(x)[::5], floats(4, 4)),
     "backwards": (lambda b, x: x[:, ::-1], floats(3, 4)),
-    "slopes along the last axis": (lambda b, x: b.apply(PRelu(), x, weight(b, 3)), floats(2, 3, 3)),
+    "slopes along the last axis": (lambda b, x: b.create_base_op(PRelu, [x, weight(b, 3)]), floats(2, 3, 3)),
     "padding that counts": (
-        lambda b, x: b.apply(AveragePool(kernel=(2, 2), strides=(1, 1), pads=(1,) * 4, include_pads=True), x),
+        lambda b, x: b.create_base_op(
+            AveragePool, [x], kernel=(2, 2), strides=(1, 1), pads=(1,) * 4, include_pads=True
+        ),
         floats(1, 2, 3, 3),
     ),
     "logic": (lambda b, x: b.equal((x < 0) & np.array([True, False, True]), (x > 1) | (x < -1)), floats(4, 3)),
-    "cast to bool": (lambda b, x: b.cast(x, "bool"), ODD),
+    "cast to bool": (lambda b, x: b.create_cast(x, "bool"), ODD),
     "integer division": (lambda b, x: [truncated(b, x) / 4, truncated(b, x) // 4], WHOLE.astype("float32") * 1.5),
     "integer squares": (lambda b, x: b.reduce("sum", (y := truncated(b, x)) * y, [1]), floats(3, 4) * 9),
     "floor of a quotient": (lambda b, x: b.floor(x / 41), MULTIPLES),
@@ -120,8 +126,8 @@ def test_a_detour_keeps_the_meaning(name, target, tmp_path):
     [
         ("opencv", lambda b, x: x + (2**24 + 1), "int64[2, 2]", "a constant here passes 2"),
         ("opencv", lambda b, x: b.expand(x, [2, 3]), "float32[n, 3]", "OpenCV"),
-        ("tract", lambda b, x: b.apply(DepthToSpace(block=2), x), "float32[1, c, 2, 2]", "tract"),
-        ("opencv", lambda b, x: b.cast(x * 2, "float32"), "uint8[2, 2]", "wrap round"),
+        ("tract", lambda b, x: b.create_base_op(DepthToSpace, [x], block=2), "float32[1, c, 2, 2]", "tract"),
+        ("opencv", lambda b, x: b.create_cast(x * 2, "float32"), "uint8[2, 2]", "wrap round"),
         ("opencv", lambda b, x: x + 1, "float64[2, 2]", "no float64"),
         ("opencv", lambda b, x: b.reduce("max", x, [0]), "float32[n, 2]", "only fixed sizes"),
         ("opencv", lambda b, x: b.nonzero(x), "float32[2, 2]", "depend on the data"),
@@ -159,13 +165,13 @@ def test_an_input_that_is_also_an_output_is_refused(target, tmp_path):
 
 def test_a_response_norm_may_have_a_negative_bias(judge):
     op = LocalResponseNorm(size=1, alpha=1.0, beta=0.0, bias=-0.5)
-    graph, feeds = traced(lambda b, x: b.apply(op, x), floats(1, 2, 2, 2))
+    graph, feeds = traced(lambda b, x: b.create_base_op(op, [x]), floats(1, 2, 2, 2))
     assert judge_graph(judge, graph, [feeds]) == ("pass", "")
 
 
 def test_a_float16_weight_serves_two_products(judge):
     def products(b, x):
-        shared = b.cast(weight(b, 1, 600), "float16")
+        shared = b.create_cast(weight(b, 1, 600), "float16")
         return x @ shared, b.relu(x) @ shared
 
     graph, feeds = traced(products, floats(2, 3, 1).astype("float16"))
@@ -180,7 +186,7 @@ def load(judge, graph, folder):
 @pytest.mark.parametrize("pool", [AveragePool, MaxPool])
 def test_a_map_below_its_window_fails_the_run(pool, judge, tmp_path):
     op = pool(kernel=(3, 3), strides=(2, 2), pads=(0,) * 4)
-    graph = build(lambda b, x: b.apply(op, convolved(b, x, 2, 2)), x="float32[n, 1, h, w]")
+    graph = build(lambda b, x: b.create_base_op(op, [convolved(b, x, 2, 2)]), x="float32[n, 1, h, w]")
     runtime = load(judge, graph, tmp_path)
     for h, w in [(4, 9), (9, 3)]:
         with pytest.raises(canon.CanonError) as caught:
@@ -197,9 +203,9 @@ def test_a_map_below_its_window_fails_the_run(pool, judge, tmp_path):
         lambda b, x: x + 1,
         lambda b, x: b.gather(weight(b, 97, 2), x % 97),
         lambda b, x: b.equal(x[:, :1], x[:, 1:] - 1),
-        lambda b, x: b.cast(x[:, :1] - x[:, 1:], "float32"),
-        lambda b, x: b.cast(b.cast(x, "int32"), "float32"),
-        lambda b, x: b.cast(b.cast(x, "float32"), "int64") / 3,
+        lambda b, x: b.create_cast(x[:, :1] - x[:, 1:], "float32"),
+        lambda b, x: b.create_cast(b.create_cast(x, "int32"), "float32"),
+        lambda b, x: b.create_cast(b.create_cast(x, "float32"), "int64") / 3,
     ],
 )
 def test_large_integers_are_right_or_fail_the_run(function, large, judge, tmp_path):

@@ -65,7 +65,9 @@ def test_drawn_graphs(kind, judge):
 def test_mnn_runs_a_quantized_model_in_floats(tmp_path):
     def layer(b, x):
         settings = b.scalar(0.05, x.dtype), b.create_const(3, "int8")
-        return b.apply(Dequantize(), b.apply(Quantize(), x @ weight(b, 4, 8) * 3, *settings), *settings)
+        return b.create_base_op(
+            Dequantize, [b.create_base_op(Quantize, [x @ weight(b, 4, 8) * 3, *settings]), *settings]
+        )
 
     graph, feeds = traced(layer, floats(5, 4))
     done = fitted(graph, tmp_path, "mnn")
@@ -101,14 +103,14 @@ def test_a_sort_of_one_element(judge):
 
 @pytest.mark.parametrize("op", [HardSigmoid(alpha=1 / 6, beta=0), HardSigmoid(alpha=0, beta=0.3), LeakyRelu(alpha=0)])
 def test_an_attribute_of_0_is_not_taken_for_unset(op, judge):
-    graph, feeds = traced(lambda b, x: b.apply(op, x), floats(4, 5) * 4)
+    graph, feeds = traced(lambda b, x: b.create_base_op(op, [x]), floats(4, 5) * 4)
     assert judge_graph(judge, graph, [feeds]) == ("pass", "")
 
 
 @pytest.mark.parametrize("kind", [MaxPool, AveragePool])
 def test_pooling_a_dynamic_size_below_its_window(kind, judge):
     pool = kind(kernel=(3, 2), strides=(3, 2), pads=(0,) * 4)
-    graph = build(lambda b, x: b.apply(pool, x), x="float32[1, 2, h, w]")
+    graph = build(lambda b, x: b.create_base_op(pool, [x]), x="float32[1, 2, h, w]")
     runs = [{"x": floats(1, 2, h, w)} for h, w in [(1, 1), (7, 5), (2, 4), (6, 1)]]
     assert judge_graph(judge, graph, runs) == ("pass", "")
 
@@ -129,7 +131,7 @@ def test_the_mean_of_nothing(judge):
 def test_a_box_whose_overlap_equals_the_threshold_stays(threshold, judge):
     boxes = np.array([[[0, 0, 4, 4], [0, 0, 4, 2], [2, 2, 4, 4], [0, 0, 4, 4], [9, 9, 10, 10]]], "float32")
     suppress = NonMaxSuppression(threshold=threshold, plain=True)
-    graph, feeds = traced(lambda b, *operands: b.apply(suppress, *operands), boxes, np.ones((1, 5), bool))
+    graph, feeds = traced(lambda b, *operands: b.create_base_op(suppress, operands), boxes, np.ones((1, 5), bool))
     assert judge_graph(judge, graph, [feeds]) == ("pass", "")
 
 
@@ -177,9 +179,9 @@ def looping(b, x):
 
 def quantized_product(b, x):
     settings = b.scalar(0.05, x.dtype), b.create_const(0, "int8")
-    x = b.apply(Dequantize(), b.apply(Quantize(), x, *settings), *settings)
+    x = b.create_base_op(Dequantize, [b.create_base_op(Quantize, [x, *settings]), *settings])
     codes, scales = (floats(8, 8) * 10).astype("int8"), abs(floats(8)) + 0.1
-    matrix = b.apply(Dequantize(axis=1), *map(b.create_const, (codes, scales, np.zeros(8, "int8"))))
+    matrix = b.create_base_op(Dequantize, [*map(b.create_const, (codes, scales, np.zeros(8, "int8")))], axis=1)
     return x @ matrix + weight(b, 8) + x @ matrix
 
 
@@ -192,7 +194,7 @@ NETWORKS = {
     "attention": lambda b, x: attention(b, b.reshape(x, [1, -1, 32])[:, :20]),
     "loop": looping,
     "quantized product": quantized_product,
-    "gelu": lambda b, x: b.apply(Gelu(), x) @ b.create_const(np.eye(8, dtype="float32") + floats(8, 8) / 99),
+    "gelu": lambda b, x: b.create_base_op(Gelu, [x]) @ b.create_const(np.eye(8, dtype="float32") + floats(8, 8) / 99),
     "gelu written out": lambda b, x: x * (b.erf(x * 0.5**0.5) + 1) * 0.5,
 }
 
@@ -209,7 +211,7 @@ def test_openvino_fails_a_run_that_it_computes_in_16_bits(tmp_path):
     graph = fitted(build(lambda b, x: x + x, x="float32[3]"), tmp_path, "openvino").graph
     (probe,) = (node for node in graph.ordered() if isinstance(node.op, Conv))
     with canon.Builder.replacing(probe) as b:
-        graph.set_input(probe, 0, b.cast(b.cast(probe.inputs[0], "float16"), "float32"))
+        graph.set_input(probe, 0, b.create_cast(b.create_cast(probe.inputs[0], "float16"), "float32"))
     with pytest.raises(canon.CanonError):
         canon.run(graph, {"x": floats(3)})
 
@@ -219,7 +221,9 @@ def test_openvino_fails_a_run_that_it_computes_in_16_bits(tmp_path):
 )
 def test_mnn_gets_no_square_kernel(kernel, pads, tmp_path):
     op = Conv(strides=(1, 1), pads=pads, dilations=(1, 1), groups=2)
-    graph = build(lambda b, x: b.apply(op, x, weight(b, 6, 2, kernel, kernel), weight(b, 6)), x="float32[1, 4, h, 7]")
+    graph = build(
+        lambda b, x: b.create_base_op(op, [x, weight(b, 6, 2, kernel, kernel), weight(b, 6)]), x="float32[1, 4, h, 7]"
+    )
     done = fitted(graph, tmp_path, "mnn")
     done.assert_unchanged({"x": floats(1, 4, 6, 7)})
     assert kinds(done.graph).count("Conv") == 2

@@ -51,7 +51,9 @@ def test_a_fault_holds_only_if_all_its_conditions_do(tmp_path, condition, holds)
 
 def test_sizes_that_depend_on_data_can_be_ruled_out(tmp_path):
     path = profile(tmp_path, "lacks = []\ndata_dependent_sizes = false")
-    assert op_types(build(lambda b, x: b.apply(Cast(dtype="bool"), x), x="float32[n]"), tmp_path, target=path)
+    assert op_types(
+        build(lambda b, x: b.create_base_op(Cast, [x], dtype="bool"), x="float32[n]"), tmp_path, target=path
+    )
     with pytest.raises(CompileError, match="Board has no sizes that depend on the data"):
         canon.convert(build(lambda b, x: b.nonzero(x), x="float32[n]"), tmp_path / "model.onnx", target=path)
 

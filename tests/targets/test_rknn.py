@@ -30,17 +30,19 @@ def weights(b, *shape):
 
 
 def padded_average(b, x):
-    return b.apply(AveragePool(kernel=(2, 3), strides=(2, 1), pads=(0,) * 4), b.pad(x, {2: (1, 0), 3: (0, 2)}))
+    return b.create_base_op(
+        AveragePool, [b.pad(x, {2: (1, 0), 3: (0, 2)})], kernel=(2, 3), strides=(2, 1), pads=(0,) * 4
+    )
 
 
 def quantized_average(b, x, pool=None):
-    return requantized(b, b.apply(pool or GlobalAveragePool(), b.tanh(quantized_conv(b, x)) * 3), 0.005)
+    return requantized(b, b.create_base_op(pool or GlobalAveragePool(), [b.tanh(quantized_conv(b, x)) * 3]), 0.005)
 
 
 def quantized_classes(b, x):
     rng = np.random.default_rng(0)
     codes, scales = rng.integers(-127, 128, (8, CLASSES), np.int8), rng.uniform(0.001, 0.003, CLASSES).astype("float32")
-    weight = b.apply(Dequantize(axis=1), *map(b.create_const, (codes, scales, np.zeros(CLASSES, np.int8))))
+    weight = b.create_base_op(Dequantize, [*map(b.create_const, (codes, scales, np.zeros(CLASSES, np.int8)))], axis=1)
     return requantized(b, requantized(b, b.swap_axes(x * b.sigmoid(x), 1, 2), 0.03) @ weight, 0.02)
 
 
@@ -63,18 +65,21 @@ BRIDGED = {
     "padded average": (padded_average, IMAGE),
     "a part twice": (lambda b, x: b.concat([(x[:, 0] / x[:, 1])[:, None], x[:, 2:]] * 2, 1), "float32[2, 3]"),
     "one choice": (lambda b, x: b.where((top := b.reduce("max", x, keepdims=True)) < 9, top, 0), IMAGE),
-    "mask": (lambda b, x: b.create_softmax(x + b.cast(x < -1, "float32") * -1e9), IMAGE),
+    "mask": (lambda b, x: b.create_softmax(x + b.create_cast(x < -1, "float32") * -1e9), IMAGE),
     "or": (lambda b, x: b.where((x > 1) | (x < -1), x, 0), IMAGE),
     "sign": (lambda b, x: b.sign(b.relu(x) - b.relu(x * -1 - 1)), IMAGE),
     "running sum": (lambda b, x: b.cumsum(x, 1, exclusive=True, reverse=True), IMAGE),
-    "running count": (lambda b, x: b.cumsum(b.cast(x > 0, "int64"), 3), IMAGE),
-    "wide maximum": (lambda b, x: b.apply(MaxPool(kernel=(9, 9), strides=(1, 1), pads=(4,) * 4), x), IMAGE),
+    "running count": (lambda b, x: b.cumsum(b.create_cast(x > 0, "int64"), 3), IMAGE),
+    "wide maximum": (lambda b, x: b.create_base_op(MaxPool, [x], kernel=(9, 9), strides=(1, 1), pads=(4,) * 4), IMAGE),
     "sum of columns": (lambda b, x: b.reduce("sum", x, [1]), "float32[512, 512, 1]"),
     "long mean": (lambda b, x: b.reduce("mean", x + 9), "float32[1, 3, 120, 120]"),
     "long row": (lambda b, x: b.reduce("mean", x, [1]), "float32[1, 33000]"),
     "alpha of 0": (lambda b, x: b.create_gemm(x, x, alpha=0.0) + x, "float32[2, 2]"),
     "computed bias": (lambda b, x: b.create_gemm(x, weights(b, 2, 2), b.reduce("max", x, [0])), "float32[2, 2]"),
-    "groups of a volume": (lambda b, x: b.apply(VOLUME, x, weights(b, 4, 2, 2, 2, 2)), "float32[1, 4, 3, 3, 3]"),
+    "groups of a volume": (
+        lambda b, x: b.create_base_op(VOLUME, [x, weights(b, 4, 2, 2, 2, 2)]),
+        "float32[1, 4, 3, 3, 3]",
+    ),
     "batch norm": (lambda b, x: batch_norm(b, quantized_conv(b, x), [1.5, -0.5, 0, 1]), IMAGE),
     "no opposite code": (lambda b, x: batch_norm(b, quantized_conv(b, x, lowest=-128), [1.5, -0.5, 1, 1]), IMAGE),
     "quantized average": (quantized_average, IMAGE),

@@ -36,7 +36,7 @@ def deviation(b, x):
 
 def response_norm(b, x):
     window = AveragePool(kernel=(3, 1), strides=(1, 1), pads=(0,) * 4)
-    return x / (b.apply(window, b.pad(x * x, {2: (1, 1)})) * 1e-4 + 1) ** 0.75
+    return x / (b.create_base_op(window, [b.pad(x * x, {2: (1, 1)})]) * 1e-4 + 1) ** 0.75
 
 
 def overlap(b, x, y):
@@ -45,7 +45,7 @@ def overlap(b, x, y):
 
 
 def place(b, x):
-    return b.cast(b.arg_reduce("max", x, 1), "float32")
+    return b.create_cast(b.arg_reduce("max", x, 1), "float32")
 
 
 X, Y, MAP = spread(512), spread(512), spread(1, 6, 4)
@@ -76,9 +76,9 @@ WHOLE = {
     "row": (lambda b, x: b.floor(place(b, x) / 64), PEAKS),
     "column": (lambda b, x: place(b, x) % 96, PEAKS),
     "column by subtraction": (lambda b, x: (at := place(b, x)) - b.floor(at / 96) * 96, PEAKS),
-    "truncated": (lambda b, x: b.cast((place(b, x) + 1) / 3, "int32"), PEAKS),
+    "truncated": (lambda b, x: b.create_cast((place(b, x) + 1) / 3, "int32"), PEAKS),
     "same place": (lambda b, x: b.equal(place(b, x), 2048), PEAKS),
-    "count": (lambda b, x: b.cast(b.reduce("sum", b.cast(x < 1, "float32"), [1]), "int64"), PEAKS),
+    "count": (lambda b, x: b.create_cast(b.reduce("sum", b.create_cast(x < 1, "float32"), [1]), "int64"), PEAKS),
     "bounded ids": (lambda b, x: b.clip(x, 3, 2**32), IDS),
     "hashed ids": (lambda b, x: x * 31 % 97, IDS),
     "round and not": (lambda b, x: b.where(~(x < -2), b.round(x), 0), np.float32([[0.5, 1.5, 2.5, -0.5, -1.5, -3]])),
@@ -148,9 +148,17 @@ def test_what_cannot_overflow_is_left_alone(tmp_path):
     ("function", "x", "reason"),
     [
         (lambda b, x: b.floor(place(b, x) * 0.3), "float32[1, 9000]", "round an integer past 2,048"),
-        (lambda b, x: b.cast((y := b.cast(x, "float32")) @ y, "int64"), "int64[2, 2]", "round an integer past 2,048"),
+        (
+            lambda b, x: b.create_cast((y := b.create_cast(x, "float32")) @ y, "int64"),
+            "int64[2, 2]",
+            "round an integer past 2,048",
+        ),
         (lambda b, x: place(b, x) / 300, "float32[1, 90000]", "may pass 65,504"),
-        (lambda b, x: b.gather(b.create_const(PEAKS[0]), b.cast(x, "int64")), "float32[1, 3]", "round this index"),
+        (
+            lambda b, x: b.gather(b.create_const(PEAKS[0]), b.create_cast(x, "int64")),
+            "float32[1, 3]",
+            "round this index",
+        ),
     ],
 )
 def test_what_would_be_miscounted_is_refused(function, x, reason, tmp_path):

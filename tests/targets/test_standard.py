@@ -40,8 +40,10 @@ def test_it_takes_none_of_onnxruntimes_detours(tmp_path):
 
 def test_it_has_the_ops_whose_kernels_onnxruntime_lacks(tmp_path):
     def model(b, x, boxes):
-        pooled = b.apply(RoiAlign(bins=(2, 2)), x, boxes, b.create_const([0]))
-        return pooled + b.apply(Random(distribution="uniform", dtype=np.dtype("float32")), b.size_tensor([2]))
+        pooled = b.create_base_op(RoiAlign, [x, boxes, b.create_const([0])], bins=(2, 2))
+        return pooled + b.create_base_op(
+            Random, [b.size_tensor([2])], distribution="uniform", dtype=np.dtype("float32")
+        )
 
     graph = build(model, x="float32[1, 1, 8, 8]", boxes="float32[1, 4]")
     assert {"RoiAlign", "RandomUniformLike"} <= set(op_types(graph, tmp_path, target="standard", opset=22))

@@ -26,8 +26,7 @@ SWEEPS = {
 @pytest.fixture(scope="module", params=SWEEPS)
 def sweep(request):
     target, options, count = SWEEPS[request.param]
-    with Judge(target, **options) as judge:
-        judge.skip_without_runtime()
+    with Judge.or_skip(target, **options) as judge:
         yield judge, count
 
 

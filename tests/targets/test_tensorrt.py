@@ -87,7 +87,7 @@ def test_nms_gets_no_more_boxes_than_its_layer_looks_at(tmp_path, count, by_kern
     op = NonMaxSuppression(threshold=0.5, limit=20, plain=True)
 
     def suppress(b, corners, eligible):
-        return b.apply(op, b.concat([corners, corners + 1], 2), eligible)
+        return b.create_base_op(op, [b.concat([corners, corners + 1], 2), eligible])
 
     done = fitted(
         build(suppress, corners=f"float32[1, {count}, 2]", eligible=f"bool[1, {count}]"), tmp_path, "tensorrt"

@@ -6,6 +6,7 @@ import pytest
 import canon
 from canon.legalization.bridges import shared_bridges
 from canon.patterns.rewriting import Rewrite, attempt
+from canon.primitives.base import as_tuple
 from canon.primitives.control import If, While
 from canon.primitives.recurrent import Recurrent
 from tests.support.graphs import assert_same
@@ -33,7 +34,7 @@ def recurrent_graph(cell, directions, padded, initial, results):
         weights = [b.create_const(RNG.normal(size=shape), "float32") for shape in shapes]
         states = [b.create_const(RNG.normal(size=(directions, 3, 2)), "float32") for _ in range(op.state_count)]
         operands = [x, *weights, *([lengths] if padded else []), *(states if initial else [])]
-        for i, value in enumerate(b.apply_many(op, *operands)[:results]):
+        for i, value in enumerate(as_tuple(b.create_base_op(op, operands))[:results]):
             b.output(f"y{i}", value)
     return b.graph, feeds
 

@@ -6,6 +6,7 @@ import pytest
 import canon
 from canon.errors import CompileError, RunError
 from canon.passes.int32 import narrowed_feeds
+from canon.primitives.base import as_tuple
 from canon.primitives.conv import ConvTranspose
 from canon.primitives.norm import BatchNorm, InstanceNorm
 from canon.primitives.quantize import Dequantize
@@ -24,13 +25,17 @@ def noise(b, *shape):
 def recurrent(cell, directions, gates):
     def model(b, x, lengths):
         weights = noise(b, directions, gates, 3), noise(b, directions, gates, 2), noise(b, directions, 2 * gates)
-        return b.apply_many(Recurrent(cell=cell, padded=True), x, *weights, b.cast(b.abs(lengths) % 5, "int32"))
+        return as_tuple(
+            b.create_base_op(
+                Recurrent, [x, *weights, b.create_cast(b.abs(lengths) % 5, "int32")], cell=cell, padded=True
+            )
+        )
 
     return build(model, x="float32[4, 2, 3]", lengths="int64[2]")
 
 
 def resized(b, x, size):
-    return b.apply(Resize(mode="linear", coordinates="asymmetric"), x, b.size_tensor(size))
+    return b.create_base_op(Resize, [x, b.size_tensor(size)], mode="linear", coordinates="asymmetric")
 
 
 def counted_loop(b, x):
@@ -43,11 +48,11 @@ FOR_POPART = {
     "negative indices": build(lambda b, x, i: b.gather(x, i) + x[-1], x="float32[10, 2]", i="int64[8]"),
     "resize by sizes": build(lambda b, x: resized(b, x, [13, 31]), x="float32[1, 1, 11, 7]"),
     "int64 throughout": build(lambda b, x, i: b.arg_reduce("max", x, 1) + i, x="float32[3, 4]", i="int64[3]"),
-    "top k of integers": build(lambda b, x: b.top_k(b.cast(x * 9, "int64"), 2), x="float32[5]"),
+    "top k of integers": build(lambda b, x: b.top_k(b.create_cast(x * 9, "int64"), 2), x="float32[5]"),
     "a counted loop": build(counted_loop, x="float32[2]"),
     "steps": build(lambda b, x: x[1::2, ::-3], x="float32[5, 7]"),
     "batch norm of rank 2": build(
-        lambda b, x: b.apply(BatchNorm(epsilon=1e-5), x, *[noise(b, 3)] * 4), x="float32[2, 3]"
+        lambda b, x: b.create_base_op(BatchNorm, [x, *[noise(b, 3)] * 4], epsilon=1e-5), x="float32[2, 3]"
     ),
 }
 
@@ -97,7 +102,7 @@ def test_the_patterns_know_the_devices_that_options_give(tmp_path, device, order
         with layer(b, "first"):
             wide = b.expand(x, [4, 3])
         with layer(b, "second", 1):
-            return b.cast(wide, "float16")
+            return b.create_cast(wide, "float16")
 
     settings = {"ops": {"first/*": {"device": 0}, "second/*": {"device": device}}}
     canon.convert(build(model, x="float32[1, 3]"), tmp_path / "m.onnx", target="ipu", target_options=settings)
@@ -106,7 +111,7 @@ def test_the_patterns_know_the_devices_that_options_give(tmp_path, device, order
 
 def transposed(b, x, pads=(0, 0, 0, 0), groups=1, extra=(0, 0)):
     op = ConvTranspose(strides=(2, 2), pads=pads, dilations=(1, 1), groups=groups, output_padding=extra)
-    return b.apply(op, x, noise(b, 4, 2, 3, 3))
+    return b.create_base_op(op, [x, noise(b, 4, 2, 3, 3)])
 
 
 def after_a_layer(function):
@@ -120,7 +125,10 @@ def after_a_layer(function):
         (lambda b, x: transposed(b, x, pads=(1, 1, 1, 1), extra=(1, 1)), "ConvTranspose"),
         (lambda b, x: b.create_softmax(x, 2), "Softmax"),
         (lambda b, x: resized(b, x, [4, 4]), "Resize"),
-        (lambda b, x: b.apply(InstanceNorm(epsilon=1e-5), x[0], noise(b, 8), noise(b, 8)), "InstanceNormalization"),
+        (
+            lambda b, x: b.create_base_op(InstanceNorm, [x[0], noise(b, 8), noise(b, 8)], epsilon=1e-5),
+            "InstanceNormalization",
+        ),
     ],
 )
 def test_the_npu_keeps_an_op_that_a_bridge_can_bring_within_paddle_lites_rules(function, op):
@@ -140,7 +148,7 @@ def test_the_npu_does_not_get_what_paddle_lite_rejects(function, op):
 def test_an_integer_matmul_is_reported_as_outside_arms_operator(tmp_path):
     def model(b, x, y):
         scale, zero = b.scalar(0.1, "float32"), b.scalar(0, "int8")
-        return b.apply(Dequantize(), x, scale, zero) @ b.apply(Dequantize(), y, scale, zero)
+        return b.create_base_op(Dequantize, [x, scale, zero]) @ b.create_base_op(Dequantize, [y, scale, zero])
 
     done = fitted(build(model, x="int8[2, 3]", y="int8[3, 4]"), tmp_path, "cpu")
     assert "IntegerMatMul" in kinds(done.graph)

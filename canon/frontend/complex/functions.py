@@ -17,7 +17,7 @@ from canon.primitives.transcendental import Function, Transcendental
 
 
 def _call(b: Builder, name: Function, x: Value) -> Value:
-    return b.apply(Transcendental(name=name), x)
+    return b.create_base_op(Transcendental, [x], name=name)
 
 
 def squarable(b: Builder, z: Value) -> tuple[Value, Value, Value]:
@@ -40,7 +40,7 @@ def phase(b: Builder, z: Value) -> Value:
 
 def sign(b: Builder, z: Value) -> Value:
     size = b.abs(z)
-    return z / b.cast(b.where(b.equal(size, 0), 1, size), z.dtype)
+    return z / b.create_cast(b.where(b.equal(size, 0), 1, size), z.dtype)
 
 
 def exp(b: Builder, z: Value) -> Value:

@@ -65,15 +65,15 @@ class Part(Primitive):
 def from_parts(b: Builder, *given: Value) -> Value:
     """Give the complex tensor with this real part and, if there is one, this imaginary part. They are broadcast."""
     shape = broadcast_shapes(*(part.shape for part in given))
-    return b.apply(Complex(), *(part if part.shape == shape else b.expand(part, shape) for part in given))
+    return b.create_base_op(Complex, [part if part.shape == shape else b.expand(part, shape) for part in given])
 
 
 def real_part(b: Builder, z: Value) -> Value:
-    return b.apply(Part(), z)
+    return b.create_base_op(Part, [z])
 
 
 def imaginary_part(b: Builder, z: Value) -> Value:
-    return b.apply(Part(imaginary=True), z)
+    return b.create_base_op(Part, [z], imaginary=True)
 
 
 def parts(b: Builder, z: Value) -> tuple[Value, Value]:

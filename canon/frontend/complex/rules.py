@@ -76,10 +76,14 @@ def _partwise(b: Builder, node: Node) -> Results:
 def _product(b: Builder, times: Primitive, z: Value, w: Value) -> Value:
     (x, y), (u, v) = parts(b, z), parts(b, w)
     if is_real(w):
-        return from_parts(b, b.apply(times, x, u), b.apply(times, y, u))
+        return from_parts(b, b.create_base_op(times, [x, u]), b.create_base_op(times, [y, u]))
     if is_real(z):
-        return from_parts(b, b.apply(times, x, u), b.apply(times, x, v))
-    return from_parts(b, b.apply(times, x, u) - b.apply(times, y, v), b.apply(times, x, v) + b.apply(times, y, u))
+        return from_parts(b, b.create_base_op(times, [x, u]), b.create_base_op(times, [x, v]))
+    return from_parts(
+        b,
+        b.create_base_op(times, [x, u]) - b.create_base_op(times, [y, v]),
+        b.create_base_op(times, [x, v]) + b.create_base_op(times, [y, u]),
+    )
 
 
 def _quotient(b: Builder, z: Value, w: Value) -> Value:
@@ -105,7 +109,7 @@ def _cast(b: Builder, op: ew.Cast, z: Value) -> Value:
     if op.dtype == BOOL:
         return ~b.equal(z, 0)
     given = parts(b, z) if is_complex(z.dtype) else [z]
-    return from_parts(b, *(b.cast(part, part_dtype(op.dtype)) for part in given))
+    return from_parts(b, *(b.create_cast(part, part_dtype(op.dtype)) for part in given))
 
 
 def _part(b: Builder, op: Part, z: Value) -> Value:
@@ -131,6 +135,6 @@ _FORMULAS: dict[type[Op], Callable[..., Value]] = {
     ew.Sin: functions.sin,
     ew.Cos: functions.cos,
     ew.Tanh: functions.tanh,
-    NonZero: lambda b, z: b.nonzero(b.cast(z, BOOL)),
-    ShapeOf: lambda b, z: b.apply(ShapeOf(), real_part(b, z)),
+    NonZero: lambda b, z: b.nonzero(b.create_cast(z, BOOL)),
+    ShapeOf: lambda b, z: b.create_base_op(ShapeOf, [real_part(b, z)]),
 }

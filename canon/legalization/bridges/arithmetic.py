@@ -14,7 +14,7 @@ from canon.primitives.activation import PRelu
 from canon.primitives.elementwise import Abs, Mod, Pow, Sign
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 
 _POWERS: dict[float, Callable[[Value], Value]] = {
@@ -25,7 +25,7 @@ _POWERS: dict[float, Callable[[Value], Value]] = {
 
 
 @bridging(Pow)
-def small_power(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def small_power(b: Builder, node: Node) -> Replacement:
     x, y = node.inputs
     if y.constant is None or y.constant.size != 1 or y.rank > x.rank or not is_float(x.dtype):
         return NO_MATCH
@@ -34,24 +34,24 @@ def small_power(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 
 
 @bridging(Abs)
-def abs_by_relu(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def abs_by_relu(b: Builder, node: Node) -> Replacement:
     (x,) = node.inputs
     return b.relu(x) + b.relu(x * -1) if is_float(x.dtype) else NO_MATCH
 
 
 @bridging(PRelu)
-def prelu_by_relu(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def prelu_by_relu(b: Builder, node: Node) -> Replacement:
     x, slope = node.inputs
     return b.relu(x) - b.relu(x * -1) * slope
 
 
 @bridging(Sign)
-def sign_by_comparing(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def sign_by_comparing(b: Builder, node: Node) -> Replacement:
     (x,) = node.inputs
     return b.where(x > 0, 1, b.where(x < 0, -1, x))
 
 
 @bridging(Mod)
-def integer_remainder(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def integer_remainder(b: Builder, node: Node) -> Replacement:
     x, y = node.inputs
     return x - x // y * y if is_integer(x.dtype) else NO_MATCH

@@ -22,9 +22,8 @@ if TYPE_CHECKING:
 
 
 @bridging(Primitive)
-def precompute(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def precompute(b: Builder, node: Node[Primitive]) -> Replacement:
     """An empty result, or one of constants alone, becomes a constant, even if that is larger than its operands."""
-    assert isinstance(node.op, Primitive)
     types = [value.type for value in node.outputs]
     if any(type_.nbytes is None or type_.nbytes > limits.MAX_FOLDED_BYTES for type_ in types):
         return NO_MATCH
@@ -40,11 +39,10 @@ def precompute(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 
 
 @bridging(Dequantize)
-def float_weights(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def float_weights(b: Builder, node: Node[Dequantize], target: BaseTarget) -> Replacement:
     """Quantized weights -> floats, so that they lie on the device and are not sent with every run."""
     is_constant = all(value.is_constant for value in node.inputs)
     layers = all(isinstance(user.op, Convolution | Gemm | MatMul) for user in node.output.users)
     if not is_constant or not layers or all(map(target.veto, node.output.users)):
         return NO_MATCH
-    assert isinstance(node.op, Dequantize)
     return b.graph.add_constant(compute(node.op, node.inputs, [node.output.type])[0], origin=b.origin)

@@ -10,14 +10,14 @@ from canon.ir.dtypes import is_integer
 from canon.ir.graph import Graph, Node, Value
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.control import If, While
 from canon.primitives.elementwise import Div, FloorDiv, Mod
 from canon.primitives.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from canon.primitives.require import Require
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 _MOST_UNROLLED_OPS = 4096
 # These fail on some integers in their second operand.
@@ -25,7 +25,7 @@ _PARTIAL = (Gather, GatherElements, GatherND, ScatterElements, ScatterND, Div, F
 
 
 @bridging(If)
-def both_branches(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def both_branches(b: Builder, node: Node) -> Replacement:
     """Compute both, and choose between their results."""
     condition, *captured = node.inputs
     if any(_may_fail(inner) for branch in node.op.regions for inner in branch.walk()):
@@ -37,9 +37,8 @@ def both_branches(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 
 
 @bridging(While)
-def unrolled_loop(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def unrolled_loop(b: Builder, node: Node[While]) -> Replacement:
     """A loop whose trips can be counted beforehand -> its body, that many times."""
-    assert isinstance(node.op, While)
     condition, *operands = node.inputs
     carried, captured = operands[: node.op.carried], operands[node.op.carried :]
     for _ in range(_MOST_UNROLLED_OPS // max(node.op.body.count_ops(), 1)):
@@ -52,9 +51,8 @@ def unrolled_loop(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 
 
 @bridging(While)
-def steady_shapes(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def steady_shapes(b: Builder, node: Node[While]) -> Replacement:
     """What a loop is sure to write and never reads may as well start in the shape that it ends in."""
-    assert isinstance(node.op, While)
     (condition, *operands), body = node.inputs, node.op.body
     carried, captured = operands[: node.op.carried], operands[node.op.carried :]
     ends = [value.shape for value in body.outputs[1:]]
@@ -78,7 +76,9 @@ def _inlined(b: Builder, region: Graph, arguments: Sequence[Value]) -> list[Valu
     for node in region.ordered():
         if isinstance(node.op, Primitive):
             op = node.op.with_regions([inner.clone() for inner in node.op.regions])
-            twins.update(zip(node.outputs, b.apply_many(op, *(twins[value] for value in node.inputs)), strict=True))
+            twins.update(
+                zip(node.outputs, as_tuple(b.create_base_op(op, [twins[value] for value in node.inputs])), strict=True)
+            )
         elif node.outputs and (weight := node.output.weight) is not None:
             twins[node.output] = b.graph.add_constant(weight, node.output.name, node.origin)
     return [twins[value] for value in region.outputs]

@@ -19,7 +19,7 @@ from canon.ir.graph import Node, Value
 from canon.ir.sizes import product
 from canon.ir.types import Shape
 from canon.legalization.input_sizes import holds_sizes
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.elementwise import Elementwise
 from canon.primitives.indexing import Gather
 from canon.primitives.reduce import Reduce, Softmax
@@ -50,7 +50,7 @@ def reshaped(b: Builder, x: Value, shape: Shape) -> Value:
         if is_twin and holds_sizes(b.graph, user.inputs[1].type):
             return user.output
     spelt = constant_target(x.shape, shape)
-    result = b.apply(Reshape(allow_zero=spelt is None), x, b.size_tensor(shape if spelt is None else spelt))
+    result = b.create_base_op(Reshape, [x, b.size_tensor(shape if spelt is None else spelt)], allow_zero=spelt is None)
     if not result.is_constant:
         result.type = result.type.with_shape(shape)
     return result
@@ -65,7 +65,7 @@ def _latest_users(x: Value) -> list[Node]:
 def _shared(b: Builder, op: Primitive, *inputs: Value) -> Sequence[Value]:
     """Apply an op, unless the graph already does so on these operands."""
     twins = (user.outputs for user in _latest_users(inputs[0]) if user.op == op and user.inputs == inputs)
-    return next(twins, None) or b.apply_many(op, *inputs)
+    return next(twins, None) or as_tuple(b.create_base_op(op, inputs))
 
 
 def cuts_of(node: Node) -> dict[int, range]:

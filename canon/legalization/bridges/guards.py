@@ -14,29 +14,29 @@ from canon.primitives.require import Require
 from canon.primitives.shape import ShapeOf
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 
 @bridging(Require)
-def fail_in_gather(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def fail_in_gather(b: Builder, node: Node) -> Replacement:
     """x times the only element of a table, which is read at the count of breaches."""
     x, breaches = node.inputs
     return _times(b, x, b.gather(b.create_const([1], FLOAT32), b.reshape(breaches, [1])))
 
 
 @bridging(Require)
-def fail_in_gather_elements(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def fail_in_gather_elements(b: Builder, node: Node) -> Replacement:
     x, breaches = node.inputs
     return _times(b, x, b.gather_elements(b.create_const([1], FLOAT32), b.reshape(breaches, [1]), 0))
 
 
 def _times(b: Builder, x: Value, one: Value) -> Value:
-    one = b.reshape(b.cast(one, x.dtype), [1] * x.rank)
+    one = b.reshape(b.create_cast(one, x.dtype), [1] * x.rank)
     return x & one if x.dtype == BOOL else x * one
 
 
 @bridging(ShapeOf)
-def count_required_sizes(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def count_required_sizes(b: Builder, node: Node) -> Replacement:
     """Sizes that only a `Require` reads -> counts of elements, which are data like any other."""
     reached = downstream(node.graph, node.outputs, lambda user, at: not (isinstance(user.op, Require) and at == 1))
     if not reached.isdisjoint(node.graph.outputs):
@@ -51,6 +51,6 @@ def _counted(b: Builder, x: Value, axis: int) -> Value:
     for other in range(x.rank):
         if other != axis:
             x = b.gather(x, b.size_tensor([0]), other)
-    line = b.cast(x, FLOAT32)
-    ones = b.cast(line < line, FLOAT32) + 1  # Not even a NaN is less than itself.
-    return b.cast(b.reshape(b.reduce("sum", ones, [axis], keepdims=True), [1]), INT64)
+    line = b.create_cast(x, FLOAT32)
+    ones = b.create_cast(line < line, FLOAT32) + 1  # Not even a NaN is less than itself.
+    return b.create_cast(b.reshape(b.reduce("sum", ones, [axis], keepdims=True), [1]), INT64)

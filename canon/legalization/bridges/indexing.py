@@ -19,30 +19,28 @@ from canon.primitives.shape import Range
 from canon.primitives.slicing import Slice
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 
 @bridging(Range)
-def range_of_fixed_length(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def range_of_fixed_length(b: Builder, node: Node) -> Replacement:
     start, _, step = node.inputs
     return start + b.create_const(np.arange(_fixed(node.output)[0]), start.dtype) * step
 
 
 @bridging(Slice)
-def moving_window(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def moving_window(b: Builder, node: Node[Slice]) -> Replacement:
     """A slice of a fixed length whose start is known only at run time is a gather."""
-    assert isinstance(node.op, Slice)
     x, starts, _, steps = node.inputs
     for i, axis in enumerate(node.op.axes):
         size = _fixed(x)[axis]
         start = b.maximum(b.minimum(from_start(b, starts[i], size), size - 1), 0)
-        x = b.gather(x, start + b.arange(_fixed(node.output)[axis]) * b.cast(steps[i], INT64), axis)
+        x = b.gather(x, start + b.arange(_fixed(node.output)[axis]) * b.create_cast(steps[i], INT64), axis)
     return x
 
 
 @bridging(GatherElements)
-def gather_elements_flat(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    assert isinstance(node.op, GatherElements)
+def gather_elements_flat(b: Builder, node: Node[GatherElements]) -> Replacement:
     (x, index), axis = node.inputs, node.op.axis
     shape = _fixed(x)
     place = from_start(b, index, shape[axis]) * math.prod(shape[axis + 1 :])
@@ -53,7 +51,7 @@ def gather_elements_flat(b: Builder, node: Node, target: BaseTarget) -> Replacem
 
 
 @bridging(GatherND)
-def gather_rows(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def gather_rows(b: Builder, node: Node) -> Replacement:
     x, index = node.inputs
     shape, depth = x.shape, index.shape[-1]
     assert isinstance(depth, int)

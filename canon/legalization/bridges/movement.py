@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 
 @bridging(Squeeze, Unsqueeze)
-def squeeze_as_reshape(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def squeeze_as_reshape(b: Builder, node: Node) -> Replacement:
     return reshaped(b, node.inputs[0], node.output.shape)
 
 
 @bridging(Slice, Gather)
-def slice_as_split(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def slice_as_split(b: Builder, node: Node) -> Replacement:
     """Neighbouring or evenly spaced elements -> one result of a Split."""
     x = node.inputs[0]
     for axis, run in cuts_of(node).items():
@@ -33,7 +33,7 @@ def slice_as_split(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 
 
 @bridging(Tile)
-def tile_as_concat(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def tile_as_concat(b: Builder, node: Node) -> Replacement:
     x = node.inputs[0]
     for axis, count in repeats_of(node).items():
         x = b.concat([x] * count, axis)

@@ -41,7 +41,7 @@ def _settled(b: Builder, x: Value, other: Value) -> Value:
 
 
 @bridging(MatMul)
-def integer_matmul(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def integer_matmul(b: Builder, node: Node) -> Replacement:
     x, y = node.inputs
     if not is_integer(x.dtype):
         return NO_MATCH

@@ -11,7 +11,7 @@ from canon.ir import sizes
 from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.elementwise import Elementwise, Where
 from canon.primitives.indexing import Gather, TopK
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
@@ -19,16 +19,15 @@ from canon.primitives.shape import Transpose
 from canon.primitives.slicing import Concat, Pad, Slice
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 # Every kernel takes this rank.
 _LOW = 4
 
 
 @bridging(Elementwise, Where)
-def broadcast_at_low_rank(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def broadcast_at_low_rank(b: Builder, node: Node[Primitive]) -> Replacement:
     """Merge the neighbouring axes on which the same operands broadcast. If too many are left, expand the operands."""
-    assert isinstance(node.op, Primitive)
     shape = node.output.shape
     if len(shape) <= _LOW:
         return NO_MATCH
@@ -43,11 +42,11 @@ def broadcast_at_low_rank(b: Builder, node: Node, target: BaseTarget) -> Replace
             return b.flatten(b.expand(x, shape))
         return b.reshape(x, [sizes.product(own[axis] for axis in run) for run in runs])
 
-    return b.reshape(b.apply(node.op, *map(merged, node.inputs, shapes)), shape)
+    return b.reshape(b.create_base_op(node.op, [*map(merged, node.inputs, shapes)]), shape)
 
 
 @bridging(Slice, Pad, Gather)
-def one_axis_at_a_time(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def one_axis_at_a_time(b: Builder, node: Node[Pad]) -> Replacement:
     op, (x, *others) = node.op, node.inputs
     if max(x.rank, others[0].rank) <= _LOW:
         return NO_MATCH
@@ -56,9 +55,8 @@ def one_axis_at_a_time(b: Builder, node: Node, target: BaseTarget) -> Replacemen
     if isinstance(op, Slice):
         for i, axis in enumerate(op.axes):
             bounds = [bound[i : i + 1] for bound in others]
-            x = _along(b, x, axis, lambda rows, bounds=bounds: b.apply(Slice(axes=(1,)), rows, *bounds))
+            x = _along(b, x, axis, lambda rows, bounds=bounds: b.create_base_op(Slice, [rows, *bounds], axes=(1,)))
         return x
-    assert isinstance(op, Pad)
     widths = b.integers(others[0])
     for axis, width in enumerate(zip(widths[: x.rank], widths[x.rank :], strict=True)):
         x = _along(b, x, axis, lambda rows, width=width: b.pad(rows, {1: width}, others[1], op.mode))
@@ -66,10 +64,9 @@ def one_axis_at_a_time(b: Builder, node: Node, target: BaseTarget) -> Replacemen
 
 
 @bridging(Reduce)
-def reduce_at_low_rank(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def reduce_at_low_rank(b: Builder, node: Node[Reduce]) -> Replacement:
     """Reduce each run of neighbouring axes as one."""
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Reduce)
     if x.rank <= _LOW:
         return NO_MATCH
     runs = [(reduced, list(run)) for reduced, run in itertools.groupby(range(x.rank), op.axes.__contains__)]
@@ -80,13 +77,12 @@ def reduce_at_low_rank(b: Builder, node: Node, target: BaseTarget) -> Replacemen
 
 
 @bridging(Concat, CumSum, ArgReduce, Softmax, TopK)
-def axis_in_the_middle(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def axis_in_the_middle(b: Builder, node: Node[Concat | CumSum | ArgReduce | Softmax | TopK]) -> Replacement:
     op = node.op
-    assert isinstance(op, Concat | CumSum | ArgReduce | Softmax | TopK)
     if node.inputs[0].rank <= _LOW:
         return NO_MATCH
     operands = [_as_three_axes(b, x, op.axis) if x.rank > _LOW else x for x in node.inputs]
-    results = b.apply_many(op.model_copy(update={"axis": 1}), *operands)
+    results = as_tuple(b.create_base_op(op, operands, axis=1))
     return [b.reshape(new, old.shape) for new, old in zip(results, node.outputs, strict=True)]
 
 
@@ -101,9 +97,8 @@ def _along(b: Builder, x: Value, axis: int, change: Callable[..., Value]) -> Val
 
 
 @bridging(Transpose)
-def transpose_at_low_rank(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def transpose_at_low_rank(b: Builder, node: Node[Transpose]) -> Replacement:
     """Bring each run of axes that stays together to its place, in one step of rank 4."""
-    assert isinstance(node.op, Transpose)
     (x,), perm = node.inputs, node.op.perm
     if x.rank <= _LOW:
         return NO_MATCH

@@ -10,16 +10,16 @@ from canon.ir.dtypes import INT64
 from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
+from canon.primitives.base import as_tuple
 from canon.primitives.recurrent import Recurrent
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 
 @bridging(Recurrent)
-def one_direction_at_a_time(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def one_direction_at_a_time(b: Builder, node: Node[Recurrent]) -> Replacement:
     """The backward direction is the forward one on reversed sequences."""
-    assert isinstance(node.op, Recurrent)
     x, *operands = node.inputs
     if operands[0].shape[0] == 1:
         return NO_MATCH
@@ -29,31 +29,30 @@ def one_direction_at_a_time(b: Builder, node: Node, target: BaseTarget) -> Repla
         """Time is the first axis, and the batch the last but one. Padding stays where it is."""
         if lengths is None:
             return steps[::-1]
-        time, ends = b.arange(x.shape[0])[:, None], b.cast(lengths, INT64)
+        time, ends = b.arange(x.shape[0])[:, None], b.create_cast(lengths, INT64)
         return b.reshape(_at_times(b, steps, b.where(time < ends, ends - 1 - time, time)), steps.shape)
 
     def direction(d: int) -> list[Value]:
         return [operand if operand is lengths else operand[d : d + 1] for operand in operands]
 
-    forward = b.apply_many(node.op, x, *direction(0))
-    backward = b.apply_many(node.op, reverse(x), *direction(1))
+    forward = as_tuple(b.create_base_op(node.op, [x, *direction(0)]))
+    backward = as_tuple(b.create_base_op(node.op, [reverse(x), *direction(1)]))
     finals = [b.concat(pair, 0) for pair in zip(forward[1:], backward[1:], strict=True)]
     return [b.concat([forward[0], reverse(backward[0])], 1), *finals]
 
 
 @bridging(Recurrent)
-def without_lengths(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def without_lengths(b: Builder, node: Node[Recurrent]) -> Replacement:
     """One direction -> a plain layer over every step. Its output is masked, and gives the final state too."""
     op, (x, w, r, bias, *rest), (_, final, *memory) = node.op, node.inputs, node.outputs
-    assert isinstance(op, Recurrent)
     if w.shape[0] != 1 or any(state.is_used for state in memory) or not (op.padded or final.is_used):
         return NO_MATCH
     lengths, initial = op.lengths_and_states(rest)
-    y, *_ = b.apply_many(Recurrent(cell=op.cell), x, w, r, bias, *initial)
+    y, *_ = as_tuple(b.create_base_op(Recurrent, [x, w, r, bias, *initial], cell=op.cell))
     unread = [None] * len(memory)
     if lengths is None:
         return [y, y[-1], *unread]
-    ends = b.minimum(b.cast(lengths, INT64), x.shape[0])[None, :]
+    ends = b.minimum(b.create_cast(lengths, INT64), x.shape[0])[None, :]
     state = b.where(ends[..., None] > 0, _at_times(b, y, b.maximum(ends - 1, 0)), initial[0] if initial else 0)
     return [b.where(b.arange(x.shape[0])[:, None, None, None] < ends[..., None], y, 0), state, *unread]
 
@@ -65,9 +64,8 @@ def _at_times(b: Builder, steps: Value, times: Value) -> Value:
 
 
 @bridging(Recurrent)
-def unrolled_steps(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def unrolled_steps(b: Builder, node: Node[Recurrent]) -> Replacement:
     """A layer over a fixed number of steps -> the cell's formula, once for each."""
-    assert isinstance(node.op, Recurrent)
     if not isinstance(node.inputs[0].shape[0], int):
         return Declined("its steps can be unrolled only if their number is fixed")
     return node.op.in_steps(b, _unrolled_scan, *node.inputs)

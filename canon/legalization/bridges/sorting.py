@@ -14,32 +14,32 @@ from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
+from canon.primitives.base import as_tuple
 from canon.primitives.indexing import TopK
 from canon.primitives.reduce import ArgReduce
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 # A key is below the square of the count, and must fit int32.
 _LONGEST = math.isqrt(int(highest(INT32)))
 
 
 @bridging(TopK)
-def ties_by_position(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def ties_by_position(b: Builder, node: Node) -> Replacement:
     """Choose and sort again, by keys that are all different."""
     return _stable_top_k(b, node, branch=False)
 
 
 @bridging(TopK)
-def ties_by_position_if_any(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def ties_by_position_if_any(b: Builder, node: Node) -> Replacement:
     """The same, in a branch that is taken only if the kernel met a tie."""
     return _stable_top_k(b, node, branch=True)
 
 
 @bridging(ArgReduce)
-def arg_reduce_by_top_k(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def arg_reduce_by_top_k(b: Builder, node: Node[ArgReduce]) -> Replacement:
     op = node.op
-    assert isinstance(op, ArgReduce)
     _, index = b.top_k(node.inputs[0], 1, op.axis, largest=op.how == "max")
     return b.reshape(index, node.output.shape)
 
@@ -67,7 +67,7 @@ def _comparable(b: Builder, x: Value) -> Value:
 
 
 def _any_top(b: Builder, x: Value, count: Size, largest: bool = False) -> tuple[Value, ...]:
-    return b.apply_many(TopK(axis=x.rank - 1, largest=largest, stable=False), x, b.size_tensor([count]))
+    return as_tuple(b.create_base_op(TopK, [x, b.size_tensor([count])], axis=x.rank - 1, largest=largest, stable=False))
 
 
 def _previous(b: Builder, x: Value) -> Value:
@@ -91,7 +91,7 @@ def _settled(b: Builder, keys: Value, top: Value, index: Value, largest: bool) -
 def _settled_where_tied(b: Builder, keys: Value, top: Value, index: Value, largest: bool) -> Value:
     """The same, with work only for the rows that have a tie."""
     # Each row's first value counts as its own neighbour. Two slices would be empty in a row of one.
-    ties = b.reduce("sum", b.cast(b.equal(top, _previous(b, top)), INT32), [-1]) - 1
+    ties = b.reduce("sum", b.create_cast(b.equal(top, _previous(b, top)), INT32), [-1]) - 1
 
     def mended() -> list[Value]:
         count = sizes.product(keys.shape[:-1])

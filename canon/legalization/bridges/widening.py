@@ -10,20 +10,19 @@ from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
 from canon.patterns.matching import number
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.elementwise import Cast, Clip, Mul, Pow
 from canon.primitives.linalg import MatMul
 from canon.primitives.quantize import Dequantize, Quantize
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 
 @bridging(Primitive)
-def in_32_bits(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def in_32_bits(b: Builder, node: Node[Primitive]) -> Replacement:
     """Casts stand round the op. Those between two such ops go, so only the ends of a run need the narrow dtype."""
     op = node.op
-    assert isinstance(op, Primitive)
     if op.regions or isinstance(op, Quantize | Dequantize) or not any(_is_narrow(x.dtype) for x in node.inputs):
         return NO_MATCH
     if isinstance(op, Pow) and is_integer(node.output.dtype):  # Its products must wrap one by one.
@@ -33,11 +32,11 @@ def in_32_bits(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     if isinstance(op, Cast):
         (x,) = node.inputs
         is_direct = op.dtype == _wide_dtype(x.dtype) and _source(x) is None
-        return NO_MATCH if is_direct else b.cast(_widened(b, x), op.dtype)
-    results = b.apply_many(op, *(_widened(b, x) for x in node.inputs))
+        return NO_MATCH if is_direct else b.create_cast(_widened(b, x), op.dtype)
+    results = as_tuple(b.create_base_op(op, [_widened(b, x) for x in node.inputs]))
     if not op.moves:
         results = tuple(_wrapped(b, new, old.dtype) for new, old in zip(results, node.outputs, strict=True))
-    return [b.cast(new, old.dtype) for new, old in zip(results, node.outputs, strict=True)]
+    return [b.create_cast(new, old.dtype) for new, old in zip(results, node.outputs, strict=True)]
 
 
 def _is_narrow(dtype: DType) -> bool:
@@ -59,8 +58,8 @@ def _widened(b: Builder, x: Value) -> Value:
     if not _is_narrow(x.dtype):
         return x
     if (source := _source(x)) is None:
-        return b.cast(x, _wide_dtype(x.dtype))
-    wide = b.cast(source, _wide_dtype(x.dtype))
+        return b.create_cast(x, _wide_dtype(x.dtype))
+    wide = b.create_cast(source, _wide_dtype(x.dtype))
     return wide if _is_clipped_to(source, x.dtype) else _wrapped(b, wide, x.dtype)
 
 

@@ -21,50 +21,48 @@ if TYPE_CHECKING:
 
 
 @bridging(Convolution, Pool)
-def one_axis_as_two(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def one_axis_as_two(b: Builder, node: Node[Convolution | Pool]) -> Replacement:
     """A convolution or pooling along a line -> the same on an image of one row."""
     op = node.op
-    assert isinstance(op, Convolution | Pool)
     if node.inputs[0].rank != 3:
         return NO_MATCH
     neutral = {"kernel": 1, "strides": 1, "dilations": 1, "output_padding": 0}
     lifted = {name: (neutral[name], *value) for name, value in op if name in neutral}
     lifted["pads"] = (0, op.pads[0], 0, op.pads[1])
     operands = (b.unsqueeze(x, [2]) if x.rank == 3 else x for x in node.inputs)
-    return b.squeeze(b.apply(op.model_copy(update=lifted), *operands), [2])
+    return b.squeeze(b.create_base_op(op.model_copy(update=lifted), operands), [2])
 
 
 @bridging(AveragePool)
-def padding_first(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def padding_first(b: Builder, node: Node[AveragePool]) -> Replacement:
     """An average that counts the padding -> pad with zeros, then average."""
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, AveragePool)
     if not op.include_pads:
         return NO_MATCH
     padded = b.pad(x, pad_widths(op.windows(x.shape)))
-    return b.apply(AveragePool(kernel=op.kernel, strides=op.strides, pads=(0,) * len(op.pads)), padded)
+    return b.create_base_op(AveragePool, [padded], kernel=op.kernel, strides=op.strides, pads=(0,) * len(op.pads))
 
 
 @bridging(Reduce)
-def reduce_by_mean_or_pooling(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def reduce_by_mean_or_pooling(b: Builder, node: Node[Reduce], target: BaseTarget) -> Replacement:
     """A sum -> the mean times the count. The largest pixel -> max pooling with one window."""
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Reduce)
     extent = tuple(size for axis in op.axes if isinstance(size := x.shape[axis], int))
     if not is_float(x.dtype) or len(extent) < len(op.axes):
         return NO_MATCH
     if op.how == "sum" and x.dtype.itemsize >= 4 and target.has("ReduceMean"):
         return b.reduce("mean", x, op.axes, op.keepdims) * sizes.product(extent)
     if op.how == "max" and x.rank == 4 and op.axes == (2, 3):
-        return b.reshape(b.apply(MaxPool(kernel=extent, strides=(1, 1), pads=(0,) * 4), x), node.output.shape)
+        return b.reshape(
+            b.create_base_op(MaxPool, [x], kernel=extent, strides=(1, 1), pads=(0,) * 4), node.output.shape
+        )
     return NO_MATCH
 
 
 @bridging(ConvTranspose)
-def crop_after_transposing(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def crop_after_transposing(b: Builder, node: Node[ConvTranspose]) -> Replacement:
     """Uneven pads, or an output padding that only gives some back -> no pads, and then a slice."""
     op = node.op
-    assert isinstance(op, ConvTranspose)
     rank = len(op.strides)
     befores, afters = (
         op.pads[:rank],
@@ -72,13 +70,12 @@ def crop_after_transposing(b: Builder, node: Node, target: BaseTarget) -> Replac
     )
     if min(afters) < 0 or (op.pads[:rank] == op.pads[rank:] and not any(op.output_padding)):
         return NO_MATCH
-    whole = b.apply(op.model_copy(update={"pads": (0,) * (2 * rank), "output_padding": (0,) * rank}), *node.inputs)
+    whole = b.create_base_op(op, node.inputs, pads=(0,) * (2 * rank), output_padding=(0,) * rank)
     cuts = [slice(before, -after or None) for before, after in zip(befores, afters, strict=True)]
     return b.slice(whole, dict(enumerate(cuts, 2)))
 
 
 @bridging(InstanceNorm)
-def instance_norm_on_an_image(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def instance_norm_on_an_image(b: Builder, node: Node[InstanceNorm]) -> Replacement:
     x, scale, bias = node.inputs
-    assert isinstance(node.op, InstanceNorm)
-    return b.squeeze(b.apply(node.op, b.unsqueeze(x, [2]), scale, bias), [2]) if x.rank == 3 else NO_MATCH
+    return b.squeeze(b.create_base_op(node.op, [b.unsqueeze(x, [2]), scale, bias]), [2]) if x.rank == 3 else NO_MATCH

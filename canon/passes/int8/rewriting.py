@@ -100,7 +100,7 @@ class Rewriter:
             self.b.create_const(grid.scale, FLOAT32),
             self.b.create_const(grid.zero_point, self.scheme.activations),
         )
-        return self.b.apply(Dequantize(), self.b.apply(Quantize(), x, *operands), *operands)
+        return self.b.create_base_op(Dequantize, [self.b.create_base_op(Quantize, [x, *operands]), *operands])
 
     # Each of the next two gives None for an op that is copied as it is.
 
@@ -118,7 +118,11 @@ class Rewriter:
         if isinstance(node.op, HardSwish) or is_swish_gate(node):
             x = self.twins[node.inputs[0]]
             true = x * along_channels(self.factors[node.inputs[0]], node.inputs[0])
-            return self.b.sigmoid(true) if is_swish_gate(node) else x * self.b.apply(HardSigmoid(alpha=1 / 6), true)
+            return (
+                self.b.sigmoid(true)
+                if is_swish_gate(node)
+                else x * self.b.create_base_op(HardSigmoid, [true], alpha=1 / 6)
+            )
         return None
 
     def _on_integers(self, node: Node) -> Value | None:
@@ -157,14 +161,14 @@ class Rewriter:
     def _layer(self, layer: Layer, weight: Value, bias: Array | None) -> Value:
         assert isinstance(layer.node.op, Primitive)
         biases = [] if bias is None else [self.b.create_const(bias, FLOAT32)]
-        result = self.b.apply(layer.node.op, self._operand(layer.node, layer.x), weight, *biases)
+        result = self.b.create_base_op(layer.node.op, [self._operand(layer.node, layer.x), weight, *biases])
         self.layers[layer.node] = result.producer
         return result
 
     def _weight(self, codes: Array, scales: Array, axis: int, name: str | None = None) -> Value:
         zeros = self.b.create_const(np.zeros(len(scales), INT8))
-        return self.b.apply(
-            Dequantize(axis=axis), self.b.graph.add_constant(codes, name), self.b.create_const(scales), zeros
+        return self.b.create_base_op(
+            Dequantize, [self.b.graph.add_constant(codes, name), self.b.create_const(scales), zeros], axis=axis
         )
 
     def _by_channel(self, x: Value, scale: Array, shift: Array) -> Value:
@@ -174,4 +178,4 @@ class Rewriter:
         weight, bias = np.broadcast_to(scale, channels).reshape(-1, 1, 1, 1), np.broadcast_to(shift, channels)
         codes, scales, _ = round_weight(weight, bias, self.scheme.largest_weight, self.grids[x].scale)
         constants = self._weight(codes.reshape(channels, 1, *ones), scales, 0), self.b.create_const(bias, FLOAT32)
-        return self.b.apply(one_tap(x.rank, channels), self._quantized(x), *constants)
+        return self.b.create_base_op(one_tap(x.rank, channels), [self._quantized(x), *constants])

@@ -64,9 +64,9 @@ def one_channel_by_depthwise(b: Builder, node: Node) -> Replacement:
     if groups * outputs > 1 or taps == 1 or inputs < _MANY_CHANNELS:
         return NO_MATCH
     by_channel = b.create_const(layer.as_stored(weight).swapaxes(0, 1))
-    parts = b.apply(node.op.model_copy(update={"groups": inputs}), layer.x, by_channel)
+    parts = b.create_base_op(node.op, [layer.x, by_channel], groups=inputs)
     ones = b.create_const(np.ones((1, inputs, *[1] * (parts.rank - 2)), FLOAT32))
-    return b.apply(one_tap(parts.rank, groups=1), parts, ones, *node.inputs[2:])
+    return b.create_base_op(one_tap(parts.rank, groups=1), [parts, ones, *node.inputs[2:]])
 
 
 def one_tap(rank: int, groups: int) -> Conv:
@@ -82,7 +82,7 @@ def one_affine_step(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     x, scale, shift = first[0], first[1] * second[1], first[2] * second[1] + second[2]
     vectors = (scale, shift, np.zeros_like(scale), np.ones_like(scale))
-    return b.apply(BatchNorm(epsilon=0), x, *(b.create_const(vector, FLOAT32) for vector in vectors))
+    return b.create_base_op(BatchNorm, [x, *(b.create_const(vector, FLOAT32) for vector in vectors)], epsilon=0)
 
 
 def channel_affine(node: Node) -> tuple[Value, Array, Array] | None:

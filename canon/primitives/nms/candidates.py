@@ -73,9 +73,11 @@ class Candidates:
 
     def _look_up(self, b: Builder, picks: Value) -> tuple[Value, Value, Value]:
         """Give the classes, boxes and indices for a column of places."""
-        labels = b.expand(b.cast(self.labels, self.scores.dtype)[:, None], [self.batch, self.classes, self.length])
+        labels = b.expand(
+            b.create_cast(self.labels, self.scores.dtype)[:, None], [self.batch, self.classes, self.length]
+        )
         index = at(b, self.index, picks)
-        return at(b, labels, picks), b.squeeze(b.gather(self.all_boxes, index), [1]), b.cast(index, INT32)
+        return at(b, labels, picks), b.squeeze(b.gather(self.all_boxes, index), [1]), b.create_cast(index, INT32)
 
 
 def _column(b: Builder, x: Value, length: int, fill: float) -> Value:
@@ -143,7 +145,7 @@ def _best_first(b: Builder, op: DetectorNms, scores: Value, threshold: float) ->
     if op.form != "exact":
         return b.top_k(scores, limited(scores.shape[1]))
     # Sorting takes most of the time, and few scores pass the threshold. So the boxes that have none are left out.
-    passes = b.cast(scores > threshold, INT32)
+    passes = b.create_cast(scores > threshold, INT32)
     (most,) = b.integers(b.reduce("max", b.reduce("sum", passes, [1])))
     boxes = flagged_or_first(b, b.reduce("sum", passes, [0]) > 0)
     top, place = b.top_k(b.gather(scores, boxes, 1), limited(sizes.maximum(most, 1)))

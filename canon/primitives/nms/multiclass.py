@@ -10,6 +10,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import Array
 from canon.ir.graph import Value
 from canon.ir.types import TensorType
+from canon.primitives.base import as_tuple
 from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.indexing import TopK
 from canon.primitives.nms.base import Detection, DetectorNms, limit
@@ -86,8 +87,8 @@ def _row_order(b: Builder, found: Candidates, picks: Value, valid: Value, shared
     lists, span = found.scores.shape[0], found.length if shared else found.all_boxes.shape[0]
     keys = picks if shared else at(b, b.arange(lists)[:, None] * span + found.index, picks)
     # Only those that are not valid tie.
-    ascending = TopK(axis=1, largest=False, stable=False)
-    return b.apply_many(ascending, b.where(valid, keys, lists * span), b.size_tensor([picks.shape[1]]))[1]
+    operands = [b.where(valid, keys, lists * span), b.size_tensor([picks.shape[1]])]
+    return as_tuple(b.create_base_op(TopK, operands, axis=1, largest=False, stable=False))[1]
 
 
 def _marked(b: Builder, rows: Value) -> Value:

@@ -29,7 +29,7 @@ def kept_boxes(b: Builder, op: NonMaxSuppression, boxes: Value, eligible: Value)
     if not op.suits_kernel(boxes):
         # A loop does the work, and each of its trips costs by the number of lists.
         busy = flagged_or_first(b, eligible[:, 0])
-        picks = b.apply(op, b.gather(boxes, busy), b.gather(eligible, busy))
+        picks = b.create_base_op(op, [b.gather(boxes, busy), b.gather(eligible, busy)])
         return _marks(b, b.concat([b.gather(busy, picks[:, :1]), picks[:, 1:]], 1), eligible) > 0
     picks, odd = op.by_kernel(b, boxes, eligible)
     kept = b.flatten(_marks(b, picks, eligible))
@@ -55,12 +55,12 @@ def _settle(b: Builder, op: NonMaxSuppression, boxes: Value, eligible: Value, gu
     """Apply "a box stays unless a better one that stays overlaps it" to all at once. Its fixed point is the answer."""
     position = b.arange(boxes.shape[1])
     clear = overlap_table(b, boxes, boxes, op.inclusive) <= op.threshold
-    vetoes = -b.cast(~clear & (position[:, None] < position), FLOAT32)
+    vetoes = -b.create_cast(~clear & (position[:, None] < position), FLOAT32)
     kept = guess[:, None]
     for _ in range(ROUNDS):
-        before, kept = kept, b.apply(HardSigmoid(alpha=1, beta=1), kept @ vetoes)
+        before, kept = kept, b.create_base_op(HardSigmoid, [kept @ vetoes], alpha=1, beta=1)
 
-    moving = eligible[:, None] & b.cast(kept - before, BOOL)
+    moving = eligible[:, None] & b.create_cast(kept - before, BOOL)
     if op.limit is not None:
         moving = moving & (b.cumsum(before * kept, 2) < op.limit)
     settled = b.where(eligible, b.squeeze(kept, [1]), 0)

@@ -71,7 +71,7 @@ def fuse_activation(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     low, high = (min(max(bound, tail.low), tail.high) for bound in (op.low, op.high))
     with b.at(tail.product.origin, tail.product.device):
-        return tail.rearrange(b, b.apply(op.model_copy(update={"low": low, "high": high}), *tail.product.inputs))
+        return tail.rearrange(b, b.create_base_op(op, tail.product.inputs, low=low, high=high))
 
 
 def fuse_output_stage(b: Builder, node: Node) -> Replacement:
@@ -93,7 +93,7 @@ def fuse_output_stage(b: Builder, node: Node) -> Replacement:
     low, high, zero = (int(code) + shift for code in (*bounds, zero_point))
     with b.at(tail.product.origin, tail.product.device):
         operands = (*tail.product.inputs, b.create_const(step), b.create_const(zero, dtype))
-        result = tail.rearrange(b, b.apply(QuantizedMatMul(low=low, high=high), *operands))
+        result = tail.rearrange(b, b.create_base_op(QuantizedMatMul, operands, low=low, high=high))
     return Codes(result, step, zero, None).converted(b, zero_point.dtype).value
 
 

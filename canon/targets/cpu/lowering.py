@@ -39,7 +39,7 @@ class Codes:
             flipped = weights.elementwise(lambda codes: (codes.view(UINT8) ^ 0x80).view(dtype), weight, dtype=dtype)
             value = b.graph.add_constant(flipped, self.value.name, b.origin)
         else:
-            value = b.cast(b.cast(self.value, INT32) + shift, dtype)
+            value = b.create_cast(b.create_cast(self.value, INT32) + shift, dtype)
         return replace(self, value=value, zero_point=self.zero_point + shift)
 
 
@@ -51,8 +51,8 @@ def lower_matmul(b: Builder, x: Value, y: Value, *, fast_math: bool) -> Value:
 
     def product(left: Value, right: Value) -> Value:
         # A runtime that saw a Dequantize here would quantize the other operand too.
-        operands = (b.apply(Fence(), v) if _is_dequantized(v) else _staged(b, v) for v in (left, right))
-        return b.apply(FloatMatMul(fast_math=fast_math and x.dtype == FLOAT32), *operands)
+        operands = (b.create_base_op(Fence, [v]) if _is_dequantized(v) else _staged(b, v) for v in (left, right))
+        return b.create_base_op(FloatMatMul, operands, fast_math=fast_math and x.dtype == FLOAT32)
 
     return grouped_matmul(b, *_groupable(b, x, y), product)
 
@@ -79,7 +79,9 @@ def _on_codes(b: Builder, lhs: Codes, rhs: Codes) -> Value | None:
         for c, s in ((lhs, lhs.scale), (rhs, scales))
         for v, d in ((s, FLOAT32), (c.zero_point, dtype))
     ]
-    return grouped_matmul(b, x, y, lambda p, q: b.apply(IntegerMatMul(), _staged(b, p), _staged(b, q), *quantization))
+    return grouped_matmul(
+        b, x, y, lambda p, q: b.create_base_op(IntegerMatMul, [_staged(b, p), _staged(b, q), *quantization])
+    )
 
 
 def _codes(b: Builder, x: Value) -> Codes | None:
@@ -115,7 +117,7 @@ def again(b: Builder, result: Value, operand: Value) -> Value:
     """Repeat the rearrangement that gave a result, on another operand of the same shape."""
     op = result.producer.op
     assert isinstance(op, Primitive)
-    repeated = b.apply(op, operand, *result.producer.inputs[1:])
+    repeated = b.create_base_op(op, [operand, *result.producer.inputs[1:]])
     if repeated is not operand and not repeated.is_constant:
         repeated.type = repeated.type.with_shape(result.shape)  # Its unknown sizes are those of the result.
     return repeated
@@ -128,7 +130,7 @@ def _is_dequantized(x: Value) -> bool:
 
 
 def _staged(b: Builder, x: Value) -> Value:
-    return b.apply(Stage(), x) if x.is_constant else x
+    return b.create_base_op(Stage, [x]) if x.is_constant else x
 
 
 def _groupable(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:

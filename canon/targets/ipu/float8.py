@@ -105,8 +105,8 @@ def float8_matmul(b: Builder, x: Value, y: Value, formats: Sequence[str]) -> tup
     rng = np.random.default_rng(0)
     for value, format_, free_axis in zip((x, y), formats, (1, 2), strict=True):
         if (array := value.constant) is None:
-            wide = b.clip(b.cast(value, FLOAT32), -_LARGEST[format_], _LARGEST[format_])
-            operands.append(b.cast(wide, float8_dtype(format_)))
+            wide = b.clip(b.create_cast(value, FLOAT32), -_LARGEST[format_], _LARGEST[format_])
+            operands.append(b.create_cast(wide, float8_dtype(format_)))
             shape = value.type.with_size(0, 1).with_size(free_axis, _SAMPLE).fixed_shape
             array = rng.standard_normal(shape or (), FLOAT32)
             restored = to_float8(array, format_).astype(FLOAT32)
@@ -120,7 +120,7 @@ def float8_matmul(b: Builder, x: Value, y: Value, formats: Sequence[str]) -> tup
         exact.append(array)
         rounded.append(restored)
     report["product_error"] = _relative_error(matmul(*rounded), matmul(*(a.astype(FLOAT32) for a in exact)))
-    return b.apply(Pow2ScaledMatMul(), *operands, b.scalar(report["log2_scale"], INT32)), report
+    return b.create_base_op(Pow2ScaledMatMul, [*operands, b.scalar(report["log2_scale"], INT32)]), report
 
 
 def _relative_error(got: Array, want: Array) -> float:

@@ -122,9 +122,9 @@ def group(b: Builder, node: Node, target: IpuTarget) -> Replacement:
         if plan.options.is_fp8:
             result, entry["fp8"] = float8_matmul(b, lhs, rhs, plan.options.fp8)
         else:
-            result = b.apply(GroupedMatMul(dtype=plan.result.dtype, options=plan.options), lhs, rhs)
+            result = b.create_base_op(GroupedMatMul, [lhs, rhs], dtype=plan.result.dtype, options=plan.options)
         plans.lowered[result.producer] = entry
-        return b.cast(result, node.output.dtype)
+        return b.create_cast(result, node.output.dtype)
 
     return grouped_matmul(b, x, y, product)
 

@@ -20,8 +20,7 @@ def guard_angles(graph: Graph) -> None:
         replace_node(node, _guarded)
 
 
-def _guarded(b: Builder, node: Node) -> Value:
-    assert isinstance(node.op, Sin | Cos)
+def _guarded(b: Builder, node: Node[Sin | Cos]) -> Value:
     (x,) = node.inputs
     is_too_large = b.reduce("max", b.abs(x)) > _LARGEST_ANGLE
-    return b.require(b.apply(node.op, x), ~is_too_large, f"no angle is beyond {_LARGEST_ANGLE} radians")
+    return b.require(b.create_base_op(node.op, [x]), ~is_too_large, f"no angle is beyond {_LARGEST_ANGLE} radians")

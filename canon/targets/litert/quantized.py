@@ -40,5 +40,5 @@ def clip_by_saturation(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     for offset in (0, -1):
         operands = scale, b.scalar(offset, INT8)
-        x = b.apply(Dequantize(), b.apply(Quantize(), x, *operands), *operands)
+        x = b.create_base_op(Dequantize, [b.create_base_op(Quantize, [x, *operands]), *operands])
     return x

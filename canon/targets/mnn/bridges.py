@@ -13,7 +13,6 @@ from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size
 from canon.legalization.bridging import bridging
 from canon.legalization.narrow import NarrowTarget
-from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.activation import Gelu
 from canon.primitives.conv import Conv, Convolution
@@ -40,19 +39,17 @@ def emptiable_axes(op: Reduce, x: Value) -> list[int]:
 
 
 @bridging(Convolution)
-def bias_apart(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def bias_apart(b: Builder, node: Node[Convolution]) -> Replacement:
     x, weight, *bias = node.inputs
-    assert isinstance(node.op, Convolution)
     if not bias or bias[0].is_constant:
         return NO_MATCH
-    return b.apply(node.op, x, weight) + along(b, bias[0], 1, x.rank)
+    return b.create_base_op(node.op, [x, weight]) + along(b, bias[0], 1, x.rank)
 
 
 @bridging(Reduce)
-def with_neutral_element(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def with_neutral_element(b: Builder, node: Node[Reduce]) -> Replacement:
     """An axis that may be empty gets one more element, which changes nothing."""
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Reduce)
     axes = emptiable_axes(op, x)
     if not axes or op.how in ("sum", "mean"):
         return NO_MATCH
@@ -60,13 +57,12 @@ def with_neutral_element(b: Builder, node: Node, target: BaseTarget) -> Replacem
     neutral = {"max": lowest(held), "min": highest(held), "prod": 1}[op.how]
     for axis in axes:
         x = b.concat([x, b.full(x.type.with_size(axis, 1).shape, neutral, x.dtype)], axis)
-    return b.apply(op, x)
+    return b.create_base_op(op, [x])
 
 
 @bridging(Slice)
-def slice_by_gather(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def slice_by_gather(b: Builder, node: Node[Slice]) -> Replacement:
     """The axes that are read backwards are gathered."""
-    assert isinstance(node.op, Slice)
     x, starts, ends, steps = node.inputs
     if all(isinstance(step, int) and step > 0 for step in steps.type.elements):
         return NO_MATCH
@@ -74,12 +70,12 @@ def slice_by_gather(b: Builder, node: Node, target: BaseTarget) -> Replacement:
         if not isinstance(step, int):
             return Declined("the direction of the slice is known only at run time")
         if step > 0:
-            x = b.apply(Slice(axes=(axis,)), x, starts[i : i + 1], ends[i : i + 1], steps[i : i + 1])
+            x = b.create_base_op(Slice, [x, starts[i : i + 1], ends[i : i + 1], steps[i : i + 1]], axes=(axis,))
             continue
         size = x.shape[axis]
         first = b.minimum(b.maximum(_position(b, starts[i], size), 0), size - 1)
         stop = b.minimum(b.maximum(_position(b, ends[i], size), -1), first)
-        x = b.gather(x, b.apply(Range(), first, stop, steps[i]), axis)
+        x = b.gather(x, b.create_base_op(Range, [first, stop, steps[i]]), axis)
     return x
 
 
@@ -112,15 +108,14 @@ def by_alternate_rows(b: Builder, node: Node, target: NarrowTarget) -> Replaceme
         rows = x if min(top, bottom) >= 0 else b.slice(x, {2: slice(max(-top, 0), min(bottom, 0) or None)})
         pads = (max(top, 0), left, max(bottom, 0), right)
         half = Conv(strides=(1, 1), pads=pads, dilations=(2 if last > first else 1, 1), groups=op.groups)
-        return b.apply(half, rows, weight[:, :, first::2], *bias)
+        return b.create_base_op(half, [rows, weight[:, :, first::2], *bias])
 
     return part(0, *bias) + part(1)
 
 
 @bridging(Gelu)
-def gelu_that_stays_exact(b: Builder, node: Node, target: NarrowTarget) -> Replacement:
+def gelu_that_stays_exact(b: Builder, node: Node[Gelu], target: NarrowTarget) -> Replacement:
     """The converter fuses the usual spelling into the tanh formula, which is off by 5e-4."""
-    assert isinstance(node.op, Gelu)
     if node.op.approximate or target.fast_math:
         return NO_MATCH
     (x,) = node.inputs

@@ -64,7 +64,9 @@ def _snapped(b: Builder, node: Node) -> Replacement:
     step, zero = number(scale), _integer(zero_point)
     if step is None or zero is None or (number(settings[0]), _integer(settings[1])) != (step, zero):
         return NO_MATCH
-    return b.apply(Snap(step=step, low=int(lowest(codes.dtype)) - zero, high=int(highest(codes.dtype)) - zero), x)
+    return b.create_base_op(
+        Snap, [x], step=step, low=int(lowest(codes.dtype)) - zero, high=int(highest(codes.dtype)) - zero
+    )
 
 
 def _integer(value: Value) -> int | None:

@@ -51,5 +51,5 @@ def _read_on_trial(node: Node) -> Sequence[int]:
 def _hide(node: Node, position: int) -> None:
     operand = node.inputs[position]
     with Builder.replacing(node) as b:
-        sample = b.reduce("sum", b.cast(b.flatten(node.graph.inputs[0])[:1], FLOAT32))
+        sample = b.reduce("sum", b.create_cast(b.flatten(node.graph.inputs[0])[:1], FLOAT32))
         node.graph.set_input(node, position, b.where(sample < sample, operand, operand))

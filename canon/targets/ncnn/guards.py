@@ -46,7 +46,9 @@ def guard_sizes(graph: Graph) -> None:
             for position, breaches, text in (*size_assumptions(node), *_own_assumptions(node)):
                 if breaches not in given and breaches not in known:
                     b.turn_to(node)
-                    checked = b.apply(Require(assumption=text), node.inputs[position], b.scalar(breaches, INT64))
+                    checked = b.create_base_op(
+                        Require, [node.inputs[position], b.scalar(breaches, INT64)], assumption=text
+                    )
                     graph.set_input(node, position, checked)
                     known |= {breaches}
             settled.update(dict.fromkeys(node.outputs, known))
@@ -80,13 +82,12 @@ def _bounds_its_result(node: Node) -> bool:
     return isinstance(node.op, ShapeOf | Clip | Mod | ArgReduce) or node.outputs[0].dtype == BOOL
 
 
-def _with_index_checked(b: Builder, node: Node) -> Value:
+def _with_index_checked(b: Builder, node: Node[Gather | GatherElements]) -> Value:
     op, (x, index) = node.op, node.inputs
-    assert isinstance(op, Gather | GatherElements)
-    places, size = b.cast(index, FLOAT32), b.scalar(x.shape[op.axis], FLOAT32)
+    places, size = b.create_cast(index, FLOAT32), b.scalar(x.shape[op.axis], FLOAT32)
     # Embed reads row 0 for a negative id, which Paddle's embedding rejects.
     is_in_range = (places < size) & (places > (-1 if is_embedding(node) else -1 - size))
-    return b.require(b.apply(op, x, index), is_in_range, "each index is in range")
+    return b.require(b.create_base_op(op, [x, index]), is_in_range, "each index is in range")
 
 
 def guard_angles(graph: Graph) -> None:
@@ -100,8 +101,7 @@ def _is_periodic(node: Node) -> bool:
     return isinstance(node.op, Sin | Cos) or (isinstance(node.op, Transcendental) and node.op.name == "tan")
 
 
-def _with_angle_checked(b: Builder, node: Node) -> Value:
+def _with_angle_checked(b: Builder, node: Node[Primitive]) -> Value:
     op, (angle,) = node.op, node.inputs
-    assert isinstance(op, Primitive)
-    is_too_large = b.abs(b.cast(angle, FLOAT32)) > _LARGEST_ANGLE
-    return b.apply(op, b.require(angle, b.logical_not(is_too_large), "no angle is past 2 ** 24"))
+    is_too_large = b.abs(b.create_cast(angle, FLOAT32)) > _LARGEST_ANGLE
+    return b.create_base_op(op, [b.require(angle, b.logical_not(is_too_large), "no angle is past 2 ** 24")])

@@ -42,7 +42,7 @@ def guard_integers(graph: Graph) -> dict[Node, str]:
 def _require_exact(value: Value) -> None:
     uses, bounds = list(value.uses()), _EXACT.clipped(Interval.of(value.dtype))
     with Builder.replacing(value.producer) as b:
-        numbers = b.cast(value, FLOAT32)
+        numbers = b.create_cast(value, FLOAT32)
         exact = b.require(value, (numbers > bounds.low - 1) & (numbers < bounds.high + 1), "each integer is exact")
     for user, position in uses:
         user.graph.set_input(user, position, exact)

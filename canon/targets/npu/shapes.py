@@ -47,7 +47,7 @@ class SizeHoister:
         if new is None or not new.producer.is_alive:
             with Builder(self._graph) as b, b.at(old.producer.origin):
                 flat = b.size_tensor([size for size in old.type.elements if size is not None])
-                self._made[old.type] = new = b.cast(b.reshape(flat, old.shape), old.dtype)
+                self._made[old.type] = new = b.create_cast(b.reshape(flat, old.shape), old.dtype)
             new.type = replace(new.type, content=old.type.content)
         if new is not old:
             self._graph.replace(old, new)

@@ -34,11 +34,10 @@ def _is_faulty(node: Node) -> bool:
     return is_extreme and node.output.dtype == INT64 and node.output.type.content is None
 
 
-def _by_comparing(b: Builder, node: Node) -> Replacement | None:
+def _by_comparing(b: Builder, node: Node[Primitive]) -> Replacement | None:
     op, x = node.op, node.inputs[0]
-    assert isinstance(op, Primitive)
     if isinstance(op, ew.Sign):
-        return b.cast(x > 0, INT64) - b.cast(x < 0, INT64)
+        return b.create_cast(x > 0, INT64) - b.create_cast(x < 0, INT64)
     if isinstance(op, Reduce):
         for axis in op.axes:
             x = _extreme(b, x, axis, largest=op.how == "max")

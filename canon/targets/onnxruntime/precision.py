@@ -55,6 +55,5 @@ def _would_cancel(node: Node) -> bool:
     return bias is not None and is_too_large(bias, node.output)
 
 
-def _fenced(b: Builder, node: Node) -> Value:
-    assert isinstance(node.op, Primitive)
-    return b.apply(Fence(), b.apply(node.op, *node.inputs))
+def _fenced(b: Builder, node: Node[Primitive]) -> Value:
+    return b.create_base_op(Fence, [b.create_base_op(node.op, node.inputs)])

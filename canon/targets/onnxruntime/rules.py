@@ -49,9 +49,7 @@ def relu_before_clip(node: Node[Relu]) -> bool:
     return node.output.dtype == FLOAT64 or is_integer(node.output.dtype)
 
 
-@RULES.rule(
-    ScatterND, "onnxruntime's threads lose updates when ScatterND combines several at one place", seen_on="1.32"
-)
+@RULES.rule(ScatterND, "onnxruntime's ScatterND loses updates that several threads combine", seen_on="1.32")
 def combining_scatter(node: Node[ScatterND]) -> bool:
     return node.op.reduction != "none"
 
@@ -135,9 +133,7 @@ def odd_transform(op: Dft, out: OnnxWriter, length: Name, *parts: Name) -> tuple
     return tuple(out.cast(part, parts[0].dtype) for part in spectrum)
 
 
-@RULES.spelling(
-    (AveragePool, MaxPool), "onnxruntime folds a Pad into pooling, which changes the result", seen_on="1.23"
-)
+@RULES.spelling((AveragePool, MaxPool), "onnxruntime folds a Pad into pooling, and changes the result", seen_on="1.23")
 def pad_before_pooling(op: Pool, out: OnnxWriter, x: Name) -> Name:
     attributes = op.onnx_attributes()
     if not any(op.pads):

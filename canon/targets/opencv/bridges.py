@@ -10,7 +10,7 @@ from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
 from canon.legalization.limits import is_fixed
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.elementwise import Cast, Clip, Elementwise, Where
 from canon.primitives.indexing import Gather, GatherElements, ScatterElements, TopK
 from canon.primitives.linalg import MatMul
@@ -21,13 +21,12 @@ from canon.primitives.slicing import Concat, Pad, Slice, Split
 from canon.targets.opencv.limits import has_low_rank, may_be_one_row
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 
 @bridging(Primitive)
-def as_matrices(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def as_matrices(b: Builder, node: Node[Primitive]) -> Replacement:
     """An op on vectors or scalars -> the same on matrices, between reshapes. Neighbouring reshapes then cancel."""
-    assert isinstance(node.op, Primitive)
     if not has_low_rank(node) or all(value.is_constant for value in node.inputs):
         return NO_MATCH
     if (results := _lifted(b, node.op, *node.inputs)) is None:
@@ -41,9 +40,9 @@ def _lifted(b: Builder, op: Primitive, x: Value, *rest: Value) -> Sequence[Value
 
     match op:
         case Clip():
-            return b.apply_many(op, matrix(x), *rest) if x.rank < 2 else None
+            return as_tuple(b.create_base_op(op, [matrix(x), *rest])) if x.rank < 2 else None
         case Elementwise() | Where() | Cast() | Fence():
-            return b.apply_many(op, *map(matrix, (x, *rest)))
+            return as_tuple(b.create_base_op(op, [*map(matrix, (x, *rest))]))
         case MatMul():
             return [matrix(x) @ (rest[0] if rest[0].rank > 1 else b.unsqueeze(rest[0], [1]))]
         case Gather(axis=axis):
@@ -51,32 +50,30 @@ def _lifted(b: Builder, op: Primitive, x: Value, *rest: Value) -> Sequence[Value
         case ArgReduce(axis=axis, how=how):
             return [b.arg_reduce(how, matrix(x), axis if x.rank > 1 else 1, keepdims=True)]
         case Concat() | GatherElements() | ScatterElements():
-            return b.apply_many(op.model_copy(update={"axis": 1}), *map(matrix, (x, *rest)))
+            return as_tuple(b.create_base_op(op, [*map(matrix, (x, *rest))], axis=1))
         case Split() | Softmax() | CumSum() | TopK() if x.rank < 2:
-            return b.apply_many(op.model_copy(update={"axis": 1}), matrix(x), *rest)
+            return as_tuple(b.create_base_op(op, [matrix(x), *rest], axis=1))
         case Slice() if x.rank < 2:
-            return b.apply_many(Slice(axes=(1,)), matrix(x), *rest)
+            return as_tuple(b.create_base_op(Slice, [matrix(x), *rest], axes=(1,)))
         case Pad() if x.rank < 2:
             before, after = b.integers(rest[0])
-            return b.apply_many(op, matrix(x), b.size_tensor([0, before, 0, after]), rest[1])
+            return as_tuple(b.create_base_op(op, [matrix(x), b.size_tensor([0, before, 0, after]), rest[1]]))
         case Expand() | Tile() if x.rank < 2:
             counts = b.integers(rest[0])
-            return b.apply_many(op, matrix(x), b.size_tensor([1] * (2 - len(counts)) + counts))
+            return as_tuple(b.create_base_op(op, [matrix(x), b.size_tensor([1] * (2 - len(counts)) + counts)]))
     return None
 
 
 @bridging(Gather)
-def gather_from_a_stack(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    assert isinstance(node.op, Gather)
+def gather_from_a_stack(b: Builder, node: Node[Gather]) -> Replacement:
     x, index = node.inputs
     return b.squeeze(b.gather(x[None], index, node.op.axis + 1), [0]) if may_be_one_row(x) else NO_MATCH
 
 
 @bridging(Reduce)
-def last_running_sum(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def last_running_sum(b: Builder, node: Node[Reduce]) -> Replacement:
     """A sum along dynamic axes -> the ends of running sums, which keep no size from an earlier run."""
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Reduce)
     if op.how != "sum" or is_fixed(x, *op.axes):
         return NO_MATCH
     for axis in reversed(op.axes):
@@ -85,28 +82,27 @@ def last_running_sum(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 
 
 @bridging(Reduce)
-def two_axes_at_a_time(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def two_axes_at_a_time(b: Builder, node: Node[Reduce]) -> Replacement:
     """Any reduction -> several that keep their axes, and leave one alone."""
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Reduce)
     axes = op.axes
     if len(axes) == x.rank:
         x, axes = b.reshape(x, [1, x.type.numel]), (1,)
     elif op.keepdims and len(axes) <= 2:
         return NO_MATCH
     for end in range(len(axes), 0, -2):
-        x = b.apply(op.model_copy(update={"axes": axes[max(end - 2, 0) : end], "keepdims": True}), x)
+        x = b.create_base_op(op, [x], axes=axes[max(end - 2, 0) : end], keepdims=True)
     return b.reshape(x, node.output.shape)
 
 
 @bridging(Clip)
-def clip_by_extremes(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def clip_by_extremes(b: Builder, node: Node) -> Replacement:
     x, low, high = node.inputs
     return b.minimum(b.maximum(x, low), high)
 
 
 @bridging(Expand)
-def expand_as_tile(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def expand_as_tile(b: Builder, node: Node) -> Replacement:
     x, shape = node.inputs[0], node.output.shape
     if not node.inputs[1].is_constant or x.is_constant:
         return NO_MATCH

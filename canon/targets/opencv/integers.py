@@ -92,6 +92,6 @@ def _is_truncation(value: Value) -> bool:
 def _guard(value: Value) -> None:
     uses = list(value.uses())
     with Builder.replacing(uses[0][0]) as b:
-        guarded = b.require(value, b.abs(b.cast(value, FLOAT32)) < _EXACT, "its integers stay below 2**24")
+        guarded = b.require(value, b.abs(b.create_cast(value, FLOAT32)) < _EXACT, "its integers stay below 2**24")
     for user, position in uses:
         user.graph.set_input(user, position, guarded)

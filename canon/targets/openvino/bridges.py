@@ -8,14 +8,13 @@ from canon.builder import Builder
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Node
 from canon.legalization.bridging import bridging
-from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.shape import Tile
 
 
 @bridging(Tile)
-def tile_by_expanding(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def tile_by_expanding(b: Builder, node: Node) -> Replacement:
     x, repeats = node.inputs
     for axis, count in enumerate(b.integers(repeats)):
         if count != 1:
@@ -25,11 +24,10 @@ def tile_by_expanding(b: Builder, node: Node, target: BaseTarget) -> Replacement
 
 
 @bridging(NonMaxSuppression)
-def with_four_coordinates(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def with_four_coordinates(b: Builder, node: Node[NonMaxSuppression]) -> Replacement:
     boxes, eligible = node.inputs
-    assert isinstance(node.op, NonMaxSuppression)
     if 0 in boxes.shape:
         return b.create_const(np.empty((0, 2), INT64))
     if isinstance(boxes.shape[2], int):
         return NO_MATCH
-    return b.apply(node.op, b.reshape(boxes, (*boxes.shape[:2], 4)), eligible)
+    return b.create_base_op(node.op, [b.reshape(boxes, (*boxes.shape[:2], 4)), eligible])

@@ -31,10 +31,9 @@ def pool_short_axes(graph: Graph) -> None:
             replace_node(node, _with_room_for_one_window)
 
 
-def _with_room_for_one_window(b: Builder, node: Node) -> Replacement:
+def _with_room_for_one_window(b: Builder, node: Node[Pool]) -> Replacement:
     """Pad for the shortest input. On a longer one, that may give one window too many, which is cut off."""
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Pool)
     pads, cuts = list(op.pads), {}
     for axis, window in enumerate(op.windows(x.shape), 2):
         size = x.shape[axis]
@@ -42,7 +41,7 @@ def _with_room_for_one_window(b: Builder, node: Node) -> Replacement:
         if isinstance(most, int) and most:
             pads[axis - x.rank] += most
             cuts[axis] = slice(sizes.maximum(window.count(size), 1))
-    return b.slice(b.apply(op.model_copy(update={"pads": tuple(pads)}), x), cuts) if cuts else NO_MATCH
+    return b.slice(b.create_base_op(op, [x], pads=tuple(pads)), cuts) if cuts else NO_MATCH
 
 
 def keep_infinite_extremes(graph: Graph) -> None:
@@ -60,7 +59,6 @@ def _infinity(node: Node) -> float:
     return {"max": -math.inf, "min": math.inf}.get(node.op.how, 0)
 
 
-def _doubled(b: Builder, node: Node) -> Value:
+def _doubled(b: Builder, node: Node[Reduce]) -> Value:
     """Halving and doubling changes no number, but the one that the kernel starts from overflows."""
-    assert isinstance(node.op, Reduce)
-    return b.apply(Fence(), b.apply(node.op, node.inputs[0] * 0.5)) * 2
+    return b.create_base_op(Fence, [b.create_base_op(node.op, [node.inputs[0] * 0.5])]) * 2

@@ -20,7 +20,7 @@ from canon.patterns.matching import made_by
 from canon.patterns.rewriting import Replacement, replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import Gelu, HardSigmoid, HardSwish
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.conv import Conv
 from canon.primitives.detection_roi import RegionPool
 from canon.primitives.indexing import Gather
@@ -87,16 +87,15 @@ def keep_float32(graph: Graph) -> None:
 
 
 def _is_float32(b: Builder, never: Value, last_digit: float) -> Value:
-    probe = b.cast(never, FLOAT32) + np.full((1, 1, 1, 4), 1 + last_digit, FLOAT32)
-    doubled = b.apply(POINTWISE, probe, b.create_const([[[[2]]]], FLOAT32))
-    return (doubled > 2) & (b.apply(Rotary(), doubled) < 5)
+    probe = b.create_cast(never, FLOAT32) + np.full((1, 1, 1, 4), 1 + last_digit, FLOAT32)
+    doubled = b.create_base_op(POINTWISE, [probe, b.create_const([[[[2]]]], FLOAT32)])
+    return (doubled > 2) & (b.create_base_op(Rotary, [doubled]) < 5)
 
 
-def _with_batch_first(b: Builder, node: Node) -> Replacement:
+def _with_batch_first(b: Builder, node: Node[Recurrent]) -> Replacement:
     """Where it drops the transposes round a recurrent layer, it leaves unmarked reshapes. So this cancels one."""
-    assert isinstance(node.op, Recurrent)
-    steps, *states = b.apply_many(node.op, *node.inputs)
-    return [b.swap_axes(b.apply(Fence(), b.swap_axes(steps, 0, 2)), 0, 2), *states]
+    steps, *states = as_tuple(b.create_base_op(node.op, node.inputs))
+    return [b.swap_axes(b.create_base_op(Fence, [b.swap_axes(steps, 0, 2)]), 0, 2), *states]
 
 
 def _measured_only(graph: Graph) -> list[Value]:

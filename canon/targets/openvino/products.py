@@ -54,7 +54,7 @@ def _product(b: Builder, x: Value, y: Value) -> Value:
     def at_full_rank(operand: Value) -> Value:
         operand = b.unsqueeze(operand, range(max(x.rank, y.rank) - operand.rank))
         would_be_undone = isinstance(operand.producer.op, Reshape | Squeeze | Unsqueeze)
-        return b.apply(Fence(), operand) if would_be_undone else operand
+        return b.create_base_op(Fence, [operand]) if would_be_undone else operand
 
     return at_full_rank(x) @ at_full_rank(y)
 
@@ -64,7 +64,7 @@ def _by_convolution(b: Builder, x: Value, weight: Value, *bias: Value) -> Value:
     if x.rank > 4:
         rows = b.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1]))
         return b.reshape(_by_convolution(b, rows, weight, *bias), (*x.shape[:-1], weight.shape[-1]))
-    product = b.apply(POINTWISE, _as_image(b, x), _as_kernel(b, weight), *bias)
+    product = b.create_base_op(POINTWISE, [_as_image(b, x), _as_kernel(b, weight), *bias])
     return b.squeeze(b.move_axis(product, 1, 3), range(4 - x.rank))
 
 
@@ -72,9 +72,9 @@ def _as_image(b: Builder, x: Value) -> Value:
     """The quantizers go behind the new steps, since OpenVINO would move them there wrongly."""
     op, operands = x.producer.op, x.producer.inputs
     if isinstance(op, Dequantize | Quantize) and op.axis is None:
-        return b.apply(op, _as_image(b, operands[0]), *operands[1:])
+        return b.create_base_op(op, [_as_image(b, operands[0]), *operands[1:]])
     image = b.move_axis(b.unsqueeze(x, range(4 - x.rank)), 3, 1)
-    return image if dequantizer_of(x) is None else b.apply(Fence(), image)
+    return image if dequantizer_of(x) is None else b.create_base_op(Fence, [image])
 
 
 def _as_kernel(b: Builder, weight: Value, transposed: bool = True) -> Value:
@@ -84,7 +84,7 @@ def _as_kernel(b: Builder, weight: Value, transposed: bool = True) -> Value:
         return _as_kernel(b, operands[0], not transposed)
     if isinstance(op, Dequantize):
         axis = 1 - op.axis if transposed and op.axis is not None else op.axis
-        return b.apply(Dequantize(axis=axis), _as_kernel(b, operands[0], transposed), *operands[1:])
+        return b.create_base_op(Dequantize, [_as_kernel(b, operands[0], transposed), *operands[1:]], axis=axis)
     return b.unsqueeze(b.swap_axes(weight, 0, 1) if transposed else weight, [2, 3])
 
 

@@ -45,8 +45,8 @@ def tap(
         holds = ~never if check is None else ~never & check(b, never)
         (result,) = smallest.inputs
         # A short integer has no product here.
-        wide = b.cast(result, INT32) if is_integer(result.dtype) and result.dtype.itemsize < 4 else result
-        graph.set_input(smallest, 0, b.cast(b.require(wide, holds, assumption), result.dtype))
+        wide = b.create_cast(result, INT32) if is_integer(result.dtype) and result.dtype.itemsize < 4 else result
+        graph.set_input(smallest, 0, b.create_cast(b.require(wide, holds, assumption), result.dtype))
 
 
 def _has_samples(x: Value) -> bool:
@@ -56,7 +56,7 @@ def _has_samples(x: Value) -> bool:
 def _sample(b: Builder, x: Value) -> Value:
     """Read a few elements. Cutting between the channels of an image would take it out of its layout."""
     axes = [axis for axis in range(x.rank) if axis != 1 or x.rank < 4]
-    return b.flatten(b.cast(b.slice(x, dict.fromkeys(axes, slice(1))), FLOAT32))
+    return b.flatten(b.create_cast(b.slice(x, dict.fromkeys(axes, slice(1))), FLOAT32))
 
 
 def _rough_size(x: Value) -> int:

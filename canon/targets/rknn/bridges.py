@@ -26,7 +26,7 @@ from canon.targets.rknn.faults import NATIVE_RANK, bounds_integers, is_long_sum,
 from canon.targets.rknn.whole_numbers import EXACT
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 _MASK = 1e4
 # How many ops may lie between a mask and its softmax.
@@ -34,9 +34,8 @@ _MASK_STEPS = 6
 
 
 @bridging(Elementwise, Where)
-def one_axis_fewer(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def one_axis_fewer(b: Builder, node: Node[Primitive]) -> Replacement:
     """Merge the two smallest neighbours that broadcast alike. Merging all would outgrow the chip's longest axis."""
-    assert isinstance(node.op, Primitive)
     shape = node.output.type.fixed_shape
     if shape is None or len(shape) <= NATIVE_RANK:
         return NO_MATCH
@@ -48,16 +47,15 @@ def one_axis_fewer(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     i = min(pairs, key=lambda i: shape[i] * shape[i + 1])
     merged = [(*own[:i], own[i] * own[i + 1], *own[i + 2 :]) for own in own_shapes]
     operands = (b.reshape(x, own) if x.rank else x for x, own in zip(node.inputs, merged, strict=True))
-    return b.reshape(b.apply(node.op, *operands), shape)
+    return b.reshape(b.create_base_op(node.op, operands), shape)
 
 
 @bridging(Add, Sub, Mul, Where)
-def mask_within_float16(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def mask_within_float16(b: Builder, node: Node[Primitive]) -> Replacement:
     """A mask's -1e9 would become infinite, and its product with 0 no number. To a softmax, -1e4 is as good."""
-    assert isinstance(node.op, Primitive)
     if not any(map(overflows_float16, node.inputs)) or not _ends_in_softmax(node.output, _MASK_STEPS):
         return NO_MATCH
-    return b.apply(node.op, *(b.clip(x, -_MASK, _MASK) if overflows_float16(x) else x for x in node.inputs))
+    return b.create_base_op(node.op, [b.clip(x, -_MASK, _MASK) if overflows_float16(x) else x for x in node.inputs])
 
 
 def _ends_in_softmax(x: Value, steps: int) -> bool:
@@ -71,38 +69,35 @@ def _ends_in_softmax(x: Value, steps: int) -> bool:
 
 
 @bridging(AveragePool)
-def average_by_convolution(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def average_by_convolution(b: Builder, node: Node[AveragePool]) -> Replacement:
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, AveragePool)
     channels = x.shape[1]
     if x.rank != NATIVE_RANK or op.same or (any(op.pads) and not op.include_pads) or not isinstance(channels, int):
         return NO_MATCH
     weight = b.create_const(np.full((channels, 1, *op.kernel), 1 / math.prod(op.kernel)), x.dtype)
-    return b.apply(Conv(strides=op.strides, pads=op.pads, dilations=(1, 1), groups=channels), x, weight)
+    return b.create_base_op(Conv, [x, weight], strides=op.strides, pads=op.pads, dilations=(1, 1), groups=channels)
 
 
 @bridging(MaxPool)
-def maximum_of_padded(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def maximum_of_padded(b: Builder, node: Node[MaxPool]) -> Replacement:
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, MaxPool)
     if x.rank != NATIVE_RANK or not any(op.pads):
         return NO_MATCH
     padded = b.pad(x, pad_widths(op.windows(x.shape)), empty_maximum(FLOAT16))
-    return b.apply(op.model_copy(update={"pads": (0,) * len(op.pads)}), padded)
+    return b.create_base_op(op, [padded], pads=(0,) * len(op.pads))
 
 
 @bridging(Reduce)
-def sum_of_rows(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def sum_of_rows(b: Builder, node: Node) -> Replacement:
     if not sums_columns(node):
         return NO_MATCH
     return b.reshape(b.reduce("sum", b.squeeze(node.inputs[0], [2]), [1]), node.output.shape)
 
 
 @bridging(Reduce)
-def sum_in_stages(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def sum_in_stages(b: Builder, node: Node[Reduce]) -> Replacement:
     """One axis at a time, and a long axis as the rows of a square, filled up with zeros."""
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Reduce)
     if not is_long_sum(node):
         return NO_MATCH
     *others, axis = op.axes
@@ -117,9 +112,8 @@ def sum_in_stages(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 
 
 @bridging(Concat)
-def each_part_once(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def each_part_once(b: Builder, node: Node[Concat]) -> Replacement:
     """Join the distinct parts, and gather the repetitions from those."""
-    assert isinstance(node.op, Concat)
     axis, parts = node.op.axis, list(dict.fromkeys(node.inputs))
     lengths = [length for part in parts if isinstance(length := part.shape[axis], int)]
     if len(parts) == len(node.inputs) or len(lengths) < len(parts):
@@ -129,35 +123,34 @@ def each_part_once(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 
 
 @bridging(Where)
-def choice_by_arithmetic(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def choice_by_arithmetic(b: Builder, node: Node) -> Replacement:
     condition, chosen, other = node.inputs
-    return other + b.cast(condition, other.dtype) * (chosen - other) if bounds_integers(node) else NO_MATCH
+    return other + b.create_cast(condition, other.dtype) * (chosen - other) if bounds_integers(node) else NO_MATCH
 
 
 @bridging(Where)
-def choice_by_gather(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def choice_by_gather(b: Builder, node: Node) -> Replacement:
     if node.output.type.numel != 1:
         return NO_MATCH
     condition, chosen, other = map(b.flatten, node.inputs)
-    return b.reshape(b.gather(b.concat([other, chosen], 0), b.cast(condition, INT64)), node.output.shape)
+    return b.reshape(b.gather(b.concat([other, chosen], 0), b.create_cast(condition, INT64)), node.output.shape)
 
 
 @bridging(Or)
-def or_by_and(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def or_by_and(b: Builder, node: Node) -> Replacement:
     x, y = node.inputs
     return ~(~x & ~y)
 
 
 @bridging(CumSum)
-def running_sum_by_product(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def running_sum_by_product(b: Builder, node: Node[CumSum]) -> Replacement:
     """A product with a triangle of ones. Of integers, only a count of bools is sure to stay exact."""
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, CumSum)
     length = x.shape[op.axis]
     is_count = made_by(x, Cast) and x.producer.inputs[0].dtype == BOOL
     if not isinstance(length, int) or length > EXACT or not (is_float(x.dtype) or is_count):
         return NO_MATCH
     triangle = np.triu(np.ones((length, length), FLOAT32), int(op.exclusive))
-    rows = b.move_axis(b.cast(x, FLOAT32), op.axis, -1)
+    rows = b.move_axis(b.create_cast(x, FLOAT32), op.axis, -1)
     sums = b.reshape(rows, [-1, length]) @ b.create_const(triangle.T if op.reverse else triangle)
-    return b.cast(b.move_axis(b.reshape(sums, rows.shape), -1, op.axis), x.dtype)
+    return b.create_cast(b.move_axis(b.reshape(sums, rows.shape), -1, op.axis), x.dtype)

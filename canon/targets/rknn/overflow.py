@@ -91,7 +91,7 @@ class _Following:
             return powers.total(b, x, y)
         is_zero_pad = isinstance(op, Pad) and (op.mode != "constant" or number(node.inputs[2]) == 0)
         if isinstance(op, Primitive) and (op.moves == FIRST or is_zero_pad):
-            return Power(b.apply(op, x.root, *node.inputs[1:]), x.degree, x.factor)
+            return Power(b.create_base_op(op, [x.root, *node.inputs[1:]]), x.degree, x.factor)
         return _of_average(b, node, x)
 
     def _rewritten(self, b: Builder, node: Node, power: Power | None) -> Value | None:

@@ -20,7 +20,7 @@ from canon.primitives.slicing import Concat
 from canon.targets.rknn.chips import REGISTER
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 # Past this, the compiler overflows a register ("REGTASK: The bit width of field value exceeds the limit") and goes on,
 # as 2.5.0 does for an Add or a Conv on rk3568. The simulator does not show it.
@@ -39,12 +39,11 @@ def overlong_axis(node: Node) -> int | None:
 
 
 @bridging(*_ARITHMETIC)
-def in_pieces(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def in_pieces(b: Builder, node: Node[Primitive]) -> Replacement:
     """The op on each piece, and then a Concat, which the next such op sees through."""
     op, axis = node.op, overlong_axis(node)
     if axis is None:
         return NO_MATCH
-    assert isinstance(op, Primitive)
     length = node.output.shape[axis]
     assert isinstance(length, int)
     if length > REGISTER * _MOST_PIECES:
@@ -54,7 +53,7 @@ def in_pieces(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     operands = [_pieces(b, x, own, lengths) for x, own in zip(node.inputs, axes, strict=True)]
     if isinstance(op, Softmax) and op.axis == axis:
         return b.concat(_softmax(b, op, operands[0]), axis)
-    return b.concat([b.apply(op, *piece) for piece in zip(*operands, strict=True)], axis)
+    return b.concat([b.create_base_op(op, piece) for piece in zip(*operands, strict=True)], axis)
 
 
 def _operand_axes(node: Node, axis: int) -> list[int | None]:
@@ -81,7 +80,7 @@ def _pieces(b: Builder, x: Value, axis: int | None, lengths: list[int]) -> list[
         codes = b.split(parts[0], lengths, axis)
         is_along = op.axis == x.rank + axis
         ranges = [b.split(vector, lengths, 0) if is_along else [vector] * len(lengths) for vector in parts[1:]]
-        return [b.apply(op, *operands) for operands in zip(codes, *ranges, strict=True)]
+        return [b.create_base_op(op, operands) for operands in zip(codes, *ranges, strict=True)]
     return b.split(x, lengths, axis)
 
 

@@ -74,9 +74,9 @@ def total(b: Builder, x: Power, y: Power) -> Power:
 def average(b: Builder, x: Power, mean: Primitive, peak: Primitive, terms: int = 1) -> Power:
     """Apply `mean`, in a unit that comes from the largest element. `terms` of them may be added up on the way."""
     if x.degree == 1:
-        return Power(b.apply(mean, x.root), 1, x.factor)
-    unit = b.maximum(b.apply(peak, x.root) * (terms / _LARGEST_TERM) ** (1 / x.degree), SMALLEST_NORMAL)
-    root = _raised(b, b.apply(mean, (x.root / unit) ** x.degree), 1 / x.degree)
+        return Power(b.create_base_op(mean, [x.root]), 1, x.factor)
+    unit = b.maximum(b.create_base_op(peak, [x.root]) * (terms / _LARGEST_TERM) ** (1 / x.degree), SMALLEST_NORMAL)
+    root = _raised(b, b.create_base_op(mean, [(x.root / unit) ** x.degree]), 1 / x.degree)
     return Power(root * (unit if unit.rank == root.rank else b.reshape(unit, root.shape)), x.degree, x.factor)
 
 

@@ -73,13 +73,12 @@ def _offset_for(node: Node) -> int:
     return 0
 
 
-def _with_offset(b: Builder, node: Node) -> Replacement:
-    assert isinstance(node.op, Dequantize)
+def _with_offset(b: Builder, node: Node[Dequantize]) -> Replacement:
     (codes, scale, zero_point), offset = node.inputs, np.array(_offset_for(node), INT8)
     if not offset:
         return NO_MATCH
     moved = b.graph.add_constant(weights.elementwise(np.add, stored(codes), offset, dtype=INT8), codes.name)
-    return b.apply(node.op, moved, scale, zero_point + offset)
+    return b.create_base_op(node.op, [moved, scale, zero_point + offset])
 
 
 def _as_mean(b: Builder, node: Node) -> Value:
@@ -94,8 +93,7 @@ def _would_clip(x: Value) -> bool:
     return any(_would_clip(source) for source in x.producer.inputs if source.has_one_use)
 
 
-def _behind_minimum(b: Builder, node: Node) -> Value:
-    assert isinstance(node.op, Quantize)
+def _behind_minimum(b: Builder, node: Node[Quantize]) -> Value:
     x, scale, zero_point = node.inputs
-    top = b.reduce("max", scale * (highest(zero_point.dtype) - b.cast(zero_point, scale.dtype)))
-    return b.apply(node.op, b.minimum(x, top), scale, zero_point)
+    top = b.reduce("max", scale * (highest(zero_point.dtype) - b.create_cast(zero_point, scale.dtype)))
+    return b.create_base_op(node.op, [b.minimum(x, top), scale, zero_point])

@@ -62,7 +62,7 @@ def _shrunk(b: Builder, x: Value, unit: Value, divide: Callable[[Value, Value], 
     op, operands = x.producer.op, x.producer.inputs
     assert isinstance(op, Primitive)
     if isinstance(op, ew.Mul):
-        return b.apply(op, *(divide(factor, unit) for factor in operands))
+        return b.create_base_op(op, [divide(factor, unit) for factor in operands])
     if isinstance(op, Reduce) and not op.keepdims:
         unit = b.unsqueeze(unit, op.axes)
-    return b.apply(op, *(_shrunk(b, term, unit, divide) for term in operands))
+    return b.create_base_op(op, [_shrunk(b, term, unit, divide) for term in operands])

@@ -39,7 +39,7 @@ def count_in_integers(graph: Graph) -> None:
             sources = node.inputs[0].producer.inputs if isinstance(node.op, ew.Floor | ew.Cast) else ()
             may_cancel = isinstance(node.op, ew.Sub) and all(_may_be_large(x, large) for x in node.inputs)
             if may_cancel or (_needs_digits(node) and not large.isdisjoint((*node.inputs, *sources))):
-                result = b.cast(exact, result.dtype)
+                result = b.create_cast(exact, result.dtype)
                 graph.replace(node.output, result)
             if is_float(result.dtype):
                 integers[result] = exact
@@ -55,7 +55,7 @@ def _in_integers(b: Builder, node: Node, integers: dict[Value, Value]) -> Value 
     """Give an op's result, computed from the integers that its float operands stand for."""
     op, x = node.op, node.inputs[0]
     if isinstance(op, ew.Cast) and not is_float(x.dtype):
-        return b.cast(x, INT64) if is_float(op.dtype) else None
+        return b.create_cast(x, INT64) if is_float(op.dtype) else None
     if isinstance(op, ew.Floor) or (isinstance(op, ew.Cast) and is_integer(op.dtype)):
         if (division := _division(x)) is not None and division[0] in integers:
             divide = b.floor_divide if isinstance(op, ew.Floor) else b.div
@@ -69,7 +69,7 @@ def _in_integers(b: Builder, node: Node, integers: dict[Value, Value]) -> Value 
     floats = [value for value in node.inputs if is_float(value.dtype) and value not in integers]
     if not all(_holds_whole_numbers(value) for value in floats):
         return None
-    return b.apply(op, *(b.cast(v, INT64) if v in floats else integers.get(v, v) for v in node.inputs))
+    return b.create_base_op(op, [b.create_cast(v, INT64) if v in floats else integers.get(v, v) for v in node.inputs])
 
 
 def _holds_whole_numbers(x: Value) -> bool:

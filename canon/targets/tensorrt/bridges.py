@@ -17,13 +17,12 @@ from canon.primitives.elementwise import Cast
 from canon.primitives.quantize import Dequantize, Quantize
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 
 @bridging(Dequantize)
-def positive_scales(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def positive_scales(b: Builder, node: Node[Dequantize]) -> Replacement:
     """A pruned channel of weights has a scale of 0. The other channels stay quantized."""
-    assert isinstance(node.op, Dequantize)
     scale = node.inputs[1].constant
     if scale is None or (scale > 0).all():
         return NO_MATCH
@@ -32,8 +31,10 @@ def positive_scales(b: Builder, node: Node, target: BaseTarget) -> Replacement:
 
 
 @bridging(Cast)
-def codes_by_dequantizing(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def codes_by_dequantizing(b: Builder, node: Node) -> Replacement:
     (codes,) = node.inputs
     if not made_by(codes, Quantize) or codes.dtype != INT8:
         return NO_MATCH
-    return b.cast(b.apply(Dequantize(), codes, b.scalar(1, FLOAT32), b.scalar(0, INT8)), node.output.dtype)
+    return b.create_cast(
+        b.create_base_op(Dequantize, [codes, b.scalar(1, FLOAT32), b.scalar(0, INT8)]), node.output.dtype
+    )

@@ -18,32 +18,30 @@ from canon.primitives.shape import Expand, Tile
 from canon.targets.tract.limits import reads_one_feature, skipping_axes
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 
 @bridging(Reduce)
-def exact_integer_sum(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def exact_integer_sum(b: Builder, node: Node[Reduce]) -> Replacement:
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Reduce)
     return op.by_running_results(b, x) if op.how == "sum" and x.dtype == INT64 else NO_MATCH
 
 
 @bridging(Conv)
-def skip_pixels_first(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def skip_pixels_first(b: Builder, node: Node[Conv]) -> Replacement:
     """A stride that leaves pixels unread -> a slice with steps, and a stride of 1."""
     op, (x, weight, *bias) = node.op, node.inputs
-    assert isinstance(op, Conv)
     strides, dilations = list(op.strides), list(op.dilations)
     if not (axes := skipping_axes(op, weight)):
         return NO_MATCH
     for axis in axes:
         x = b.slice(x, {2 + axis: slice(None, None, strides[axis])})
         strides[axis], dilations[axis] = 1, max(dilations[axis] // strides[axis], 1)
-    return b.apply(op.model_copy(update={"strides": tuple(strides), "dilations": tuple(dilations)}), x, weight, *bias)
+    return b.create_base_op(op, [x, weight, *bias], strides=tuple(strides), dilations=tuple(dilations))
 
 
 @bridging(Expand, Tile)
-def repeat_by_gathering(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def repeat_by_gathering(b: Builder, node: Node) -> Replacement:
     x, shape = node.inputs[0], node.output.shape
     x = b.unsqueeze(x, range(len(shape) - x.rank))
     for axis, (own, size) in enumerate(zip(x.shape, shape, strict=True)):
@@ -55,9 +53,8 @@ def repeat_by_gathering(b: Builder, node: Node, target: BaseTarget) -> Replaceme
 
 
 @bridging(Recurrent)
-def with_an_idle_feature(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    assert isinstance(node.op, Recurrent)
+def with_an_idle_feature(b: Builder, node: Node[Recurrent]) -> Replacement:
     if not reads_one_feature(node):
         return NO_MATCH
     x, weight = (b.pad(value, {2: (0, 1)}) for value in node.inputs[:2])
-    return b.apply_many(node.op, x, weight, *node.inputs[2:])
+    return b.create_base_op(node.op, [x, weight, *node.inputs[2:]])

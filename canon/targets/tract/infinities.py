@@ -36,7 +36,6 @@ def keep_infinite_extremes(graph: Graph) -> None:
             replace_node(node, _of_halves)
 
 
-def _of_halves(b: Builder, node: Node) -> Value:
-    assert isinstance(node.op, Reduce)
-    half = b.apply(node.op, node.inputs[0] * 0.5)
+def _of_halves(b: Builder, node: Node[Reduce]) -> Value:
+    half = b.create_base_op(node.op, [node.inputs[0] * 0.5])
     return half + half

@@ -34,6 +34,5 @@ def _is_scaling(node: Node) -> bool:
     return isinstance(node.op, ew.Mul) and any(x.is_constant for x in node.inputs)
 
 
-def _in_float64(b: Builder, node: Node) -> Value:
-    assert isinstance(node.op, Primitive)
-    return b.cast(b.apply(node.op, *(b.cast(x, FLOAT64) for x in node.inputs)), FLOAT32)
+def _in_float64(b: Builder, node: Node[Primitive]) -> Value:
+    return b.create_cast(b.create_base_op(node.op, [b.create_cast(x, FLOAT64) for x in node.inputs]), FLOAT32)

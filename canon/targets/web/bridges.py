@@ -31,15 +31,14 @@ from canon.targets.web.limits import (
 )
 
 if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
+    pass
 
 # float32 has no fractions near this number, so a sum with it is rounded, with halves to even.
 _ROUNDER = 1.5 * 2**23
 
 
 @bridging(Dequantize)
-def dequantize_in_floats(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    assert isinstance(node.op, Dequantize)
+def dequantize_in_floats(b: Builder, node: Node[Dequantize]) -> Replacement:
     codes, scale, zero_point = node.inputs
     if scale.dtype != FLOAT32:
         return NO_MATCH
@@ -53,7 +52,7 @@ def _codes_as_floats(b: Builder, dequantizer: Node) -> Value:
     if codes.is_constant:
         return add_unfolded(dequantizer, Cast(dtype=FLOAT32), codes)
     if not made_by(codes, Quantize) or codes.producer.inputs[0].dtype != FLOAT32 or codes.dtype.itemsize > 2:
-        return b.cast(codes, FLOAT32)
+        return b.create_cast(codes, FLOAT32)
     op, (x, scale, zero_point) = codes.producer.op, codes.producer.inputs
     assert isinstance(op, Quantize)
     rounded = x / _spread(b, op, x, scale) + _ROUNDER - (_ROUNDER - _spread(b, op, x, zero_point))
@@ -61,53 +60,49 @@ def _codes_as_floats(b: Builder, dequantizer: Node) -> Value:
 
 
 def _spread(b: Builder, op: Quantize | Dequantize, x: Value, vector: Value) -> Value:
-    floats = b.cast(vector, FLOAT32)
+    floats = b.create_cast(vector, FLOAT32)
     return floats if op.axis is None else along(b, floats, op.axis, x.rank)
 
 
 @bridging(Cast)
-def float16_on_wasm(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def float16_on_wasm(b: Builder, node: Node) -> Replacement:
     """The optimizer would move a transpose past the casts, and so onto float16, were they not of a vector."""
     (x,) = node.inputs
     if FLOAT16 not in (x.dtype, node.output.dtype):
         return NO_MATCH
-    return b.reshape(add_unfolded(node, Cast(dtype=node.output.dtype), b.cast(b.flatten(x), FLOAT64)), x.shape)
+    return b.reshape(add_unfolded(node, Cast(dtype=node.output.dtype), b.create_cast(b.flatten(x), FLOAT64)), x.shape)
 
 
 @bridging(Reduce, Pow)
-def integers_on_wasm(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    assert isinstance(node.op, Primitive)
+def integers_on_wasm(b: Builder, node: Node[Primitive]) -> Replacement:
     if not is_integer(node.output.dtype) or not is_on_gpu(node.output):
         return NO_MATCH
-    return b.cast(b.apply(node.op, *(b.cast(x, INT64) for x in node.inputs)), node.output.dtype)
+    return b.create_cast(b.create_base_op(node.op, [b.create_cast(x, INT64) for x in node.inputs]), node.output.dtype)
 
 
 @bridging(Reduce)
-def reduce_with_a_neutral_element(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def reduce_with_a_neutral_element(b: Builder, node: Node[Reduce]) -> Replacement:
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Reduce)
     axes = [axis for axis in op.axes if may_be_empty(x.shape[axis])]
     if op.how == "mean" or not axes or not is_on_gpu(x):
         return NO_MATCH
     neutral = {"sum": 0, "prod": 1, "max": lowest(x.dtype), "min": highest(x.dtype)}[op.how]
-    return b.apply(op, b.pad(x, dict.fromkeys(axes, (0, 1)), neutral))
+    return b.create_base_op(op, [b.pad(x, dict.fromkeys(axes, (0, 1)), neutral)])
 
 
 @bridging(Reduce)
-def reduce_behind_leading_ones(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def reduce_behind_leading_ones(b: Builder, node: Node[Reduce]) -> Replacement:
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Reduce)
     if not may_keep_its_sizes(op, x):
         return NO_MATCH
     added = range(len(op.axes))
     shifted = op.model_copy(update={"axes": tuple(axis + len(added) for axis in op.axes)})
-    return b.squeeze(b.apply(shifted, b.unsqueeze(x, added)), added)
+    return b.squeeze(b.create_base_op(shifted, [b.unsqueeze(x, added)]), added)
 
 
 @bridging(CumSum)
-def cumsum_of_the_mirror_image(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def cumsum_of_the_mirror_image(b: Builder, node: Node[CumSum]) -> Replacement:
     op = node.op
-    assert isinstance(op, CumSum)
     if not op.reverse:
         return NO_MATCH
     backwards = {op.axis: slice(None, None, -1)}
@@ -115,22 +110,21 @@ def cumsum_of_the_mirror_image(b: Builder, node: Node, target: BaseTarget) -> Re
 
 
 @bridging(Slice)
-def slice_or_gather_each_axis(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    assert isinstance(node.op, Slice)
+def slice_or_gather_each_axis(b: Builder, node: Node[Slice]) -> Replacement:
     x, *all_bounds = node.inputs
     if not is_on_gpu(x) or x.dtype == FLOAT16 or (len(node.op.axes) == 1 and is_one_piece_too_many(node)):
         return NO_MATCH
     for i, axis in enumerate(node.op.axes):
         bounds = [bound[i : i + 1] for bound in all_bounds]
         if runs_forwards(*(bound.type.elements[0] for bound in bounds)):
-            x = b.apply(Slice(axes=(axis,)), x, *bounds)
+            x = b.create_base_op(Slice, [x, *bounds], axes=(axis,))
         else:
-            x = b.gather(x, b.apply(Slice(axes=(0,)), b.arange(x.shape[axis]), *bounds), axis)
+            x = b.gather(x, b.create_base_op(Slice, [b.arange(x.shape[axis]), *bounds], axes=(0,)), axis)
     return x
 
 
 @bridging(Slice, Gather)
-def piece_by_a_table_of_indices(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def piece_by_a_table_of_indices(b: Builder, node: Node) -> Replacement:
     op, (x, *others) = node.op, node.inputs
     if not is_one_piece_too_many(node):
         return NO_MATCH
@@ -139,13 +133,12 @@ def piece_by_a_table_of_indices(b: Builder, node: Node, target: BaseTarget) -> R
     else:
         assert isinstance(op, Slice)
         (axis,) = op.axes
-        places = b.apply(Slice(axes=(0,)), b.arange(x.shape[axis]), *others)
+        places = b.create_base_op(Slice, [b.arange(x.shape[axis]), *others], axes=(0,))
     return b.reshape(b.gather(x, b.flatten(places)[None], axis), node.output.shape)
 
 
 @bridging(GatherElements)
-def gather_elements_at_rank_3(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    assert isinstance(node.op, GatherElements)
+def gather_elements_at_rank_3(b: Builder, node: Node[GatherElements]) -> Replacement:
     (x, index), axis = node.inputs, node.op.axis
     if x.rank <= 3:
         return NO_MATCH
@@ -156,29 +149,27 @@ def gather_elements_at_rank_3(b: Builder, node: Node, target: BaseTarget) -> Rep
 
 
 @bridging(Where)
-def where_at_two_ranks(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def where_at_two_ranks(b: Builder, node: Node) -> Replacement:
     condition, x, y = node.inputs
     return b.squeeze(b.where(condition[None], x, y), [0]) if broadcasts_at_one_rank(node) else NO_MATCH
 
 
 @bridging(Pool)
-def pool_planes_and_then_depth(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def pool_planes_and_then_depth(b: Builder, node: Node[Pool]) -> Replacement:
     op, (x,) = node.op, node.inputs
-    assert isinstance(op, Pool)
     if x.rank != 5:
         return NO_MATCH
     batch, channels, depth, *plane = x.shape
-    planes = b.apply(_on_planes(op), b.reshape(x, [batch, channels * depth, *plane]))
+    planes = b.create_base_op(_on_planes(op), [b.reshape(x, [batch, channels * depth, *plane])])
     columns = b.reshape(planes, [batch, channels, depth, sizes.product(planes.shape[2:])])
     windows = {"kernel": (op.kernel[0], 1), "strides": (op.strides[0], 1), "pads": (op.pads[0], 0, op.pads[3], 0)}
-    return b.reshape(b.apply(op.model_copy(update=windows), columns), node.output.shape)
+    return b.reshape(b.create_base_op(op.model_copy(update=windows), [columns]), node.output.shape)
 
 
 @bridging(Conv)
-def conv_as_a_sum_over_depth(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def conv_as_a_sum_over_depth(b: Builder, node: Node[Conv]) -> Replacement:
     """Each layer of the kernel convolves the planes that it meets, which all go into the batch."""
     op, (x, weight, *bias) = node.op, node.inputs
-    assert isinstance(op, Conv)
     if x.rank != 5:
         return NO_MATCH
     window, (batch, channels, depth, *plane) = op.windows(x.shape, weight.shape)[0], node.output.shape
@@ -186,7 +177,9 @@ def conv_as_a_sum_over_depth(b: Builder, node: Node, target: BaseTarget) -> Repl
 
     def layer(tap: int, *bias: Value) -> Value:
         met = b.gather(x, b.arange(depth) * window.stride + tap * window.dilation, 1)
-        return b.apply(_on_planes(op), b.reshape(met, [batch * depth, *x.shape[2:]]), weight[:, :, tap], *bias)
+        return b.create_base_op(
+            _on_planes(op), [b.reshape(met, [batch * depth, *x.shape[2:]]), weight[:, :, tap], *bias]
+        )
 
     total = sum(map(layer, range(1, window.kernel)), layer(0, *bias))
     return b.swap_axes(b.reshape(total, [batch, depth, channels, *plane]), 1, 2)

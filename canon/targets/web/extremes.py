@@ -75,7 +75,7 @@ def _with_spare_rows(b: Builder, node: Node) -> Value:
     op, (x,), axis = node.op, node.inputs, _row_axes(node)[-1]
     assert isinstance(op, Reduce | Softmax)
     kept = op.model_copy(update={"keepdims": True}) if isinstance(op, Reduce) else op
-    result = b.apply(kept, b.pad(x, {axis: (0, 1)}))
+    result = b.create_base_op(kept, [b.pad(x, {axis: (0, 1)})])
     return b.reshape(b.slice(result, {axis: slice(x.shape[axis])}), node.output.shape)
 
 
@@ -86,14 +86,14 @@ def _is_whole(x: Value) -> bool:
 def _range_that_may_be_empty(b: Builder, node: Node) -> Value:
     """range.ts drops the sign of the count."""
     start, stop, step = node.inputs
-    return b.apply(Range(), start, b.where(step > 0, b.maximum(start, stop), b.minimum(start, stop)), step)
+    return b.create_base_op(Range, [start, b.where(step > 0, b.maximum(start, stop), b.minimum(start, stop)), step])
 
 
 def _pool_of_low_values(b: Builder, node: Node) -> Value:
     assert isinstance(node.op, MaxPool)
     (x,) = node.inputs
-    usual = b.apply(node.op, x)
-    return b.where(usual > _POOL_START, usual, b.apply(node.op, x * _SHRINK) * (1 / _SHRINK))
+    usual = b.create_base_op(node.op, [x])
+    return b.where(usual > _POOL_START, usual, b.create_base_op(node.op, [x * _SHRINK]) * (1 / _SHRINK))
 
 
 def _logarithm_of_any_number(b: Builder, node: Node) -> Value:
@@ -105,9 +105,9 @@ def _logarithm_of_any_number(b: Builder, node: Node) -> Value:
 def _atanh_or_nan(b: Builder, node: Node) -> Value:
     assert isinstance(node.op, Transcendental)
     (x,) = node.inputs
-    return b.where(b.abs(x) > 1, math.nan, b.apply(node.op, x))
+    return b.where(b.abs(x) > 1, math.nan, b.create_base_op(node.op, [x]))
 
 
 def _power_or_nan(b: Builder, node: Node) -> Value:
     x, y = node.inputs
-    return b.where((x < 0) & (b.floor(y) < y), math.nan, b.apply(Pow(), x, y))
+    return b.where((x < 0) & (b.floor(y) < y), math.nan, b.create_base_op(Pow, [x, y]))

@@ -27,4 +27,4 @@ def by_polynomial(b: Builder, node: Node) -> Value:
     square, series = rest * rest, b.scalar(_TAYLOR[-1], x.dtype)
     for coefficient in reversed(_TAYLOR[:-1]):
         series = series * square + coefficient
-    return b.where(b.abs(x) < _LARGEST_ANGLE, sign * rest * series, b.apply(op, x))
+    return b.where(b.abs(x) < _LARGEST_ANGLE, sign * rest * series, b.create_base_op(op, [x]))

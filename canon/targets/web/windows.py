@@ -15,11 +15,10 @@ def require_whole_windows(graph: Graph) -> None:
             replace_node(node, _guarded)
 
 
-def _guarded(b: Builder, node: Node) -> Value | None:
+def _guarded(b: Builder, node: Node[Conv | Pool]) -> Value | None:
     op, (x, *others) = node.op, node.inputs
-    assert isinstance(op, Conv | Pool)
     windows = op.windows(x.shape, others[0].shape) if isinstance(op, Conv) else op.windows(x.shape)
     overhang = sum(window.overhang(size) for window, size in zip(windows, x.shape[2:], strict=True))
     if isinstance(overhang, int):
         return None
-    return b.require_at_least(b.apply(op, *node.inputs), 0, overhang, "no map is smaller than its window")
+    return b.require_at_least(b.create_base_op(op, node.inputs), 0, overhang, "no map is smaller than its window")

@@ -13,11 +13,11 @@ from tests.targets.onnx_rules import check_cpu
 def dequantized(b, codes, scale, zero_point=0, axis=None):
     codes = codes if isinstance(codes, canon.Value) else b.create_const(codes)
     zeros = b.create_const(np.full(np.shape(scale), zero_point), codes.dtype)
-    return b.apply(Dequantize(axis=axis), codes, b.create_const(scale, "float32"), zeros)
+    return b.create_base_op(Dequantize, [codes, b.create_const(scale, "float32"), zeros], axis=axis)
 
 
 def quantized(b, x, scale, zero_point, dtype):
-    return b.apply(Quantize(), x, b.create_const(scale, "float32"), b.create_const(zero_point, dtype))
+    return b.create_base_op(Quantize, [x, b.create_const(scale, "float32"), b.create_const(zero_point, dtype)])
 
 
 def random_codes(rng, dtype, shape):

@@ -36,8 +36,10 @@ def test_all_256_codes_are_graphcores(format_):
 
 def scaled_product(formats=("1-4-3", "1-5-2"), scale=None, **attributes):
     def function(b, x, y, k):
-        operands = (b.cast(value, float8_dtype(format_)) for value, format_ in zip((x, y), formats, strict=True))
-        return b.apply(Pow2ScaledMatMul(**attributes), *operands, k if scale is None else b.scalar(scale, k.dtype))
+        operands = (b.create_cast(value, float8_dtype(format_)) for value, format_ in zip((x, y), formats, strict=True))
+        return b.create_base_op(
+            Pow2ScaledMatMul, [*operands, k if scale is None else b.scalar(scale, k.dtype)], **attributes
+        )
 
     return build(function, x="float32[2, 3, 4]", y="float32[4, 5]", k="int32[]")
 
@@ -82,7 +84,7 @@ def test_the_ends_of_the_range_and_the_check_switched_off(scale, check):
 
 def test_other_dtypes_and_older_opsets_are_refused(tmp_path):
     with pytest.raises(InvalidOp, match="operands must be"):
-        build(lambda b, x, k: b.apply(Pow2ScaledMatMul(), x, x, k), x="float16[2, 2]", k="int32[]")
+        build(lambda b, x, k: b.create_base_op(Pow2ScaledMatMul, [x, x, k]), x="float16[2, 2]", k="int32[]")
     with pytest.raises(CompileError, match="--opset 19"):
         canon.export(scaled_product(), tmp_path / "m.onnx", opset=17)
 

@@ -3,6 +3,7 @@ import pytest
 
 import canon
 from canon.errors import CompileError, OptionError
+from canon.primitives.base import as_tuple
 from canon.primitives.conv import ConvTranspose
 from canon.primitives.norm import LayerNorm
 from canon.primitives.pool import AveragePool
@@ -24,8 +25,8 @@ def weight(b, *shape, dtype="float32"):
 
 def quantized_layer(b, x):
     scale, zero = b.scalar(0.05, x.dtype), b.scalar(3, np.dtype("int8"))
-    x = b.apply(Dequantize(), b.apply(Quantize(), x, scale, zero), scale, zero)
-    return x @ b.apply(Dequantize(), weight(b, 100, 90, dtype="int8"), scale, zero)
+    x = b.create_base_op(Dequantize, [b.create_base_op(Quantize, [x, scale, zero]), scale, zero])
+    return x @ b.create_base_op(Dequantize, [weight(b, 100, 90, dtype="int8"), scale, zero])
 
 
 def two_way(b, x, *lengths):
@@ -37,12 +38,12 @@ def two_way(b, x, *lengths):
         weight(b, 2, 2, 3),
         weight(b, 2, 2, 3),
     )
-    return b.apply_many(Recurrent(cell="lstm", padded=bool(lengths)), x, *operands)
+    return as_tuple(b.create_base_op(Recurrent, [x, *operands], cell="lstm", padded=bool(lengths)))
 
 
 def window(b, x, i):
     (start,) = b.integers(i)
-    return b.apply(Range(), i, b.scalar(start + 3, i.dtype), b.scalar(1, i.dtype)), x
+    return b.create_base_op(Range, [i, b.scalar(start + 3, i.dtype), b.scalar(1, i.dtype)]), x
 
 
 GRAPHS = {
@@ -56,7 +57,10 @@ GRAPHS = {
     "empty": (lambda b, x, y: [x @ y, b.swap_axes(x, 0, 1) @ x], {"x": "float32[0, 3]", "y": "float32[2, 3, 4]"}),
     "empty reshape": (lambda b, x: b.reshape(x, [5, 0, 2]), {"x": "float32[0, 3]"}),
     "softmax": (lambda b, x: [b.create_softmax(x, axis) for axis in range(3)], {"x": "float32[2, 3, 4]"}),
-    "layer norm": (lambda b, x: b.apply(LayerNorm(axis=1, epsilon=1e-5), x, weight(b, 4)), {"x": "float32[3, 4]"}),
+    "layer norm": (
+        lambda b, x: b.create_base_op(LayerNorm, [x, weight(b, 4)], axis=1, epsilon=1e-5),
+        {"x": "float32[3, 4]"},
+    ),
     "integer extremes": (lambda b, x: [b.maximum(x, 2), b.clip(x, -3, 3), b.relu(x)], {"x": "int32[9]"}),
     "remainder": (lambda b, x: [x % 4, x % -4], {"x": "int64[20]"}),
     "moving clip": (lambda b, x, top: b.clip(x, -1, top), {"x": "float32[9]", "top": "float32[]"}),
@@ -66,12 +70,12 @@ GRAPHS = {
     "long range": (lambda b, x: x + b.arange(5000), {"x": "int64[1]"}),
     "moving range": (window, {"x": "float32[9]", "i": "int64[]"}),
     "padded average": (
-        lambda b, x: b.apply(AveragePool(kernel=(3,), strides=(2,), pads=(1, 2), include_pads=True), x),
+        lambda b, x: b.create_base_op(AveragePool, [x], kernel=(3,), strides=(2,), pads=(1, 2), include_pads=True),
         {"x": "float32[1, 2, 7]"},
     ),
     "dilated deconvolution": (
-        lambda b, x: b.apply(
-            ConvTranspose(strides=(2,), pads=(0, 1), dilations=(2,), output_padding=(0,)), x, weight(b, 2, 3, 3)
+        lambda b, x: b.create_base_op(
+            ConvTranspose, [x, weight(b, 2, 3, 3)], strides=(2,), pads=(0, 1), dilations=(2,), output_padding=(0,)
         ),
         {"x": "float32[1, 2, 7]"},
     ),

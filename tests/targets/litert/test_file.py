@@ -150,7 +150,13 @@ def test_weights_are_streamed(tmp_path):
     [
         (lambda b, x: -x, "float32[n]", {}, OptionError, "--input-shape x=1"),
         (lambda b, x: -x, "float64[2]", {}, OptionError, "'x' is float64"),
-        (lambda b, x: b.cast(b.exp(b.cast(x, "float64")), "float32"), "float32[2]", {}, CompileError, "no float64"),
+        (
+            lambda b, x: b.create_cast(b.exp(b.create_cast(x, "float64")), "float32"),
+            "float32[2]",
+            {},
+            CompileError,
+            "no float64",
+        ),
         (lambda b, x: -x, "float32[2]", {"opset": 17}, OptionError, "no opset"),
         (lambda b, x: -x, "float32[2]", {"target_options": {"layout": "hwc"}}, OptionError, "'nchw' or 'nhwc'"),
     ],

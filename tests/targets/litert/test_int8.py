@@ -19,13 +19,13 @@ STEP = 1 / 32
 
 def snapped(b, x, scale=STEP, zero_point=0):
     operands = b.scalar(scale, x.dtype), b.scalar(zero_point, np.dtype("int8"))
-    return b.apply(Dequantize(), b.apply(Quantize(), x, *operands), *operands)
+    return b.create_base_op(Dequantize, [b.create_base_op(Quantize, [x, *operands]), *operands])
 
 
 def weight(b, shape, axis):
     codes = b.create_const(RNG.integers(-60, 60, shape), "int8")
     scales = b.create_const(2.0 ** RNG.integers(-9, -7, shape[axis]), "float32")
-    return b.apply(Dequantize(axis=axis), codes, scales, b.create_const(np.zeros(shape[axis]), "int8"))
+    return b.create_base_op(Dequantize, [codes, scales, b.create_const(np.zeros(shape[axis]), "int8")], axis=axis)
 
 
 def bias(b, count):
@@ -34,17 +34,17 @@ def bias(b, count):
 
 def conv(b, x, groups=1, stride=1):
     op = Conv(strides=(stride, stride), pads=(1,) * 4, dilations=(1, 1), groups=groups)
-    return b.apply(op, x, weight(b, (4, 4 // groups, 3, 3), 0), bias(b, 4))
+    return b.create_base_op(op, [x, weight(b, (4, 4 // groups, 3, 3), 0), bias(b, 4)])
 
 
 def upsample(b, x):
     op = ConvTranspose(strides=(2, 2), pads=(0,) * 4, dilations=(1, 1), output_padding=(0, 0))
-    return b.apply(op, x, weight(b, (4, 3, 2, 2), 1), bias(b, 3))
+    return b.create_base_op(op, [x, weight(b, (4, 3, 2, 2), 1), bias(b, 3)])
 
 
 def normalized(b, x):
     vectors = ([2, -1, 0.5, 0], [0.5, 0, -1, 1], [0, 0.25, 0, 0], [0.75] * 4)
-    return b.apply(BatchNorm(epsilon=0.25), x, *(b.create_const(vector, "float32") for vector in vectors))
+    return b.create_base_op(BatchNorm, [x, *(b.create_const(vector, "float32") for vector in vectors)], epsilon=0.25)
 
 
 BLOCKS = {
@@ -53,14 +53,16 @@ BLOCKS = {
     "depthwise": lambda b, x: b.clip(conv(b, x, groups=4), 0, 6),
     "transposed": upsample,
     "with a batch norm": lambda b, x: normalized(b, conv(b, x)),
-    "pooled before the quantizer": lambda b, x: b.apply(
-        MaxPool(kernel=(2, 2), strides=(2, 2), pads=(0,) * 4), conv(b, x)
+    "pooled before the quantizer": lambda b, x: b.create_base_op(
+        MaxPool, [conv(b, x)], kernel=(2, 2), strides=(2, 2), pads=(0,) * 4
     ),
     "clipped as Paddle does": lambda b, x: snapped(b, b.clip(conv(b, x), -127 / 256, 127 / 256), 1 / 256) + x,
     "joined": lambda b, x: b.concat([conv(b, x), b.relu(conv(b, x))], 1),
     "residual": lambda b, x: b.relu(x + snapped(b, conv(b, x))),
     "gated": lambda b, x: x * snapped(b, b.sigmoid(snapped(b, b.reduce("mean", x, [2, 3], True))), 1 / 256, -128),
-    "resized": lambda b, x: conv(b, b.apply(Resize(mode="nearest", coordinates="asymmetric", scales=(2.0, 2.0)), x)),
+    "resized": lambda b, x: conv(
+        b, b.create_base_op(Resize, [x], mode="nearest", coordinates="asymmetric", scales=(2.0, 2.0))
+    ),
     "linear": lambda b, x: b.flatten(x)[None] @ weight(b, (256, 5), 1) + bias(b, 5),
     "linear with no bias": lambda b, x: x @ weight(b, (8, 5), 1),
     "product of activations": lambda b, x: x @ b.swap_axes(snapped(b, x), 2, 3),
@@ -104,7 +106,7 @@ def test_paddles_narrow_range_is_kept(tmp_path):
 def test_codes_that_are_read_with_another_scale(tmp_path):
     def rescaled(b, x):
         zero = b.scalar(0, np.dtype("int8"))
-        codes = b.apply(Quantize(), x, b.scalar(STEP, x.dtype), zero)
-        return b.apply(Dequantize(), codes, b.scalar(3, x.dtype), zero), codes
+        codes = b.create_base_op(Quantize, [x, b.scalar(STEP, x.dtype), zero])
+        return b.create_base_op(Dequantize, [codes, b.scalar(3, x.dtype), zero]), codes
 
     converted(build(rescaled, x="float32[9]"), tmp_path).assert_unchanged()

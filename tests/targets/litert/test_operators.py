@@ -7,6 +7,7 @@ import pytest
 
 import canon
 from canon.primitives.activation import HardSigmoid
+from canon.primitives.base import as_tuple
 from canon.primitives.conv import ConvTranspose
 from canon.primitives.elementwise import Cos, Sin
 from canon.primitives.nms import MultiClassNms
@@ -26,16 +27,16 @@ def weight(b, *shape):
 
 def upsampled(b, x, outputs):
     op = ConvTranspose(strides=(2, 2), pads=(0,) * 4, dilations=(1, 1), output_padding=(0, 0))
-    return b.apply(op, x, weight(b, 8, outputs, 2, 2), weight(b, outputs))
+    return b.create_base_op(op, [x, weight(b, 8, outputs, 2, 2), weight(b, outputs)])
 
 
 def nearest(b, x, scale):
-    return b.apply(Resize(mode="nearest", coordinates="asymmetric", scales=(scale, scale)), x)
+    return b.create_base_op(Resize, [x], mode="nearest", coordinates="asymmetric", scales=(scale, scale))
 
 
 IN_CHANNELS_LAST = {
     "a clamp joins its convolution": (lambda b, x: b.clip(conv(b, x, 4, 3), 0, 6), "CONV_2D"),
-    "so does most of a hard sigmoid": (lambda b, x: b.apply(HardSigmoid(), conv(b, x, 4, 1)), "CONV_2D MUL"),
+    "so does most of a hard sigmoid": (lambda b, x: b.create_base_op(HardSigmoid, [conv(b, x, 4, 1)]), "CONV_2D MUL"),
     "padding that is not SAME": (lambda b, x: conv(b, x, 4, 3, stride=2), "PAD CONV_2D"),
     "one output channel": (lambda b, x: conv(b, x, 1, 3), "DEPTHWISE_CONV_2D SUM ADD"),
     "upsampling to many channels": (lambda b, x: upsampled(b, x, 9), "TRANSPOSE_CONV"),
@@ -43,7 +44,7 @@ IN_CHANNELS_LAST = {
     "nearest by whole factors": (lambda b, x: nearest(b, x, 2.0), "RESHAPE MUL RESHAPE MUL RESHAPE"),
     "nearest by others": (lambda b, x: nearest(b, x, 0.5), "RESIZE_NEAREST_NEIGHBOR"),
     "a mean that leaves out padding": (
-        lambda b, x: b.apply(AveragePool(kernel=(3, 3), strides=(2, 2), pads=(1,) * 4), x),
+        lambda b, x: b.create_base_op(AveragePool, [x], kernel=(3, 3), strides=(2, 2), pads=(1,) * 4),
         "PAD AVERAGE_POOL_2D DIV",
     ),
 }
@@ -109,7 +110,7 @@ def test_scatters_with_repeated_and_negative_indices(tmp_path, reduction):
 
 
 def test_a_result_may_be_empty_after_one_that_was_not(tmp_path):
-    graph = build(lambda b, n: b.apply(Range(), b.scalar(2, n.dtype), n, b.scalar(1, n.dtype)), n="int64[]")
+    graph = build(lambda b, n: b.create_base_op(Range, [b.scalar(2, n.dtype), n, b.scalar(1, n.dtype)]), n="int64[]")
     converted(graph, tmp_path).assert_unchanged(*({"n": np.array(n)} for n in (5, 2, -3, 4)))
 
 
@@ -117,7 +118,8 @@ def test_a_result_may_be_empty_after_one_that_was_not(tmp_path):
 def test_nms_is_the_built_in_one_with_paddles_rule(tmp_path, normalized):
     op = MultiClassNms(score_threshold=0.1, nms_top_k=3, keep_top_k=5, nms_threshold=0.5, normalized=normalized)
     done = converted(
-        build(lambda b, x, s: b.apply_many(op, x, s), x="float32[1, 4, 4]", s="float32[1, 2, 4]"), tmp_path
+        build(lambda b, x, s: as_tuple(b.create_base_op(op, [x, s])), x="float32[1, 4, 4]", s="float32[1, 2, 4]"),
+        tmp_path,
     )
     assert done.operators["NON_MAX_SUPPRESSION_V4"] == 1
     scores = np.array([[[0.9, 0.9, 0.9, 0.2], [0.05, 0.3, 0.8, 0.7]]], np.float32)
@@ -130,14 +132,14 @@ def test_nms_is_the_built_in_one_with_paddles_rule(tmp_path, normalized):
 
 @pytest.mark.parametrize("op", [Sin(), Cos()])
 def test_an_angle_of_billions_fails_the_run(tmp_path, op):
-    done = converted(build(lambda b, x: b.apply(op, x), x="float32[3]"), tmp_path)
+    done = converted(build(lambda b, x: b.create_base_op(op, [x]), x="float32[3]"), tmp_path)
     done.assert_unchanged({"x": np.float32([-1e5, 0.5, np.nan])})
     with pytest.raises(canon.CanonError, match="GATHER"):
         done.load().run({"x": np.float32([1, -3e9, 2])})
 
 
 def test_a_bounded_angle_needs_no_guard(tmp_path):
-    done = converted(build(lambda b, x: b.apply(Sin(), b.sigmoid(x) * 1000), x="float32[3]"), tmp_path)
+    done = converted(build(lambda b, x: b.create_base_op(Sin, [b.sigmoid(x) * 1000]), x="float32[3]"), tmp_path)
     assert set(done.operators) == {"LOGISTIC", "MUL", "SIN"}
 
 

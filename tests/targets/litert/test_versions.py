@@ -34,12 +34,12 @@ def ones(b, *shape):
 
 def grouped(b, x, groups, dilation=1):
     op = Conv(strides=(1, 1), pads=(0,) * 4, dilations=(dilation, dilation), groups=groups)
-    return b.apply(op, x, ones(b, 4, 4 // groups, 2, 2))
+    return b.create_base_op(op, [x, ones(b, 4, 4 // groups, 2, 2)])
 
 
 def transposed(b, x):
     op = ConvTranspose(strides=(2, 2), pads=(0,) * 4, dilations=(1, 1), output_padding=(0, 0))
-    return b.relu(b.apply(op, x, ones(b, 4, 4, 3, 3)))
+    return b.relu(b.create_base_op(op, [x, ones(b, 4, 4, 3, 3)]))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def transposed(b, x):
         (lambda b, x: x @ ones(b, 6, 2) + ones(b, 2), {}, {("FULLY_CONNECTED", 5)}),
         (lambda b, x: x @ ones(b, 6, 2), {}, {("FULLY_CONNECTED", 6)}),
         (lambda b, x: b.gather(x, b.create_const([2, 0]), 1), {}, {("GATHER", 1)}),
-        (lambda b, x: b.cast(x * 3, "int64") * 5, {}, {("MUL", 1), ("MUL", 5)}),
+        (lambda b, x: b.create_cast(x * 3, "int64") * 5, {}, {("MUL", 1), ("MUL", 5)}),
     ],
 )
 def test_the_version_goes_by_the_operands_and_options(tmp_path, function, options, expected):
@@ -77,7 +77,7 @@ def doubled(b, x):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda b, x: b.apply(PRelu(), conv(b, x, 8, 3), b.create_const([[[0.25]]], "float32")),
+        lambda b, x: b.create_base_op(PRelu, [conv(b, x, 8, 3), b.create_const([[[0.25]]], "float32")]),
         lambda b, x: with_a_dynamic_tensor(b, x, doubled(b, x)),
         lambda b, x: with_a_dynamic_tensor(b, x, b.reshape(x, [4, 1, 6, 1, 6]) + b.reshape(x, [1, 12, 1, 12, 1])),
         transposed,

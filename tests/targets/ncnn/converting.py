@@ -22,7 +22,7 @@ def weight(b, *shape):
 
 def conv(b, x, outputs, kernel=3, groups=1):
     op = Conv(strides=(1, 1), pads=(kernel // 2,) * 4, dilations=(1, 1), groups=groups)
-    return b.apply(op, x, weight(b, outputs, x.shape[1] // groups, kernel, kernel), weight(b, outputs))
+    return b.create_base_op(op, [x, weight(b, outputs, x.shape[1] // groups, kernel, kernel), weight(b, outputs)])
 
 
 def converted(graph, folder, **options):

@@ -30,8 +30,14 @@ def test_numbers_that_float16_cannot_hold(tmp_path, fp16):
 
 def test_four_axes(tmp_path):
     def model(b, x, ids):
-        functions = [b.exp(x), b.apply(Erf(), x), b.apply(Softplus(), x), b.create_softmax(x, 2), x > 0]
-        return *functions, b.cast(ids, "float32"), b.expand(x[:, :, :1], x.shape)
+        functions = [
+            b.exp(x),
+            b.create_base_op(Erf, [x]),
+            b.create_base_op(Softplus, [x]),
+            b.create_softmax(x, 2),
+            x > 0,
+        ]
+        return *functions, b.create_cast(ids, "float32"), b.expand(x[:, :, :1], x.shape)
 
     graph = build(model, x="float32[1, 2, 3, 4, 5]", ids="int32[1, 2, 3, 4, 5]")
     assert_runs(graph, converted(graph, tmp_path))

@@ -17,12 +17,12 @@ TRIMMED = ConvTranspose(strides=(3, 1), pads=(2, 0, 2, 0), dilations=(1, 1), out
 @pytest.mark.parametrize(
     ("model", "good", "bad"),
     [
-        (lambda b, x: b.apply(Conv(**UNPADDED, dilations=(1, 1)), x, weight(b, 4, 8, 3, 3)), [3, 8], [1, 2]),
-        (lambda b, x: b.apply(TRIMMED, x, weight(b, 8, 4, 1, 1)), [3, 4], [1, 2]),
-        (lambda b, x: b.apply(AveragePool(**UNPADDED, kernel=(3, 3)), x), [3, 6], [1, 2]),
-        (lambda b, x: b.apply(AveragePool(**UNPADDED, kernel=(2, 2), include_pads=True), x), [2], [1]),
-        (lambda b, x: b.apply(AveragePool(**UNPADDED, kernel=(2, 2)), x), [1, 2], []),
-        (lambda b, x: b.apply(MaxPool(**UNPADDED, kernel=(4, 4)), x), [3, 4], [1, 2]),
+        (lambda b, x: b.create_base_op(Conv, [x, weight(b, 4, 8, 3, 3)], **UNPADDED, dilations=(1, 1)), [3, 8], [1, 2]),
+        (lambda b, x: b.create_base_op(TRIMMED, [x, weight(b, 8, 4, 1, 1)]), [3, 4], [1, 2]),
+        (lambda b, x: b.create_base_op(AveragePool, [x], **UNPADDED, kernel=(3, 3)), [3, 6], [1, 2]),
+        (lambda b, x: b.create_base_op(AveragePool, [x], **UNPADDED, kernel=(2, 2), include_pads=True), [2], [1]),
+        (lambda b, x: b.create_base_op(AveragePool, [x], **UNPADDED, kernel=(2, 2)), [1, 2], []),
+        (lambda b, x: b.create_base_op(MaxPool, [x], **UNPADDED, kernel=(4, 4)), [3, 4], [1, 2]),
         (lambda b, x: x[:, :, 2:-1], [4, 9], [1, 3]),
         (lambda b, x: x[:, :, : x.shape[2] // 4], [4, 9], [3]),
         (lambda b, x: x[:, :, 3], [4], [3]),
@@ -49,10 +49,14 @@ def test_a_height_that_the_model_cannot_take(tmp_path, model, good, bad):
         lambda b, x: b.arange(x.shape[2] // 3, dtype="float32"),
         lambda b, x: b.expand(x[:, :, :1], [1, 8, x.shape[2] // 3, x.shape[3]]),
         lambda b, x: b.tile(x, [1, 1, 1, x.shape[2] // 3]),
-        lambda b, x: b.apply(Resize(mode="nearest", coordinates="asymmetric"), x, b.size_tensor([x.shape[2] // 3, 2])),
-        lambda b, x: b.apply(Resize(mode="linear", coordinates="half_pixel"), x, b.size_tensor([x.shape[2] // 3, 2])),
-        lambda b, x: b.apply(
-            Resize(mode="linear", coordinates="align_corners"), x, b.size_tensor([x.shape[2] // 3, 2])
+        lambda b, x: b.create_base_op(
+            Resize, [x, b.size_tensor([x.shape[2] // 3, 2])], mode="nearest", coordinates="asymmetric"
+        ),
+        lambda b, x: b.create_base_op(
+            Resize, [x, b.size_tensor([x.shape[2] // 3, 2])], mode="linear", coordinates="half_pixel"
+        ),
+        lambda b, x: b.create_base_op(
+            Resize, [x, b.size_tensor([x.shape[2] // 3, 2])], mode="linear", coordinates="align_corners"
         ),
     ],
 )
@@ -65,7 +69,7 @@ def test_a_size_that_becomes_zero(tmp_path, model):
 
 def test_a_least_size_needs_no_later_release(tmp_path):
     op = Conv(**UNPADDED, dilations=(1, 1))
-    graph = build(lambda b, x: b.apply(op, conv(b, x, 8), weight(b, 4, 8, 3, 3)), x="float32[1, 3, h, w]")
+    graph = build(lambda b, x: b.create_base_op(op, [conv(b, x, 8), weight(b, 4, 8, 3, 3)]), x="float32[1, 3, h, w]")
     assert LEAST_RELEASES[converted(graph, tmp_path)] == "20241226"
 
 
@@ -80,7 +84,7 @@ def test_an_id_out_of_range(tmp_path, rows, good, bad):
 
 
 def test_an_integer_that_float32_would_round(tmp_path):
-    graph = build(lambda b, x: b.cast(x, "int64") % 7, x="float32[1, w]")
+    graph = build(lambda b, x: b.create_cast(x, "int64") % 7, x="float32[1, w]")
     path = converted(graph, tmp_path)
     assert_runs(graph, path, {"x": np.arange(2**24 - 99, 2**24, dtype="float32")[None]})
     assert_fails(path, {"x": np.array([[1, 2**26]], "float32")})

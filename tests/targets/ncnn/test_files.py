@@ -17,7 +17,9 @@ DIGITS = Path(__file__).parents[3] / "examples" / "digits" / "model"
 
 def two_by_two():
     def model(b, image, ids):
-        return b.arg_reduce("max", image, 1), b.transpose(b.cast(ids, "float32")[:, :, None] + weight(b, 3), [1, 0, 2])
+        return b.arg_reduce("max", image, 1), b.transpose(
+            b.create_cast(ids, "float32")[:, :, None] + weight(b, 3), [1, 0, 2]
+        )
 
     return build(model, image="float32[n, 3, h, w]", ids="int64[n, 5]")
 
@@ -145,10 +147,10 @@ def test_weights_are_streamed(tmp_path):
         (lambda b, x: -x, "float32[1, 3]", {"rename": {"x": "an image"}}, "--rename"),
         (lambda b, x: -x, "float32[1, 3]", {"target_options": {"batches": False}}, "batches"),
         (lambda b, x: b.top_k(x, 2)[0], "float32[1, 3]", {}, "no layer for TopK"),
-        (lambda b, x: b.cast(b.nonzero(x), "float32"), "float32[1, 3]", {}, "depend on data"),
+        (lambda b, x: b.create_cast(b.nonzero(x), "float32"), "float32[1, 3]", {}, "depend on data"),
         (lambda b, x: (-x, b.create_const([2**40 + 1])), "float32[1, 3]", {}, "integers as float32"),
         (lambda b, x: x + 1, "int32[1, 3]", {}, "integers as float32"),
-        (lambda b, x: b.cast(x + x, "float32"), "uint8[1, 3]", {}, "does not wrap"),
+        (lambda b, x: b.create_cast(x + x, "float32"), "uint8[1, 3]", {}, "does not wrap"),
     ],
 )
 def test_refusals_write_nothing(tmp_path, model, x, options, message):

@@ -26,7 +26,7 @@ def read_twice(b, x):
 @pytest.mark.parametrize(
     ("model", "wanted"),
     [
-        (lambda b, x: b.apply(HardSwish(), conv(b, x, 8)), {"Convolution": 1}),
+        (lambda b, x: b.create_base_op(HardSwish, [conv(b, x, 8)]), {"Convolution": 1}),
         (lambda b, x: b.sigmoid(b.relu(conv(b, x, 8))), {"Convolution": 1, "Sigmoid": 1}),
         (read_twice, {"Convolution": 1, "ReLU": 1}),
         (lambda b, x: x * b.sigmoid(x), {"Swish": 1}),
@@ -37,7 +37,7 @@ def read_twice(b, x):
         (lambda b, x: conv(b, x, 1, kernel=5), {"ConvolutionDepthWise": 1, "Convolution": 1}),
         (shuffle, {"ShuffleChannel": 1}),
         (
-            lambda b, x: x + x * b.sigmoid(conv(b, b.apply(GlobalAveragePool(), x), 16, kernel=1)),
+            lambda b, x: x + x * b.sigmoid(conv(b, b.create_base_op(GlobalAveragePool, [x]), 16, kernel=1)),
             {"Pooling": 1, "InnerProduct": 1, "BinaryOp": 2, "Reshape": 1},
         ),
         # The batch moves, and nothing else does.
@@ -107,13 +107,15 @@ def test_broadcasting_over_five_axes(tmp_path, spread):
 @pytest.mark.parametrize("coordinates", ["half_pixel", "half_pixel_or_edge", "align_corners"])
 def test_resizing_from_and_to_one_pixel(tmp_path, coordinates):
     op = Resize(mode="linear", coordinates=coordinates)
-    graph = build(lambda b, x, y: b.apply(op, x, b.size_tensor(y.shape[2:])), x=IMAGE, y="float32[n, 1, p, q]")
+    graph = build(
+        lambda b, x, y: b.create_base_op(op, [x, b.size_tensor(y.shape[2:])]), x=IMAGE, y="float32[n, 1, p, q]"
+    )
     sizes = [dict(zip("hwpq", each, strict=True)) for each in [(1, 1, 3, 4), (1, 5, 3, 1), (4, 3, 1, 1), (3, 4, 7, 5)]]
     assert_runs(graph, converted(graph, tmp_path), *(random_feeds(graph, n=1, **each) for each in sizes))
 
 
 def test_pooling_an_image_that_is_smaller_than_the_window(tmp_path):
-    graph = build(lambda b, x: b.apply(MaxPool(kernel=(2, 2), strides=(2, 2), pads=(0,) * 4), x), x=IMAGE)
+    graph = build(lambda b, x: b.create_base_op(MaxPool, [x], kernel=(2, 2), strides=(2, 2), pads=(0,) * 4), x=IMAGE)
     assert_runs(graph, converted(graph, tmp_path), random_feeds(graph, n=1, h=1, w=6))
 
 
@@ -129,7 +131,7 @@ def test_pooling_an_image_that_is_smaller_than_the_window(tmp_path):
         lambda b, x: b.floor(b.clip(x, -99, 99) / 41),
         lambda b, x: x <= np.inf,
         lambda b, x: b.exp(x + 88.5),
-        lambda b, x: b.apply(Transcendental(name="acos"), x - 1.01),
+        lambda b, x: b.create_base_op(Transcendental, [x - 1.01], name="acos"),
     ],
 )
 def test_zeros_and_infinities(tmp_path, model):
@@ -160,7 +162,9 @@ def test_a_speedup_can_be_switched_off(tmp_path, options):
 
 def test_a_cubic_resize_of_a_padded_image(tmp_path):
     op = Resize(mode="cubic", coordinates="half_pixel")
-    graph = build(lambda b, x: b.apply(op, b.pad(x, {2: (2, 2), 3: (1, 2)}, 0), b.size_tensor([1, 5])), x=IMAGE)
+    graph = build(
+        lambda b, x: b.create_base_op(op, [b.pad(x, {2: (2, 2), 3: (1, 2)}, 0), b.size_tensor([1, 5])]), x=IMAGE
+    )
     assert_runs(graph, converted(graph, tmp_path))
 
 

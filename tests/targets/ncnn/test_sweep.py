@@ -90,12 +90,14 @@ def window_graph(seed):
         deconvolution = ConvTranspose(**window, dilations=pair(1, 2), groups=groups, output_padding=pair(0, 1))
         filters, bias = weight(b, outputs, channels // groups, *kernel), weight(b, outputs)
         steps = [
-            lambda: b.apply(Conv(**layer, groups=groups), x + rng.choice([0, 0.7]), filters, bias),
-            lambda: b.apply(Conv(**layer, groups=groups), x, filters * b.reduce("max", x)),
-            lambda: b.apply(deconvolution, x, weight(b, channels, outputs // groups, *kernel), bias),
-            lambda: b.apply(MaxPool(**pool, kernel=kernel), x),
-            lambda: b.apply(AveragePool(**pool, kernel=kernel, include_pads=rng.random() < 0.5), x),
-            lambda: b.apply(Resize(mode=resizing[0], coordinates=resizing[1], scales=pair(0.5, 1.5, 2.0, 3.0)), x),
+            lambda: b.create_base_op(Conv, [x + rng.choice([0, 0.7]), filters, bias], **layer, groups=groups),
+            lambda: b.create_base_op(Conv, [x, filters * b.reduce("max", x)], **layer, groups=groups),
+            lambda: b.create_base_op(deconvolution, [x, weight(b, channels, outputs // groups, *kernel), bias]),
+            lambda: b.create_base_op(MaxPool, [x], **pool, kernel=kernel),
+            lambda: b.create_base_op(AveragePool, [x], **pool, kernel=kernel, include_pads=rng.random() < 0.5),
+            lambda: b.create_base_op(
+                Resize, [x], mode=resizing[0], coordinates=resizing[1], scales=pair(0.5, 1.5, 2.0, 3.0)
+            ),
         ]
         return b.clip(rng.choices(steps, [4, 1, 2, 1, 1, 1])[0](), -1, 6)
 

@@ -30,7 +30,7 @@ def attention_heads(b, x):
 
 def quantized_weights(b, x):
     codes = weight(b, 4, 3, dtype="int8")
-    return x @ b.apply(Dequantize(), codes, b.create_const(0.5, "float32"), b.create_const(0, "int8"))
+    return x @ b.create_base_op(Dequantize, [codes, b.create_const(0.5, "float32"), b.create_const(0, "int8")])
 
 
 BRIDGED = {
@@ -40,25 +40,33 @@ BRIDGED = {
     "broadcast batches": (lambda b, x: x @ weight(b, 1, 5, 4, 2), "2, 1, 3, 4"),
     "transposed batched left operand": (lambda b, x: b.swap_axes(x, 1, 2) @ x, "2, 3, 4"),
     "alpha": (lambda b, x: b.create_gemm(x, x, weight(b, 4), alpha=0.5, beta=2.0, transpose_x=True), "3, 4"),
-    "convolution along a line": (lambda b, x: b.apply(Conv(**LINE), x, weight(b, 2, 3, 2), weight(b, 2)), "1, 3, 8"),
-    "its transpose": (
-        lambda b, x: b.apply(ConvTranspose(**LINE, output_padding=(1,)), x, weight(b, 3, 2, 2)),
+    "convolution along a line": (
+        lambda b, x: b.create_base_op(Conv, [x, weight(b, 2, 3, 2), weight(b, 2)], **LINE),
         "1, 3, 8",
     ),
-    "pooling along a line": (lambda b, x: b.apply(MaxPool(kernel=(2,), strides=(2,), pads=(0, 1)), x), "1, 3, 7"),
+    "its transpose": (
+        lambda b, x: b.create_base_op(ConvTranspose, [x, weight(b, 3, 2, 2)], **LINE, output_padding=(1,)),
+        "1, 3, 8",
+    ),
+    "pooling along a line": (
+        lambda b, x: b.create_base_op(MaxPool, [x], kernel=(2,), strides=(2,), pads=(0, 1)),
+        "1, 3, 7",
+    ),
     "average with pads": (
-        lambda b, x: b.apply(AveragePool(kernel=(3, 3), strides=(1, 1), pads=(1, 0, 1, 2), include_pads=True), x),
+        lambda b, x: b.create_base_op(
+            AveragePool, [x], kernel=(3, 3), strides=(1, 1), pads=(1, 0, 1, 2), include_pads=True
+        ),
         "1, 2, 4, 4",
     ),
     "largest pixel": (lambda b, x: b.reduce("max", x, [2, 3]), "1, 2, 3, 4"),
     "sum": (lambda b, x: b.reduce("sum", x, [1]), "3, 4"),
-    "hard swish": (lambda b, x: b.apply(HardSwish(), x), "3, 4"),
-    "tanh gelu": (lambda b, x: b.apply(Gelu(approximate=True), x), "3, 4"),
-    "prelu": (lambda b, x: b.apply(PRelu(), x, weight(b, 4)), "3, 4"),
+    "hard swish": (lambda b, x: b.create_base_op(HardSwish, [x]), "3, 4"),
+    "tanh gelu": (lambda b, x: b.create_base_op(Gelu, [x], approximate=True), "3, 4"),
+    "prelu": (lambda b, x: b.create_base_op(PRelu, [x, weight(b, 4)]), "3, 4"),
     "abs and powers": (lambda b, x: (b.abs(x) + 1) ** -1 + x**2, "3, 4"),
     "slices": (lambda b, x: dense(b, x[1:, 1::2, 2:5][0]), "3, 4, 6"),
     "tile": (lambda b, x: dense(b, b.tile(x, [2, 3])), "3, 4"),
-    "pixel shuffle": (lambda b, x: b.relu(b.apply(DepthToSpace(block=2), x)), "2, 8, 3, 5"),
+    "pixel shuffle": (lambda b, x: b.relu(b.create_base_op(DepthToSpace, [x], block=2)), "2, 8, 3, 5"),
     "fused q, k and v": (attention_heads, "2, 5, 12"),
     "rank 5 between low ranks": (
         lambda b, x: b.flatten(b.tanh(b.reshape(x, (2, 3, 1, 2, 4)) @ weight(b, 2, 1, 2, 4, 3))),
@@ -106,7 +114,7 @@ def test_dynamic_sizes_do_not_split_a_device_part(builds):
 @pytest.mark.parametrize(
     ("function", "ops", "reason"),
     [
-        (lambda b, x: b.apply(HardSwish(), x), ["Mul"], "the device has no HardSwish"),
+        (lambda b, x: b.create_base_op(HardSwish, [x]), ["Mul"], "the device has no HardSwish"),
         (lambda b, x: b.create_softmax(x), ["Sub", "Div", "Exp"], "the device has no Softmax"),
         (lambda b, x: b.squeeze(x, [0]), ["Reshape"], "the device has no Squeeze"),
         (lambda b, x: x[:, 1:3], ["Split"], "the device has no Slice"),
@@ -185,14 +193,14 @@ def test_light_work_waits_for_the_part_that_uses_it():
         (lambda b, x: b.clip(x, -1, 1), "float32[3]", None, "needs 'min' to be 0, not -1.0"),
         (lambda b, x: b.relu(b.gather(x, b.nonzero(x > 0))), "float32[5]", None, "depends on the data"),
         (
-            lambda b, x: b.apply(LeakyRelu(alpha=0.5), x),
+            lambda b, x: b.create_base_op(LeakyRelu, [x], alpha=0.5),
             "float32[3]",
             device(ops={"LeakyRelu": {"attributes": {"alpha": {"max": 0.1}}}}),
             "needs 'alpha' to be at most 0.1, not 0.5",
         ),
         # ONNX's default counts for an attribute that is left out.
         (
-            lambda b, x: b.apply(MaxPool(kernel=(2, 2), strides=(1, 1), pads=(0,) * 4), x),
+            lambda b, x: b.create_base_op(MaxPool, [x], kernel=(2, 2), strides=(1, 1), pads=(0,) * 4),
             "float32[1, 1, 3, 3]",
             device(ops={"MaxPool": {"attributes": {"ceil_mode": {"one_of": [1]}}}}),
             "needs 'ceil_mode' to be 1, not 0",

@@ -45,12 +45,14 @@ def random_step(b, draw, x, others):
 
     steps = [
         lambda: draw.choice([b.relu, b.tanh, b.sigmoid, b.abs, b.erf])(x),
-        lambda: b.apply(draw.choice([Gelu(), Gelu(approximate=True), HardSwish(), LeakyRelu(alpha=0.125)]), x),
+        lambda: b.create_base_op(
+            draw.choice([Gelu(), Gelu(approximate=True), HardSwish(), LeakyRelu(alpha=0.125)]), [x]
+        ),
         lambda: draw.choice([b.add, b.sub])(x, twin),
         lambda: b.tanh(x) * twin,
         lambda: x * weight(*broadcastable(x.shape)),
         lambda: b.where(x < 0, x * 0.5, twin),
-        lambda: b.cast(b.tanh(b.cast(x, "float64")), "float32"),
+        lambda: b.create_cast(b.tanh(b.create_cast(x, "float64")), "float32"),
         lambda: b.create_softmax(x, axis),
         lambda: b.reduce(draw.choice(["sum", "mean", "max"]), x, [axis], keepdims=x.rank == 1 or draw.flag()),
         lambda: b.transpose(x, draw.rng.permutation(x.rank).tolist()),

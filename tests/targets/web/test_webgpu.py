@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import canon
+from canon.primitives.base import as_tuple
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.elementwise import Pow
 from canon.primitives.nms import MultiClassNms
@@ -31,7 +32,7 @@ def weight(b, *shape):
 def unsigned(b, x):
     operands = b.create_const(0.25, "float32"), b.create_const(9, "uint8")
     halves = b.round(x * 20) / 8
-    return b.apply(Dequantize(), b.apply(Quantize(), halves, *operands), *operands)
+    return b.create_base_op(Dequantize, [b.create_base_op(Quantize, [halves, *operands]), *operands])
 
 
 def of_the_huge(b, x):
@@ -66,44 +67,52 @@ GRAPHS = {
     "codes below their zero point, and ties": (unsigned, "float32[n, 16]"),
     "a sum that runs backwards": (lambda b, x: b.cumsum(x, 1, reverse=True), "float32[n, 4]"),
     "empty operands": (of_the_huge, "float32[6]"),
-    "a max pool in 3-D": (lambda b, x: b.apply(MaxPool(kernel=(2, 2, 3), **UNEVEN), x), VOLUME),
-    "an average pool in 3-D": (lambda b, x: b.apply(AveragePool(kernel=(2, 2, 3), **UNEVEN), x), VOLUME),
-    "a global pool in 3-D": (lambda b, x: b.apply(GlobalAveragePool(), x), VOLUME),
+    "a max pool in 3-D": (lambda b, x: b.create_base_op(MaxPool, [x], kernel=(2, 2, 3), **UNEVEN), VOLUME),
+    "an average pool in 3-D": (lambda b, x: b.create_base_op(AveragePool, [x], kernel=(2, 2, 3), **UNEVEN), VOLUME),
+    "a global pool in 3-D": (lambda b, x: b.create_base_op(GlobalAveragePool, [x]), VOLUME),
     "a convolution in 3-D": (
-        lambda b, x: b.apply(Conv(dilations=(2, 1, 1), groups=2, **UNEVEN), x, weight(b, 4, 1, 2, 2, 3), weight(b, 4)),
+        lambda b, x: b.create_base_op(
+            Conv, [x, weight(b, 4, 1, 2, 2, 3), weight(b, 4)], dilations=(2, 1, 1), groups=2, **UNEVEN
+        ),
         VOLUME,
     ),
     "a transposed one": (
-        lambda b, x: b.apply(
-            ConvTranspose(dilations=(1,) * 3, output_padding=(0,) * 3, **UNEVEN), x, weight(b, 2, 1, 2, 2, 2)
+        lambda b, x: b.create_base_op(
+            ConvTranspose, [x, weight(b, 2, 1, 2, 2, 2)], dilations=(1,) * 3, output_padding=(0,) * 3, **UNEVEN
         ),
         VOLUME,
     ),
     "a transposed one with uneven pads": (
-        lambda b, x: b.apply(
-            ConvTranspose(strides=(2, 2), pads=(0, 1, 1, 0), dilations=(1, 1), output_padding=(0, 0)),
-            x,
-            weight(b, 2, 2, 3, 2),
+        lambda b, x: b.create_base_op(
+            ConvTranspose,
+            [x, weight(b, 2, 2, 3, 2)],
+            strides=(2, 2),
+            pads=(0, 1, 1, 0),
+            dilations=(1, 1),
+            output_padding=(0, 0),
         ),
         "float32[n, 2, 3, 4]",
     ),
     "a dilated one": (
-        lambda b, x: b.apply(
-            ConvTranspose(strides=(1, 2), pads=(1,) * 4, dilations=(2, 2), output_padding=(0, 0)),
-            x,
-            weight(b, 2, 1, 3, 1),
+        lambda b, x: b.create_base_op(
+            ConvTranspose,
+            [x, weight(b, 2, 1, 3, 1)],
+            strides=(1, 2),
+            pads=(1,) * 4,
+            dilations=(2, 2),
+            output_padding=(0, 0),
         ),
         "float32[n, 2, 5, 6]",
     ),
-    "elements of rank 5": (lambda b, x: b.gather_elements(x, b.cast(x[:, :1, :2] > 0, "int64"), 2), VOLUME),
+    "elements of rank 5": (lambda b, x: b.gather_elements(x, b.create_cast(x[:, :1, :2] > 0, "int64"), 2), VOLUME),
     "twelve pieces": (lambda b, x: (*b.split(x, [1] * 12, 1), *columns(x * 2)), "float32[n, 12]"),
     "more rows than workgroups": (lambda b, x: b.reduce("sum", x, [1]), "float32[131072, 2]"),
     "sines": (lambda b, x: (b.sin(x * 3), b.cos(x * 3), b.sin(x * 4096), b.cos(x * 4096)), "float32[n, 500]"),
     "a scaled size that is rounded": (
-        lambda b, x: b.apply(Resize(mode="linear", coordinates="asymmetric", scales=(1.5, 1.5)), x),
+        lambda b, x: b.create_base_op(Resize, [x], mode="linear", coordinates="asymmetric", scales=(1.5, 1.5)),
         "float32[1, 2, n, 3]",
     ),
-    "a pool of very low values": (lambda b, x: b.apply(POOL, x * 1e6), "float32[n, 8, 4, 4]"),
+    "a pool of very low values": (lambda b, x: b.create_base_op(POOL, [x * 1e6]), "float32[n, 8, 4, 4]"),
     "an argmax of changing length": (lambda b, x: b.arg_reduce("max", x, 1), "float32[8, n]"),
     "many maxima of changing length": (lambda b, x: b.reduce("max", x, [1]), "float32[1100, n]"),
     "a selection that broadcasts, after one that does not": (two_selections, "float32[n, 4]"),
@@ -111,16 +120,16 @@ GRAPHS = {
     "a slice between convolutions": (cropped, "float32[n, 3, 6, 6]"),
     "slices that run backwards or are empty": (lambda b, x: (x[::-1], x[:, ::-2], x[2:-1]), "float32[n, 5]"),
     "an empty range": (
-        lambda b, x: b.apply(Range(), b.abs(x) + 3, b.scalar(0, x.dtype), b.scalar(1, x.dtype)),
+        lambda b, x: b.create_base_op(Range, [b.abs(x) + 3, b.scalar(0, x.dtype), b.scalar(1, x.dtype)]),
         "float32[]",
     ),
     "coordinates of int64": (lambda b, x: b.gather_nd(x, b.create_const([[1, 0], [0, 2]])), "int64[n, 3]"),
     "large int32": (
-        lambda b, x: (b.reduce("max", x + 2**30 + 1), b.apply(Pow(), x % 3 + 1001, b.scalar(3, x.dtype))),
+        lambda b, x: (b.reduce("max", x + 2**30 + 1), b.create_base_op(Pow, [x % 3 + 1001, b.scalar(3, x.dtype)])),
         "int32[n]",
     ),
     "numbers that do not exist": (
-        lambda b, x: (b.log(x), b.log(b.relu(x)), b.apply(Pow(), x, b.scalar(0.3, x.dtype))),
+        lambda b, x: (b.log(x), b.log(b.relu(x)), b.create_base_op(Pow, [x, b.scalar(0.3, x.dtype)])),
         "float32[n, 4]",
     ),
 }
@@ -144,14 +153,14 @@ def test_a_workaround_in_the_browser(tmp_path, either_judge, name):
 
 
 def test_a_map_below_its_window_fails_the_run(tmp_path, judge):
-    done = fitted(build(lambda b, x: b.apply(POOL, b.relu(x)), x="float32[1, 2, n, 4]"), tmp_path, "web")
+    done = fitted(build(lambda b, x: b.create_base_op(POOL, [b.relu(x)]), x="float32[1, 2, n, 4]"), tmp_path, "web")
     assert judge.failure(done.path, runs_of(done.original), CLOSE) is None
     with pytest.raises(canon.CanonError, match="Reshape"):
         judge.runtime.run(random_feeds(done.original, n=1))
 
 
 def test_a_pool_after_a_relu_stays_one_op(tmp_path):
-    done = fitted(build(lambda b, x: b.apply(POOL, b.relu(x)), x="float32[n, 8, 4, 4]"), tmp_path, "web")
+    done = fitted(build(lambda b, x: b.create_base_op(POOL, [b.relu(x)]), x="float32[n, 8, 4, 4]"), tmp_path, "web")
     assert kinds(done.graph) == ["Relu", "MaxPool"]
 
 
@@ -188,7 +197,7 @@ def test_a_detector_with_many_objects_a_few_and_none(tmp_path, either_judge, for
     op = MultiClassNms(score_threshold=0.3, nms_top_k=30, keep_top_k=8, nms_threshold=0.4, form=form)
 
     def detect(b, corners, scores):
-        return b.apply_many(op, b.concat([corners, corners + 3], 2), scores)
+        return as_tuple(b.create_base_op(op, [b.concat([corners, corners + 3], 2), scores]))
 
     done = fitted(build(detect, corners="float32[1, 40, 2]", scores="float32[1, 3, 40]"), tmp_path, "web")
     rng = np.random.default_rng(0)

@@ -19,14 +19,14 @@ def accepted_shapes(graph, given=()):
 
 
 def look_up(b, rows, index):
-    return b.apply(Gather(axis=0), b.create_const(np.ones((rows, 2), np.float32)), index)
+    return b.create_base_op(Gather, [b.create_const(np.ones((rows, 2), np.float32)), index], axis=0)
 
 
 @pytest.mark.parametrize(
     ("use", "highest"),
     [
         (lambda b, ids: look_up(b, 7, ids), 6),
-        (lambda b, ids: (look_up(b, 50, ids), look_up(b, 5, b.cast(ids[:, None], np.dtype("int32")))), 4),
+        (lambda b, ids: (look_up(b, 50, ids), look_up(b, 5, b.create_cast(ids[:, None], np.dtype("int32")))), 4),
         (lambda b, ids: look_up(b, 7, ids + 2), 4),
         (lambda b, ids: b.equal(ids[:, None], b.arange(9)), 8),
     ],

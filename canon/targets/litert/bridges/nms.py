@@ -15,8 +15,8 @@ from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, INT32
 from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
-from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import Declined, Replacement
+from canon.primitives.base import as_tuple
 from canon.primitives.detection_nms import NonMaxSuppression, count_coordinates
 from canon.primitives.nms import MultiClassNms
 from canon.primitives.nms.candidates import rank_candidates
@@ -26,9 +26,8 @@ _NOT_FIXED = Declined("the number of its boxes depends on the data")
 
 
 @bridging(MultiClassNms)
-def multiclass_by_kernel(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def multiclass_by_kernel(b: Builder, node: Node[MultiClassNms]) -> Replacement:
     op, (boxes, scores, *shares) = node.op, node.inputs
-    assert isinstance(op, MultiClassNms)
     if any(x.type.fixed_shape is None for x in node.inputs):
         return _NOT_FIXED
     if count_coordinates(boxes.type) != 4:
@@ -47,8 +46,7 @@ def multiclass_by_kernel(b: Builder, node: Node, target: BaseTarget) -> Replacem
 
 
 @bridging(NonMaxSuppression)
-def suppression_by_kernel(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    assert isinstance(node.op, NonMaxSuppression)
+def suppression_by_kernel(b: Builder, node: Node[NonMaxSuppression]) -> Replacement:
     boxes, eligible = node.inputs
     if boxes.type.fixed_shape is None:
         return _NOT_FIXED
@@ -57,13 +55,13 @@ def suppression_by_kernel(b: Builder, node: Node, target: BaseTarget) -> Replace
 
 def _kept(b: Builder, op: NonMaxSuppression, boxes_of: Callable[[Value], Value], eligible: Value) -> Value:
     """Give a mask [lists, n] of the boxes that stay. `boxes_of` gives those of the list that an index [1] names."""
-    is_live = b.cast(count_rows(b, eligible) > 0, INT32)
-    live_first, count = b.cast(b.top_k(is_live, eligible.shape[0])[1], INT32), b.reduce("sum", is_live)
+    is_live = b.create_cast(count_rows(b, eligible) > 0, INT32)
+    live_first, count = b.create_cast(b.top_k(is_live, eligible.shape[0])[1], INT32), b.reduce("sum", is_live)
 
     def trip(done: Value, kept: Value) -> list[Value]:
         row = b.gather(live_first, done[None])
         own = _kept_of_one(b, op, boxes_of(row), b.gather(eligible, row))
-        return [done + 1 < count, done + 1, b.apply(UpdateSlice(), kept, own, b.pad(row, {0: (0, 1)}))]
+        return [done + 1 < count, done + 1, b.create_base_op(UpdateSlice, [kept, own, b.pad(row, {0: (0, 1)})])]
 
     return b.loop(count > 0, [b.scalar(0, INT32), b.full(eligible.shape, False, BOOL)], trip)[1]
 
@@ -85,7 +83,9 @@ def _by_kernel(b: Builder, op: NonMaxSuppression, boxes: Value, eligible: Value)
     assert isinstance(length, int)
     limit = min(op.limit or length, length)
     # Scores that fall along the list leave no ties for the kernel to break.
-    scores = b.cast(b.flatten(eligible), FLOAT32) * np.arange(length, 0, -1)
-    picks, count = b.apply_many(GreedyNms(threshold=op.threshold, limit=limit), b.squeeze(boxes, [0]), scores)
-    are_real = b.cast(b.arange(limit, dtype=INT32) < count, INT32)
-    return b.apply(SegmentReduce(how="add"), are_real, picks, b.size_tensor([length]))[None] > 0
+    scores = b.create_cast(b.flatten(eligible), FLOAT32) * np.arange(length, 0, -1)
+    picks, count = as_tuple(
+        b.create_base_op(GreedyNms, [b.squeeze(boxes, [0]), scores], threshold=op.threshold, limit=limit)
+    )
+    are_real = b.create_cast(b.arange(limit, dtype=INT32) < count, INT32)
+    return b.create_base_op(SegmentReduce, [are_real, picks, b.size_tensor([length])], how="add")[None] > 0

@@ -9,15 +9,13 @@ from canon.ir.dtypes import INT32, INT64
 from canon.ir.graph import Node, Value
 from canon.ir.types import Shape
 from canon.legalization.bridging import bridging
-from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.indexing import GatherElements, ScatterElements, ScatterND, from_start
 
 
 @bridging(ScatterND)
-def scatter_rows(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def scatter_rows(b: Builder, node: Node[ScatterND]) -> Replacement:
     op, (x, index, updates) = node.op, node.inputs
-    assert isinstance(op, ScatterND)
     depth = index.shape[-1]
     if not isinstance(depth, int) or (op.reduction != "none" and x.dtype.itemsize != 4):
         return NO_MATCH
@@ -27,30 +25,29 @@ def scatter_rows(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     for axis, size in enumerate(x.shape[:depth]):
         row = row * size + from_start(b, index[..., axis], size)
     count, width = sizes.product(x.shape[:depth]), sizes.product(x.shape[depth:])
-    table, rows = b.reshape(x, [count, width]), b.cast(b.flatten(row), INT32)
+    table, rows = b.reshape(x, [count, width]), b.create_cast(b.flatten(row), INT32)
     updates = b.reshape(updates, [row.type.numel, width])
     if op.reduction == "none":
         return b.reshape(_put(b, table, rows, updates), x.shape)
     operands = b.concat([table, updates], 0), b.concat([b.arange(count, dtype=INT32), rows], 0)
-    return b.reshape(b.apply(SegmentReduce(how=op.reduction), *operands, b.size_tensor([count])), x.shape)
+    return b.reshape(b.create_base_op(SegmentReduce, [*operands, b.size_tensor([count])], how=op.reduction), x.shape)
 
 
 def _put(b: Builder, table: Value, rows: Value, updates: Value) -> Value:
     """Of the updates to one row, the last wins."""
     if rows.shape == (1,):
-        return b.apply(UpdateSlice(), table, updates, b.pad(rows, {0: (0, 1)}))
+        return b.create_base_op(UpdateSlice, [table, updates, b.pad(rows, {0: (0, 1)})])
     count = table.shape[0]
     own = b.arange(count, dtype=INT32)
     # The rows of the table and the updates are numbered through, so that each row takes its highest source.
     sources = b.arange(count + rows.shape[0], dtype=INT32)
-    last = b.apply(SegmentReduce(how="max"), sources, b.concat([own, rows], 0), b.size_tensor([count]))
+    last = b.create_base_op(SegmentReduce, [sources, b.concat([own, rows], 0), b.size_tensor([count])], how="max")
     return b.gather(b.concat([table, updates], 0), last)
 
 
 @bridging(ScatterElements)
-def scatter_elements_flat(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+def scatter_elements_flat(b: Builder, node: Node[ScatterElements]) -> Replacement:
     op, (x, index, updates) = node.op, node.inputs
-    assert isinstance(op, ScatterElements)
     if op.reduction != "none" and x.dtype.itemsize != 4:
         return NO_MATCH
     places = b.flatten(_flat_places(b, x.shape, index, op.axis))[:, None]
@@ -58,8 +55,7 @@ def scatter_elements_flat(b: Builder, node: Node, target: BaseTarget) -> Replace
 
 
 @bridging(GatherElements)
-def gather_elements_flat(b: Builder, node: Node, target: BaseTarget) -> Replacement:
-    assert isinstance(node.op, GatherElements)
+def gather_elements_flat(b: Builder, node: Node[GatherElements]) -> Replacement:
     x, index = node.inputs
     return b.gather(b.flatten(x), _flat_places(b, x.shape, index, node.op.axis))
 
