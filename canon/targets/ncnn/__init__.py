@@ -1,4 +1,4 @@
-"""ncnn. Its writer and its bridges are imported only once it is used."""
+"""ncnn."""
 
 from canon.targets.ncnn.target import NcnnTarget
 

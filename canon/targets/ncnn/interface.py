@@ -10,6 +10,7 @@ from canon.formats.ncnn.net import MAX_RANK
 from canon.formats.ncnn.ports import DTYPES
 from canon.frontend.lowering import canonicalize
 from canon.ir.graph import Graph, Value
+from canon.legalization.passes import Fitting, target_pass
 from canon.passes.input_sizes import dynamic_axes, shape_flags
 from canon.pictures import PREPROCESSING_OP
 from canon.primitives.conv import Convolution
@@ -22,18 +23,16 @@ _LONGEST_NAME = 255
 _FOR_ONE_SAMPLE = (Convolution, GridSample, InstanceNorm, Recurrent)
 
 
-def with_one_sample(graph: Graph) -> Graph:
+@target_pass
+def one_sample(work: Fitting) -> None:
     """Set each dynamic batch to 1. A vector is taken to have a batch only if another input does."""
-    if not any(value.rank > 1 and not isinstance(value.shape[0], int) for value in graph.inputs):
-        return graph
-    if _has_rows(graph):
-        return graph
-    graph = graph.clone()
-    for axes in dynamic_axes(graph).values():
-        if any(axis.index == 0 for axis in axes):
-            for axis in axes:
-                axis.resize(1)
-    return graph
+    is_dynamic = any(value.rank > 1 and not isinstance(value.shape[0], int) for value in work.graph.inputs)
+    if work.target.settings.batch and is_dynamic and not _has_rows(work.graph):
+        work.graph = work.graph.clone()
+        for axes in dynamic_axes(work.graph).values():
+            if any(axis.index == 0 for axis in axes):
+                for axis in axes:
+                    axis.resize(1)
 
 
 def _has_rows(graph: Graph) -> bool:
@@ -49,7 +48,10 @@ def _has_rows(graph: Graph) -> bool:
     return Lost.MIXED in samples_in_outputs(canonical)
 
 
-def check_interface(graph: Graph, *, has_batch: bool) -> None:
+@target_pass
+def check_interface(work: Fitting) -> None:
+    """Refuse inputs and outputs that no blob can hold, or that ncnn cannot name."""
+    graph, has_batch = work.graph, work.target.settings.batch
     if has_batch:
         _check_batch(graph)
     names = [*graph.input_names, *graph.output_names]

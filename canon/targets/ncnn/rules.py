@@ -1,4 +1,4 @@
-"""What ncnn takes: an op is legal if the writer has a form for it, and its tensors are ones that a blob can hold."""
+"""What ncnn takes: an op is legal if it has a lowering, and its tensors are ones that a blob can hold."""
 
 from __future__ import annotations
 
@@ -6,29 +6,37 @@ from canon.formats.ncnn import forms  # noqa: F401 (importing the forms register
 from canon.formats.ncnn.net import NoLayer
 from canon.formats.ncnn.ports import DTYPES
 from canon.formats.ncnn.writer import Probe, follows_from_inputs, is_sizes
-from canon.ir.graph import Node
+from canon.ir.graph import Node, Value
+from canon.legalization.rules import Rules
+from canon.primitives.base import Primitive
+
+RULES = Rules()
 
 
-def objection(node: Node) -> str | None:
-    if all(map(is_sizes, node.outputs)):
-        return None
-    if reason := veto(node):
-        return reason
-    if any(0 in value.shape for value in (*node.inputs, *node.outputs) if not is_sizes(value)):
-        return "ncnn has no empty blobs"
+def _blobs(node: Node) -> list[Value]:
+    """An op that only works out sizes has none."""
+    return [] if all(map(is_sizes, node.outputs)) else [*node.inputs, *node.outputs]
+
+
+@RULES.rule(Primitive, "ncnn has no sizes that depend on data", is_final=True)
+def no_such_blob(node: Node) -> str | bool:
+    for value in () if node.op.regions else _blobs(node):  # Unrolling may settle a loop's sizes.
+        if value.dtype not in DTYPES:
+            return f"ncnn computes in float32, which cannot stand for {value.dtype.name}"
+        if not all(map(follows_from_inputs, value.shape)):
+            return True
+    return False
+
+
+@RULES.rule(Primitive, "ncnn has no empty blobs")
+def empty_blob(node: Node) -> bool:
+    return any(0 in value.shape and not is_sizes(value) for value in _blobs(node))
+
+
+@RULES.rule(Primitive, "ncnn has no layer for some ops")
+def no_layer(node: Node) -> str | None:
     try:
         Probe(node)
     except NoLayer as error:
         return error.message
-    return None
-
-
-def veto(node: Node) -> str | None:
-    if node.op.regions:  # Unrolling may settle its sizes.
-        return None
-    for value in (*node.inputs, *node.outputs):
-        if value.dtype not in DTYPES:
-            return f"ncnn computes in float32, which cannot stand for {value.dtype.name}"
-        if not all(map(follows_from_inputs, value.shape)):
-            return "ncnn has no sizes that depend on data"
     return None
