@@ -12,7 +12,7 @@ from canon.ir.dtypes import BOOL, highest, is_float, lowest
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size
 from canon.legalization.bridging import bridging
-from canon.legalization.narrow import NarrowTarget
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.activation import Gelu
 from canon.primitives.conv import Conv, Convolution
@@ -93,10 +93,10 @@ def suits_winograd(node: Node) -> bool:
 
 
 @bridging(Conv)
-def by_alternate_rows(b: Builder, node: Node, target: NarrowTarget) -> Replacement:
+def by_alternate_rows(b: Builder, node: Node, target: BaseTarget) -> Replacement:
     """Convolve with the kernel's even rows and with its odd ones. Neither is square, and the work is the same."""
     op, (x, weight, *bias) = node.op, node.inputs
-    if target.fast_math or not isinstance(op, Conv) or not suits_winograd(node):
+    if target.settings.fast_math or not isinstance(op, Conv) or not suits_winograd(node):
         return NO_MATCH
     height = weight.shape[2]
     assert isinstance(height, int)
@@ -114,9 +114,9 @@ def by_alternate_rows(b: Builder, node: Node, target: NarrowTarget) -> Replaceme
 
 
 @bridging(Gelu)
-def gelu_that_stays_exact(b: Builder, node: Node[Gelu], target: NarrowTarget) -> Replacement:
+def gelu_that_stays_exact(b: Builder, node: Node[Gelu], target: BaseTarget) -> Replacement:
     """The converter fuses the usual spelling into the tanh formula, which is off by 5e-4."""
-    if node.op.approximate or target.fast_math:
+    if node.op.approximate or target.settings.fast_math:
         return NO_MATCH
     (x,) = node.inputs
     half = x * 0.5

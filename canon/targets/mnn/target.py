@@ -5,9 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from canon import registry
-from canon.ir.graph import Graph, Node
-from canon.legalization.fit import Fit
-from canon.legalization.narrow import NarrowTarget
+from canon.ir.graph import Node
+from canon.legalization.narrow import NARROW_RULES, NarrowSettings, note_int64, refuse_wide_inputs, refuse_wide_values
+from canon.legalization.onnx_target import OnnxTarget
+from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, target_pass, tidy
+from canon.passes.narrow_integers import keep_integers_right
 from canon.passes.rounding import mend_quotients
 from canon.primitives.elementwise import Mul
 from canon.primitives.indexing import ScatterElements
@@ -26,8 +28,35 @@ from canon.targets.mnn.writer import MnnWriter
 CONVERT_COMMAND = 'python -c "import sys, _tools; _tools.mnnconvert(sys.argv)"'
 
 
+@target_pass
+def run_in_floats(work: Fitting) -> None:
+    """Merge the quantizers."""
+    if any(isinstance(node.op, Dequantize) for node in work.graph.walk()):
+        work.fit.summary.append("mnn: quantized layers run in floats")
+        merge_quantizers(work.graph)
+
+
+@target_pass
+def refuse_the_rest(work: Fitting) -> None:
+    """Refuse what the converter dies on."""
+    for node in work.graph.walk():
+        if node.graph is not work.graph and (reason := fault_within_region(node)):
+            work.fit.illegal[node] = reason
+    for value in work.graph.outputs:
+        if value.is_constant and 0 in value.shape:
+            work.fit.illegal[value.producer] = "MNN's converter dies on an output that is always empty"
+
+
+@target_pass
+def finish(work: Fitting) -> None:
+    """Guard the written Gelus."""
+    if not work.target.settings.fast_math:
+        guard_erf(work.graph)
+    work.fit.summary.append(f"mnn: next, {CONVERT_COMMAND} -f ONNX --modelFile FILE.onnx --MNNModel FILE.mnn")
+
+
 @registry.target("mnn")
-class MnnTarget(NarrowTarget):
+class MnnTarget(OnnxTarget):
     """ONNX for MNN's converter, round its faults."""
 
     name = "mnn"
@@ -41,31 +70,26 @@ class MnnTarget(NarrowTarget):
         own.with_neutral_element,
     )
     runtime = Mnn
-    through_float32 = (Mul, ArgReduce, ScatterElements, Range)
+    settings = NarrowSettings()
+    rules = NARROW_RULES
+    passes = (
+        refuse_wide_values,
+        refuse_wide_inputs,
+        run_in_floats,
+        legalize,
+        tidy,
+        refuse_the_rest,
+        graph_pass(keep_integers_right, through_float32=(Mul, ArgReduce, ScatterElements, Range)),
+        legalize_again,
+        note_int64,
+        graph_pass(mend_quotients, by_reciprocal=lambda node: node.inputs[1].is_constant),
+        graph_pass(guard_fusions),
+        finish,
+        graph_pass(hide_from_trial),
+    )
 
     def objection(self, node: Node) -> str | None:
-        if not self.fast_math and own.suits_winograd(node):
+        if not self.settings.fast_math and own.suits_winograd(node):
             return "MNN's Winograd convolution loses four digits"
         found = fault(node) if node.inputs else None
         return super().objection(node) if found is None else f"MNN's {found}"
-
-    def legalize(self, graph: Graph, fit: Fit) -> None:
-        if any(isinstance(node.op, Dequantize) for node in graph.walk()):
-            fit.summary.append("mnn: quantized layers run in floats")
-            merge_quantizers(graph)
-        super().legalize(graph, fit)
-        for node in graph.walk():
-            if node.graph is not graph and (reason := fault_within_region(node)):
-                fit.illegal[node] = reason
-        for value in graph.outputs:
-            if value.is_constant and 0 in value.shape:
-                fit.illegal[value.producer] = "MNN's converter dies on an output that is always empty"
-
-    def finish(self, graph: Graph, fit: Fit) -> None:
-        super().finish(graph, fit)
-        mend_quotients(graph, by_reciprocal=lambda node: node.inputs[1].is_constant)
-        guard_fusions(graph)
-        if not self.fast_math:
-            guard_erf(graph)
-        hide_from_trial(graph)
-        fit.summary.append(f"mnn: next, {CONVERT_COMMAND} -f ONNX --modelFile FILE.onnx --MNNModel FILE.mnn")

@@ -5,15 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 
 from canon import registry
-from canon.ir.graph import Graph, Node
+from canon.ir.graph import Node
 from canon.legalization.bridges.guards import fail_in_gather_elements
 from canon.legalization.fences import fence
-from canon.legalization.fit import Fit
-from canon.legalization.legalizer import legalize_graph as legalize
-from canon.legalization.narrow import NarrowSettings, NarrowTarget
+from canon.legalization.narrow import NARROW_RULES, NarrowSettings, note_int64, refuse_wide_values
+from canon.legalization.onnx_target import OnnxTarget
+from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, target_pass, tidy
 from canon.legalization.saturation import LARGEST_SAFE_WEIGHT
 from canon.passes.int8.scheme import LAYERS, Scheme
-from canon.passes.narrow_integers import require_int32_inputs
+from canon.passes.narrow_integers import keep_integers_right, require_int32_inputs
 from canon.passes.rounding import keep_steps_apart, mend_quotients
 from canon.primitives.elementwise import Div, Mod
 from canon.primitives.linalg import MatMul
@@ -29,11 +29,30 @@ from canon.targets.openvino.writer import OpenVinoWriter
 
 
 class OpenVinoSettings(NarrowSettings):
+    # Whether the user has said that the file runs only on processors whose integer kernels do not saturate.
     vnni: bool = False
 
 
+@target_pass
+def stay_in_float32(work: Fitting) -> None:
+    """Keep float32, or at least attention right."""
+    (unfuse_dynamic_attention if work.target.settings.fast_math else keep_float32)(work.graph)
+
+
+@target_pass
+def keep_off_integers(work: Fitting) -> None:
+    """Keep the layers that saturate in float."""
+    if not work.target.settings.vnni and (layers := layers_that_saturate(work.graph)):
+        for layer in layers:
+            fence(layer, 1)
+        work.fit.summary.append(
+            f"{len(layers)} quantized layers compute in float, since their sums overflow on x86 without VNNI; "
+            "--target-option vnni=true keeps them on integers"
+        )
+
+
 @registry.target("openvino")
-class OpenVinoTarget(NarrowTarget):
+class OpenVinoTarget(OnnxTarget):
     """ONNX for OpenVINO, round its faults."""
 
     name = "openvino"
@@ -41,35 +60,28 @@ class OpenVinoTarget(NarrowTarget):
     onnx_writer = OpenVinoWriter
     bridges = (fail_in_gather_elements, tile_by_expanding, with_four_coordinates)
     runtime = OpenVino
-    settings = OpenVinoSettings
-    sees_whole_inputs = True
-    through_float32 = (Div, Mod, MatMul, Reduce)
-    # Whether the user has said that the file runs only on processors whose integer kernels do not saturate.
-    vnni = False
+    settings = OpenVinoSettings()
+    rules = NARROW_RULES
+    passes = (
+        refuse_wide_values,
+        legalize,
+        tidy,
+        graph_pass(keep_steps_apart),
+        graph_pass(mend_quotients, by_reciprocal=lambda node: True),
+        graph_pass(pool_short_axes),
+        graph_pass(keep_infinite_extremes),
+        graph_pass(keep_integers_right, through_float32=(Div, Mod, MatMul, Reduce)),
+        legalize_again,
+        note_int64,
+        graph_pass(require_int32_inputs),
+        stay_in_float32,
+        legalize_again,
+        graph_pass(compute_empty_results),
+        keep_off_integers,
+    )
     # It fuses what follows a layer into its kernel.
     int8_scheme = Scheme("uint8", largest_weight=LARGEST_SAFE_WEIGHT, float_results=LAYERS, between_layers=frozenset())
 
     def objection(self, node: Node) -> str | None:
         found = fault(node) if node.inputs else None
         return super().objection(node) if found is None else f"OpenVINO's {found}"
-
-    def finish(self, graph: Graph, fit: Fit) -> None:
-        keep_steps_apart(graph)
-        mend_quotients(graph, by_reciprocal=lambda node: True)
-        pool_short_axes(graph)
-        keep_infinite_extremes(graph)
-        super().finish(graph, fit)
-        require_int32_inputs(graph)
-        if self.fast_math:
-            unfuse_dynamic_attention(graph)
-        else:
-            keep_float32(graph)
-        fit.illegal |= legalize(graph, self)
-        compute_empty_results(graph)
-        if not self.vnni and (layers := layers_that_saturate(graph)):
-            for layer in layers:
-                fence(layer, 1)
-            fit.summary.append(
-                f"{len(layers)} quantized layers compute in float, since their sums overflow on x86 without VNNI; "
-                "--target-option vnni=true keeps them on integers"
-            )
