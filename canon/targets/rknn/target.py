@@ -14,6 +14,7 @@ from canon.legalization.fit import Fit
 from canon.legalization.input_sizes import holds_sizes
 from canon.legalization.onnx_steps import Steps
 from canon.legalization.onnx_target import OnnxTarget
+from canon.legalization.passes import Fitting, graph_pass, legalize, target_pass, tidy
 from canon.legalization.settings import Settings, validated
 from canon.passes.int8.scheme import Scheme
 from canon.passes.interface import drop_unused_inputs
@@ -46,6 +47,35 @@ class RknnSettings(Settings):
     dynamic: bool = False
 
 
+@target_pass
+def finish(work: Fitting) -> None:
+    graph, fit, target = work.graph, work.fit, work.target
+    # The toolkit would drop them silently, and its inputs go by position.
+    if unused := [name for name, value in zip(graph.input_names, graph.inputs, strict=True) if not value.is_used]:
+        fit.summary.append(f"left out, since nothing reads them: the inputs {', '.join(unused)}")
+        drop_unused_inputs(graph)
+    sums_as_means(graph)  # Decompositions have made more.
+    confine_ranges(graph)
+    keep_weight_scales(graph)
+    graph.metadata[CHIP_KEY] = target.chip.name
+    fallbacks = [
+        (node, op_type, reason)
+        for node in graph.walk()
+        if node.is_computation and node.inputs and not _computes_sizes(node)
+        for op_type, reason in target.chip.fallbacks(node, Steps(node, target.onnx_writer, target.opset))
+    ]
+    fit.on_host = {node: reason for node, _, reason in fallbacks}
+    on_cpu = [{"op": op, "origin": str(node.origin or ""), "reason": reason} for node, op, reason in fallbacks]
+    fit.report |= {"version": 1, "chip": target.chip.name, "cpu": on_cpu}
+    counts = format_counts(Counter(entry["op"] for entry in on_cpu))
+    fit.summary.append(f"{target.chip.name}; expected to fall back to the CPU: {counts or 'nothing'}")
+    if decisions := Counter(node.origin.op for node in graph.walk() if node.origin and decides_on_floats(node)):
+        ops = format_counts(decisions)
+        fit.summary.append(f"in float16, these may decide a near tie otherwise than Paddle: {ops}")
+
+    work.take_as_checked()
+
+
 @registry.target("rknn")
 class Rknn(OnnxTarget):
     """ONNX for a Rockchip NPU, with the script that builds the .rknn."""
@@ -66,6 +96,13 @@ class Rknn(OnnxTarget):
         own.choice_by_gather,
         own.or_by_and,
         own.running_sum_by_product,
+    )
+    passes = (
+        *map(graph_pass, (fold_into_scales, count_in_integers, keep_powers_in_range, sums_as_means)),
+        legalize,
+        graph_pass(miscounts),
+        tidy,
+        finish,
     )
     runtime: type[Runtime] = Simulator
     # The toolkit halves the weights itself.
@@ -103,43 +140,8 @@ class Rknn(OnnxTarget):
             return f"an axis has {node.output.shape[axis]} elements, and {self.chip.name} takes {LONGEST_AXIS}"
         return toolkit_fault(node) or super().objection(node)
 
-    def fit(self, graph: Graph) -> Fit:
-        fold_into_scales(graph)
-        count_in_integers(graph)
-        keep_powers_in_range(graph)
-        sums_as_means(graph)
-        return super().fit(graph)
-
-    def legalize(self, graph: Graph, fit: Fit) -> None:
-        super().legalize(graph, fit)
-        fit.illegal = fit.illegal or miscounts(graph)
-
     def problems(self, graph: Graph, fit: Fit) -> list[Problem]:
         return super().problems(graph, fit) or list(interface_problems(graph))
-
-    def finish(self, graph: Graph, fit: Fit) -> None:
-        # The toolkit would drop them silently, and its inputs go by position.
-        if unused := [name for name, value in zip(graph.input_names, graph.inputs, strict=True) if not value.is_used]:
-            fit.summary.append(f"left out, since nothing reads them: the inputs {', '.join(unused)}")
-            drop_unused_inputs(graph)
-        sums_as_means(graph)  # Decompositions have made more.
-        confine_ranges(graph)
-        keep_weight_scales(graph)
-        graph.metadata[CHIP_KEY] = self.chip.name
-        fallbacks = [
-            (node, op_type, reason)
-            for node in graph.walk()
-            if node.is_computation and node.inputs and not _computes_sizes(node)
-            for op_type, reason in self.chip.fallbacks(node, Steps(node, self.onnx_writer, self.opset))
-        ]
-        fit.on_host = {node: reason for node, _, reason in fallbacks}
-        on_cpu = [{"op": op, "origin": str(node.origin or ""), "reason": reason} for node, op, reason in fallbacks]
-        fit.report |= {"version": 1, "chip": self.chip.name, "cpu": on_cpu}
-        counts = format_counts(Counter(entry["op"] for entry in on_cpu))
-        fit.summary.append(f"{self.chip.name}; expected to fall back to the CPU: {counts or 'nothing'}")
-        if decisions := Counter(node.origin.op for node in graph.walk() if node.origin and decides_on_floats(node)):
-            ops = format_counts(decisions)
-            fit.summary.append(f"in float16, these may decide a near tie otherwise than Paddle: {ops}")
 
     def companions(self, graph: Graph, output: Path) -> Mapping[str, bytes]:
         return {script_name(output): build_script(graph, output, self.chip.name).encode()}

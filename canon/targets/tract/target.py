@@ -6,10 +6,9 @@ from pathlib import Path
 
 from canon import registry
 from canon.ir.graph import Graph, Node
-from canon.legalization.fit import Fit
-from canon.legalization.legalizer import legalize_graph as legalize
 from canon.legalization.limits import nms_is_too_long
 from canon.legalization.onnx_target import OnnxTarget
+from canon.legalization.passes import graph_pass, legalize, legalize_again, tidy
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.runtimes.tract import Tract
 from canon.targets.tract import bridges
@@ -18,6 +17,17 @@ from canon.targets.tract.limits import LIMITS, lost_size
 from canon.targets.tract.precision import keep_precision
 from canon.targets.tract.windows import require_windows_to_fit
 from canon.targets.tract.writer import TractWriter
+
+
+def _inputs_as_outputs(graph: Graph) -> dict[Node, str]:
+    """It forgets an output's type as it loads, and so that of an input which is the same tensor."""
+    inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
+    outputs = zip(graph.output_names, graph.output_nodes, strict=True)
+    return {
+        node: f"tract cannot give the input {name!r} as an output too, so leave it out of --outputs"
+        for name, node in outputs
+        if inputs.get(name) is node.inputs[0]
+    }
 
 
 @registry.target("tract")
@@ -33,6 +43,16 @@ class TractTarget(OnnxTarget):
         bridges.repeat_by_gathering,
         bridges.with_an_idle_feature,
     )
+    passes = (
+        keep_sigmoid_tails,
+        legalize,
+        graph_pass(_inputs_as_outputs),
+        graph_pass(require_windows_to_fit),
+        legalize_again,
+        tidy,
+        graph_pass(keep_precision),
+        graph_pass(keep_infinite_extremes),
+    )
     runtime = Tract
 
     def objection(self, node: Node) -> str | None:
@@ -40,25 +60,3 @@ class TractTarget(OnnxTarget):
 
     def veto(self, node: Node) -> str | None:
         return nms_is_too_long(node) or lost_size(node) or super().veto(node)
-
-    def legalize(self, graph: Graph, fit: Fit) -> None:
-        keep_sigmoid_tails(graph)
-        super().legalize(graph, fit)
-        fit.illegal = fit.illegal or _inputs_as_outputs(graph)
-        if not fit.illegal and require_windows_to_fit(graph):
-            fit.illegal = legalize(graph, self.at(fit.opset), fit.bridged)
-
-    def finish(self, graph: Graph, fit: Fit) -> None:
-        keep_precision(graph)
-        keep_infinite_extremes(graph)
-
-
-def _inputs_as_outputs(graph: Graph) -> dict[Node, str]:
-    """It forgets an output's type as it loads, and so that of an input which is the same tensor."""
-    inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
-    outputs = zip(graph.output_names, graph.output_nodes, strict=True)
-    return {
-        node: f"tract cannot give the input {name!r} as an output too, so leave it out of --outputs"
-        for name, node in outputs
-        if inputs.get(name) is node.inputs[0]
-    }

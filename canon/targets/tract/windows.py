@@ -12,16 +12,15 @@ from canon.primitives.conv import Conv
 from canon.primitives.pool import Pool
 
 
-def require_windows_to_fit(graph: Graph) -> bool:
-    """Put one check of all the windows ahead of the first that needs it, and tell whether any does."""
+def require_windows_to_fit(graph: Graph) -> None:
+    """Put one check of all the windows ahead of the first that needs it."""
     doubts = {node: counts for node in graph.ordered() if (counts := _doubtful_counts(node))}
     if not doubts:
-        return False
+        return
     first = next(iter(doubts))
     fewest = functools.reduce(sizes.minimum, (count for counts in doubts.values() for count in counts))
     with Builder.replacing(first) as b:
         graph.set_input(first, 0, b.require_at_least(first.inputs[0], fewest, 1, "each window fits its map"))
-    return True
 
 
 def _doubtful_counts(node: Node) -> list[Size]:
