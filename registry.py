@@ -21,7 +21,7 @@ from canon.frontend.spelling import Spelling, fixed, legacy, pir
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-    from canon.importers.source import File, Source
+    from canon.files.source import File, Source
     from canon.ir.graph import Graph
     from canon.ir.ops import Op
     from canon.legalization.target import BaseTarget

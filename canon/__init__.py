@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from canon.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from canon.builder import Builder as Builder
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
         InvalidOp as InvalidOp,
         Unsupported as Unsupported,
     )
+    from canon.files.source import Source as Source
     from canon.frontend.builder import FrontendBuilder as FrontendBuilder
     from canon.frontend.lowering import canonicalize as canonicalize
     from canon.frontend.parameters import PaddleDType as PaddleDType, Scalar as Scalar
     from canon.importers.loading import load as load
-    from canon.importers.source import Source as Source
     from canon.ir.graph import Graph as Graph, Node as Node, Value as Value
     from canon.ir.sizes import Size as Size
     from canon.ir.types import TensorType as TensorType
@@ -59,7 +59,7 @@ _HOMES = {
     "errors": ("CanonError", "CanonWarning", "InvalidOp", "Unsupported"),
     "frontend.builder": ("FrontendBuilder",),
     "frontend.parameters": ("PaddleDType", "Scalar"),
-    "importers.source": ("Source",),
+    "files.source": ("Source",),
     "primitives.interpreter": ("run",),
     "ir.graph": ("Graph", "Node", "Value"),
     "ir.sizes": ("Size",),

@@ -48,7 +48,7 @@ class Unsupported(CanonError):
     """An op is valid, but canon cannot honour it."""
 
 
-class Cause(enum.Enum):
+class Cause(str, enum.Enum):
     """What kind of thing stands in an op's way. Code goes by this, and never by the words of a reason."""
 
     UNSUPPORTED = "unsupported"
@@ -65,6 +65,8 @@ class Problem:
     hint: str | None = None
     count: int = 1
     cause: Cause = Cause.UNSUPPORTED
+    # The model's op, as its `Origin` prints. The place may say more.
+    origin: str = ""
 
     def __str__(self) -> str:
         heading = self.place if self.count == 1 else f"{self.op}, {self.count} times; first at {self.place}"

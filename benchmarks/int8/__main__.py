@@ -23,16 +23,16 @@ import numpy as np
 import canon
 from benchmarks.int8 import scenes
 from canon.answers import Agreement, choose_reader, pooled
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
 from canon.options import Options
-from canon.pictures.feeds import Feeds, prepare
-from canon.pictures.fitting import input_types
+from canon.pictures.feeds import prepare
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.samples import feeds_of as pieces_of, open_samples
 from canon.pipeline.stages import load_shaped
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.onnxruntime import OnnxRuntime, import_onnxruntime
 from canon.runtimes.timing import time_in_turns
+from canon.samples import feeds_of as pieces_of, open_samples
 
 # How many pictures the quantizers are given, and how many others the files are judged on.
 COUNTS = {"lines": (100, 1500), "pages": (40, 40), "photographs": (60, 100)}
@@ -71,7 +71,7 @@ def make_files(graph: Graph, kind: str, folder: Path) -> list[Path]:
 
 
 def feeds_of(graph: Graph, scene: scenes.Scene) -> Feeds:
-    return prepare(np.asarray(scene[0]), Preprocessing.required_in(graph.metadata), input_types(graph))
+    return prepare(np.asarray(scene[0]), Preprocessing.required_in(graph.metadata), graph.input_types)
 
 
 def judge(graph: Graph, processes: Sequence[Isolated], unseen: Iterable[scenes.Scene]) -> list[tuple[str, str]]:

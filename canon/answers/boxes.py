@@ -11,8 +11,9 @@ from canon.answers.reader import Frames, Outputs, Reader
 from canon.errors import InvalidOp
 from canon.ir.dtypes import Array, is_float, is_integer
 from canon.ir.types import TensorType
-from canon.passes.nms import NMS_KEY, stored_nms
+from canon.metadata import NMS_KEY
 from canon.primitives.nms import DetectorNms
+from canon.primitives.nms.stored import stored_nms
 
 # A box of this score must be in the other answer too: of its class, overlapping so much, and nearly as sure.
 _SURE, _NEARLY_SURE, _OVERLAP = 0.3, 0.25, 0.7

@@ -9,7 +9,7 @@ from typing import ClassVar, Generic, TypeVar
 import numpy as np
 
 from canon.ir.dtypes import Array
-from canon.passes.lists import stored_lines
+from canon.metadata import stored_lines
 from canon.pictures.frame import Frame
 
 Outputs = Sequence[Array]

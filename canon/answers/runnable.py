@@ -11,14 +11,14 @@ from canon.answers.choice import AnyReader, choose_reader
 from canon.answers.reader import Agreement, pooled
 from canon.answers.text import joined
 from canon.ir.dtypes import Array
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
-from canon.passes.int32 import narrowed_feeds
-from canon.pictures.feeds import Feeds, Prepared
-from canon.pictures.fitting import input_types
+from canon.metadata import narrowed_feeds
+from canon.pictures.feeds import Prepared
 from canon.pictures.frame import Frame
-from canon.pictures.samples import Sample, naming
 from canon.primitives.interpreter import run
+from canon.samples import Sample, naming
 
 
 class Result(NamedTuple):
@@ -44,7 +44,7 @@ class Runnable:
         def interpret(feeds: Feeds) -> list[Array]:
             return run(graph, narrowed_feeds(graph.metadata, feeds))
 
-        return cls(input_types(graph), graph.output_names, graph.metadata, interpret, list(graph.provenance.paths))
+        return cls(graph.input_types, graph.output_names, graph.metadata, interpret, list(graph.provenance.paths))
 
     def prepared(self, sample: Sample) -> Prepared:
         return sample.prepared(self.metadata, self.inputs)

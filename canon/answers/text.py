@@ -11,7 +11,7 @@ from canon.answers.reader import Outputs, Reader
 from canon.answers.scores import are_probabilities, have_one_scale
 from canon.errors import OptionError
 from canon.ir.dtypes import Array, is_float
-from canon.passes.lists import stored_lines
+from canon.metadata import stored_lines
 
 Lines = list[tuple[int, ...]]
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from canon.analysis.class_lists import require_lists_for
 from canon.answers import Boxes, Mask, Outputs, Reader, Tensors, choose_reader
 from canon.cli.terminal import say
 from canon.errors import OptionError
 from canon.ir.types import TensorType
-from canon.passes.lists import require_lists_for
 from canon.pictures.decoding import decode
 from canon.pictures.preprocessing import Preprocessing
 from canon.support.text import printable

@@ -13,12 +13,12 @@ from typing import Any
 
 import click
 
-from canon import __version__
 from canon.cli import commands
 from canon.cli.terminal import complain, reporting_full_disk
 from canon.errors import CanonError, CanonWarning
 from canon.files.inputs import as_input, recording_inputs
 from canon.support.garbage import OBJECTS_BETWEEN_ROUNDS
+from canon.version import __version__
 
 
 def _load_plugins(context: click.Context, parameter: click.Parameter, files: tuple[Path, ...]) -> None:
@@ -70,7 +70,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, params=[_PLUGIN], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="canon")
 def main() -> None:
-    """Convert PaddlePaddle models to ONNX, without Paddle."""
+    """Convert PaddlePaddle models to ONNX, ncnn and LiteRT, without Paddle."""
     # onnxruntime starts a telemetry uploader when it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     # Or else pydantic searches every installed package for plugins of its own.

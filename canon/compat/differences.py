@@ -10,9 +10,9 @@ import json
 import shlex
 from collections.abc import Iterator
 
+from canon.files.source import Source
 from canon.importers.framework import framework
 from canon.importers.recognise import is_legacy_program
-from canon.importers.source import Source
 from canon.ir.graph import Graph
 
 

@@ -11,18 +11,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from canon import __version__ as canon_version
 from canon.compat.backends import convert_for_backend
 from canon.compat.custom_ops import pass_through
 from canon.compat.differences import interface_differences
 from canon.errors import CanonWarning, ModelError, OptionError, OutputError, Unsupported
 from canon.files import PathLike
+from canon.files.source import File, Source
 from canon.formats.onnx.signatures import OPSETS
 from canon.importers.loading import open_source, read
-from canon.importers.source import File, Source
 from canon.options import Options
 from canon.pipeline.conversion import Report
 from canon.pipeline.stages import load_shaped
+from canon.version import __version__ as canon_version
 
 __all__ = ["dygraph2onnx", "export"]
 # Callers compare this with paddle2onnx's own releases, so it is the latest whose interface is taken.

@@ -8,6 +8,7 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import networkx as nx
@@ -79,7 +80,8 @@ def _split_complex(graph: Graph) -> Node | None:
 
 def problem_at(node: Node, reason: str, hint: str | None = None) -> Problem:
     op = node.origin.op if node.origin else node.op.kind
-    return Problem(op, str(node.origin or op), reason, hint)
+    origin = str(node.origin or op)
+    return Problem(op, origin, reason, hint, origin=origin)
 
 
 def _rank_hint(node: Node, operands: Sequence[Any]) -> str | None:
@@ -175,7 +177,7 @@ class _Lowering:
         types = ", ".join(str(operand.type) for operand in operands[:4] if isinstance(operand, Value))
         place = f"{problem.place}, on {types}" if types else problem.place
         hints = filter(None, [hint, _rank_hint(node, operands)])
-        self.problems.append(Problem(problem.op, place, reason, "; ".join(hints) or None))
+        self.problems.append(replace(problem, place=place, hint="; ".join(hints) or None))
 
     def _lower(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         op = node.op

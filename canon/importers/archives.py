@@ -19,9 +19,9 @@ from typing import IO, TYPE_CHECKING
 from canon import limits
 from canon.errors import ModelError
 from canon.files.memory_map import release
+from canon.files.source import File
 from canon.importers.entries import DiskEntry, Entry, is_litter
 from canon.importers.recognise import Kind, identify
-from canon.importers.source import File
 
 if TYPE_CHECKING:
     from zipfile import ZipInfo

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from canon.errors import ModelError
 from canon.files.memory_map import map_file
-from canon.importers.source import File
+from canon.files.source import File
 
 # A folder with more below it than this is not one model's folder, so it is not searched.
 _SEARCH_DEPTH = 3

@@ -9,8 +9,8 @@ from typing import Any
 
 from canon.errors import CanonWarning, ModelError, OptionError
 from canon.files import PathLike
+from canon.files.source import Source
 from canon.importers.side_files import SideFile, parse, side_files
-from canon.importers.source import Source
 
 # The lists that are taken, wherever they stand, and their keys in the metadata. RapidOCR reads "character".
 _LISTS = {"character_dict": "character", "label_list": "labels"}

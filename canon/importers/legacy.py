@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
+from canon.files.source import Source
 from canon.frontend import quirks
 from canon.frontend.codes import DTYPE_NAMES
 from canon.importers.branches import pair_branches
@@ -23,7 +24,6 @@ from canon.importers.program import (
 )
 from canon.importers.recognise import is_legacy_program
 from canon.importers.sequences import mark_sequences
-from canon.importers.source import Source
 from canon.importers.weights import read_weights
 from canon.ir.graph import Graph, Origin, Provenance
 from canon.ir.ops import LEGACY

@@ -7,9 +7,9 @@ from dataclasses import replace
 from canon import limits, registry
 from canon.errors import ModelError
 from canon.files import PathLike
+from canon.files.source import File, Source
 from canon.importers.locate import locate
 from canon.importers.recognise import explain
-from canon.importers.source import File, Source
 from canon.ir.graph import Graph
 from canon.support.garbage import rare_collections
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from canon.errors import ModelError
+from canon.files.source import File, Source
 from canon.importers import archives
 from canon.importers.entries import DiskEntry, Entry
 from canon.importers.recognise import Kind, explain, identify
-from canon.importers.source import File, Source
 
 _IsProgram = Callable[[File], bool]
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from canon import limits
 from canon.errors import ModelError
+from canon.files.source import Source
 from canon.importers.program import Block, Damage, Program, Statement, damaged, recorded_type
 from canon.importers.recognise import is_pir_program
-from canon.importers.source import Source
 from canon.importers.weights import read_weights
 from canon.ir.graph import Graph, Origin, Provenance
 from canon.ir.types import UNTYPED, TensorType

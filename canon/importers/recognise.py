@@ -7,7 +7,7 @@ import re
 from enum import Enum
 
 from canon.errors import ModelError
-from canon.importers.source import File
+from canon.files.source import File
 
 _WINDOW = 16 << 10
 

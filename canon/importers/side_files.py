@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from canon.errors import ModelError
-from canon.importers.source import File, Source
+from canon.files.source import File, Source
 
 _USUAL_STEMS = ("inference", "infer_cfg")
 # Notepad adds ".txt", and wget numbers a second download.

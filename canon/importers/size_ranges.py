@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from canon.errors import ModelError
+from canon.files.source import Source
 from canon.importers.side_files import parse, side_files
-from canon.importers.source import Source
 from canon.ir.graph import SizeRange
 
 _KEYS = ("trt_dynamic_shapes", "dynamic_shapes")

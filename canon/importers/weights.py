@@ -16,10 +16,10 @@ import numpy as np
 from canon import limits
 from canon.errors import ModelError
 from canon.files.memory_map import release, release_in_time
+from canon.files.source import File, Source
 from canon.frontend import quirks
 from canon.frontend.codes import DTYPE_NAMES
 from canon.importers.framework import framework
-from canon.importers.source import File, Source
 from canon.ir.dtypes import Array, DType, as_dtype
 from canon.ir.sizes import differ
 from canon.ir.types import TensorType

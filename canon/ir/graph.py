@@ -240,6 +240,10 @@ class Graph(_MultiDiGraph):
         ops = [node.op for node in self.output_nodes]
         return [op.name or f"output_{i}" for i, op in enumerate(ops) if isinstance(op, Output)]
 
+    @property
+    def input_types(self) -> dict[str, TensorType]:
+        return {name: value.type for name, value in zip(self.input_names, self.inputs, strict=True)}
+
     def node(self, node_id: int) -> Node:
         node: Node = self.nodes[node_id]["node"]
         return node

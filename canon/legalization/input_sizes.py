@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
+from canon.analysis.input_axes import shape_flags
 from canon.errors import OptionError
 from canon.ir import sizes
 from canon.ir.graph import Graph
 from canon.ir.sizes import Atom, Expr, Size
 from canon.ir.types import TensorType
-from canon.passes.input_sizes import shape_flags
 
 OR_OTHER_SIZES = "(or with the sizes that you need)"
 
@@ -41,7 +41,7 @@ def require_fixed_inputs(graph: Graph, target_name: str) -> None:
     """Refuse a graph with a dynamic input, and say which flags would fix it."""
     inputs = zip(graph.input_names, graph.inputs, strict=True)
     if dynamic := {name: value for name, value in inputs if value.type.fixed_shape is None}:
-        from canon.passes.typical_sizes import likely_shapes
+        from canon.analysis.typical_sizes import likely_shapes
 
         found = " and ".join(f"{name!r} is {value.type}" for name, value in dynamic.items())
         likeliest = next(likely_shapes(graph))

@@ -11,7 +11,7 @@ from canon.formats.onnx.streaming import save
 from canon.ir.graph import Graph, Node
 from canon.legalization.fit import Fit
 from canon.legalization.target import BaseTarget, Progress
-from canon.runtimes.base import TARGET_KEY
+from canon.metadata import TARGET_KEY
 from canon.runtimes.onnxruntime import OnnxRuntime
 
 

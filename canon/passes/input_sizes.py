@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import numbers
-import shlex
 import warnings
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from canon import limits
+from canon.analysis.input_axes import Axis, dynamic_axes
 from canon.errors import CanonWarning, CompileError, OptionError, Problem
 from canon.frontend.lowering import canonicalize
 from canon.ir import sizes
@@ -17,49 +17,6 @@ from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
-
-
-@dataclass(frozen=True)
-class Axis:
-    """One axis of one input."""
-
-    value: Value
-    index: int
-
-    @property
-    def size(self) -> Size:
-        return self.value.shape[self.index]
-
-    def resize(self, size: Size) -> None:
-        self.value.type = self.value.type.with_size(self.index, size)
-
-    def __str__(self) -> str:
-        return f"axis {self.index} of {self.value.name}"
-
-
-def dynamic_axes(graph: Graph) -> dict[Size, list[Axis]]:
-    """Give each dynamic size of the inputs, with the axes on which it stands."""
-    found: dict[Size, list[Axis]] = {}
-    for value in graph.inputs:
-        for index, size in enumerate(value.shape):
-            if not isinstance(size, int):
-                found.setdefault(size, []).append(Axis(value, index))
-    return found
-
-
-def describe_ties(graph: Graph) -> tuple[str, ...]:
-    """Spell out each promise that a repeated name makes."""
-    by_name: dict[str, list[Axis]] = {}
-    for size, axes in dynamic_axes(graph).items():
-        by_name.setdefault(str(size), []).extend(axes)
-    return tuple(f"{name}: {' = '.join(map(str, axes))}" for name, axes in by_name.items() if len(axes) > 1)
-
-
-def shape_flags(graph: Graph, shapes: Mapping[str, Iterable[int | str]]) -> str:
-    """Spell these shapes of the graph's inputs as flags that can be pasted into a shell."""
-    saved_names = graph.provenance.saved_names
-    settings = (f"{saved_names.get(name, name)}={','.join(map(str, shape))}" for name, shape in shapes.items())
-    return " ".join(f"--input-shape {shlex.quote(setting)}" for setting in settings)
 
 
 def set_input_shapes(graph: Graph, shapes: InputShapes) -> dict[Axis, int]:
@@ -129,7 +86,7 @@ def keep_needed_sizes(graph: Graph, saved: Mapping[Axis, int]) -> None:
     _resize(loosened, kept)
     for each, problem in kept.items():
         staying = " and ".join(f"{axis} stays {number}" for axis, number in each.saved.items())
-        message = f"{staying}, as it was saved, because {problem.place.partition(', on ')[0]} relies on that"
+        message = f"{staying}, as it was saved, because {problem.origin or problem.place} relies on that"
         warnings.warn(message, CanonWarning, stacklevel=1)
 
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from canon.errors import RunError
 from canon.ir.dtypes import INT32, INT64, DType
 from canon.ir.graph import Graph, Node, Value
+from canon.metadata import NARROWED_KEY
 from canon.primitives.base import Primitive
 from canon.primitives.detection_roi import RegionPool
 from canon.primitives.elementwise import Cast, Clip, Max, Min
@@ -21,9 +19,6 @@ from canon.primitives.reduce import ArgReduce
 from canon.primitives.resize import Resize
 from canon.primitives.shape import Expand, Reshape, ShapeOf, Tile
 from canon.primitives.slicing import Pad, Slice
-
-# The metadata entry that lists, as JSON, the inputs and outputs that are int64 in the model and int32 in the file.
-NARROWED_KEY = "canon.int32"
 
 # The operands that are int64 by the op's definition, and the ops whose integer results are.
 _WIDE_OPERANDS: dict[type, tuple[int, ...]] = {
@@ -45,22 +40,6 @@ def to_int32(graph: Graph) -> dict[Node, str]:
     if names := [name for name, value in ports if value.dtype == INT64]:
         graph.metadata[NARROWED_KEY] = json.dumps(list(dict.fromkeys(names)))
     return _narrow(graph)
-
-
-def narrowed_names(metadata: Mapping[str, str]) -> list[str]:
-    names: list[str] = json.loads(metadata.get(NARROWED_KEY, "[]"))
-    return names
-
-
-def narrowed_feeds(metadata: Mapping[str, str], feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """Give the model's own feeds as a narrowed graph takes them."""
-    narrowed = dict(feeds)
-    for name in narrowed_names(metadata):
-        if isinstance(array := feeds.get(name), np.ndarray) and array.dtype == INT64:
-            narrowed[name] = array.astype(INT32)
-            if (narrowed[name] != array).any():
-                raise RunError(f"the input {name!r} has values past int32, and this target has no int64")
-    return narrowed
 
 
 def _narrow(graph: Graph) -> dict[Node, str]:

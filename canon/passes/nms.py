@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-import numpy as np
-
 from canon.builder import Builder
-from canon.errors import ModelError, OptionError
+from canon.errors import OptionError
 from canon.ir.graph import Graph, Node, Value
+from canon.metadata import NMS_KEY
 from canon.passes.interface import set_outputs
 from canon.passes.nms_tail import Tail
 from canon.primitives.base import as_tuple
 from canon.primitives.detection_nms import NonMaxSuppression, count_coordinates
 from canon.primitives.indexing import NonZero
-from canon.primitives.nms import DetectorNms, MatrixNms, MultiClassNms
+from canon.primitives.nms import DetectorNms
+from canon.primitives.nms.stored import nms_metadata
 from canon.primitives.unique import Unique
 
 NMS_FORMS = ("exact", "fixed", "none")
-# The metadata entry that holds any form but "exact".
-NMS_KEY = "nms"
 
 # The fixed form of multi-class NMS takes some ops for each row.
 _MOST_FIXED_ROWS = 1000
@@ -86,7 +82,7 @@ def _end_before(graph: Graph, nodes: list[Node]) -> None:
     others = [(name, value) for name, value in zip(graph.output_names, graph.outputs, strict=True) if value not in tail]
     shares = [("counts", value) for value in node.inputs[2:]]
     _give_outputs(graph, [("boxes", tail.final_boxes()), ("scores", node.inputs[1]), *shares, *others])
-    graph.metadata |= _settings(node.op)
+    graph.metadata |= nms_metadata(node.op)
 
 
 def _give_outputs(graph: Graph, outputs: list[tuple[str, Value]]) -> None:
@@ -96,26 +92,3 @@ def _give_outputs(graph: Graph, outputs: list[tuple[str, Value]]) -> None:
             message = f"--nms adds an output named {name!r}, but the model already uses that name"
             raise OptionError(message, f"--rename {name}=NEW")
     set_outputs(graph, outputs)
-
-
-def _settings(op: DetectorNms) -> dict[str, str]:
-    """Give what an application needs to do the NMS itself."""
-    settings = {name: value for name, value in op if name not in ("form", "mark_empty")}
-    settings["kind"] = "matrix" if isinstance(op, MatrixNms) else "multiclass"
-    return {f"{NMS_KEY}.{name}": _text(value) for name, value in settings.items()}
-
-
-def stored_nms(metadata: Mapping[str, str], least_score: float) -> DetectorNms:
-    """Give the NMS that `--nms none` cut off, for the boxes above a score."""
-    prefix = f"{NMS_KEY}."
-    settings = {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
-    kind = MatrixNms if settings.pop("kind", None) == "matrix" else MultiClassNms
-    try:
-        op = kind.model_validate_strings(settings)
-    except ValueError:
-        raise ModelError("the settings of NMS in the metadata are damaged", "convert the model again") from None
-    return op.model_copy(update={"score_threshold": max(op.score_threshold, least_score)})
-
-
-def _text(value: object) -> str:
-    return str(np.float32(value) if isinstance(value, float) else value).lower()

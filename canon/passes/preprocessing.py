@@ -19,7 +19,7 @@ from canon.ir.types import TensorType
 from canon.passes.interface import shape_interface
 from canon.patterns.driver import apply_patterns
 from canon.pictures import PREPROCESSING_OP
-from canon.pictures.fitting import find_roles, fit, input_types, picture_graph
+from canon.pictures.aiming import aim, find_roles, picture_graph
 from canon.pictures.own_size import note_own_steps
 from canon.pictures.preprocessing import Preprocessing
 
@@ -35,14 +35,14 @@ _USUAL_PICTURES = ((480, 640, 3), (2160, 3840, 3))
 def shape_for_pictures(graph: Graph, options: Options) -> None:
     """`shape_interface`, for a graph with preprocessing, which follows the new names and sizes."""
     preprocessing = Preprocessing.stored_in(graph.metadata) or Preprocessing.required_in(graph.metadata)
-    roles = preprocessing.inputs or find_roles(input_types(graph))
+    roles = preprocessing.inputs or find_roles(graph.input_types)
     if options.with_preprocessing and "image" in roles:
         options, picture_size = _without_picture_size(options, roles["image"])
         preprocessing = preprocessing.model_copy(update={"picture_size": picture_size})
-    outputs, own = set(graph.outputs), fit(preprocessing, input_types(graph), roles)
+    outputs, own = set(graph.outputs), aim(preprocessing, graph.input_types, roles)
     shape_interface(graph, options)
     renamed = {role: options.rename.get(name, name) for role, name in roles.items()}
-    preprocessing = fit(preprocessing, input_types(graph), renamed)
+    preprocessing = aim(preprocessing, graph.input_types, renamed)
     is_cut = not outputs.issuperset(graph.outputs)
     note_own_steps(graph.metadata, own, preprocessing, is_cut=is_cut)
     if is_cut:
@@ -71,7 +71,7 @@ def _without_picture_size(options: Options, image: str) -> tuple[Options, tuple[
 
 def _fix_sizes(graph: Graph, preprocessing: Preprocessing) -> None:
     """Let the handlers see the sizes that the steps always give."""
-    steps = picture_graph(preprocessing, input_types(graph))
+    steps = picture_graph(preprocessing, graph.input_types)
     made = dict(zip(steps.output_names, steps.outputs, strict=True))
     for value in graph.inputs:
         if value.name in made:
@@ -97,7 +97,7 @@ def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern], veto: Callabl
     """
     preprocessing = Preprocessing.required_in(graph.metadata)
     by_formula = _vetoes_sizes_from_tensors(veto)
-    steps = picture_graph(preprocessing, input_types(graph), by_formula=by_formula)
+    steps = picture_graph(preprocessing, graph.input_types, by_formula=by_formula)
     apply_patterns(steps, patterns)
     old_inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     if by_formula:

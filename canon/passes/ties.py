@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from canon.analysis.input_axes import dynamic_axes
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.graph import Graph, Origin
 from canon.ir.sizes import Size
-from canon.passes.input_sizes import dynamic_axes
 from canon.primitives.shape import Reshape
 
 _ORIGIN = Origin("--input-shape", 0)

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from canon.ir.dtypes import Array
-from canon.pictures.fitting import Inputs, fit, picture_axes, picture_graph
+from canon.ir.feeds import Feeds, Inputs
+from canon.pictures.aiming import aim, picture_axes, picture_graph
 from canon.pictures.frame import Frame
 from canon.pictures.lines import line_step, piece_starts, require_room
 from canon.pictures.preprocessing import Preprocessing
 from canon.primitives.interpreter import run
-
-Feeds = dict[str, Array]
 
 
 class Prepared(NamedTuple):
@@ -45,6 +44,6 @@ def prepare_in_pieces(picture: Array, preprocessing: Preprocessing, inputs: Inpu
         return Prepared([prepare(picture, preprocessing, inputs)], [0], frame)
     name, (_, axis) = preprocessing.inputs["image"], picture_axes(preprocessing)
     wide = {**inputs, name: inputs[name].with_size(axis, starts[-1] + line.widest)}
-    whole = prepare(picture, fit(preprocessing, wide, preprocessing.inputs), wide)
+    whole = prepare(picture, aim(preprocessing, wide, preprocessing.inputs), wide)
     pieces = [whole | {name: whole[name].take(start + np.arange(line.widest), axis)} for start in starts]
     return Prepared(pieces, [start / line.widest for start in starts], frame)

@@ -6,27 +6,25 @@ from collections.abc import Mapping
 
 from canon.ir import sizes
 from canon.ir.graph import Graph
-from canon.pictures import PREPROCESSING_KEY
-from canon.pictures.fitting import picture_axes, prepared_shapes
+from canon.metadata import OWN_STEPS_KEY, PREPROCESSING_KEY
+from canon.pictures.aiming import picture_axes, prepared_shapes
 from canon.pictures.preprocessing import Preprocessing
 
-OWN_STEPS_KEY = f"{PREPROCESSING_KEY}.own"
 
-
-def note_own_steps(metadata: dict[str, str], own: Preprocessing, fitted: Preprocessing, *, is_cut: bool) -> None:
+def note_own_steps(metadata: dict[str, str], own: Preprocessing, aimed: Preprocessing, *, is_cut: bool) -> None:
     """`own` fits the model as it was saved. What a cut model gives has no meaning at another size."""
     if is_cut:
         metadata.pop(OWN_STEPS_KEY, None)
-    elif own.steps != fitted.steps:
+    elif own.steps != aimed.steps:
         metadata.setdefault(OWN_STEPS_KEY, own.model_dump_json(include={"version", "steps"}))
 
 
 def own_preprocessing(metadata: Mapping[str, str]) -> Preprocessing | None:
-    fitted = Preprocessing.stored_in(metadata)
-    if fitted is None or OWN_STEPS_KEY not in metadata:
-        return fitted
+    aimed = Preprocessing.stored_in(metadata)
+    if aimed is None or OWN_STEPS_KEY not in metadata:
+        return aimed
     own = Preprocessing.required_in({PREPROCESSING_KEY: metadata[OWN_STEPS_KEY]})
-    return fitted.model_copy(update={"steps": own.steps})
+    return aimed.model_copy(update={"steps": own.steps})
 
 
 def at_own_size(frontend: Graph) -> Graph:

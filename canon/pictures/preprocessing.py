@@ -14,7 +14,7 @@ from canon.builder import Builder
 from canon.builder.core import describe
 from canon.errors import ModelError, OptionError
 from canon.ir.graph import Value
-from canon.pictures import PREPROCESSING_KEY
+from canon.metadata import PREPROCESSING_KEY
 from canon.pictures.canvas import Canvas
 from canon.pictures.steps import Normalize, Record, Step
 

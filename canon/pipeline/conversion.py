@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from canon.analysis.input_axes import describe_ties
 from canon.files import PathLike
 from canon.files.inputs import recording_inputs
 from canon.ir.graph import Graph
 from canon.legalization.input_sizes import DynamicInputs
 from canon.legalization.target import BaseTarget
 from canon.options import Options
-from canon.passes.input_sizes import describe_ties
 from canon.pipeline.choice import choose_target, with_target_for
 from canon.pipeline.destination import choose_destination, total_size
 from canon.pipeline.stages import WRITING_STARTS, Compilation, Model, Progress, compile_graph, load_shaped

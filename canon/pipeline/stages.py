@@ -7,24 +7,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from canon.analysis.input_axes import shape_flags
 from canon.errors import OptionError
 from canon.files import PathLike
+from canon.files.source import Source
 from canon.frontend.lowering import canonicalize
 from canon.importers.labels import collect_metadata
 from canon.importers.loading import open_source, read
 from canon.importers.size_ranges import read_size_ranges
-from canon.importers.source import Source
 from canon.ir.graph import Graph
 from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs, require_fixed_inputs
 from canon.legalization.passes import Fitting, run_passes
 from canon.legalization.target import BaseTarget
+from canon.metadata import PREPROCESSING_KEY
 from canon.options import Options
-from canon.passes.input_sizes import shape_flags
 from canon.passes.interface import shape_interface
 from canon.passes.nan import keep_nans
 from canon.passes.ties import require_ties
 from canon.patterns.driver import apply_patterns, patterns_for
-from canon.pictures import PREPROCESSING_KEY
 from canon.pipeline.choice import choose_target
 from canon.primitives.base import Primitive
 
@@ -70,7 +70,7 @@ def _lower(work: Compilation) -> None:
 
 def _prepare(work: Compilation) -> None:
     if work.graph.metadata and not work.options.outputs:  # A model that is cut short has no classes.
-        from canon.passes.lists import require_fitting_lists
+        from canon.analysis.class_lists import require_fitting_lists
 
         require_fitting_lists(work.graph)
     if work.target.needs_fixed_inputs:

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from canon.analysis.input_axes import shape_flags
+from canon.analysis.typical_sizes import Shapes, likely_shapes
 from canon.errors import CanonError, CanonWarning
 from canon.ir.graph import Graph
 from canon.options import Options
-from canon.passes.input_sizes import shape_flags
 from canon.passes.nms import NMS_FORMS
-from canon.passes.typical_sizes import Shapes, likely_shapes
 from canon.pipeline.stages import Compilation, compile_graph, load_shaped
 from canon.primitives.nms import DetectorNms
 

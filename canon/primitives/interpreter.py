@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from canon.errors import RunError
-from canon.ir.dtypes import Array, is_float, is_integer
+from canon.ir.dtypes import Array
+from canon.ir.feeds import check_feeds
 from canon.ir.graph import Graph, Node, Value
-from canon.ir.sizes import Expr
 from canon.primitives.base import Primitive
 
 Observer = Callable[[Node, Sequence[Array]], None]
@@ -18,33 +16,9 @@ Observer = Callable[[Node, Sequence[Array]], None]
 
 def run(graph: Graph, feeds: Mapping[str, Any]) -> list[Array]:
     """Run a canonical graph on arrays given by input name, and give its outputs in the model's order."""
-    outputs = Schedule(graph).run(check_feeds(graph, feeds))
+    outputs = Schedule(graph).run(list(check_feeds(graph.input_types, feeds).values()))
     # A result may be a view of an input or of the weights file.
     return [array if array.flags.owndata and array.flags.writeable else array.copy() for array in outputs]
-
-
-def check_feeds(graph: Graph, feeds: Mapping[str, Any]) -> list[Array]:
-    """Give read-only views of the feeds in the graph's order, after checking them against its input types."""
-    wanted = dict(zip(graph.input_names, graph.inputs, strict=True))
-    signature = "give " + (", ".join(f"{name}: {value.type}" for name, value in wanted.items()) or "no input")
-    if unknown := [name for name in feeds if name not in wanted]:
-        raise RunError(f"the model has no input named {unknown[0]!r}", signature)
-    arrays: list[Array] = []
-    bound: dict[Expr, int] = {}
-    for name, value in wanted.items():
-        if name not in feeds:
-            raise RunError(f"the input {name!r} is missing", signature)
-        array = np.asarray(feeds[name])
-        plain_numbers = not isinstance(feeds[name], np.ndarray | np.generic) and array.dtype.kind in "if"
-        if plain_numbers and (is_float(value.dtype) or (is_integer(value.dtype) and is_integer(array.dtype))):
-            array = array.astype(value.dtype)
-        pairs = zip(value.shape, array.shape, strict=False)
-        fits = all(n == (bound.setdefault(size, n) if isinstance(size, Expr) else size) for size, n in pairs)
-        if array.dtype != value.dtype or array.ndim != value.rank or not fits:
-            raise RunError(f"the input {name!r} is {array.dtype.name}{list(array.shape)}", signature)
-        arrays.append(array.view())
-        arrays[-1].flags.writeable = False
-    return arrays
 
 
 class Schedule:

@@ -17,9 +17,6 @@ from canon.ir.dtypes import Array
 if TYPE_CHECKING:
     from canon.runtimes.interface import Interface
 
-# Under this key, a file's metadata names the target that it was made for.
-TARGET_KEY = "canon.target"
-
 
 def clock_for(threads: int) -> str:
     """Other programs hardly disturb processor time. But it adds up the threads, and Windows counts it in 16 ms."""

@@ -15,14 +15,13 @@ from canon.errors import ModelError, RunError
 from canon.files.memory_map import map_file
 from canon.formats.litert.schema import IDENTIFIER, TENSOR_TYPES
 from canon.ir.dtypes import Array, as_dtype
-from canon.runtimes.base import TARGET_KEY, Runtime
+from canon.metadata import CHANNELS_LAST_KEY, TARGET_KEY
+from canon.runtimes.base import Runtime
 from canon.runtimes.interface import Interface, Port
 
 if TYPE_CHECKING:
     from canon.formats.litert.reading import Record
 
-# Under this key, the metadata lists in JSON the inputs and outputs whose channels were moved last.
-CHANNELS_LAST_KEY = "canon.channels_last"
 _DTYPES = {code: name for name, code in TENSOR_TYPES.items()}
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from canon.errors import RunError
 from canon.formats.ncnn import side_files
 from canon.ir.dtypes import FLOAT32, INT32, Array, is_integer
-from canon.runtimes.base import TARGET_KEY, Runtime
+from canon.metadata import TARGET_KEY
+from canon.runtimes.base import Runtime
 from canon.runtimes.interface import Interface, Port
 
 if TYPE_CHECKING:

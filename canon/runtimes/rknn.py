@@ -15,11 +15,10 @@ import numpy as np
 from canon.errors import RunError
 from canon.files.working_folder import working_in
 from canon.ir.dtypes import Array
+from canon.metadata import CHIP_KEY
 from canon.runtimes.base import Runtime
 from canon.runtimes.interface import Port
 
-# Under this key, a file's metadata names the chip that it was made for.
-CHIP_KEY = "rknn.chip"
 DEFAULT_CHIP = "rk3588"
 
 

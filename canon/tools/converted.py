@@ -13,13 +13,12 @@ from canon import registry
 from canon.errors import OptionError
 from canon.ir import sizes
 from canon.ir.dtypes import Array
-from canon.ir.graph import Graph
+from canon.ir.feeds import check_feeds
 from canon.ir.types import TensorType
+from canon.metadata import TARGET_KEY, narrowed_feeds
 from canon.options import Options
-from canon.passes.int32 import narrowed_feeds
 from canon.pipeline.choice import choose_target, with_target_for
-from canon.primitives.interpreter import check_feeds
-from canon.runtimes.base import TARGET_KEY, Runtime
+from canon.runtimes.base import Runtime
 from canon.runtimes.interface import Interface, Port, read_onnx
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.onnxruntime import OnnxRuntime
@@ -63,10 +62,8 @@ class Converted:
 
     def _checked(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Not every runtime checks its inputs, so that is done here."""
-        feeds, signature = narrowed_feeds(self.interface.metadata, feeds), Graph()
-        for port in self.interface.inputs:
-            signature.add_input(port.name, _type_of(port, feeds.get(port.name)))
-        return dict(zip(signature.input_names, check_feeds(signature, feeds), strict=True))
+        types = {port.name: _type_of(port, feeds.get(port.name)) for port in self.interface.inputs}
+        return check_feeds(types, narrowed_feeds(self.interface.metadata, feeds))
 
 
 @contextmanager

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from canon.analysis.typical_sizes import Guess, format_shapes, shapes_for, stated_shapes
 from canon.ir import sizes
 from canon.ir.evaluation import evaluate
 from canon.ir.graph import Graph
-from canon.passes.typical_sizes import Guess, format_shapes, shapes_for, stated_shapes
 from canon.primitives.base import Primitive
 
 _USUAL_SIZES = Guess(height=224, width=224, length=128)

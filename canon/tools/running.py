@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from canon.analysis.class_lists import require_fitting_lists
 from canon.answers import Runnable
 from canon.errors import OptionError
 from canon.files import PathLike
@@ -14,13 +15,12 @@ from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.options import Options
-from canon.passes.lists import require_fitting_lists
+from canon.pictures.aiming import aim, find_roles
 from canon.pictures.decoding import decode
 from canon.pictures.feeds import prepare
-from canon.pictures.fitting import find_roles, fit, input_types
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.samples import naming
 from canon.pipeline.stages import compile_graph, load_shaped
+from canon.samples import naming
 from canon.tools.converted import is_converted, open_converted
 
 
@@ -44,7 +44,7 @@ def _with_options(stored: Mapping[str, str], inputs: Mapping[str, TensorType], o
         own = Preprocessing.stored_in(stored) or Preprocessing()
         if own.embedded:
             raise OptionError("the file prepares its pictures itself", "leave out --preprocess")
-        metadata |= fit(Preprocessing.required_in(metadata), inputs, own.inputs or find_roles(inputs)).as_metadata()
+        metadata |= aim(Preprocessing.required_in(metadata), inputs, own.inputs or find_roles(inputs)).as_metadata()
     return metadata
 
 
@@ -63,4 +63,4 @@ def prepare_picture(
     graph = load_shaped(model, Options(preprocess=preprocess, params=params, input_shapes=input_shapes or {}))
     preprocessing, pixels = Preprocessing.required_in(graph.metadata), decode(Path(picture))
     with naming(picture):
-        return prepare(pixels, preprocessing, input_types(graph))
+        return prepare(pixels, preprocessing, graph.input_types)

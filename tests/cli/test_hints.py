@@ -12,10 +12,10 @@ from click.testing import CliRunner
 
 import canon
 from canon import registry
+from canon.analysis.typical_sizes import prepared_ranges
 from canon.cli import main
 from canon.ir.graph import SizeRange
 from canon.options import Options
-from canon.passes.typical_sizes import prepared_ranges
 from canon.pipeline.stages import load_shaped
 from tests.support.cases import ROOT
 from tests.support.programs import Pir

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from canon.files.source import File
 from canon.importers.recognise import explain, is_legacy_program, is_pir_program
-from canon.importers.source import File
 from tests.importers.file_samples import HTML, LEGACY, LFS_POINTER, PICKLE, PIR, WEIGHTS, YAML
 
 # The first bytes of a safetensors file, some of which look like those of a pickle or an ONNX model.

@@ -1,8 +1,8 @@
 import pytest
 
 import canon
+from canon.files.source import File
 from canon.importers.side_files import parse
-from canon.importers.source import File
 
 
 def document(text):

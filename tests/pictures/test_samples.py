@@ -4,8 +4,8 @@ from PIL import Image
 
 import canon
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.samples import feeds_of, open_samples
 from canon.pictures.steps import Resize
+from canon.samples import feeds_of, open_samples
 
 
 def model(*, has_steps=True):

@@ -9,7 +9,6 @@ import pytest
 import canon
 from canon.importers.labels import collect_metadata
 from canon.pictures.feeds import prepare
-from canon.pictures.fitting import input_types
 from canon.pictures.preprocessing import Preprocessing
 from canon.pipeline.stages import load_shaped
 
@@ -28,7 +27,7 @@ def passing_through(shapes):
 
 def prepared(picture, preprocess, shapes):
     graph = load_shaped(passing_through(shapes), canon.Options(preprocess=preprocess))
-    return prepare(picture, Preprocessing.required_in(graph.metadata), input_types(graph))
+    return prepare(picture, Preprocessing.required_in(graph.metadata), graph.input_types)
 
 
 def embedded(side_file, shapes, folder):
@@ -192,7 +191,7 @@ def test_version_1_of_the_stored_steps_is_read_and_a_later_one_is_refused():
         '"embedded":false,"answer":"labels"}'
     )
     preprocessing = Preprocessing.required_in({"canon.preprocessing": stored})
-    feeds = prepare(np.full((3, 3, 3), (2, 6, 10), np.uint8), preprocessing, input_types(passing_through(SHAPES)))
+    feeds = prepare(np.full((3, 3, 3), (2, 6, 10), np.uint8), preprocessing, passing_through(SHAPES).input_types)
     assert feeds["image"].tolist() == [[[[2, 2]], [[1, 1]], [[0, 0]]]]
     for text, message in [(stored.replace(":1,", ":2,", 1), "version 2"), ("{", "damaged"), ('{"steps":1}', "damaged")]:
         with pytest.raises(canon.CanonError, match=message):

@@ -6,8 +6,8 @@ from pathlib import Path
 import canon
 from canon.ir.graph import Origin
 from canon.legalization.fit import Fit
+from canon.metadata import narrowed_feeds, narrowed_names
 from canon.options import Options
-from canon.passes.int32 import narrowed_feeds, narrowed_names
 from canon.pipeline.stages import compile_graph
 from tests.support.graphs import assert_same, onnx_runner, random_feeds
 

@@ -5,7 +5,7 @@ import pytest
 
 import canon
 from canon.errors import CompileError, RunError
-from canon.passes.int32 import narrowed_feeds
+from canon.metadata import narrowed_feeds
 from canon.primitives.base import as_tuple
 from canon.primitives.conv import ConvTranspose
 from canon.primitives.norm import BatchNorm, InstanceNorm

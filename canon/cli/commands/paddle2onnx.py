@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from canon import __version__
 from canon.cli.terminal import say
+from canon.version import __version__
 
 
 @click.command("paddle2onnx", add_help_option=False, context_settings={"ignore_unknown_options": True})

@@ -35,7 +35,7 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
     from canon.files.atomic_write import check_apart
     from canon.options import Options
     from canon.pictures.preprocessing import Preprocessing
-    from canon.pictures.samples import Sample, split_inputs
+    from canon.samples import Sample, split_inputs
     from canon.tools.converted import is_converted
     from canon.tools.running import open_runnable
 

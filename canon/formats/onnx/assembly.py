@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from canon import __version__
 from canon.files.protobuf import messages
 from canon.formats.onnx.signatures import dtype_name
 from canon.formats.onnx.writer import ELEMENT_TYPES, Name, OnnxGraph, OnnxNode, OnnxWriter
@@ -15,6 +14,7 @@ from canon.ir import sizes
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.ir.weights import Weight, identity, load
+from canon.version import __version__
 
 # The first opset of each IR version.
 _IR_VERSIONS = {11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11}

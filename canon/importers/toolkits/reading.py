@@ -10,8 +10,8 @@ from typing import Any
 from canon.errors import ModelError, OptionError
 from canon.files import PathLike
 from canon.files.inputs import as_input
+from canon.files.source import File
 from canon.importers.side_files import SideFile, parse
-from canon.importers.source import File
 from canon.importers.toolkits import detection, ocr, segmentation
 from canon.importers.toolkits.presets import PRESETS
 from canon.importers.toolkits.translation import section

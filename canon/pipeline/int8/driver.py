@@ -8,14 +8,13 @@ from pathlib import Path
 
 from canon.answers import Agreement
 from canon.errors import OptionError
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph, Node, Origin
 from canon.legalization.passes import fit_copy
 from canon.legalization.target import BaseTarget
+from canon.metadata import GOAL_KEY
 from canon.options import Options
-from canon.passes.int8 import GOAL_KEY
 from canon.passes.int8.quantizer import Quantizer
-from canon.pictures.feeds import Feeds
-from canon.pictures.samples import Sample, feeds_of
 from canon.pipeline.int8.judging import Judge, Probe
 from canon.pipeline.int8.outcome import GoalMissed, Int8Outcome
 from canon.pipeline.int8.request import choose_judge, require_scheme
@@ -26,6 +25,7 @@ from canon.pipeline.reference import reference_for
 from canon.runtimes.base import Runtime
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.timing import time_in_turns
+from canon.samples import Sample, feeds_of
 
 # Hears what is going on, and the share of this stage that is done.
 Progress = Callable[[str, float], None]

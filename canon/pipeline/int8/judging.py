@@ -14,10 +14,10 @@ from canon.ir.dtypes import FLOAT32, Array, is_float
 from canon.ir.graph import Node, Value
 from canon.passes.int8.quantizer import Quantizer
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.samples import Sample, feeds_of
 from canon.pipeline.int8.trials import Trials
 from canon.primitives.nms import DetectorNms
 from canon.primitives.shape import ShapeOf
+from canon.samples import Sample, feeds_of
 from canon.support.spool import spooled
 
 # Layers are ranked on this many samples.

@@ -10,10 +10,10 @@ import numpy as np
 
 from canon.errors import OptionError
 from canon.ir.dtypes import Array, is_float
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
 from canon.options import Options
-from canon.pictures.feeds import Feeds
-from canon.pictures.samples import Sample, feeds_of, open_samples
+from canon.samples import Sample, feeds_of, open_samples
 from canon.support.spool import spooled
 
 # More samples than this on either side take longer, and change little.

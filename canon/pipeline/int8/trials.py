@@ -11,13 +11,11 @@ from typing import NamedTuple
 
 from canon.answers import Runnable
 from canon.ir.dtypes import Array
+from canon.ir.feeds import Feeds, check_feeds
 from canon.ir.graph import Graph
 from canon.legalization.passes import fit_copy
 from canon.legalization.target import BaseTarget
 from canon.options import Options
-from canon.pictures.feeds import Feeds
-from canon.pictures.fitting import input_types
-from canon.pictures.samples import checked
 from canon.pipeline.destination import total_size
 from canon.runtimes.isolation import Isolated
 
@@ -48,11 +46,11 @@ class Trials:
 
         def run(feeds: Feeds) -> list[Array]:
             self._on_run()
-            return self.process.run(checked(feeds, graph))
+            return self.process.run(check_feeds(graph.input_types, feeds))
 
         path = self.write(graph).path
         self.process.load(path)
-        yield Runnable(input_types(graph), graph.output_names, graph.metadata, run)
+        yield Runnable(graph.input_types, graph.output_names, graph.metadata, run)
         shutil.rmtree(path.parent, ignore_errors=True)  # Windows keeps a file that is mapped.
 
     def _new_path(self) -> Path:

@@ -16,7 +16,8 @@ from canon.legalization.fit import Fit
 from canon.legalization.legalizer import legalize_graph as legalize
 from canon.legalization.narrow import TooWide
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
-from canon.passes.int32 import narrowed_names, to_int32
+from canon.metadata import narrowed_names
+from canon.passes.int32 import to_int32
 from canon.passes.upper_bits import readers_of_overflows, readers_of_wide_inputs
 from canon.patterns.rewriting import Replacement
 from canon.primitives.linalg import MatMul

@@ -11,7 +11,7 @@ from canon.formats.litert.lowering import lower
 from canon.formats.litert.program import Operator
 from canon.ir.dtypes import INT8
 from canon.legalization.passes import Fitting, target_pass
-from canon.runtimes.litert import CHANNELS_LAST_KEY
+from canon.metadata import CHANNELS_LAST_KEY
 from canon.support.text import format_counts
 from canon.targets.litert.kernels import runs_on_xnnpack
 

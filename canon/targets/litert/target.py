@@ -15,10 +15,10 @@ from canon.legalization.fit import Fit
 from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, speedups, target_pass, tidy
 from canon.legalization.settings import Settings
 from canon.legalization.target import BaseTarget, Progress
+from canon.metadata import CHANNELS_LAST_KEY, TARGET_KEY
 from canon.passes.channels_last import move_channels_last
 from canon.passes.int8.scheme import Scheme
-from canon.runtimes.base import TARGET_KEY
-from canon.runtimes.litert import CHANNELS_LAST_KEY, LiteRt
+from canon.runtimes.litert import LiteRt
 from canon.targets.litert.bridges import BRIDGES
 from canon.targets.litert.guards import guard_angles
 from canon.targets.litert.quantized import prepare_for_integers

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from canon.analysis.input_axes import dynamic_axes, shape_flags
 from canon.analysis.mixing import Lost, samples_in_outputs
 from canon.errors import CompileError, OptionError
 from canon.formats.ncnn.net import MAX_RANK
@@ -11,7 +12,6 @@ from canon.formats.ncnn.ports import DTYPES
 from canon.frontend.lowering import canonicalize
 from canon.ir.graph import Graph, Value
 from canon.legalization.passes import Fitting, target_pass
-from canon.passes.input_sizes import dynamic_axes, shape_flags
 from canon.pictures import PREPROCESSING_OP
 from canon.primitives.conv import Convolution
 from canon.primitives.norm import InstanceNorm

@@ -13,9 +13,8 @@ from google.protobuf.message import DecodeError
 from canon.errors import ModelError, OptionError, RunError
 from canon.formats.onnx.assembly import onnx_messages
 from canon.ir.dtypes import Array
-from canon.ir.graph import Graph
+from canon.ir.feeds import check_feeds
 from canon.ir.types import TensorType
-from canon.primitives.interpreter import check_feeds
 from canon.runtimes.onnxruntime import Session, import_onnxruntime
 from canon.targets.npu.manifest import CONVERT_AGAIN, Part, manifest_path, read_manifest
 
@@ -48,9 +47,6 @@ class Bundle:
                 raise ModelError(f"the bundle's file {file} is missing", f"copy the whole folder, or {CONVERT_AGAIN}")
 
         import_onnxruntime()
-        self._interface = Graph()
-        for name, type_ in self.input_types.items():
-            self._interface.add_input(name, type_)
         self._results = [entry.tensor for entry in manifest.outputs]
         self._runners = [_Runner(path.parent, part, cache_size) for part in manifest.parts]
         # The last part that reads each tensor.
@@ -58,7 +54,7 @@ class Bundle:
 
     def run(self, feeds: Mapping[str, Any]) -> list[Array]:
         """Run on arrays given by input name, and give the outputs in the model's order."""
-        tensors = dict(zip(self.input_names, check_feeds(self._interface, feeds), strict=True))
+        tensors = check_feeds(self.input_types, feeds)
         for runner in self._runners:
             tensors |= runner.run({name: tensors[name] for name in runner.part.inputs})
             for name in runner.part.inputs:

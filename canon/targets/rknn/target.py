@@ -16,6 +16,7 @@ from canon.legalization.onnx_steps import Steps
 from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import Fitting, graph_pass, legalize, target_pass, tidy
 from canon.legalization.settings import Settings, validated
+from canon.metadata import CHIP_KEY
 from canon.passes.int8.scheme import Scheme
 from canon.passes.interface import drop_unused_inputs
 from canon.passes.quantized_scales import fold_into_scales
@@ -23,7 +24,7 @@ from canon.primitives.nms import DetectorNms
 from canon.primitives.require import Require
 from canon.primitives.resize import GridSample
 from canon.runtimes.base import Runtime
-from canon.runtimes.rknn import CHIP_KEY, DEFAULT_CHIP, Simulator
+from canon.runtimes.rknn import DEFAULT_CHIP, Simulator
 from canon.support.text import format_counts
 from canon.targets.rknn import bridges as own
 from canon.targets.rknn.chips import CHIPS

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from canon.analysis.typical_sizes import Guess, prepared_ranges, shapes_for
 from canon.files.atomic_write import companion_of
 from canon.ir.dtypes import UINT8, is_float
 from canon.ir.graph import Graph, Node, SizeRange, Value
-from canon.passes.typical_sizes import Guess, prepared_ranges, shapes_for
 from canon.primitives.quantize import Dequantize
 
 _GUESS = Guess(height=224, width=224, length=128)

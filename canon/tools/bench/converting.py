@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from canon.analysis.typical_sizes import Shapes
 from canon.errors import CanonError, CanonWarning
 from canon.ir.graph import Graph
 from canon.legalization.target import BaseTarget
 from canon.options import Options
-from canon.passes.typical_sizes import Shapes
 from canon.pipeline.catalogue import listed_targets
 from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size

@@ -8,16 +8,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from canon.analysis.typical_sizes import Shapes
 from canon.answers import AnyReader, Runnable, wanted_from
 from canon.errors import RunError
 from canon.ir.dtypes import Array
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
+from canon.metadata import PREPROCESSING_KEY
 from canon.options import Options
-from canon.passes.typical_sizes import Shapes
-from canon.pictures import PREPROCESSING_KEY
-from canon.pictures.feeds import Feeds
-from canon.pictures.fitting import input_types
 from canon.pictures.own_size import own_preprocessing
 from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
@@ -118,7 +117,7 @@ class _Contest:
         frontend = load_shaped(self._signature() if self.plan.model is None else self.plan.model, self.plan.options)
         if self.plan.model and PREPROCESSING_KEY not in frontend.metadata and (steps := self._steps_in_files()):
             frontend = load_shaped(self.plan.model, replace(self.plan.options, metadata=steps))
-        dynamic = [name for name, type_ in input_types(frontend).items() if type_.fixed_shape is None]
+        dynamic = [name for name, type_ in frontend.input_types.items() if type_.fixed_shape is None]
         fixed: Shapes = {}
         for entrant in self.entrants:
             for name, type_ in entrant.file.input_types.items():

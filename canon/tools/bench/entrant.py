@@ -10,8 +10,8 @@ from pathlib import Path
 from canon.answers import Agreement, AnyReader, Result, Runnable, agreement, pooled
 from canon.errors import CanonError, CompileError, RunError
 from canon.ir.dtypes import Array
-from canon.pictures.feeds import Feeds
-from canon.pictures.fitting import find_roles, fit
+from canon.ir.feeds import Feeds
+from canon.pictures.aiming import aim, find_roles
 from canon.pictures.preprocessing import Preprocessing
 from canon.tools.bench.results import Row
 from canon.tools.converted import Converted
@@ -48,7 +48,7 @@ class Entrant:
         file, metadata = self.file, dict(self.file.interface.metadata)
         own = Preprocessing.stored_in(metadata)
         if steps and (own is None or own.refusal or (insist and not own.embedded)):
-            metadata |= fit(steps, file.input_types, find_roles(file.input_types)).as_metadata()
+            metadata |= aim(steps, file.input_types, find_roles(file.input_types)).as_metadata()
         return Runnable(file.input_types, file.output_names, metadata, lambda feeds: file.run(self._own(feeds)))
 
     def takes(self, feeds: Feeds) -> bool:

@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from canon.analysis.typical_sizes import USUAL_SIZES, Shapes
 from canon.ir.dtypes import Array
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
 from canon.options import Options
-from canon.passes.typical_sizes import USUAL_SIZES, Shapes
-from canon.pictures.feeds import Feeds, prepare
-from canon.pictures.fitting import input_types
+from canon.pictures.feeds import prepare
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.samples import Sample, feeds_of, open_samples, split_inputs
 from canon.pipeline.int8.samples import split_samples
+from canon.samples import Sample, feeds_of, open_samples, split_inputs
 from canon.tools.verification.feeds import generate_feeds, generate_picture
 from canon.tools.verification.sizing import GUESSES, Search
 
@@ -62,7 +62,7 @@ def _of_samples(graph: Graph, every: Sequence[Sample], origin: str) -> Workload:
 
 def generated_workload(graph: Graph, run: Callable[[Feeds], object], *, is_shaped: bool) -> Workload:
     """`run` raises `RunError` for sizes that the model rejects."""
-    types = input_types(graph)
+    types = graph.input_types
     fixed = {name: type_.fixed_shape for name, type_ in types.items() if type_.fixed_shape is not None}
     steps = Preprocessing.stored_in(graph.metadata)
 

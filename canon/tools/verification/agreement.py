@@ -14,10 +14,10 @@ from canon.answers import Agreement, AnyReader, Runnable, agreement, pooled, wan
 from canon.errors import RunError
 from canon.ir.dtypes import Array, is_float
 from canon.ir.graph import Graph, Node
-from canon.passes.int8 import EQUALIZED, GOAL_KEY
-from canon.pictures.fitting import input_types
-from canon.pictures.samples import Sample
-from canon.primitives.interpreter import Schedule, check_feeds
+from canon.metadata import GOAL_KEY
+from canon.passes.int8 import EQUALIZED
+from canon.primitives.interpreter import run as interpret
+from canon.samples import Sample
 from canon.tools.verification.comparison import SINGLE
 from canon.tools.verification.judge import Judge
 from canon.tools.verification.results import ANSWER, Check, Run, Status, worst_first
@@ -45,7 +45,7 @@ class Answers:
         """
         self._judge, self._generated = judge, generated
         # The model at the file's sizes.
-        self._twin = Runnable(input_types(judge.frontend), judge.frontend.output_names, metadata, self.wanted)
+        self._twin = Runnable(judge.frontend.input_types, judge.frontend.output_names, metadata, self.wanted)
         self._model, self._is_resized = model or self._twin, False
         self._last: tuple[Arrays, list[Array]] | None = None
         self._reader: AnyReader | None = None
@@ -203,7 +203,7 @@ def _run_from(model: Graph, taken: Arrays, feeds: Arrays) -> list[Array]:
         if value.name is not None and value.name in taken:
             graph.replace(value, graph.add_constant(taken[value.name]))
     graph.remove_dead()
-    return Schedule(graph).run(check_feeds(graph, feeds))
+    return interpret(graph, feeds)
 
 
 def _name(node: Node) -> str:

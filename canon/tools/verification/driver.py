@@ -9,21 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from canon.analysis.typical_sizes import Shapes, format_shapes
 from canon.answers import Runnable
 from canon.errors import CompileError, OptionError, RunError
 from canon.files import PathLike
+from canon.files.source import Source
 from canon.frontend.lowering import canonicalize
 from canon.importers.loading import open_source, read
-from canon.importers.source import Source
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.legalization.target import BaseTarget
+from canon.metadata import OWN_STEPS_KEY
 from canon.options import Options
-from canon.passes.typical_sizes import Shapes, format_shapes
-from canon.pictures.fitting import input_types
-from canon.pictures.own_size import OWN_STEPS_KEY, at_own_size
-from canon.pictures.samples import Sample, split_inputs
+from canon.pictures.own_size import at_own_size
 from canon.pipeline.reference import reference_for
+from canon.samples import Sample, split_inputs
 from canon.tools.converted import open_converted
 from canon.tools.verification.agreement import Answers
 from canon.tools.verification.comparison import Tolerance
@@ -180,7 +180,7 @@ def _at_own_size(frontend: Graph, metadata: Mapping[str, str], nms: str, referen
         outputs = reference.run(feeds, names)
         return [outputs[name] for name in names]
 
-    return Runnable(input_types(own), names, own.metadata, run)
+    return Runnable(own.input_types, names, own.metadata, run)
 
 
 def _interpreter_for(frontend: Graph, *, is_needed: bool) -> Interpreter | None:

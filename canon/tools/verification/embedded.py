@@ -13,10 +13,10 @@ import numpy as np
 
 from canon.errors import OptionError
 from canon.ir.dtypes import Array
+from canon.ir.feeds import Feeds
 from canon.options import Options
 from canon.passes.preprocessing import prepared_name
-from canon.pictures.feeds import Feeds
-from canon.pictures.fitting import prepared_shapes
+from canon.pictures.aiming import prepared_shapes
 from canon.pictures.preprocessing import Preprocessing
 from canon.tools.converted import Converted
 from canon.tools.verification.comparison import coarsest, precision_named

@@ -8,11 +8,11 @@ from functools import reduce
 
 import numpy as np
 
+from canon.analysis.typical_sizes import Shapes
 from canon.ir.dtypes import BOOL, Array, highest, is_float, is_integer
 from canon.ir.evaluation import evaluate
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.sizes import Size, minimum
-from canon.passes.typical_sizes import Shapes
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Add, Cast, Clip, Equal, Max, Min, Mul, Sub, Where
 from canon.primitives.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND

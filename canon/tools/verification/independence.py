@@ -10,11 +10,11 @@ import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from canon.analysis.typical_sizes import Numbers
 from canon.errors import CompileError
 from canon.frontend.lowering import canonicalize
 from canon.ir.graph import Graph
 from canon.ir.sizes import Size
-from canon.passes.typical_sizes import Numbers
 
 # A number for each dynamic size of the inputs.
 # For each set of sizes that start out equal.

@@ -11,13 +11,13 @@ import numpy as np
 from canon.errors import OptionError
 from canon.ir import sizes
 from canon.ir.dtypes import Array
+from canon.ir.feeds import check_feeds
 from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
+from canon.metadata import NMS_KEY
 from canon.options import Options
 from canon.passes.interface import named_tensors, rename, shape_interface
-from canon.passes.nms import NMS_KEY
 from canon.pipeline.stages import compile_graph
-from canon.primitives.interpreter import check_feeds
 from canon.tools.verification.subject import Subject
 
 
@@ -145,8 +145,5 @@ def given_feeds(frontend: Graph, match: Match, inputs: Mapping[str, Any]) -> dic
     feeds = {match.inputs.get(name, name): array for name, array in inputs.items()}
     if unknown := [name for name in feeds if name not in frontend.input_names]:
         raise OptionError(f"the model has no input named {unknown[0]!r}", f"one of {', '.join(match.inputs)}")
-    interface = Graph()
-    for name, value in zip(frontend.input_names, frontend.inputs, strict=True):
-        if name in feeds:
-            interface.add_input(name, value.type)
-    return dict(zip(interface.input_names, map(np.array, check_feeds(interface, feeds)), strict=True))
+    types = {name: type_ for name, type_ in frontend.input_types.items() if name in feeds}
+    return {name: np.array(array) for name, array in check_feeds(types, feeds).items()}

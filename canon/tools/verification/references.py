@@ -13,11 +13,12 @@ import numpy as np
 
 from canon.errors import OptionError, RunError
 from canon.files import PathLike
-from canon.importers.source import Source
+from canon.files.source import Source
 from canon.ir.dtypes import Array
+from canon.ir.feeds import check_feeds
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
-from canon.primitives.interpreter import Schedule, check_feeds
+from canon.primitives.interpreter import Schedule
 
 _WORKER = Path(__file__).with_name("paddle_worker.py")
 
@@ -41,7 +42,7 @@ class Interpreter:
         def keep(node: Node, results: Sequence[Array]) -> None:
             found.update({v.name: a for v, a in zip(node.outputs, results, strict=True) if v.name and v.name in wanted})
 
-        outputs = self._schedule.run(check_feeds(self.graph, feeds), keep)
+        outputs = self._schedule.run(list(check_feeds(self.graph.input_types, feeds).values()), keep)
         return found | dict(zip(self.graph.output_names, outputs, strict=True))
 
 

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from canon.errors import OptionError
+from canon.files.source import Source
 from canon.importers.labels import collect_metadata
-from canon.importers.source import Source
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
+from canon.metadata import OWN_STEPS_KEY, PREPROCESSING_KEY
 from canon.options import Options
-from canon.pictures import PREPROCESSING_KEY
+from canon.pictures.aiming import aim, find_roles
 from canon.pictures.feeds import prepare
-from canon.pictures.fitting import find_roles, fit, input_types
-from canon.pictures.own_size import OWN_STEPS_KEY, note_own_steps
+from canon.pictures.own_size import note_own_steps
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.samples import GivenPictures, Sample, naming, open_samples
+from canon.samples import GivenPictures, Sample, naming, open_samples
 from canon.tools.verification.agreement import Answers
 from canon.tools.verification.embedded import EmbeddedSubject
 from canon.tools.verification.feeds import generate_picture
@@ -39,11 +39,11 @@ def metadata_for(source: Source, saved: Graph, shaped: Graph, subject: Subject, 
     if PREPROCESSING_KEY not in metadata:
         metadata = collect_metadata(source, {}) | metadata
     if (found := Preprocessing.stored_in(metadata)) is not None:
-        found, roles = found.model_copy(update={"embedded": False}), find_roles(input_types(saved))
-        own, fitted = (fit(found, input_types(graph), roles) for graph in (saved, shaped))
+        found, roles = found.model_copy(update={"embedded": False}), find_roles(saved.input_types)
+        own, aimed = (aim(found, graph.input_types, roles) for graph in (saved, shaped))
         is_cut = not set(saved.output_names).issuperset(shaped.output_names)
-        note_own_steps(metadata, own, fitted, is_cut=is_cut)
-        metadata |= (fitted.without_answer() if is_cut else fitted).as_metadata()
+        note_own_steps(metadata, own, aimed, is_cut=is_cut)
+        metadata |= (aimed.without_answer() if is_cut else aimed).as_metadata()
     return metadata
 
 
@@ -88,7 +88,7 @@ class SampleRuns:
         arrays = ({} if sample.picture is None else {subject.image_name: sample.pixels()}) | sample.arrays
         with naming(sample.name):
             picture = subject.take_picture(arrays)
-            made = prepare(picture, Preprocessing.required_in(self._metadata), input_types(self._judge.frontend))
+            made = prepare(picture, Preprocessing.required_in(self._metadata), self._judge.frontend.input_types)
             made, faults = subject.show(picture, made, arrays, self._judge.match.inputs)
         sample = self._in_own_names(Sample(sample.name, arrays, picture))
         run = self._answers.judge(sample, shown=made | sample.arrays, looks_closer=looks_closer)

@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from canon.errors import RunError
-from canon.ir.graph import Graph
-from canon.passes.typical_sizes import (
+from canon.analysis.typical_sizes import (
     Guess,
     Shapes,
     format_shapes,
@@ -17,6 +15,8 @@ from canon.passes.typical_sizes import (
     is_cache,
     shapes_with,
 )
+from canon.errors import RunError
+from canon.ir.graph import Graph
 from canon.tools.verification.independence import set_apart
 
 Result = TypeVar("Result")

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from canon.errors import RunError
 from canon.ir.dtypes import INT64, Array
-from canon.passes.int32 import narrowed_feeds, narrowed_names
+from canon.metadata import narrowed_feeds, narrowed_names
 from canon.runtimes.interface import Port, read_onnx
 from canon.runtimes.onnxruntime import OnnxRuntime, Session
 from canon.targets.npu.runtime import BundleRuntime

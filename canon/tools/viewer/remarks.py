@@ -45,7 +45,7 @@ def _of_paddle_ops(
         if node.origin in in_float:
             yield node, Remark("float", _IN_FLOAT)
         for problem in problems:
-            if f"{problem.place},".startswith(f"{node.origin},"):
+            if problem.origin == str(node.origin):
                 yield node, Remark("unconverted", _explain(problem))
 
 

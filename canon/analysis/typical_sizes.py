@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from canon.analysis.input_axes import Axis, dynamic_axes
 from canon.errors import CanonError
 from canon.ir.graph import Graph, SizeRange, Value
 from canon.ir.sizes import Size
-from canon.passes.input_sizes import Axis, dynamic_axes
-from canon.pictures import PREPROCESSING_KEY
+from canon.metadata import PREPROCESSING_KEY
 from canon.primitives.conv import Conv
 from canon.primitives.linalg import Gemm, MatMul
 
@@ -82,14 +82,14 @@ def _prepared_shapes(graph: Graph, picture_size: tuple[int, int]) -> Shapes:
     """Give nothing if the graph has no steps that end at its inputs."""
     if PREPROCESSING_KEY not in graph.metadata:
         return {}
-    from canon.pictures.fitting import input_types, picture_graph
+    from canon.pictures.aiming import picture_graph
     from canon.pictures.preprocessing import Preprocessing
 
     try:
         preprocessing = Preprocessing.required_in(graph.metadata)
         if preprocessing.embedded:
             return {}
-        steps = picture_graph(preprocessing, input_types(graph), picture_size)
+        steps = picture_graph(preprocessing, graph.input_types, picture_size)
     except CanonError:
         return {}
     made = zip(steps.output_names, steps.outputs, strict=True)

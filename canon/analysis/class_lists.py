@@ -1,4 +1,4 @@
-"""Holds the lists of characters and of labels against the classes that the model has. It changes nothing."""
+"""Holds the lists of characters and of labels against the classes that the model has."""
 
 from __future__ import annotations
 
@@ -9,13 +9,11 @@ from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType
+from canon.metadata import NMS_KEY, stored_lines
 from canon.pictures.preprocessing import Preprocessing
 from canon.primitives.nms import DetectorNms
+from canon.primitives.nms.stored import stored_nms
 from canon.primitives.reduce import ArgReduce
-
-
-def stored_lines(metadata: Mapping[str, str], key: str) -> list[str]:
-    return metadata[key].removesuffix("\n").split("\n") if metadata.get(key) else []
 
 
 def require_fitting_lists(graph: Graph) -> None:
@@ -37,8 +35,6 @@ def require_fitting_lists(graph: Graph) -> None:
 def require_lists_for(metadata: Mapping[str, str], outputs: Sequence[TensorType]) -> None:
     """Check as much as the outputs show."""
     if len(outputs) > 1:
-        from canon.passes.nms import NMS_KEY, stored_nms
-
         if metadata.get(NMS_KEY) == "none" and outputs[1].rank > 1:
             _require_labels(metadata, outputs[1].shape[1], has_background=stored_nms(metadata, 0).background_label >= 0)
     elif outputs and is_float(outputs[0].dtype):

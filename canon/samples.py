@@ -18,12 +18,11 @@ from canon.errors import OptionError, RunError
 from canon.files import PathLike
 from canon.files.inputs import as_input
 from canon.ir.dtypes import Array
+from canon.ir.feeds import Feeds, Inputs, check_feeds
 from canon.ir.graph import Graph
 from canon.pictures.decoding import SUFFIXES, decode
-from canon.pictures.feeds import Feeds, Prepared, prepare_in_pieces
-from canon.pictures.fitting import Inputs, input_types
+from canon.pictures.feeds import Prepared, prepare_in_pieces
 from canon.pictures.preprocessing import Preprocessing
-from canon.primitives.interpreter import check_feeds
 from canon.support.spool import Lazy, spooled
 
 
@@ -56,13 +55,9 @@ class Sample:
 
 def feeds_of(sample: Sample, graph: Graph) -> list[Feeds]:
     """Give checked feeds: several, for a long line of text."""
-    pieces = sample.prepared(graph.metadata, input_types(graph)).pieces
+    pieces = sample.prepared(graph.metadata, graph.input_types).pieces
     with naming(sample.name):
-        return [checked(feeds, graph) for feeds in pieces]
-
-
-def checked(feeds: Feeds, graph: Graph) -> Feeds:
-    return dict(zip(graph.input_names, check_feeds(graph, feeds), strict=True))
+        return [check_feeds(graph.input_types, feeds) for feeds in pieces]
 
 
 class GivenPictures(NamedTuple):

@@ -1,4 +1,4 @@
-"""Fits steps to a model's inputs: which input takes what, and the sizes that the model fixes."""
+"""Aims steps at a model's inputs: which input takes what, and the sizes that the model fixes."""
 
 from __future__ import annotations
 
@@ -7,18 +7,13 @@ from collections.abc import Mapping, Sequence
 from canon.builder import Builder
 from canon.errors import OptionError
 from canon.ir.dtypes import is_float
+from canon.ir.feeds import Inputs
 from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType
 from canon.pictures.lines import line_step, unless_squeezed
 from canon.pictures.preprocessing import Preprocessing, Role
 from canon.pictures.steps import Crop, Letterbox, Pad, Resize, ResizeLine, ResizeWithin, Resizing, Step, Zoom
-
-Inputs = Mapping[str, TensorType]
-
-
-def input_types(graph: Graph) -> dict[str, TensorType]:
-    return {name: value.type for name, value in zip(graph.input_names, graph.inputs, strict=True)}
 
 
 def find_roles(inputs: Inputs) -> dict[Role, str]:
@@ -36,7 +31,7 @@ def picture_axes(preprocessing: Preprocessing) -> tuple[int, int]:
     return (2, 3) if preprocessing.layout == "nchw" else (1, 2)
 
 
-def fit(preprocessing: Preprocessing, inputs: Inputs, roles: Mapping[Role, str]) -> Preprocessing:
+def aim(preprocessing: Preprocessing, inputs: Inputs, roles: Mapping[Role, str]) -> Preprocessing:
     """Give the preprocessing for a model with these inputs. Roles whose input was cut away are left out."""
     if preprocessing.embedded:  # The inputs are then those of the steps, and no longer the model's.
         return preprocessing

@@ -1,0 +1,46 @@
+"""The keys of a graph's metadata, which its file keeps, and how the plain entries are read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from canon.errors import RunError
+from canon.ir.dtypes import INT32, INT64
+
+TARGET_KEY = "canon.target"
+CHIP_KEY = "rknn.chip"
+# A `Preprocessing`; and the model's own steps, where fixed sizes have changed them.
+PREPROCESSING_KEY = "canon.preprocessing"
+OWN_STEPS_KEY = f"{PREPROCESSING_KEY}.own"
+# Any mode of `--nms` but "exact".
+NMS_KEY = "nms"
+# The agreement that `--int8` made the file for.
+GOAL_KEY = "canon.int8_agreement"
+# In JSON, the inputs and outputs that are int64 in the model and int32 in the file.
+NARROWED_KEY = "canon.int32"
+# In JSON, the inputs and outputs whose channels were moved last.
+CHANNELS_LAST_KEY = "canon.channels_last"
+
+
+def stored_lines(metadata: Mapping[str, str], key: str) -> list[str]:
+    return metadata[key].removesuffix("\n").split("\n") if metadata.get(key) else []
+
+
+def narrowed_names(metadata: Mapping[str, str]) -> list[str]:
+    names: list[str] = json.loads(metadata.get(NARROWED_KEY, "[]"))
+    return names
+
+
+def narrowed_feeds(metadata: Mapping[str, str], feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the model's own feeds as a narrowed graph takes them."""
+    narrowed = dict(feeds)
+    for name in narrowed_names(metadata):
+        if isinstance(array := feeds.get(name), np.ndarray) and array.dtype == INT64:
+            narrowed[name] = array.astype(INT32)
+            if (narrowed[name] != array).any():
+                raise RunError(f"the input {name!r} has values past int32, and this target has no int64")
+    return narrowed
