@@ -28,6 +28,11 @@ class Assumption(NamedTuple):
     text: str
 
 
+def may_be_empty(size: Size) -> bool:
+    """Tell whether a size may be 0 though no input of the model is empty. Only the inputs give names to sizes."""
+    return size == 0 or (not sizes.at_most(1, size) and not all(symbol.name for symbol in sizes.symbols(size)))
+
+
 def at_least(operand: int, size: Size, least: Size) -> Assumption:
     breaches = 0 if sizes.at_most(least, 0) else sizes.maximum(least - size, 0)
     return Assumption(operand, breaches, f"{size} is at least {least}")

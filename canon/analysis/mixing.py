@@ -14,6 +14,7 @@ from canon.primitives import indexing, norm, quantize, reduce, shape, slicing
 from canon.primitives.control import If, While
 from canon.primitives.conv import Convolution
 from canon.primitives.elementwise import Cast, Elementwise, Where
+from canon.primitives.fence import Fence
 from canon.primitives.fourier import Dft
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.pixels import DepthToSpace
@@ -165,7 +166,7 @@ def _worked_axes(node: Node) -> Collection[int] | None:
     match op:
         case shape.Transpose() | shape.Expand() | norm.BatchNorm() | Require():
             return ()
-        case quantize.Quantize() | quantize.Dequantize() | quantize.Fence():
+        case quantize.Quantize() | quantize.Dequantize() | Fence():
             return ()
         case reduce.Reduce() | slicing.Slice():
             return op.axes

@@ -24,11 +24,11 @@ from canon.primitives.base import Primitive
 from canon.primitives.bits import Bitwise
 from canon.primitives.control import If, While
 from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.fence import Fence
 from canon.primitives.indexing import NonZero, ScatterElements, ScatterND, TopK
 from canon.primitives.linalg import MatMul
 from canon.primitives.pixels import DepthToSpace
 from canon.primitives.pool import AveragePool, GlobalAveragePool
-from canon.primitives.quantize import Fence
 from canon.primitives.random import Random
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
 from canon.primitives.require import Require

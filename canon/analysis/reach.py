@@ -34,6 +34,34 @@ def upstream(graph: Graph, seeds: Iterable[Value], through: Passes) -> set[Value
     return _closure(seeds, operands, [(after, before) for before, after in _all_handovers(graph)])
 
 
+def readers(value: Value, through: Passes) -> Iterator[tuple[Node, int]]:
+    """Yield the uses at which a value's way through its own graph ends, nearest first. An output is one."""
+    waiting, seen = [value], {value}
+    for each in waiting:
+        for user, position in each.uses():
+            if not user.outputs or not through(user, position):
+                yield user, position
+                continue
+            waiting += [result for result in user.outputs if result not in seen]
+            seen.update(user.outputs)
+
+
+def sources(value: Value, through: Passes) -> Iterator[Value]:
+    """Yield a value, and those of its own graph that flow into it, nearest first."""
+    waiting, seen = [value], {value}
+    for each in waiting:
+        yield each
+        node = each.producer
+        operands = dict.fromkeys(x for position, x in enumerate(node.inputs) if through(node, position))
+        waiting += [x for x in operands if x not in seen]
+        seen.update(operands)
+
+
+def only(*kinds: type) -> Passes:
+    """Go through the ops of these kinds, and no others."""
+    return lambda node, position: isinstance(node.op, kinds)
+
+
 def handovers(node: Node) -> Iterator[tuple[Value, Value]]:
     """Yield the values that a branch or a loop hands on unchanged, each with the one that it becomes."""
     op, operands = node.op, node.inputs[1:]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from canon.builder import Builder
 from canon.ir.graph import Node, Value
 from canon.primitives.base import Primitive, as_tuple
-from canon.primitives.quantize import Fence
+from canon.primitives.fence import Fence
 
 
 def add_unfolded(near: Node, op: Primitive, *inputs: Value) -> Value:
@@ -15,3 +16,8 @@ def add_unfolded(near: Node, op: Primitive, *inputs: Value) -> Value:
 
 def fence(node: Node, position: int) -> None:
     node.graph.set_input(node, position, add_unfolded(node, Fence(), node.inputs[position]))
+
+
+def fence_result(b: Builder, node: Node[Primitive]) -> Value:
+    """A cure: the same op, behind a fence."""
+    return b.create_base_op(Fence, [b.create_base_op(node.op, node.inputs)])

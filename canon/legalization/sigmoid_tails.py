@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from canon.analysis.reach import downstream, upstream
+from canon.analysis.sensitivity import LAYERS, is_trained_layer
 from canon.builder import Builder
 from canon.ir.dtypes import BOOL, FLOAT32, is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.matching import made_by, number
 from canon.patterns.rewriting import replace_node
-from canon.patterns.sensitivity import LAYERS, is_trained_layer
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.nms import DetectorNms

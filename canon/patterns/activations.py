@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT64
 from canon.ir.graph import Node, Value
 from canon.patterns.formulas import is_polynomial, line, polynomial, product
-from canon.patterns.matching import FLOATS, NEEDED_ELSEWHERE, is_near, made_by, number
+from canon.patterns.matching import FLOATS, LAST_DIGIT_MATTERS, NEEDED_ELSEWHERE, is_near, made_by, number
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.patterns.sensitivity import LAST_DIGIT_MATTERS, is_sensitive
 from canon.primitives.activation import Gelu, HardSigmoid, HardSwish
 from canon.primitives.elementwise import Clip, Div, Erf, Mul, Tanh
 from canon.registry import rewrite

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Node, Value
-from canon.patterns.matching import Affine, affine, made_by
+from canon.patterns.matching import LAST_DIGIT_MATTERS, Affine, affine, made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.patterns.sensitivity import LAST_DIGIT_MATTERS, is_sensitive
 from canon.patterns.weights import in_range
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import HardSigmoid, HardSwish

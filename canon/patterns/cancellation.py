@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.analysis.sensitivity import LAYERS
 from canon.errors import Unsupported
 from canon.ir.dtypes import Array
 from canon.ir.graph import Value
 from canon.patterns.matching import affine
-from canon.patterns.sensitivity import LAYERS
 
 # A float32 of this size is rounded by less than 1e-5.
 _LARGEST_TERM = 256

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT16
 from canon.ir.graph import Node
 from canon.patterns.cancellation import moved_bias
-from canon.patterns.matching import AFFINE_STEPS, NEEDED_ELSEWHERE, affine, made_by
+from canon.patterns.matching import AFFINE_STEPS, LAST_DIGIT_MATTERS, NEEDED_ELSEWHERE, affine, made_by
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.patterns.sensitivity import LAST_DIGIT_MATTERS, is_sensitive
 from canon.patterns.weights import in_range, readable, redone
 from canon.primitives.base import Primitive
 from canon.primitives.norm import BatchNorm, InstanceNorm

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT16, Array
 from canon.ir.graph import Node, Value
 from canon.ir.weights import derive
 from canon.patterns.cancellation import check_term, moved_bias
-from canon.patterns.matching import AFFINE_STEPS, NEEDED_ELSEWHERE, affine, made_by, number
+from canon.patterns.matching import AFFINE_STEPS, LAST_DIGIT_MATTERS, NEEDED_ELSEWHERE, affine, made_by, number
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.patterns.sensitivity import LAST_DIGIT_MATTERS, is_sensitive
 from canon.patterns.weights import new_bias, readable, redone, rescaled, stored
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
 from canon.primitives.norm import BatchNorm

@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from canon import registry
+from canon.analysis.sensitivity import carry_marks, is_sensitive, mark_sensitive
 from canon.builder import Builder
 from canon.errors import CanonError, CompileError, OptionError
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import FrontendOp, Input, Op, Output
 from canon.options import Options
 from canon.patterns.devices import crosses_devices
+from canon.patterns.matching import LAST_DIGIT_MATTERS
 from canon.patterns.retyping import retype
 from canon.patterns.rewriting import NO_MATCH, Declined, Rewrite, conclude
-from canon.patterns.sensitivity import LAST_DIGIT_MATTERS, carry_marks, is_sensitive, mark_sensitive
 from canon.registry import Pattern
 from canon.support.garbage import rare_collections
 
@@ -216,7 +217,7 @@ class _Driver:
         graph, added = rewrite.node.graph, set(rewrite.added)
         users = {old: old.users for old, _ in rewrite.pairs()}
         removed = rewrite.commit()
-        carry_marks(rewrite)
+        carry_marks(rewrite.node, rewrite.values, rewrite.added)
         changed = []
         for old, new in rewrite.pairs():
             changed += users[old]

@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
+from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Node, Value
 from canon.patterns.cancellation import moved_bias
 from canon.patterns.formulas import line, scalar_step
-from canon.patterns.matching import AFFINE_STEPS, NEEDED_ELSEWHERE, affine, is_near, made_by, number
+from canon.patterns.matching import AFFINE_STEPS, LAST_DIGIT_MATTERS, NEEDED_ELSEWHERE, affine, is_near, made_by, number
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.patterns.sensitivity import LAST_DIGIT_MATTERS, is_sensitive
 from canon.patterns.weights import in_range, redone
 from canon.primitives.elementwise import Div, Mul, Pow, Sqrt, Sub
 from canon.primitives.norm import LayerNorm

@@ -15,6 +15,7 @@ from canon.primitives.elementwise import Add, Div, Mul, Neg, Sub
 from canon.primitives.norm import BatchNorm
 
 NEEDED_ELSEWHERE = Declined("the value in between is needed elsewhere")
+LAST_DIGIT_MATTERS = Declined("a later op rounds or compares the result, so its last digit matters")
 # The floats whose constants patterns compute with.
 FLOATS = (FLOAT16, FLOAT32, FLOAT64)
 # No scale or bias is longer than this. A larger constant is a weight, which is left unread.

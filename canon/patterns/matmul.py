@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Node, Value
@@ -12,6 +13,7 @@ from canon.patterns.formulas import scalar_step
 from canon.patterns.matching import (
     AFFINE_STEPS,
     FLOATS,
+    LAST_DIGIT_MATTERS,
     NEEDED_ELSEWHERE,
     affine,
     is_power_of_two,
@@ -20,7 +22,6 @@ from canon.patterns.matching import (
 )
 from canon.patterns.reshapes import RESHAPES
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.patterns.sensitivity import LAST_DIGIT_MATTERS, is_sensitive
 from canon.patterns.weights import new_bias, readable, redone, rescaled
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Add, Div, Mul

@@ -15,6 +15,7 @@ from canon.ir.dtypes import FLOAT32, Array, highest, is_float, is_integer, lowes
 from canon.ir.graph import Value
 from canon.ir.types import TensorType, check_axes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.fence import Fence as Fence
 from canon.primitives.norm import along, working_dtype
 
 if TYPE_CHECKING:
@@ -106,22 +107,3 @@ class Dequantize(_Linear):
         else:
             steps = b.create_cast(x, wide) - self._along(b, x, b.create_cast(zero_point, wide))
         return b.create_cast(steps * self._along(b, x, b.create_cast(scale, wide)), scale.dtype)
-
-
-class Fence(Primitive):
-    """x itself, written so that a runtime's optimizer does not match a pattern across it."""
-
-    foldable: ClassVar[bool] = False
-
-    def infer(self, x: TensorType) -> TensorType:
-        return x
-
-    def evaluate(self, x: Array) -> Array:
-        return x
-
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
-        # Optimizers drop an Identity, but not a sum of one term.
-        return out.node("Sum", x)
-
-    def decompose(self, b: Builder, x: Value) -> Value:
-        return x

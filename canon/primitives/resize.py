@@ -82,6 +82,15 @@ class Resize(Primitive):
             x = total([x.take(first + tap, axis, mode="clip") * weight for tap, weight in weights.items()])
         return x
 
+    def scales_exactly(self, before: Sequence[Size], after: Sequence[Size]) -> bool:
+        """Tell whether none of these spatial sizes was rounded, so that the scales are their ratios."""
+        for size, scale, count in zip(before, self.scales or (), after, strict=False):
+            above, below = scale.as_integer_ratio()
+            is_ratio = size * scale == count if isinstance(size, int) else size * above == count * below
+            if below != 1 and not is_ratio:
+                return False
+        return True
+
     def nearest_pixels(self, axis: int, size: int, count: int) -> Array:
         """Give the pixel that "nearest" takes for each result along a spatial axis."""
         return np.floor(self._sources(axis, size, count)).astype(INT64).clip(0, size - 1)

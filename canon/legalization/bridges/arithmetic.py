@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from canon.builder import Builder
-from canon.ir.dtypes import is_float, is_integer
+from canon.ir.dtypes import BOOL, is_float, is_integer
 from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.primitives.activation import PRelu
-from canon.primitives.elementwise import Abs, Mod, Pow, Sign
-
-if TYPE_CHECKING:
-    pass
-
+from canon.primitives.activation import PRelu, Softplus
+from canon.primitives.elementwise import Abs, Cast, Mod, Pow, Sign
 
 _POWERS: dict[float, Callable[[Value], Value]] = {
     2: lambda x: x * x,
     3: lambda x: x * x * x,
     -1: lambda x: 1 / x,
 }
+# Past this, softplus(x) is x to the last digit, and exp(x) soon overflows.
+_LINEAR_FROM = 30
 
 
 @bridging(Pow)
@@ -37,6 +34,23 @@ def small_power(b: Builder, node: Node) -> Replacement:
 def abs_by_relu(b: Builder, node: Node) -> Replacement:
     (x,) = node.inputs
     return b.relu(x) + b.relu(x * -1) if is_float(x.dtype) else NO_MATCH
+
+
+@bridging(Abs)
+def abs_by_maximum(b: Builder, node: Node) -> Replacement:
+    (x,) = node.inputs
+    return b.maximum(x, -x)
+
+
+@bridging(Cast)
+def bool_by_comparing(b: Builder, node: Node[Cast]) -> Replacement:
+    return ~b.equal(node.inputs[0], 0) if node.op.dtype == BOOL else NO_MATCH
+
+
+@bridging(Softplus)
+def softplus_without_overflow(b: Builder, node: Node[Softplus]) -> Replacement:
+    (x,) = node.inputs
+    return b.maximum(x, b.create_base_op(node.op, [b.minimum(x, _LINEAR_FROM)]))
 
 
 @bridging(PRelu)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from canon.builder import Builder
 from canon.ir.dtypes import is_integer
@@ -15,9 +14,6 @@ from canon.primitives.control import If, While
 from canon.primitives.elementwise import Div, FloorDiv, Mod
 from canon.primitives.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from canon.primitives.require import Require
-
-if TYPE_CHECKING:
-    pass
 
 _MOST_UNROLLED_OPS = 4096
 # These fail on some integers in their second operand.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from canon.analysis.reach import downstream
 from canon.builder import Builder
 from canon.ir.dtypes import BOOL, FLOAT32, INT64
@@ -12,9 +10,6 @@ from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.require import Require
 from canon.primitives.shape import ShapeOf
-
-if TYPE_CHECKING:
-    pass
 
 
 @bridging(Require)

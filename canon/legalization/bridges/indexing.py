@@ -1,9 +1,6 @@
-"""Indexing at fixed sizes, by the plain Gather."""
+"""Ranges and indices for kernels that take few kinds of them, and indexing by the plain Gather."""
 
 from __future__ import annotations
-
-import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,21 +8,52 @@ from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Node, Value
+from canon.ir.types import Shape
 from canon.legalization.bridges.flattening import NoWay
 from canon.legalization.bridging import bridging
-from canon.patterns.rewriting import Replacement
-from canon.primitives.indexing import GatherElements, GatherND, from_start
+from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.primitives.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND, TopK, from_start
+from canon.primitives.reduce import ArgReduce
 from canon.primitives.shape import Range
 from canon.primitives.slicing import Slice
-
-if TYPE_CHECKING:
-    pass
 
 
 @bridging(Range)
 def range_of_fixed_length(b: Builder, node: Node) -> Replacement:
     start, _, step = node.inputs
     return start + b.create_const(np.arange(_fixed(node.output)[0]), start.dtype) * step
+
+
+@bridging(Range)
+def range_towards_its_stop(b: Builder, node: Node) -> Replacement:
+    """For a kernel that goes wrong where the step leads away from the stop: such a range stops where it starts."""
+    start, stop, step = node.inputs
+    first, last, stride = (x.type.elements[0] for x in node.inputs)
+    if first == 0 and last is not None and sizes.is_count(last) and isinstance(stride, int) and stride > 0:
+        return NO_MATCH
+    return b.create_base_op(Range, [start, b.where(step > 0, b.maximum(start, stop), b.minimum(start, stop)), step])
+
+
+@bridging(Gather, GatherElements, ScatterElements, GatherND, ScatterND)
+def indices_from_start(b: Builder, node: Node) -> Replacement:
+    """For a kernel that takes no negative index. One that is out of range stays so."""
+    op, (x, index, *updates) = node.op, node.inputs
+    if not _may_be_negative(index):
+        return NO_MATCH
+    if isinstance(op, GatherND | ScatterND):
+        index = b.create_cast(index, INT64)
+        counted = b.where(index < 0, index + b.size_tensor(x.shape[: index.shape[-1]]), index)
+    else:
+        counted = from_start(b, index, x.shape[op.axis])
+    return b.create_base_op(op, [x, counted, *updates])
+
+
+def _may_be_negative(index: Value) -> bool:
+    if index.constant is not None:
+        return bool((index.constant < 0).any())
+    op = index.producer.op
+    is_position = isinstance(op, ArgReduce) or (isinstance(op, TopK) and index is index.producer.outputs[1])
+    return not is_position
 
 
 @bridging(Slice)
@@ -41,24 +69,33 @@ def moving_window(b: Builder, node: Node[Slice]) -> Replacement:
 
 @bridging(GatherElements)
 def gather_elements_flat(b: Builder, node: Node[GatherElements]) -> Replacement:
-    (x, index), axis = node.inputs, node.op.axis
-    shape = _fixed(x)
-    place = from_start(b, index, shape[axis]) * math.prod(shape[axis + 1 :])
-    for other, coordinates in enumerate(np.indices(_fixed(index), INT64, sparse=True)):
-        if other != axis:
-            place += coordinates * math.prod(shape[other + 1 :])
-    return b.gather(b.flatten(x), place)
+    x, index = node.inputs
+    return b.gather(b.flatten(x), flat_places(b, x.shape, index, node.op.axis))
+
+
+def flat_places(b: Builder, shape: Shape, index: Value, axis: int) -> Value:
+    """Give where an index of elements points to, in the flattened tensor."""
+    places = from_start(b, index, shape[axis]) * sizes.product(shape[axis + 1 :])
+    for other, size in enumerate(index.shape):
+        if other != axis and size != 1:
+            places += b.unsqueeze(b.arange(size), range(1, index.rank - other)) * sizes.product(shape[other + 1 :])
+    return places
 
 
 @bridging(GatherND)
 def gather_rows(b: Builder, node: Node) -> Replacement:
     x, index = node.inputs
-    shape, depth = x.shape, index.shape[-1]
-    assert isinstance(depth, int)
-    row = b.scalar(0, INT64)
-    for axis, size in enumerate(shape[:depth]):
+    leading = x.shape[: index.shape[-1]]
+    table = b.reshape(x, (sizes.product(leading), *x.shape[len(leading) :]))
+    return b.gather(table, flat_rows(b, leading, index))
+
+
+def flat_rows(b: Builder, leading: Shape, index: Value) -> Value:
+    """Give where coordinates along these leading axes point to, once those are merged."""
+    row = b.scalar(0, INT64) if leading else b.full(index.shape[:-1], 0, INT64)
+    for axis, size in enumerate(leading):
         row = row * size + from_start(b, index[..., axis], size)
-    return b.gather(b.reshape(x, (sizes.product(shape[:depth]), *shape[depth:])), row)
+    return row
 
 
 def _fixed(x: Value) -> tuple[int, ...]:

@@ -41,9 +41,22 @@ def _settled(b: Builder, x: Value, other: Value) -> Value:
 
 
 @bridging(MatMul)
-def integer_matmul(b: Builder, node: Node) -> Replacement:
+def vectors_as_matrices(b: Builder, node: Node) -> Replacement:
     x, y = node.inputs
-    if not is_integer(x.dtype):
+    if min(x.rank, y.rank) > 1:
         return NO_MATCH
-    rows, columns = x[None] if x.rank == 1 else x, y[:, None] if y.rank == 1 else y
+    added = [axis for axis, operand in ((-2, x), (-1, y)) if operand.rank == 1]
+    return b.squeeze(b.matmul(*as_matrices(x, y)), added)
+
+
+@bridging(MatMul)
+def integer_matmul(b: Builder, node: Node) -> Replacement:
+    if not is_integer(node.output.dtype):
+        return NO_MATCH
+    rows, columns = as_matrices(*node.inputs)
     return b.reshape(b.reduce("sum", rows[..., None] * columns[..., None, :, :], [-2]), node.output.shape)
+
+
+def as_matrices(x: Value, y: Value) -> tuple[Value, Value]:
+    """A vector is a row on the left of a product, and a column on the right."""
+    return x[None] if x.rank == 1 else x, y[:, None] if y.rank == 1 else y

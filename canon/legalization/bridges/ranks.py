@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from canon.builder import Builder
 from canon.ir import sizes
@@ -17,9 +16,6 @@ from canon.primitives.indexing import Gather, TopK
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
 from canon.primitives.shape import Transpose
 from canon.primitives.slicing import Concat, Pad, Slice
-
-if TYPE_CHECKING:
-    pass
 
 # Every kernel takes this rank.
 _LOW = 4

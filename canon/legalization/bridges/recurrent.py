@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from canon.builder import Builder
 from canon.ir.dtypes import INT64
@@ -12,9 +11,6 @@ from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.base import as_tuple
 from canon.primitives.recurrent import Recurrent
-
-if TYPE_CHECKING:
-    pass
 
 
 @bridging(Recurrent)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,9 +16,6 @@ from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.base import as_tuple
 from canon.primitives.indexing import TopK
 from canon.primitives.reduce import ArgReduce
-
-if TYPE_CHECKING:
-    pass
 
 # A key is below the square of the count, and must fit int32.
 _LONGEST = math.isqrt(int(highest(INT32)))

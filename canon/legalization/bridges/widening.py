@@ -1,22 +1,33 @@
-"""Ops on 8 and 16 bits, computed on 32."""
+"""Ops that are computed in another dtype than their own, such as those on 8 and 16 bits."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT32, INT16, INT32, UINT16, DType, highest, is_float, is_integer, lowest
+from canon.ir.dtypes import BOOL, FLOAT32, INT16, INT32, UINT16, DType, highest, is_float, is_integer, lowest
 from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
 from canon.patterns.matching import number
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.base import Primitive, as_tuple
-from canon.primitives.elementwise import Cast, Clip, Mul, Pow
+from canon.primitives.elementwise import Cast, Clip, Equal, Mul, Pow
 from canon.primitives.linalg import MatMul
 from canon.primitives.quantize import Dequantize, Quantize
+from canon.primitives.reduce import ArgReduce, Reduce
+from canon.primitives.slicing import Pad
 
-if TYPE_CHECKING:
-    pass
+
+def computed_in(b: Builder, node: Node[Primitive], dtype: DType) -> list[Value]:
+    """Give an op's results, with this dtype in place of its first operand's all through."""
+    own = node.inputs[0].dtype
+    operands = [b.create_cast(x, dtype) if x.dtype == own else x for x in node.inputs]
+    results = zip(as_tuple(b.create_base_op(node.op, operands)), node.outputs, strict=True)
+    # The maximum of no bools is then negative, and must come out false.
+    return [new > 0 if old.dtype == BOOL != new.dtype else b.create_cast(new, old.dtype) for new, old in results]
+
+
+@bridging(Reduce, ArgReduce, Pad, Equal)
+def bools_as_int32(b: Builder, node: Node[Primitive]) -> Replacement:
+    return computed_in(b, node, INT32) if node.inputs[0].dtype == BOOL else NO_MATCH
 
 
 @bridging(Primitive)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
-from canon.ir.graph import Node
+from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.primitives.base import Primitive
 from canon.primitives.conv import Convolution, ConvTranspose
 from canon.primitives.norm import InstanceNorm
 from canon.primitives.pool import AveragePool, MaxPool, Pool
 from canon.primitives.reduce import Reduce
+from canon.primitives.resize import Resize
 from canon.primitives.windows import pad_widths
 
 if TYPE_CHECKING:
@@ -24,13 +27,28 @@ if TYPE_CHECKING:
 def one_axis_as_two(b: Builder, node: Node[Convolution | Pool]) -> Replacement:
     """A convolution or pooling along a line -> the same on an image of one row."""
     op = node.op
-    if node.inputs[0].rank != 3:
-        return NO_MATCH
     neutral = {"kernel": 1, "strides": 1, "dilations": 1, "output_padding": 0}
     lifted = {name: (neutral[name], *value) for name, value in op if name in neutral}
-    lifted["pads"] = (0, op.pads[0], 0, op.pads[1])
-    operands = (b.unsqueeze(x, [2]) if x.rank == 3 else x for x in node.inputs)
-    return b.squeeze(b.create_base_op(op.model_copy(update=lifted), operands), [2])
+    return _on_one_row(b, op, node.inputs, pads=(0, op.pads[0], 0, op.pads[1]), **lifted)
+
+
+@bridging(InstanceNorm)
+def instance_norm_on_an_image(b: Builder, node: Node[InstanceNorm]) -> Replacement:
+    return _on_one_row(b, node.op, node.inputs)
+
+
+@bridging(Resize)
+def resize_on_an_image(b: Builder, node: Node[Resize]) -> Replacement:
+    op, (x, *size) = node.op, node.inputs
+    taller = [b.size_tensor([1, *b.integers(width)]) for width in size]
+    return _on_one_row(b, op, [x, *taller], scales=op.scales and (1.0, *op.scales))
+
+
+def _on_one_row(b: Builder, op: Primitive, inputs: Sequence[Value], **attributes: Any) -> Replacement:
+    if inputs[0].rank != 3:
+        return NO_MATCH
+    images = [b.unsqueeze(x, [2]) if x.rank == 3 else x for x in inputs]
+    return b.squeeze(b.create_base_op(op, images, **attributes), [2])
 
 
 @bridging(AveragePool)
@@ -53,9 +71,8 @@ def reduce_by_mean_or_pooling(b: Builder, node: Node[Reduce], target: BaseTarget
     if op.how == "sum" and x.dtype.itemsize >= 4 and target.has("ReduceMean"):
         return b.reduce("mean", x, op.axes, op.keepdims) * sizes.product(extent)
     if op.how == "max" and x.rank == 4 and op.axes == (2, 3):
-        return b.reshape(
-            b.create_base_op(MaxPool, [x], kernel=extent, strides=(1, 1), pads=(0,) * 4), node.output.shape
-        )
+        pooled = b.create_base_op(MaxPool, [x], kernel=extent, strides=(1, 1), pads=(0,) * 4)
+        return b.reshape(pooled, node.output.shape)
     return NO_MATCH
 
 
@@ -64,18 +81,10 @@ def crop_after_transposing(b: Builder, node: Node[ConvTranspose]) -> Replacement
     """Uneven pads, or an output padding that only gives some back -> no pads, and then a slice."""
     op = node.op
     rank = len(op.strides)
-    befores, afters = (
-        op.pads[:rank],
-        [pad - extra for pad, extra in zip(op.pads[rank:], op.output_padding, strict=True)],
-    )
+    befores = op.pads[:rank]
+    afters = [pad - extra for pad, extra in zip(op.pads[rank:], op.output_padding, strict=True)]
     if min(afters) < 0 or (op.pads[:rank] == op.pads[rank:] and not any(op.output_padding)):
         return NO_MATCH
     whole = b.create_base_op(op, node.inputs, pads=(0,) * (2 * rank), output_padding=(0,) * rank)
     cuts = [slice(before, -after or None) for before, after in zip(befores, afters, strict=True)]
     return b.slice(whole, dict(enumerate(cuts, 2)))
-
-
-@bridging(InstanceNorm)
-def instance_norm_on_an_image(b: Builder, node: Node[InstanceNorm]) -> Replacement:
-    x, scale, bias = node.inputs
-    return b.squeeze(b.create_base_op(node.op, [b.unsqueeze(x, [2]), scale, bias]), [2]) if x.rank == 3 else NO_MATCH

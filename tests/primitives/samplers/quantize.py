@@ -1,6 +1,7 @@
 import numpy as np
 
-from canon.primitives.quantize import Dequantize, Fence, Quantize
+from canon.primitives.fence import Fence
+from canon.primitives.quantize import Dequantize, Quantize
 from tests.support.sampling import FLOATS, Const, sampler
 
 

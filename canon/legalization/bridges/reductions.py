@@ -1,0 +1,53 @@
+"""Reductions, for kernels that go wrong on an empty axis or on infinities."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from canon.analysis.ranges import value_ranges
+from canon.analysis.reach import downstream
+from canon.analysis.sensitivity import LAYERS
+from canon.builder import Builder
+from canon.ir.dtypes import DType, highest, is_float, lowest
+from canon.ir.graph import Graph, Node, Value
+from canon.patterns.rewriting import replace_node
+from canon.primitives import elementwise as ew
+from canon.primitives.fence import Fence
+from canon.primitives.reduce import Reduce
+
+# These make an infinity of an ordinary number.
+_POLES = (ew.Log, ew.Div, ew.Pow, ew.Exp)
+_LOST_INFINITY = {"max": -math.inf, "min": math.inf}
+
+
+def with_neutral_element(b: Builder, node: Node[Reduce], axes: Iterable[int], held: DType | None = None) -> Value:
+    """Reduce with one more element on each of these axes, which changes nothing. A mean has no such element."""
+    op, (x,) = node.op, node.inputs
+    held = x.dtype if held is None else held
+    neutral = {"sum": 0, "prod": 1, "max": lowest(held), "min": highest(held)}[op.how]
+    for axis in axes:
+        x = b.concat([x, b.full(x.type.with_size(axis, 1).shape, neutral, x.dtype)], axis)
+    return b.create_base_op(op, [x])
+
+
+def keep_infinite_extremes(graph: Graph) -> None:
+    """Mend a maximum that starts from the lowest finite float, and so is never -inf. Likewise a minimum."""
+    nodes = graph.throughout()
+    extremes = [node for node in nodes if isinstance(node.op, Reduce) and node.op.how in _LOST_INFINITY]
+    if not (extremes := [node for node in extremes if is_float(node.output.dtype)]):
+        return
+    ranges = value_ranges(graph)
+    sources = [value for node in nodes for value in node.outputs if not node.inputs or isinstance(node.op, _POLES)]
+    seeds = [value for value in sources if math.isinf(ranges[value].magnitude)]
+    # A layer makes a NaN of an infinity.
+    reached = downstream(graph, seeds, lambda node, position: not isinstance(node.op, LAYERS))
+    at_risk = [node for node in extremes if node.inputs[0] in reached]
+    for node in [node for node in at_risk if ranges[node.inputs[0]].holds(_LOST_INFINITY[node.op.how])]:
+        replace_node(node, _of_halves)
+
+
+def _of_halves(b: Builder, node: Node[Reduce]) -> Value:
+    """Halving and doubling changes no number, but the one that the kernel starts from overflows."""
+    half = b.create_base_op(Fence, [b.create_base_op(node.op, [node.inputs[0] * 0.5])])
+    return half + half
