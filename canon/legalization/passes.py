@@ -71,12 +71,18 @@ def graph_pass(function: Callable[..., Mapping[Node, str] | None], **arguments: 
 
 
 def speedups(*names: str) -> Pass:
-    """Make a pass of registered patterns that are off by default. They give way to the user's flags."""
+    """Make a pass of registered patterns that are off by default. They give way to the user's flags.
+
+    After `legalize`, a rewrite is taken only if all its new ops are legal.
+    """
 
     def run(work: Fitting) -> None:
         wanted = [name for name in names if work.options.optimize and name not in work.options.disable_patterns]
-        if wanted:
-            work.explanation += apply_patterns(work.graph, [registry.patterns[name] for name in wanted])
+        patterns = [registry.patterns[name] for name in wanted]
+        if work.checked:
+            patterns = [_keeping_legal(pattern, work.target) for pattern in patterns]
+        if patterns:
+            work.explanation += apply_patterns(work.graph, patterns)
 
     return Pass("speedups", f"Apply the patterns {', '.join(names)}.", run)
 
@@ -115,19 +121,19 @@ def rewrite_once(work: Fitting) -> None:
 @target_pass
 def tidy(work: Fitting) -> None:
     """Clean up after bridges. A rewrite is taken only if all its new ops are legal, so no bridge is undone."""
-
-    def keeping_legal(pattern: Pattern) -> Pattern:
-        def rewrite(b: Builder, node: Node) -> Replacement | None:
-            first_id = node.graph.next_id
-            replacement: Replacement | None = pattern.function(b, node)
-            added = (new for new in node.graph.nodes_since(first_id) if new.is_computation)
-            return None if any(map(work.target.objection, added)) else replacement
-
-        return replace(pattern, function=rewrite)
-
     if work.fit.bridged:
-        apply_patterns(work.graph, map(keeping_legal, patterns_for(work.options)))
+        apply_patterns(work.graph, (_keeping_legal(each, work.target) for each in patterns_for(work.options)))
         work.take_as_checked()
+
+
+def _keeping_legal(pattern: Pattern, target: Any) -> Pattern:
+    def rewrite(b: Builder, node: Node) -> Replacement | None:
+        first_id = node.graph.next_id
+        replacement: Replacement | None = pattern.function(b, node)
+        added = (new for new in node.graph.nodes_since(first_id) if new.is_computation)
+        return None if any(map(target.objection, added)) else replacement
+
+    return replace(pattern, function=rewrite)
 
 
 def fit_copy(graph: Graph, target: Any, options: Options) -> Fitting:

@@ -13,6 +13,7 @@ from canon.ir.weights import load
 from canon.patterns.rewriting import Declined
 from canon.primitives.elementwise import Add, Div, Mul, Neg, Sub
 from canon.primitives.norm import BatchNorm
+from canon.primitives.shape import ShapeOf
 
 NEEDED_ELSEWHERE = Declined("the value in between is needed elsewhere")
 LAST_DIGIT_MATTERS = Declined("a later op rounds or compares the result, so its last digit matters")
@@ -25,6 +26,11 @@ _LONGEST_VECTOR = 1 << 16
 def made_by(value: Value, *kinds: type[Op]) -> bool:
     # Several times faster than `isinstance`, which for a primitive goes through pydantic's metaclass.
     return type(value.producer.op) in kinds
+
+
+def is_read_once(value: Value) -> bool:
+    """Tell whether just one op reads a value's elements. Others may read its shape."""
+    return sum(type(user.op) is not ShapeOf for user, _ in value.uses()) == 1
 
 
 def number(value: Value) -> float | None:

@@ -146,10 +146,6 @@ class Layers:
         """NaN gives 0."""
         return self.exceeds(self.unary("abs", x))
 
-    def infinities(self, mask: Blob) -> Blob:
-        """Give inf for each 1, and -inf for each 0. No parameter can be infinite."""
-        return self.binary("mul", self.binary("sub", mask, 0.5), self.constant(np.full((1,) * mask.rank, np.inf)))
-
     def reduce(self, how: str, x: Blob, axes: Sequence[int]) -> Blob:
         """The axes are kept."""
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))

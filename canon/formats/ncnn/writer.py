@@ -20,7 +20,7 @@ from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size, symbols
 from canon.ir.types import Shape
 from canon.ir.weights import Weight
-from canon.primitives.shape import ShapeOf
+from canon.patterns.matching import is_read_once
 
 # Called with the writer, the op and its operands. It gives a blob for each result, or raises `NoLayer`.
 Form: TypeAlias = Callable[..., Blob | Sequence[Blob]]
@@ -123,10 +123,6 @@ def is_sizes(value: Value) -> bool:
 
 def follows_from_inputs(size: Size) -> bool:
     return all(symbol.name is not None for symbol in symbols(size))
-
-
-def is_read_once(value: Value) -> bool:
-    return sum(type(user.op) is not ShapeOf for user, _ in value.uses()) == 1
 
 
 def number(value: Value) -> float | None:

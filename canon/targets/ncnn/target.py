@@ -13,17 +13,18 @@ from canon.formats.ncnn.releases import least_release
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph
 from canon.legalization.fit import Fit
-from canon.legalization.passes import Fitting, graph_pass, legalize, speedups, target_pass, tidy
+from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, speedups, target_pass, tidy
+from canon.legalization.rules import Rules
 from canon.legalization.settings import Settings
 from canon.legalization.target import BaseTarget, Progress
 from canon.passes.rounding import mend_quotients
 from canon.primitives.quantize import Quantize
 from canon.runtimes.ncnn import Ncnn
+from canon.targets.ncnn import functions, rules
 from canon.targets.ncnn.bridges import BRIDGES
 from canon.targets.ncnn.guards import guard_angles, guard_indices, guard_sizes
 from canon.targets.ncnn.integers import guard_integers
 from canon.targets.ncnn.interface import check_interface, one_sample
-from canon.targets.ncnn.rules import RULES
 
 
 class NcnnSettings(Settings):
@@ -77,7 +78,7 @@ class NcnnTarget(BaseTarget):
     name, suffix, runtime = "ncnn", ".param", Ncnn
     has_opset = computes_in_half = False
     settings = NcnnSettings()
-    rules = RULES
+    rules = Rules(*rules.RULES, *functions.RULES)
     bridges = BRIDGES
     passes = (
         one_sample.on("frontend"),
@@ -91,6 +92,8 @@ class NcnnTarget(BaseTarget):
         graph_pass(guard_angles),
         graph_pass(guard_indices),
         graph_pass(guard_sizes),
+        rewrite_once,
+        speedups("attention"),
         describe,
     )
 

@@ -65,3 +65,24 @@ class OnBuild(Ncnn):
             self._app.ask(blobs=str(file), outputs=list(self._ports.outputs))
             with np.load(file) as results:
                 return list(results.values())
+
+
+class OnArm(OnBuild):
+    """For a witness that needs one build, and is skipped without it."""
+
+    build = "arm"
+
+    def __init__(self, path):
+        super().__init__(path, self.build)
+
+    @classmethod
+    def is_installed(cls):
+        return cls.build in BUILDS
+
+    @classmethod
+    def how_to_install(cls):
+        return f"$NCNN_BUILDS has no build {cls.build}: see tools/ncnn_builds.py"
+
+
+class OnOldest(OnArm):
+    build = "20241226"

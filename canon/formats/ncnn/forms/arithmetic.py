@@ -8,15 +8,21 @@ import numpy as np
 
 from canon.formats.ncnn.forms.products import add_bias
 from canon.formats.ncnn.frames import Frame
+from canon.formats.ncnn.layers import UNARY
 from canon.formats.ncnn.net import Blob, NoLayer, Stored
-from canon.formats.ncnn.writer import NcnnWriter, form, is_read_once, number
+from canon.formats.ncnn.writer import NcnnWriter, form, number
 from canon.ir import sizes, weights
 from canon.ir.dtypes import BOOL, is_float, is_integer
 from canon.ir.graph import Value
 from canon.ir.types import Shape
-from canon.patterns.matching import made_by, with_constant
+from canon.patterns.matching import is_read_once, made_by, with_constant
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import Softplus
+from canon.primitives.transcendental import Transcendental
+
+# Above this, a number's reciprocal is finite.
+_TINY = 1e-37
+_LARGEST_EXPONENT = 88
 
 
 def aligned(out: NcnnWriter, *operands: Value) -> list[Blob | float]:
@@ -31,9 +37,10 @@ def aligned(out: NcnnWriter, *operands: Value) -> list[Blob | float]:
 def _of_one_rank(out: NcnnWriter, tensors: Sequence[Value]) -> dict[Value, Blob]:
     full = out.result.shape
     shapes = {value: _padded(value.shape, len(full)) for value in tensors}
-    if all(shape == full for shape in shapes.values()):
-        held = out.blob(min(tensors, key=lambda value: value.is_constant)).shape
-        return {value: out.blob(value, held) for value in tensors}
+    whole = [value for value in tensors if shapes[value] == full]
+    if whole and all(value in whole or (value.is_constant and value.type.numel == 1) for value in tensors):
+        held = out.blob(min(whole, key=lambda value: value.is_constant)).shape
+        return {value: out.blob(value, held if value in whole else (1,) * len(held)) for value in tensors}
     roles = [_role(axis, full, shapes.values()) for axis in range(len(full))]
     try:
         frame = Frame.by_roles(full, roles)
@@ -54,7 +61,7 @@ def _padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
-@form(ew.Abs, ew.Neg, ew.Floor, ew.Ceil, ew.Round, ew.Sqrt, ew.Sin, ew.Cos)
+@form(ew.Abs, ew.Neg, ew.Floor, ew.Ceil, ew.Round, ew.Sqrt, ew.Log, ew.Sin, ew.Cos)
 def function(out: NcnnWriter, op: ew.Elementwise, x: Value) -> Blob:
     return out.unary(op.kind.lower(), out.blob(x))
 
@@ -124,3 +131,53 @@ def cast(out: NcnnWriter, op: ew.Cast, x: Value) -> Blob:
     if is_float(x.dtype) and is_integer(op.dtype):
         return out.unary("trunc", out.blob(x))
     return out.blob(x)
+
+
+@form(ew.Div)
+def divide(out: NcnnWriter, op: ew.Div, x: Value, y: Value) -> Blob:
+    if not is_float(x.dtype):
+        raise NoLayer("ncnn has no division of integers")
+    dividend, divisor = aligned(out, x, y)
+    if not isinstance(divisor, Blob) and abs(divisor) > _TINY:  # ncnn would only estimate the reciprocal.
+        return out.binary("mul", dividend, 1 / divisor)
+    return out.binary("div", dividend, divisor)
+
+
+@form(ew.FloorDiv, ew.Mod)
+def divide_integers(out: NcnnWriter, op: ew.FloorDiv | ew.Mod, x: Value, y: Value) -> Blob:
+    divisor = number(y)
+    if not is_integer(x.dtype) or divisor is None or divisor <= 0:
+        raise NoLayer("ncnn's remainders are exact only for integers and a positive constant")
+    # From a few millions on, the first quotient may be off by one or two. So its remainder is divided again.
+    estimate, rest = _divided(out, out.blob(x), divisor)
+    correction, remainder = _divided(out, rest, divisor)
+    return out.binary("add", estimate, correction) if isinstance(op, ew.FloorDiv) else remainder
+
+
+def _divided(out: NcnnWriter, x: Blob, divisor: float) -> tuple[Blob, Blob]:
+    """The half keeps a rounded quotient on the right side of a whole number."""
+    quotient = out.unary("floor", out.binary("mul", out.binary("add", x, 0.5), 1 / divisor))
+    return quotient, out.binary("sub", x, out.binary("mul", quotient, divisor))
+
+
+@form(ew.Exp)
+def exponential(out: NcnnWriter, op: ew.Exp, x: Value) -> Blob:
+    """UnaryOp's exp is faster, but stops at 2.4e38."""
+    blob = out.blob(x)
+    ceiling = number(x.producer.inputs[-1]) if made_by(x, ew.Clip, ew.Min) else None
+    is_bounded = ceiling is not None and ceiling <= _LARGEST_EXPONENT
+    return out.unary("exp", blob) if is_bounded else out.each("Exp", blob)
+
+
+@form(Transcendental)
+def transcendental(out: NcnnWriter, op: Transcendental, x: Value) -> Blob:
+    if op.name not in UNARY:
+        raise NoLayer(f"ncnn's {op.name} is not accurate enough")
+    return out.unary(op.name, out.blob(x))
+
+
+@form(ew.Pow)
+def power(out: NcnnWriter, op: ew.Pow, x: Value, y: Value) -> Blob:
+    if not is_float(x.dtype):
+        raise NoLayer("ncnn has no powers of integers")
+    return out.binary("pow", *aligned(out, x, y))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from canon.formats.ncnn.forms.arithmetic import aligned
 from canon.formats.ncnn.forms.indexing import sample
 from canon.formats.ncnn.net import Blob
@@ -38,6 +40,8 @@ def less(out: NcnnWriter, op: ew.Less, x: Value, y: Value) -> Blob:
 
 def _is_less(out: NcnnWriter, x: Blob | float, y: Blob | float) -> Blob:
     """This also holds for NaN, and for an infinity less itself."""
+    if isinstance(y, Blob) and not isinstance(x, Blob):
+        return out.exceeds(y, x)
     return out.exceeds(out.binary("sub", y, x))
 
 
@@ -61,7 +65,8 @@ def where(out: NcnnWriter, op: ew.Where, condition: Value, x: Value, y: Value) -
     chosen, first, second = aligned(out, condition, x, y)
     if not isinstance(chosen, Blob):
         return _pick(out, condition, x, y)
-    gate = out.infinities(chosen)
+    infinity = out.constant(np.full((1,) * chosen.rank, np.inf))  # No parameter can be infinite.
+    gate = out.binary("mul", out.binary("sub", chosen, 0.5), infinity)
     return out.binary("max", out.binary("min", first, gate), out.binary("min", second, out.unary("neg", gate)))
 
 

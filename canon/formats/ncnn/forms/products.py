@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.formats.ncnn.forms.attention import attention
 from canon.formats.ncnn.forms.movement import transposed
 from canon.formats.ncnn.frames import Frame
 from canon.formats.ncnn.net import Blob, NoLayer, Stored
-from canon.formats.ncnn.writer import NcnnWriter, fixed, form, is_read_once
+from canon.formats.ncnn.writer import NcnnWriter, fixed, form
 from canon.ir import sizes, weights
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Value
 from canon.ir.types import Shape
 from canon.ir.weights import Weight
-from canon.patterns.matching import made_by
+from canon.patterns.matching import is_read_once, made_by
+from canon.primitives.attention import Attention
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.shape import Transpose
 
@@ -73,8 +73,7 @@ def matmul(out: NcnnWriter, op: MatMul, x: Value, y: Value) -> Blob:
     left, right = x.shape if x.rank > 1 else (1, *x.shape), y.shape if y.rank > 1 else (*y.shape, 1)
     if y.weight is not None and sizes.product(right[:-2]) == 1:
         matrix = weights.reshape(y.weight, [size for size in right[-2:] if isinstance(size, int)])
-        weight = weights.transpose(matrix, (1, 0))
-        return attention(out, x, weight) or dense(out, x, sizes.product(left[:-1]), weight)
+        return dense(out, x, sizes.product(left[:-1]), weights.transpose(matrix, (1, 0)))
     left_batch, right_batch, batch = _batches(left[:-2], right[:-2])
     first, shape = out.blob(x, (*left_batch, *left[-2:])), (*batch, left[-2], right[-1])
     if (columns := _by_columns(out, y)) is not None:
@@ -104,3 +103,21 @@ def _by_columns(out: NcnnWriter, y: Value) -> Blob | None:
         return None
     (source,) = y.producer.inputs
     return transposed(out, out.blob(source), source.shape, (*op.perm[:-2], op.perm[-1], op.perm[-2]))
+
+
+@form(Attention)
+def attention(out: NcnnWriter, op: Attention, *operands: Value) -> Blob:
+    sources, mask = operands[0:9:3], operands[11:]
+    parameters = (*operands[1:3], *operands[4:6], *operands[7:11])
+    arrays = [out.weight(value, "the weights of attention") for value in parameters]
+    tokens, others, widths = sources[0].shape[1], sources[1].shape[1], [matrix.shape[1] for matrix in arrays[0:6:2]]
+    shapes = list(zip((tokens, others, others), widths, strict=True))
+    if [x.shape for x in sources] != [(1, *shape) for shape in shapes] or out.result.shape != sources[0].shape:
+        raise NoLayer("ncnn's MultiHeadAttention takes one sample, and keeps its width")
+    inputs = list(map(out.blob, sources, shapes))
+    for addend in mask:
+        planes = (op.heads,) if addend.shape[-3:-2] == (op.heads,) else ()
+        inputs.append(out.view(out.expanded(addend, (1, *(planes or (1,)), tokens, others)), (*planes, tokens, others)))
+    params = {0: arrays[0].shape[0], 1: op.heads, 2: arrays[0].size, 3: widths[1], 4: widths[2], 5: len(mask)}
+    stored = [Stored(array, tagged=array.ndim == 2) for array in arrays]
+    return out.layer("MultiHeadAttention", inputs, shapes[0], {**params, 6: op.scale}, stored)

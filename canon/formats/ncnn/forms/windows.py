@@ -9,13 +9,13 @@ import numpy as np
 from canon.formats.ncnn.forms.products import dense
 from canon.formats.ncnn.forms.resampling import at_least
 from canon.formats.ncnn.net import Blob, NoLayer, Params, Stored
-from canon.formats.ncnn.writer import NcnnWriter, fixed, form, is_read_once, number
+from canon.formats.ncnn.writer import NcnnWriter, fixed, form, number
 from canon.ir import sizes, weights
 from canon.ir.dtypes import Array
 from canon.ir.graph import Value
 from canon.ir.weights import Weight
 from canon.patterns.cancellation import is_too_large
-from canon.patterns.matching import made_by, with_constant
+from canon.patterns.matching import is_read_once, made_by, with_constant
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
 from canon.primitives.elementwise import Add
 from canon.primitives.pool import AveragePool, MaxPool, Pool
