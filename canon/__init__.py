@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         Unsupported as Unsupported,
     )
     from canon.files.source import Source as Source
+    from canon.formats.base import Progress as Progress
     from canon.frontend.builder import FrontendBuilder as FrontendBuilder
     from canon.frontend.lowering import canonicalize as canonicalize
     from canon.frontend.parameters import PaddleDType as PaddleDType, Scalar as Scalar
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from canon.ir.types import TensorType as TensorType
     from canon.legalization.fit import Fit as Fit
     from canon.legalization.onnx_target import OnnxTarget as OnnxTarget
-    from canon.legalization.target import Progress as Progress
     from canon.options import Options as Options
     from canon.patterns.driver import optimize as optimize
     from canon.patterns.rewriting import Declined as Declined
@@ -73,7 +73,7 @@ _HOMES = {
     "options": ("Options",),
     "runtimes.base": ("Runtime",),
     "legalization.fit": ("Fit",),
-    "legalization.target": ("Progress",),
+    "formats.base": ("Progress",),
     "targets.onnxruntime": ("Target",),
     "legalization.onnx_target": ("OnnxTarget",),
     "tools.inspection": ("Inspection", "inspect"),

@@ -48,6 +48,13 @@ class Unsupported(CanonError):
     """An op is valid, but canon cannot honour it."""
 
 
+class NoLowering(Unsupported):
+    """A format cannot say this op. It is then bridged or decomposed, if it can be."""
+
+    # The node at fault, where that shows only as a whole graph is lowered.
+    node: object = None
+
+
 class Cause(str, enum.Enum):
     """What kind of thing stands in an op's way. Code goes by this, and never by the words of a reason."""
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from canon.errors import Cause
@@ -39,6 +41,8 @@ class Fit:
     # A few lines for the terminal, and what `--report` writes as JSON.
     summary: list[str] = field(default_factory=list)
     report: dict[str, Any] = field(default_factory=dict)
+    # More lines, on why ops are left to the host.
+    reasons: list[str] = field(default_factory=list)
     # The opset that the graph was fitted to. None means the target's own.
     opset: int | None = None
     # The model's ops that were rewritten for the target, each with the first objection to it.
@@ -47,3 +51,14 @@ class Fit:
     on_host: dict[Node, str] = field(default_factory=dict)
     # Whether the file is to store its weights as float16, though the graph computes in float32.
     half_weights: bool = False
+    # Whether the model had quantizers, which the passes may since have spelt in floats.
+    was_quantized: bool = False
+    # What the format made of the graph, if the pass `lower` has run.
+    program: Any = None
+    # Gives a last line for the terminal, such as the command that takes the written file further.
+    next_step: Callable[[Path], str] | None = None
+
+    def notes(self, output: Path | None = None) -> tuple[str, ...]:
+        """Give all the lines for the terminal."""
+        last = [self.next_step(output)] if self.next_step and output else []
+        return (*self.summary, *self.reasons, *last)

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from canon import registry
 from canon.builder import Builder
+from canon.errors import NoLowering
 from canon.ir.graph import Graph, Node
 from canon.legalization.fit import Fit
 from canon.legalization.legalizer import RewritingLegalizer, legalize_graph
@@ -97,7 +98,7 @@ def legalize(work: Fitting) -> None:
     earlier, fit = work.fit, work.target.fit(work.graph)
     fit.summary[:0] = earlier.summary
     fit.report, fit.bridged = earlier.report | fit.report, fit.bridged | earlier.bridged
-    fit.half_weights = earlier.half_weights
+    fit.half_weights, fit.was_quantized = earlier.half_weights, earlier.was_quantized
     work.fit, work.target = fit, work.target.at(fit.opset)
     work.take_as_checked()
 
@@ -134,6 +135,15 @@ def _keeping_legal(pattern: Pattern, target: Any) -> Pattern:
         return None if any(map(target.objection, added)) else replacement
 
     return replace(pattern, function=rewrite)
+
+
+@target_pass
+def lower(work: Fitting) -> None:
+    """Say the graph in the format's own terms, for later passes to report on. They must leave the graph as it is."""
+    try:
+        work.fit.program = work.target.format.lower(work.graph, work.target, work.fit)
+    except NoLowering as error:
+        work.fit.illegal[error.node if isinstance(error.node, Node) else work.graph.output_nodes[0]] = error.message
 
 
 def fit_copy(graph: Graph, target: Any, options: Options) -> Fitting:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from canon import registry
-from canon.errors import CompileError, OptionError, Problem
+from canon.errors import CompileError, NoLowering, OptionError, Problem
+from canon.formats.base import Format, Progress
+from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.signatures import OPSETS
 from canon.formats.onnx.writer import OnnxWriter
 from canon.frontend.lowering import problem_at
@@ -21,18 +23,18 @@ from canon.legalization.legalizer import first_opset, legalize_at_best_opset
 from canon.legalization.passes import Pass, legalize, tidy
 from canon.legalization.rules import Rules
 from canon.legalization.settings import Settings, validated
+from canon.metadata import TARGET_KEY
 from canon.pictures import PREPROCESSING_OP
+from canon.runtimes.base import Runtime
+from canon.runtimes.onnxruntime import OnnxRuntime
 
 if TYPE_CHECKING:
     from canon.legalization.profile_rules import ProfileRules
     from canon.options import Options
     from canon.passes.int8.scheme import Scheme
-    from canon.runtimes.base import Runtime
 
 DEFAULT_OPSET = 17
 
-# Hears how much of how much is written.
-Progress: TypeAlias = Callable[[int, int], None]
 Self = TypeVar("Self", bound="BaseTarget")
 
 
@@ -40,6 +42,13 @@ class Workaround(NamedTuple):
     name: str
     reason: str
     seen_on: str
+
+
+class _SuffixOfFormat:
+    """A class has it too, so that an output's name can choose among targets that are not yet made."""
+
+    def __get__(self, target: BaseTarget | None, kind: type[BaseTarget]) -> str:
+        return (target or kind).format.suffix
 
 
 class BaseTarget:
@@ -65,15 +74,11 @@ class BaseTarget:
     # Whether a model that does not fit at `opset` may go to a later one.
     may_raise_opset = False
 
-    # The writer is `save`. This is how the name of its output ends, or None for a folder.
-    suffix: str | None = None
+    format: Format[Any] = Onnx()
+    suffix = _SuffixOfFormat()
     runtime: type[Runtime] | None = None
     # The toolchain that the files are for, where `runtime` only stands in for it.
     stands_in_for: str | None = None
-    # False for a format other than ONNX. `opset` then only settles the words in which profiles are read.
-    has_opset = True
-    # False if `--fp16` is to leave the graph in float32. The writer then halves the weights.
-    computes_in_half = True
     # How `--int8` quantizes for it. None refuses that.
     int8_scheme: Scheme | None = None
 
@@ -81,12 +86,12 @@ class BaseTarget:
         """For None, the opset is the first from the profile's, or from 17, at which the model fits."""
         preferred = (rules.profile.opset for rules in self.profiles if rules.profile.opset)
         self.opset = opset or next(preferred, self.nearest_opset(DEFAULT_OPSET))
-        self.may_raise_opset = opset is None and self.has_opset
+        self.may_raise_opset = opset is None and self.format.has_opset
 
     @classmethod
     def from_options(cls, options: Options) -> BaseTarget:
         """Make a registered class's target."""
-        return cls(options.opset if cls.has_opset else None).with_settings(options)
+        return cls(options.opset if cls.format.has_opset else None).with_settings(options)
 
     def with_settings(self: Self, options: Options) -> Self:
         if not options.target_options:
@@ -121,7 +126,7 @@ class BaseTarget:
 
     @property
     def written_opset(self) -> int | None:
-        return self.opset if self.has_opset else None
+        return self.opset if self.format.has_opset else None
 
     @property
     def opsets(self) -> Sequence[int]:
@@ -147,6 +152,10 @@ class BaseTarget:
         for rule in self.rules.about(node):
             if objection := rule.objection(node, self):
                 return objection
+        try:
+            self.format.probe(node, self)
+        except NoLowering as error:
+            return error.message
         return next(filter(None, (profile.objection(node, self.writer, self.opset) for profile in self.profiles)), None)
 
     def veto(self, node: Node) -> str | None:
@@ -200,7 +209,7 @@ class BaseTarget:
         ]
 
     def _way_round(self, graph: Graph, fit: Fit) -> str:
-        if not self.may_raise_opset and self.suffix == ".onnx":
+        if not self.may_raise_opset and self.format.suffix == Onnx.suffix:
             later = [opset for opset in self.opsets if opset > self.opset]
             earlier = [opset for opset in self.opsets if opset < self.opset]
             if works := first_opset(graph.clone(), self, [*later, *earlier]):
@@ -209,12 +218,18 @@ class BaseTarget:
             return "leave out --with-preprocessing, and prepare the pictures in your program"
         return "cut the model before it with --outputs"
 
-    # The writer
+    # Files
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What its files record, beside the graph's own. onnxruntime runs every file that names no target."""
+        return {} if self.runtime is OnnxRuntime else {TARGET_KEY: self.name}
 
     def write(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
         """Write a fitted graph, whole or not at all, and give the files."""
         self.require_legal(graph, fit)
-        return self.at(fit.opset).save(graph, fit, output, progress)
+        program = self.format.lower(graph, self.at(fit.opset), fit) if fit.program is None else fit.program
+        return self.format.save(program, output, graph.provenance.paths, progress)
 
     def require_legal(self, graph: Graph, fit: Fit, advice: str | None = None) -> None:
         """`advice` takes the place of every other hint."""
@@ -222,10 +237,6 @@ class BaseTarget:
             what = f"opset {self.opset}" if self.name == "onnxruntime" else f"the target {self.name!r}"
             count = f"{len(problems)} of {graph.count_ops()}"
             raise CompileError(f"{count} ops from {graph.provenance.name} cannot be compiled for {what}", problems)
-
-    def save(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
-        """`write`, for a graph that is known to be legal."""
-        raise NotImplementedError
 
     # The runtime
 

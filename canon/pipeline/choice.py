@@ -13,7 +13,7 @@ from canon.errors import OptionError
 from canon.files import PathLike
 from canon.files.atomic_write import file_for
 from canon.formats.onnx.signatures import OPSETS
-from canon.formats.onnx.suffixes import FOREIGN_SUFFIXES
+from canon.formats.suffixes import SUFFIXES
 from canon.legalization.target import BaseTarget
 from canon.targets.onnxruntime.target import OnnxRuntimeTarget
 
@@ -29,7 +29,7 @@ def choose_target(options: Options) -> BaseTarget:
         target = choose_target(replace(options, opset=None))
         return target.at(target.nearest_opset(options.opset)) if target.may_raise_opset else target
     target = _find(options)
-    if options.opset is not None and not target.has_opset:
+    if options.opset is not None and not target.format.has_opset:
         raise OptionError(f"the target {target.name!r} does not write ONNX, so it has no opset", "leave out --opset")
     if options.opset not in (None, target.opset):
         raise OptionError(
@@ -54,7 +54,7 @@ def with_target_for(output: PathLike, options: Options) -> Options:
 
 def _likeliest_first(suffix: str) -> Iterator[str]:
     """A target is mostly named after its format. To list them all is to import them all."""
-    yield FOREIGN_SUFFIXES.get(suffix, "").lower()
+    yield SUFFIXES.get(suffix, "").lower()
     yield from registry.targets
 
 

@@ -175,7 +175,7 @@ def convert_with(
         size=total_size(files),
         seconds=time.perf_counter() - start,
         explanation=str(done.explanation),
-        notes=tuple(done.fit.summary),
+        notes=done.fit.notes(destination.output),
         target_report=done.fit.report,
         ties=describe_ties(graph),
         int8=done.int8,

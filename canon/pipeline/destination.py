@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from canon import registry
 from canon.errors import OutputError
 from canon.files import PathLike
 from canon.files.atomic_write import check_apart, check_writable, drafting, file_for
-from canon.formats.onnx.suffixes import FOREIGN_SUFFIXES, check_suffix
+from canon.formats.suffixes import SUFFIXES, check_suffix
 from canon.ir.graph import Provenance
 from canon.legalization.target import BaseTarget
 
@@ -42,11 +43,8 @@ def choose_destination(output: PathLike, report: PathLike | None, model: Provena
         path = Path(output)
     else:
         path = file_for(output, _stem_in(Path(output), model) + suffix)
-        check_writable(path, model.paths)
-    if suffix == ".onnx":
-        check_suffix(path)
-    elif suffix is not None:
-        _check_own_suffix(path, suffix, target.name)
+        target.format.check_output(path, model.paths)
+        _check_suffix(path, suffix)
     if report is None:
         return Destination(path, None, model.paths)
     report_path = file_for(report, f"{model.stem}.report.json")
@@ -66,14 +64,12 @@ def total_size(files: Sequence[Path]) -> int:
         ) from None
 
 
-def _check_own_suffix(path: Path, own: str, target_name: str) -> None:
-    formats = {".onnx": "ONNX", **FOREIGN_SUFFIXES}
-    promised = formats.get(path.suffix.lower())
-    if promised not in (None, formats.get(own)):
-        raise OutputError(
-            f"the suffix of {path} promises {promised}, which the target {target_name!r} does not write",
-            f"write {path.with_suffix(own)}, or choose another target",
-        )
+def _check_suffix(path: Path, own: str) -> None:
+    """A target that is named after the format which the suffix promises may write the input of its converter."""
+    name = SUFFIXES.get(path.suffix.lower(), "").lower()
+    if path.suffix.lower() != own and getattr(registry.targets.get(name), "suffix", None) == own:
+        check_suffix(path, own, f"with --target {name}")
+    check_suffix(path, own)
 
 
 def _stem_in(folder: Path, model: Provenance) -> str:

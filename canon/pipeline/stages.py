@@ -102,7 +102,7 @@ def _quantize(work: Compilation) -> None:
 
 
 def _halve(work: Compilation) -> None:
-    if work.options.fp16 and not work.target.computes_in_half:
+    if work.options.fp16 and not work.target.format.computes_in_half:
         work.fit.half_weights = True
     elif work.options.fp16:
         from canon.passes.float16 import to_half

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, overload
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from canon.errors import Unsupported
+from canon.errors import NoLowering
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph, Value
 from canon.ir.ops import Op
@@ -19,9 +19,8 @@ if TYPE_CHECKING:
     from canon.builder import Builder
     from canon.formats.onnx.writer import Name, OnnxWriter
 
-
-class NoOnnxForm(Unsupported):
-    """This opset, or the target's runtime, has no op for this case. The primitive is then decomposed, if it can be."""
+# The name under which a `to_onnx` raises it.
+NoOnnxForm = NoLowering
 
 
 class Primitive(BaseModel, Op):

@@ -9,13 +9,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
 from canon.errors import RunError
+from canon.formats.base import Format
+from canon.formats.interface import Interface
+from canon.formats.onnx.format import Onnx
 from canon.ir.dtypes import Array
-
-if TYPE_CHECKING:
-    from canon.runtimes.interface import Interface
 
 
 def clock_for(threads: int) -> str:
@@ -32,8 +32,7 @@ class Runtime(ABC):
     requirement: ClassVar[str]
     # The version on which its target's rules were found.
     tested_on: ClassVar[str] = ""
-    # The suffixes of the other files that it reads beside the one that it is given.
-    companions: ClassVar[tuple[str, ...]] = ()
+    format: ClassVar[Format[Any]] = Onnx()
     # The finest arithmetic that it has.
     precision: ClassVar[str] = "float64"
     # True if it only shows what a file computes, and its speed says nothing.
@@ -65,10 +64,7 @@ class Runtime(ABC):
 
     @classmethod
     def describe(cls, path: Path) -> Interface:
-        """Read a file's inputs, outputs and metadata without the runtime. This reads ONNX."""
-        from canon.runtimes.interface import read_onnx_interface
-
-        return read_onnx_interface(path)
+        return cls.format.describe(path)
 
     @abstractmethod
     def load(self, path: Path) -> None:

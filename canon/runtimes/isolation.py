@@ -17,9 +17,9 @@ from typing import IO, Any
 
 from canon import registry
 from canon.errors import CanonError, RunError
+from canon.formats.interface import Interface
 from canon.ir.dtypes import Array
 from canon.runtimes.base import Runtime
-from canon.runtimes.interface import Interface
 
 # Seconds for one load or one run.
 PATIENCE = 600.0

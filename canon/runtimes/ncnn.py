@@ -4,41 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from canon.errors import RunError
-from canon.formats.ncnn import side_files
+from canon.formats.ncnn.format import NcnnFormat
+from canon.formats.ncnn.ports import PortRecord
+from canon.formats.ncnn.reading import find_weights, read_ports
 from canon.ir.dtypes import FLOAT32, INT32, Array, is_integer
-from canon.metadata import TARGET_KEY
 from canon.runtimes.base import Runtime
-from canon.runtimes.interface import Interface, Port
-
-if TYPE_CHECKING:
-    from canon.formats.ncnn.ports import PortRecord
 
 
 class Ncnn(Runtime):
     name, module, requirement = "ncnn", "ncnn", "ncnn"
     tested_on = "20241226 to 20261020, and on emulated Arm"
-    companions = (".bin", *side_files.SUFFIXES.values())
+    format = NcnnFormat()
     precision = "float32"
-
-    @classmethod
-    def describe(cls, path: Path) -> Interface:
-        from canon.formats.ncnn.reading import read_metadata, read_ports
-
-        ports = read_ports(path)
-        inputs, outputs = ([Port(name, record.dtype, record.shape) for name, record in side.items()] for side in ports)
-        traits = next(iter(ports.outputs.values())).traits
-        metadata = {**read_metadata(path), TARGET_KEY: "ncnn"}
-        return Interface(inputs, outputs, metadata, precisions=traits & {"float16", "quantized"})
 
     def load(self, path: Path) -> None:
         import ncnn
-
-        from canon.formats.ncnn.reading import find_weights, read_ports
 
         self._ports, self._net = read_ports(path), ncnn.Net()
         self._net.opt.num_threads = self.threads() or self._net.opt.num_threads

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from canon.formats.interface import Port
 from canon.ir.dtypes import FLOAT32, Array
 from canon.runtimes.base import Runtime
-from canon.runtimes.interface import Port
 
 
 class OpenCv(Runtime):

@@ -23,7 +23,7 @@ class Reference(Runtime):
         import onnx.reference
         import onnx.version_converter
 
-        from canon.runtimes.interface import subgraphs
+        from canon.formats.onnx.reading import subgraphs
 
         model = onnx.load(path)
         nodes = [node for graph in subgraphs(model.graph) for node in graph.node]

@@ -14,10 +14,10 @@ import numpy as np
 
 from canon.errors import RunError
 from canon.files.working_folder import working_in
+from canon.formats.interface import Port
 from canon.ir.dtypes import Array
 from canon.metadata import CHIP_KEY
 from canon.runtimes.base import Runtime
-from canon.runtimes.interface import Port
 
 DEFAULT_CHIP = "rk3588"
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,6 +10,8 @@ from typing import Any
 
 from canon import registry
 from canon.errors import OptionError
+from canon.formats.interface import Interface, Port
+from canon.formats.onnx.reading import read_onnx
 from canon.ir import sizes
 from canon.ir.dtypes import Array
 from canon.ir.feeds import check_feeds
@@ -19,7 +20,6 @@ from canon.metadata import TARGET_KEY, narrowed_feeds
 from canon.options import Options
 from canon.pipeline.choice import choose_target, with_target_for
 from canon.runtimes.base import Runtime
-from canon.runtimes.interface import Interface, Port, read_onnx
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.targets.npu.manifest import is_bundle, manifest_path, read_manifest
@@ -43,8 +43,7 @@ class Converted:
         if is_bundle(self.path):
             manifest = manifest_path(self.path)
             return [manifest, *(manifest.with_name(name) for name in read_manifest(manifest).files)]
-        ours = (self.path.with_suffix(suffix) for suffix in self.runtime.companions)
-        return [self.path, *ours, *self.path.parent.glob(f"{glob.escape(self.path.name)}*.data")]
+        return self.runtime.format.files(self.path)
 
     @property
     def output_names(self) -> list[str]:

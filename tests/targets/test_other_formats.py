@@ -9,18 +9,32 @@ import pytest
 import canon
 from canon import registry
 from canon.errors import OptionError, OutputError
+from canon.formats.base import Format
 from canon.legalization.target import BaseTarget
 from tests.support.graphs import build
 
 MODEL = "examples/digits/model"
 
 
-class Listing(BaseTarget):
-    suffix, has_opset = ".listing", False
+class Text(Format):
+    name, suffix = "a listing", ".listing"
 
-    def save(self, graph, fit, output, progress=None):
-        output.write_text(str(graph), encoding="utf-8")
+    def probe(self, node, target):
+        pass
+
+    def lower(self, graph, target, fit):
+        return str(graph)
+
+    def save(self, program, output, inputs, progress):
+        output.write_text(program, encoding="utf-8")
         return [output]
+
+    def describe(self, path):
+        raise NotImplementedError
+
+
+class Listing(BaseTarget):
+    format = Text()
 
 
 @pytest.fixture(autouse=True)

@@ -85,7 +85,7 @@ def _draw(html: Path, model: str, frontend: Graph, stage: str, options: Options)
             write_page(html, subject)
             say(printable(f"wrote {html}, with only the Paddle graph"))
             raise
-        opset = f", opset {done.target.opset}" if done.target.has_opset else ""
+        opset = f", opset {done.target.opset}" if done.target.format.has_opset else ""
         subject.stage = f"fitted to {done.target.name}{opset}" if stage == "fitted" else stage
         subject.graph, subject.fit, subject.int8 = done.graph, done.fit, done.int8
     write_page(html, subject)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from canon.errors import Unsupported
+from canon.errors import NoLowering
+from canon.formats.base import Lowerings
 from canon.formats.litert.program import Operator, Subgraph, Tensor
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, INT32, Array, DType
@@ -16,22 +17,7 @@ from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.types import Shape, TensorType
 from canon.primitives.base import as_tuple
 
-Form: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
-_FORMS: dict[type, Form] = {}
-
-
-class NoOperator(Unsupported):
-    """LiteRT has no operator for this case. The primitive is then bridged or decomposed, if it can be."""
-
-
-def form(*primitives: type) -> Callable[[Form], Form]:
-    """Register `function(out, op, *operands)`, which gives the results or raises `NoOperator`."""
-
-    def register(function: Form) -> Form:
-        _FORMS.update(dict.fromkeys(primitives, function))
-        return function
-
-    return register
+form = Lowerings("LiteRT has no operator")
 
 
 class Emitter:
@@ -53,10 +39,8 @@ class Emitter:
         return self.apply(node.op, operands, [value.type for value in node.outputs])
 
     def apply(self, op: Any, operands: Sequence[Tensor], results: Sequence[TensorType]) -> tuple[Tensor, ...]:
-        if type(op) not in _FORMS:
-            raise NoOperator(f"LiteRT has no operator for {op.kind}")
         self.results = results
-        return as_tuple(_FORMS[type(op)](self, op, *operands))
+        return as_tuple(form.apply(op, self, *operands))
 
     def subgraph(self, graph: Graph, inputs: Sequence[Tensor] | None = None, passed_on: int = 0) -> Subgraph:
         """Write a graph. Its outputs are followed by its last `passed_on` inputs, as a loop's body needs."""
@@ -172,11 +156,11 @@ def tensor_of(value: Value) -> Tensor:
 
 def fixed(x: Tensor | TensorType) -> tuple[int, ...]:
     if x.fixed_shape is None:
-        raise NoOperator("LiteRT needs fixed sizes here, and one depends on the data")
+        raise NoLowering("LiteRT needs fixed sizes here, and one depends on the data")
     return x.fixed_shape
 
 
 def known(x: Tensor, what: str) -> Array:
     if x.weight is None:
-        raise NoOperator(f"LiteRT needs {what} before the model runs")
+        raise NoLowering(f"LiteRT needs {what} before the model runs")
     return weights.load(x.weight)

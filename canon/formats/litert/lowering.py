@@ -39,7 +39,7 @@ def _for_xnnpack(operator: Operator) -> list[Operator]:
 
 
 def operators_for(node: Node) -> list[Operator]:
-    """Give what one op becomes, without its sub-graphs, or raise `NoOperator`."""
+    """Give what one op becomes, without its sub-graphs, or raise `NoLowering`."""
     probe = Emitter(descend=False)
     probe.write(node, [tensor_of(value) for value in node.inputs])
     return probe.operators

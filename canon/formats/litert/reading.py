@@ -1,13 +1,25 @@
-"""Reads the tables of a file, without LiteRT."""
+"""Reads a file's tables and its interface, without LiteRT."""
 
 from __future__ import annotations
 
+import json
+import struct
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from canon.formats.litert.schema import TABLES, slots
+from canon.errors import ModelError
+from canon.files.memory_map import map_file
+from canon.formats.interface import Interface, Port
+from canon.formats.litert.schema import IDENTIFIER, TABLES, TENSOR_TYPES, slots
+from canon.ir.dtypes import as_dtype
+from canon.metadata import CHANNELS_LAST_KEY, TARGET_KEY
+
+_DTYPES = {code: name for name, code in TENSOR_TYPES.items()}
 
 
 class Record:
@@ -44,3 +56,58 @@ class Record:
     def item(self, name: str, index: int, kind: str) -> Record:
         start = self._table.Vector(self._offset(name))
         return Record(self._table.Bytes, self._table.Indirect(start + 4 * index), kind)
+
+
+def read_interface(path: Path) -> Interface:
+    try:
+        return _read_interface(map_file(path))
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}", "check the path") from None
+    except (struct.error, LookupError, TypeError, ValueError):
+        raise ModelError(f"{path} is not a LiteRT file, or is damaged", "convert the model again") from None
+
+
+def _read_interface(data: Any) -> Interface:
+    if bytes(data[4:8]) != IDENTIFIER:
+        raise ValueError("the identifier is missing")
+    model = Record.root(data)
+    entries = (model.item("metadata", i, "Metadata") for i in range(model.count("metadata")))
+    metadata = {entry.bytes("name").decode(): _text(data, model, entry.number("buffer")) for entry in entries}
+    main, moved = model.item("subgraphs", 0, "SubGraph"), moved_ports(metadata)
+
+    def ports(side: str) -> list[Port]:
+        found = (_port(main.item("tensors", index, "Tensor")) for index in main.integers(side))
+        return [_channels_first(port) if port.name in moved else port for port in found]
+
+    graphs = (model.item("subgraphs", i, "SubGraph") for i in range(model.count("subgraphs")))
+    tensors = (graph.item("tensors", i, "Tensor") for graph in graphs for i in range(graph.count("tensors")))
+    precisions = frozenset(filter(None, map(_precision, tensors)))
+    return Interface(ports("inputs"), ports("outputs"), metadata, precisions, is_canons=TARGET_KEY in metadata)
+
+
+def _precision(tensor: Record) -> str | None:
+    """Quantized weights alone leave the arithmetic exact."""
+    if tensor.has("quantization") and not tensor.number("buffer") and _DTYPES[tensor.number("type")].endswith("int8"):
+        return "quantized"
+    dtype = _DTYPES[tensor.number("type")]
+    return dtype if dtype.startswith("float") else None
+
+
+def _text(data: Any, model: Record, index: int) -> str:
+    buffer = model.item("buffers", index, "Buffer")
+    start = buffer.number("offset")
+    return (buffer.bytes("data") or bytes(data[start : start + buffer.number("size")])).decode(errors="replace")
+
+
+def _port(tensor: Record) -> Port:
+    shape = tuple(None if size < 0 else size for size in tensor.integers("shape_signature") or tensor.integers("shape"))
+    return Port(tensor.bytes("name").decode(), as_dtype(_DTYPES[tensor.number("type")]), shape)
+
+
+def _channels_first(port: Port) -> Port:
+    batch, *spatial, channels = port.shape or ()
+    return replace(port, shape=(batch, channels, *spatial))
+
+
+def moved_ports(metadata: Mapping[str, str]) -> list[str]:
+    return list(json.loads(metadata.get(CHANNELS_LAST_KEY, "[]")))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.errors import NoLowering
 from canon.formats.ncnn import forms, ports  # noqa: F401 (importing the forms registers them)
 from canon.formats.ncnn.forms.checks import with_one_sample
-from canon.formats.ncnn.net import Layer, NoLayer, Stored, by_axis, needed, with_sinks, with_splits
+from canon.formats.ncnn.net import Layer, Stored, by_axis, needed, with_sinks, with_splits
 from canon.formats.ncnn.ports import PortRecord
 from canon.formats.ncnn.writer import NcnnWriter
 from canon.ir.dtypes import is_integer
@@ -14,20 +15,18 @@ from canon.ir.graph import Graph, Node, Value
 
 
 class Assembly:
-    """`layers` is the net, unless `failures` says which op has no layers after all, and why."""
+    """`layers` is the net. A `NoLowering` names the op that has no layers after all."""
 
     def __init__(self, graph: Graph, traits: frozenset[str] = frozenset(), *, has_batch: bool) -> None:
-        self.layers: list[Layer] = []
-        self.failures: dict[Node, str] = {}
         self._out, self._traits, self._has_batch = NcnnWriter(), traits, has_batch
         self._ends: list[Layer] = []
         try:
             self._write(graph)
-        except NoLayer as error:
-            self.failures[self._out.node] = error.message
-        else:
-            outputs = {layer.outputs[0] for layer in self._ends if layer.kind != "Input"}
-            self.layers = with_splits(with_sinks(needed(self._out.written, self._ends), outputs))
+        except NoLowering as error:
+            error.node = self._out.node
+            raise
+        outputs = {layer.outputs[0] for layer in self._ends if layer.kind != "Input"}
+        self.layers = with_splits(with_sinks(needed(self._out.written, self._ends), outputs))
 
     def _write(self, graph: Graph) -> None:
         for name, value in zip(graph.input_names, graph.inputs, strict=True):

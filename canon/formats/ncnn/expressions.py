@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping
 
-from canon.formats.ncnn.net import Blob, NoLayer
+from canon.errors import NoLowering
+from canon.formats.ncnn.net import Blob
 from canon.ir import sizes
 from canon.ir.abbreviation import Abbreviation
 from canon.ir.sizes import Atom, Call, Expr, Size
@@ -28,7 +29,7 @@ class Expressions:
         if "," not in text:  # Releases up to 20250916 read past the closing quote of a short text without a comma.
             text = f"+({text},0)"
         if len(text) > _LONGEST_TEXT or len(self.blobs) > _MOST_BLOBS:
-            raise NoLayer("the formula for its sizes is too long for ncnn")
+            raise NoLowering("the formula for its sizes is too long for ncnn")
         return text
 
     def _size(self, size: Size) -> str:
@@ -51,7 +52,7 @@ class Expressions:
 
     def _call(self, atom: Atom) -> str:
         if not isinstance(atom, Call):
-            raise NoLayer("ncnn has no sizes that depend on data")
+            raise NoLowering("ncnn has no sizes that depend on data")
         if isinstance(atom, Abbreviation):
             length = atom.formula + 1  # No blob may be empty.
             if length not in self._holders:

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from canon.formats.ncnn.net import MAX_RANK, NoLayer
+from canon.errors import NoLowering
+from canon.formats.ncnn.net import MAX_RANK
 from canon.ir import sizes
 from canon.ir.types import Shape
 
@@ -28,7 +29,7 @@ class Frame(NamedTuple):
                 return cls([[axis] for axis in kept] or [[]])
         groups = [list(run) for _, run in itertools.groupby(kept, roles.__getitem__)]
         if len(groups) > MAX_RANK:
-            raise NoLayer(f"it needs {len(groups)} axes, and a blob has at most {MAX_RANK}")
+            raise NoLowering(f"it needs {len(groups)} axes, and a blob has at most {MAX_RANK}")
         return cls(groups)
 
     @classmethod

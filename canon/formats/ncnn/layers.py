@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from canon.errors import NoLowering
 from canon.formats.ncnn.expressions import Expressions
 from canon.formats.ncnn.frames import around, resized
-from canon.formats.ncnn.net import MAX_RANK, Blob, Layer, NoLayer, Params, Stored, by_axis
+from canon.formats.ncnn.net import MAX_RANK, Blob, Layer, Params, Stored, by_axis
 from canon.ir import sizes
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, broadcast_shapes
@@ -75,7 +76,7 @@ class Layers:
         self.written.append(layer)
         for shape in shapes:
             if len(shape) > MAX_RANK:
-                raise NoLayer(f"it needs {len(shape)} axes, and a blob has at most {MAX_RANK}")
+                raise NoLowering(f"it needs {len(shape)} axes, and a blob has at most {MAX_RANK}")
             blob = layer.add_output(shape)
             for size in shape:
                 self._holders.setdefault(size, blob)

@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from canon.errors import Unsupported
 from canon.ir.types import Shape
 from canon.ir.weights import Weight
 
@@ -16,10 +15,6 @@ MAX_RANK = 4
 Setting: TypeAlias = int | float | str | Sequence[int] | Sequence[float]
 # By the numbers that ncnn's docs/developer-guide/operators.md gives each layer's parameters.
 Params: TypeAlias = dict[int, Setting]
-
-
-class NoLayer(Unsupported):
-    """ncnn has no layers for this case. The op is then bridged or decomposed, if it can be."""
 
 
 class Stored(NamedTuple):

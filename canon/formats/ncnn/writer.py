@@ -9,12 +9,14 @@ Every blob holds float32: a bool is 0 or 1, and an integer is a whole number.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
+from canon.errors import NoLowering
+from canon.formats.base import Lowerings
 from canon.formats.ncnn.frames import Frame, resized
 from canon.formats.ncnn.layers import Layers
-from canon.formats.ncnn.net import Blob, NoLayer
+from canon.formats.ncnn.net import Blob
 from canon.ir import weights
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size, symbols
@@ -22,19 +24,8 @@ from canon.ir.types import Shape
 from canon.ir.weights import Weight
 from canon.patterns.matching import is_read_once
 
-# Called with the writer, the op and its operands. It gives a blob for each result, or raises `NoLayer`.
-Form: TypeAlias = Callable[..., Blob | Sequence[Blob]]
-AnyForm = TypeVar("AnyForm", bound=Form)
-
-_forms: dict[type, Form] = {}
-
-
-def form(*primitives: type) -> Callable[[AnyForm], AnyForm]:
-    def register(function: AnyForm) -> AnyForm:
-        _forms.update(dict.fromkeys(primitives, function))
-        return function
-
-    return register
+# Each gives a blob for each result.
+form = Lowerings("ncnn has no layer")
 
 
 class NcnnWriter(Layers):
@@ -52,10 +43,8 @@ class NcnnWriter(Layers):
     def write(self, node: Node) -> None:
         if all(map(is_sizes, node.outputs)):
             return
-        if type(node.op) not in _forms:
-            raise NoLayer(f"ncnn has no layer for {node.op.kind}")
         self.node, self.label = node, node.origin.label if node.origin else ""
-        results = _forms[type(node.op)](self, node.op, *node.inputs)
+        results = form.apply(node.op, self, *node.inputs)
         for value, blob in zip(node.outputs, [results] if isinstance(results, Blob) else results, strict=True):
             self.bind(value, blob)
 
@@ -92,12 +81,12 @@ class NcnnWriter(Layers):
 
     def weight(self, value: Value, what: str) -> Weight:
         if value.weight is None:
-            raise NoLayer(f"ncnn needs {what} to be constant")
+            raise NoLowering(f"ncnn needs {what} to be constant")
         return value.weight
 
     def sizes(self, value: Value) -> list[Size]:
         if value.type.content is None or not is_sizes(value):
-            raise NoLayer("ncnn has no sizes or bounds that depend on data")
+            raise NoLowering("ncnn has no sizes or bounds that depend on data")
         return [size for size in value.type.content if size is not None]
 
 
@@ -135,5 +124,5 @@ def number(value: Value) -> float | None:
 
 def fixed(values: Sequence[Any], what: str) -> list[int]:
     if not all(isinstance(size, int) for size in values):
-        raise NoLayer(f"ncnn needs {what} to be fixed")
+        raise NoLowering(f"ncnn needs {what} to be fixed")
     return list(values)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -72,10 +73,12 @@ class _Namer:
 class Assembly:
     """A model's messages. `model` has no graph and `graph` no large weights, so that those can be streamed."""
 
-    def __init__(self, graph: Graph, writer: OnnxWriter) -> None:
+    def __init__(self, graph: Graph, writer: OnnxWriter, metadata: Mapping[str, str] | None = None) -> None:
         opset = writer.opset
         written = writer.subgraph(graph, ())
         self.weights: list[tuple[str, Weight]] = []
+        # Gives the scripts to write beside a model of this path, by name.
+        self.scripts: Callable[[Path], Mapping[str, bytes]] = lambda model: {}
         self._tensor_name, self._node_name = _Namer(), _Namer()
         self._names: dict[Name, str] = {}
         self._constants: dict[Hashable, str] = {}
@@ -88,7 +91,7 @@ class Assembly:
         self.model = onnx_messages().Model(ir_version=ir_version, producer_name="canon", producer_version=__version__)
         for domain, version in {"": opset, **writer.domains}.items():
             self.model.opset_import.add(domain=domain, version=version)
-        for key, value in graph.metadata.items():
+        for key, value in {**graph.metadata, **(metadata or {})}.items():
             self.model.metadata_props.add(key=key, value=value)
 
     def _fill(self, message: Any, graph: OnnxGraph, output_names: Iterable[str]) -> None:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from canon.files.atomic_write import Draft, drafting
 from canon.files.protobuf import field_header
+from canon.formats.base import Progress
 from canon.formats.onnx.assembly import Assembly, tensor_header
-from canon.formats.onnx.suffixes import check_suffix
+from canon.formats.suffixes import check_suffix
 from canon.ir.weights import chunks
 
 # Protobuf's limit on a message, less room for the graph.
@@ -22,25 +23,17 @@ LARGEST_INLINE = 2**31 - 2**26
 _ALIGNMENT = 64 << 10
 _GRAPH, _INITIALIZER, _RAW_DATA, _EXTERNAL = 7, 5, 9, 1
 
-# Hears how many bytes of how many are written.
-Progress = Callable[[int, int], None]
 
-
-def save(
-    assembly: Assembly,
-    path: Path,
-    protected: frozenset[Path],
-    progress: Progress | None = None,
-    companions: Mapping[str, bytes] | None = None,
-) -> list[Path]:
+def save(assembly: Assembly, path: Path, protected: frozenset[Path], progress: Progress | None = None) -> list[Path]:
     """Write the model and any small files beside it, whole or not at all, and give the files."""
+    companions = assembly.scripts(path)
     with drafting(path, protected) as draft:
-        check_suffix(path)
-        check_suffix(draft.real_path)
+        check_suffix(path, ".onnx")
+        check_suffix(draft.real_path, ".onnx")
         name = draft.real_path.name
-        draft.supersede([*_data_files(draft.real_path), *_earlier_versions(path, companions or {})])
+        draft.supersede([*_data_files(draft.real_path), *_earlier_versions(path, companions)])
         write_with_data(assembly, draft.file, draft, name, progress)
-        for companion_name, content in (companions or {}).items():
+        for companion_name, content in companions.items():
             with draft.beside(companion_name) as companion:
                 companion.file.write(content)
     return draft.paths

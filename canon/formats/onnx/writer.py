@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from canon.errors import Unsupported
+from canon.formats.base import Lowerings
 from canon.formats.onnx.signatures import Signature, dtype_name, signature
 from canon.ir.dtypes import FLOAT64, INT64, Array, DType, as_dtype
 from canon.ir.graph import Graph, Node, Value
@@ -23,9 +24,6 @@ _ELEMENT_NAMES = """
     bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz
 """
 ELEMENT_TYPES = {name: code for code, name in enumerate(_ELEMENT_NAMES.split(), start=1)}
-
-# Takes the primitive, the writer and the operands, as `to_onnx` does.
-Form = TypeVar("Form", bound=Callable[..., Any])
 
 
 @dataclass(eq=False, slots=True)
@@ -87,28 +85,11 @@ class OnnxWriter:
     # Whose kernels `signature` stands for.
     reader = "ONNX"
     signature = staticmethod(signature)
-    _forms: ClassVar[dict[tuple[type[OnnxWriter], type[Primitive]], Callable[..., Any]]] = {}
+    # What it writes in place of a primitive's `to_onnx`. A subclass starts from a copy of its base's.
+    form: ClassVar[Lowerings] = Lowerings("ONNX has no op")
 
-    @classmethod
-    def form(cls, primitive: type[Primitive]) -> Callable[[Form], Form]:
-        """Register `function(op, out, *operands)`, which this writer calls in place of the primitive's `to_onnx`."""
-
-        def register(function: Form) -> Form:
-            cls._forms[cls, primitive] = function
-            return function
-
-        return register
-
-    @classmethod
-    @functools.cache
-    def _form_of(cls, primitive: type[Primitive]) -> Callable[..., Any]:
-        for kind in primitive.__mro__:
-            for writer in cls.__mro__:
-                if (writer, kind) in cls._forms:
-                    return cls._forms[writer, kind]
-            if "to_onnx" in vars(kind):
-                break
-        return primitive.to_onnx
+    def __init_subclass__(cls) -> None:
+        cls.form = Lowerings("ONNX has no op", cls.form.entries)
 
     @classmethod
     def steps(cls, node: Node, opset: int) -> list[OnnxNode]:
@@ -226,7 +207,8 @@ class OnnxWriter:
             raise Unsupported(f"{node.op.kind} is a frontend op", "call canon.canonicalize(graph) first")
         self.results = [value.type for value in node.outputs]
         self._label = node.origin.label if node.origin else node.op.kind
-        results: tuple[Name, ...] = as_tuple(self._form_of(type(node.op))(node.op, self, *operands))
+        lowering = self.form.find(type(node.op)) or type(node.op).to_onnx
+        results: tuple[Name, ...] = as_tuple(lowering(node.op, self, *operands))
         for name, value in zip(results, node.outputs, strict=True):
             if name.dtype != value.dtype:
                 raise TypeError(f"the ONNX form of {node.op.kind} gives {name.dtype}, and its type rule {value.type}")

@@ -27,7 +27,7 @@ def require_scheme(graph: Graph, options: Options, target: BaseTarget) -> Scheme
     if (scheme := target.int8_scheme) is None:
         able = [name for name in sorted(registry.targets) if getattr(registry.targets[name], "int8_scheme", None)]
         raise OptionError(f"the target {target.name!r} has no int8 scheme yet", f"--fp16, or one of {', '.join(able)}")
-    if target.has_opset and target.opset < _FIRST_OPSET:
+    if target.format.has_opset and target.opset < _FIRST_OPSET:
         raise OptionError(f"opset {target.opset} has no scales by channel, which int8 needs", "--opset 13 or later")
     if any(isinstance(node.op, Dequantize) for node in graph.throughout()):
         raise OptionError("the model is already quantized", "leave out --int8, and its own quantization is kept")

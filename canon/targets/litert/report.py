@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from canon.formats.litert.integers import LAYERS
-from canon.formats.litert.lowering import lower
 from canon.formats.litert.program import Operator
 from canon.ir.dtypes import INT8
 from canon.legalization.passes import Fitting, target_pass
@@ -24,7 +23,7 @@ def describe(work: Fitting) -> None:
     """Count the operators, and those that XNNPACK does not take."""
     graph, fit = work.graph, work.fit
     channels_last = json.loads(graph.metadata.get(CHANNELS_LAST_KEY, "[]"))
-    operators = [operator for subgraph in lower(graph).walk() for operator in subgraph.operators]
+    operators = [operator for subgraph in fit.program.main.walk() for operator in subgraph.operators]
     outside = [operator for operator in operators if not runs_on_xnnpack(operator)]
     layers = [operator for operator in operators if operator.code in LAYERS]
     on_integers = [layer for layer in layers if layer.output.dtype == INT8]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.errors import OptionError
-from canon.formats.litert.emitter import NoOperator
-from canon.formats.litert.lowering import operators_for
+from canon.errors import NoLowering, OptionError
+from canon.formats.litert.format import LiteRtFormat
 from canon.formats.litert.program import Operator
 from canon.ir.dtypes import FLOAT64, INT8, INT16, UINT8, UINT64
 from canon.ir.graph import Graph, Node, Value
@@ -67,13 +66,14 @@ def lone_quantizer(node: Node[Quantize]) -> bool:
     return not all(_are_a_pair(node, user) for user in node.output.users)
 
 
-@RULES.rule(Primitive, "LiteRT has no operator for some ops, and no kernel for some dtypes and ranks")
-def no_kernel(node: Node) -> str | None:
-    try:
-        operators = operators_for(node)
-    except NoOperator as error:
-        return error.message
-    return next(filter(None, map(_kernel_objection, operators)), None)
+class WithKernels(LiteRtFormat):
+    """The format can hold operators for which LiteRT has no kernel."""
+
+    def probe(self, node: Node, target: object) -> list[Operator]:
+        operators = super().probe(node, target)
+        if reason := next(filter(None, map(_kernel_objection, operators)), None):
+            raise NoLowering(reason)
+        return operators
 
 
 def _kernel_objection(operator: Operator) -> str | None:

@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
 from typing import Literal
 
 from canon import registry
-from canon.formats.litert.float16 import halve_weights
-from canon.formats.litert.lowering import lower
-from canon.formats.litert.saving import save
-from canon.ir.graph import Graph
-from canon.legalization.fit import Fit
-from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, speedups, target_pass, tidy
+from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, lower, speedups, target_pass, tidy
 from canon.legalization.settings import Settings
-from canon.legalization.target import BaseTarget, Progress
-from canon.metadata import CHANNELS_LAST_KEY, TARGET_KEY
+from canon.legalization.target import BaseTarget
+from canon.metadata import CHANNELS_LAST_KEY
 from canon.passes.channels_last import move_channels_last
 from canon.passes.int8.scheme import Scheme
 from canon.runtimes.litert import LiteRt
@@ -23,7 +17,7 @@ from canon.targets.litert.bridges import BRIDGES
 from canon.targets.litert.guards import guard_angles
 from canon.targets.litert.quantized import prepare_for_integers
 from canon.targets.litert.report import describe
-from canon.targets.litert.rules import RULES, check_interface
+from canon.targets.litert.rules import RULES, WithKernels, check_interface
 
 
 class LiteRtSettings(Settings):
@@ -43,8 +37,7 @@ def channels_last(work: Fitting) -> None:
 class LiteRtTarget(BaseTarget):
     """A .tflite file for LiteRT, of built-in operators only."""
 
-    name, suffix, runtime = "litert", ".tflite", LiteRt
-    has_opset = computes_in_half = False
+    name, format, runtime = "litert", WithKernels(), LiteRt
     needs_fixed_inputs = True
     int8_scheme = Scheme(sigmoid_result=(1 / 256, -128))
     settings = LiteRtSettings()
@@ -59,11 +52,6 @@ class LiteRtTarget(BaseTarget):
         tidy,
         channels_last,
         legalize_again,
+        lower,
         describe,
     )
-
-    def save(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
-        main = lower(graph)
-        for subgraph in main.walk() if fit.half_weights else ():
-            halve_weights(subgraph)
-        return save(main, {**graph.metadata, TARGET_KEY: self.name}, output, graph.provenance.paths, progress)

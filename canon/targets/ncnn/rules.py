@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from canon.formats.ncnn import forms  # noqa: F401 (importing the forms registers them)
-from canon.formats.ncnn.net import NoLayer
 from canon.formats.ncnn.ports import DTYPES
-from canon.formats.ncnn.writer import Probe, follows_from_inputs, is_sizes
+from canon.formats.ncnn.writer import follows_from_inputs, is_sizes
 from canon.ir.graph import Node, Value
 from canon.legalization.rules import Rules
 from canon.primitives.base import Primitive
@@ -31,12 +29,3 @@ def no_such_blob(node: Node) -> str | bool:
 @RULES.rule(Primitive, "ncnn has no empty blobs")
 def empty_blob(node: Node) -> bool:
     return any(0 in value.shape and not is_sizes(value) for value in _blobs(node))
-
-
-@RULES.rule(Primitive, "ncnn has no layer for some ops")
-def no_layer(node: Node) -> str | None:
-    try:
-        Probe(node)
-    except NoLayer as error:
-        return error.message
-    return None

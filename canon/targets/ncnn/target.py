@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from pathlib import Path
 
 from canon import registry
-from canon.formats.ncnn import side_files
-from canon.formats.ncnn.assembly import Assembly
-from canon.formats.ncnn.files import save
+from canon.formats.ncnn.format import NcnnFormat
 from canon.formats.ncnn.releases import least_release
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph
-from canon.legalization.fit import Fit
-from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, speedups, target_pass, tidy
+from canon.legalization.passes import Fitting, graph_pass, legalize, lower, rewrite_once, speedups, target_pass, tidy
 from canon.legalization.rules import Rules
 from canon.legalization.settings import Settings
-from canon.legalization.target import BaseTarget, Progress
+from canon.legalization.target import BaseTarget
 from canon.passes.rounding import mend_quotients
 from canon.primitives.quantize import Quantize
 from canon.runtimes.ncnn import Ncnn
@@ -35,8 +31,9 @@ class NcnnSettings(Settings):
 @target_pass
 def note_quantization(work: Fitting) -> None:
     """Tell the user of a quantized model that ncnn's int8 layers are not used."""
-    work.fit.report["quantized"] = any(isinstance(node.op, Quantize) for node in work.graph.throughout())
-    if work.fit.report["quantized"]:
+    work.fit.was_quantized = any(isinstance(node.op, Quantize) for node in work.graph.throughout())
+    work.fit.report["quantized"] = work.fit.was_quantized
+    if work.fit.was_quantized:
         work.fit.summary.append("the model is quantized, but ncnn will compute it in float, rounding as int8 would")
 
 
@@ -44,13 +41,11 @@ def note_quantization(work: Fitting) -> None:
 def describe(work: Fitting) -> None:
     """Count the layers, and say what an app must know."""
     fit, has_batch = work.fit, work.target.settings.batch
-    assembly = Assembly(work.graph, has_batch=has_batch)
-    fit.illegal |= assembly.failures
+    layers = fit.program.layers
     work.take_as_checked()
-    if not fit.illegal:
-        fit.report["layers"] = dict(Counter(layer.kind for layer in assembly.layers).most_common())
-        fit.report["least_release"] = release = least_release(assembly.layers)
-        fit.summary += [f"{len(assembly.layers)} layers, for ncnn {release} or later", *_notes(work.graph, has_batch)]
+    fit.report["layers"] = dict(Counter(layer.kind for layer in layers).most_common())
+    fit.report["least_release"] = release = least_release(layers)
+    fit.summary += [f"{len(layers)} layers, for ncnn {release} or later", *_notes(work.graph, has_batch)]
 
 
 def _notes(graph: Graph, has_batch: bool) -> list[str]:
@@ -75,8 +70,7 @@ def _notes(graph: Graph, has_batch: bool) -> list[str]:
 class NcnnTarget(BaseTarget):
     """A .param and a .bin file for ncnn, which take one sample of any height and width."""
 
-    name, suffix, runtime = "ncnn", ".param", Ncnn
-    has_opset = computes_in_half = False
+    name, format, runtime = "ncnn", NcnnFormat(), Ncnn
     settings = NcnnSettings()
     rules = Rules(*rules.RULES, *functions.RULES)
     bridges = BRIDGES
@@ -94,11 +88,6 @@ class NcnnTarget(BaseTarget):
         graph_pass(guard_sizes),
         rewrite_once,
         speedups("attention"),
+        lower,
         describe,
     )
-
-    def save(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
-        coarseness = {"float16": fit.half_weights, "quantized": fit.report.get("quantized")}
-        traits = frozenset([*filter(coarseness.get, coarseness), *side_files.texts(graph.metadata)])
-        layers = Assembly(graph, traits, has_batch=self.settings.batch).layers
-        return save(layers, graph.metadata, output, graph.provenance.paths, halved=fit.half_weights, progress=progress)

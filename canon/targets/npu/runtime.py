@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from canon.formats.interface import Interface, Port
+from canon.formats.onnx.reading import read_onnx_interface
 from canon.ir.dtypes import Array
 from canon.ir.types import TensorType
-from canon.runtimes.interface import Interface, Port, read_onnx_interface
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.targets.npu.bundle import open_bundle
 from canon.targets.npu.manifest import manifest_path, read_manifest

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from canon import registry
 from canon.errors import OptionError
+from canon.formats.base import Progress
 from canon.formats.onnx.signatures import dtype_name
 from canon.ir.graph import Graph, Node
 from canon.legalization.bridges import arithmetic, constants, movement, products, windows
@@ -21,7 +22,7 @@ from canon.legalization.partition import Part, boundary, partition, split
 from canon.legalization.profile import Profile, read_profile
 from canon.legalization.profile_rules import ProfileRules, has_empty_tensor
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
-from canon.legalization.target import DEFAULT_OPSET, Progress
+from canon.legalization.target import DEFAULT_OPSET
 from canon.primitives.conv import Convolution
 from canon.primitives.linalg import Gemm, MatMul
 from canon.targets.npu import manifest, paddle_lite

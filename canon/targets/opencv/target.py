@@ -6,6 +6,7 @@ from pathlib import Path
 
 from canon import registry
 from canon.formats.onnx.assembly import Assembly
+from canon.formats.onnx.format import Onnx
 from canon.ir.dtypes import FLOAT32, FLOAT64
 from canon.ir.graph import Graph, Node
 from canon.legalization.limits import nms_is_too_long
@@ -40,12 +41,18 @@ def note_float32(work: Fitting) -> None:
         work.fit.summary.append("OpenCV takes and gives every tensor as float32, which holds integers up to 2**24")
 
 
+class OpenCvOnnx(Onnx):
+    def lower(self, graph: Graph, target: OnnxTarget, fit: object) -> Assembly:
+        return OpenCvAssembly(graph, target.writer(target.opset), target.metadata)
+
+
 @registry.target("opencv")
 class OpenCvTarget(OnnxTarget):
     """ONNX for the dnn module of OpenCV 4."""
 
     name = "opencv"
     profile_file = Path(__file__).with_name("opencv.toml")
+    format = OpenCvOnnx()
     onnx_writer = OpenCvWriter
     bridges = (
         bridges.as_matrices,
@@ -70,6 +77,3 @@ class OpenCvTarget(OnnxTarget):
 
     def veto(self, node: Node) -> str | None:
         return nms_is_too_long(node) or super().veto(node)
-
-    def assemble(self, graph: Graph) -> Assembly:
-        return OpenCvAssembly(graph, OpenCvWriter(self.opset))

@@ -7,7 +7,7 @@ Its importer takes a Cast for nothing at all. It also replaces whatever resemble
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,9 +92,9 @@ class OpenCvAssembly(Assembly):
     connects that layer to every later op that reads the constant, as one more operand.
     """
 
-    def __init__(self, graph: Graph, writer: OnnxWriter) -> None:
+    def __init__(self, graph: Graph, writer: OnnxWriter, metadata: Mapping[str, str]) -> None:
         self._read: set[str] = set()
-        super().__init__(graph, writer)
+        super().__init__(graph, writer, metadata)
 
     def _name(self, name: Name, fallback: str) -> str:
         known = super()._name(name, fallback)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from canon import registry
 from canon.errors import OptionError, Problem
+from canon.formats.onnx.assembly import Assembly
+from canon.formats.onnx.format import Float32Onnx
 from canon.ir.graph import Graph, Node
 from canon.legalization.fit import Fit
 from canon.legalization.input_sizes import holds_sizes
@@ -77,6 +78,15 @@ def finish(work: Fitting) -> None:
     work.take_as_checked()
 
 
+class OnnxWithScript(Float32Onnx):
+    """The script has the toolkit build the model. That halves the weights itself."""
+
+    def lower(self, graph: Graph, target: Rknn, fit: object) -> Assembly:
+        assembly = super().lower(graph, target, fit)
+        assembly.scripts = lambda model: {script_name(model): build_script(graph, model, target.chip.name).encode()}
+        return assembly
+
+
 @registry.target("rknn")
 class Rknn(OnnxTarget):
     """ONNX for a Rockchip NPU, with the script that builds the .rknn."""
@@ -106,8 +116,7 @@ class Rknn(OnnxTarget):
         finish,
     )
     runtime: type[Runtime] = Simulator
-    # The toolkit halves the weights itself.
-    computes_in_half = False
+    format = OnnxWithScript()
     # The toolkit fails on a product of int8 weights whose own result has no range.
     int8_scheme = Scheme(products_take_bias=False)
     chip = CHIPS[DEFAULT_CHIP]
@@ -143,9 +152,6 @@ class Rknn(OnnxTarget):
 
     def problems(self, graph: Graph, fit: Fit) -> list[Problem]:
         return super().problems(graph, fit) or list(interface_problems(graph))
-
-    def companions(self, graph: Graph, output: Path) -> Mapping[str, bytes]:
-        return {script_name(output): build_script(graph, output, self.chip.name).encode()}
 
 
 def _computes_sizes(node: Node) -> bool:

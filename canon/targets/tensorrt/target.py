@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from canon import registry
+from canon.formats.base import Progress
 from canon.ir import sizes
 from canon.ir.graph import Graph, Node
 from canon.legalization.fit import Fit
 from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
-from canon.legalization.target import Progress
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.primitives.control import While
 from canon.primitives.detection_nms import NonMaxSuppression

@@ -11,6 +11,7 @@ from pathlib import Path
 from canon.analysis.typical_sizes import Shapes
 from canon.answers import AnyReader, Runnable, wanted_from
 from canon.errors import RunError
+from canon.formats.interface import Interface
 from canon.ir.dtypes import Array
 from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
@@ -23,7 +24,6 @@ from canon.pipeline.destination import total_size
 from canon.pipeline.reference import reference_for
 from canon.pipeline.stages import Progress, compile_graph, load_shaped
 from canon.runtimes.base import clock_for
-from canon.runtimes.interface import Interface
 from canon.runtimes.timing import time_in_turns
 from canon.tools.bench.converting import convert_for_target, part_of, runtime_of, timed_targets
 from canon.tools.bench.entrant import Entrant, noting_failure

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from canon.errors import RunError
+from canon.formats.interface import Port
+from canon.formats.onnx.reading import read_onnx
 from canon.ir.dtypes import INT64, Array
 from canon.metadata import narrowed_feeds, narrowed_names
-from canon.runtimes.interface import Port, read_onnx
 from canon.runtimes.onnxruntime import OnnxRuntime, Session
 from canon.targets.npu.runtime import BundleRuntime
 from canon.tools.converted import Converted

@@ -12,13 +12,13 @@ from canon.primitives.require import Require
 
 
 @form(If)
-def if_(out: Emitter, op: If, *operands: Tensor) -> Sequence[Tensor]:
+def if_(op: If, out: Emitter, *operands: Tensor) -> Sequence[Tensor]:
     results = [Tensor(result.dtype, result.shape) for result in out.results]
     return out.add("IF", operands, results, then=out.subgraph(op.then), otherwise=out.subgraph(op.otherwise))
 
 
 @form(While)
-def while_(out: Emitter, op: While, condition: Tensor, *operands: Tensor) -> Sequence[Tensor]:
+def while_(op: While, out: Emitter, condition: Tensor, *operands: Tensor) -> Sequence[Tensor]:
     """LiteRT's loop carries everything: the condition, which its own sub-graph only reads, and what is captured."""
 
     def state() -> list[Tensor]:
@@ -31,7 +31,7 @@ def while_(out: Emitter, op: While, condition: Tensor, *operands: Tensor) -> Seq
 
 
 @form(Require)
-def require(out: Emitter, op: Require, x: Tensor, breaches: Tensor) -> Tensor:
+def require(op: Require, out: Emitter, x: Tensor, breaches: Tensor) -> Tensor:
     """GATHER fails on an index past the end. All sizes stay fixed, so XNNPACK keeps the operators around it."""
     one = out.op("GATHER", out.const([1], x.dtype), breaches, shape=(), axis=0)
     return out.op("LOGICAL_AND" if x.dtype == BOOL else "MUL", x, one)

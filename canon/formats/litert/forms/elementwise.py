@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from canon.formats.litert.emitter import Emitter, NoOperator, form
+from canon.errors import NoLowering
+from canon.formats.litert.emitter import Emitter, form
 from canon.formats.litert.program import Tensor
 from canon.ir.dtypes import BOOL, is_float
 from canon.ir.weights import load
@@ -25,25 +26,25 @@ _CLAMPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
 
 @form(*_SAME_MEANING)
-def same_meaning(out: Emitter, op: Primitive, *operands: Tensor) -> Tensor:
+def same_meaning(op: Primitive, out: Emitter, *operands: Tensor) -> Tensor:
     return out.op(_SAME_MEANING[type(op)], *operands)
 
 
 @form(ew.Cast)
-def cast(out: Emitter, op: ew.Cast, x: Tensor) -> Tensor:
+def cast(op: ew.Cast, out: Emitter, x: Tensor) -> Tensor:
     if op.dtype == BOOL and is_float(x.dtype):
         return out.op("LOGICAL_NOT", out.op("EQUAL", x, out.const(0, x.dtype)))
     return out.op("CAST", x)
 
 
 @form(ew.Exp)
-def exp(out: Emitter, op: ew.Exp, x: Tensor) -> Tensor:
+def exp(op: ew.Exp, out: Emitter, x: Tensor) -> Tensor:
     """XNNPACK's gives 0 for NaN. No number is above its exponential, and this maximum passes the NaN on."""
     return out.op("MAXIMUM", out.op("EXP", x), x)
 
 
 @form(ew.Pow)
-def power(out: Emitter, op: ew.Pow, x: Tensor, y: Tensor) -> Tensor:
+def power(op: ew.Pow, out: Emitter, x: Tensor, y: Tensor) -> Tensor:
     if _number(y) in (2, 3) and x.shape == out.results[0].shape:
         square = out.op("MUL", x, x)
         return square if _number(y) == 2 else out.op("MUL", square, x)
@@ -51,7 +52,7 @@ def power(out: Emitter, op: ew.Pow, x: Tensor, y: Tensor) -> Tensor:
 
 
 @form(ew.Clip)
-def clip(out: Emitter, op: ew.Clip, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+def clip(op: ew.Clip, out: Emitter, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     for bounds, code in _CLAMPS.items():
         if is_float(x.dtype) and bounds == (_number(low), _number(high)):
             return out.op(code, x)
@@ -59,17 +60,17 @@ def clip(out: Emitter, op: ew.Clip, x: Tensor, low: Tensor, high: Tensor) -> Ten
 
 
 @form(activation.Gelu)
-def gelu(out: Emitter, op: activation.Gelu, x: Tensor) -> Tensor:
+def gelu(op: activation.Gelu, out: Emitter, x: Tensor) -> Tensor:
     return out.op("GELU", x, approximate=op.approximate)
 
 
 @form(activation.LeakyRelu)
-def leaky_relu(out: Emitter, op: activation.LeakyRelu, x: Tensor) -> Tensor:
+def leaky_relu(op: activation.LeakyRelu, out: Emitter, x: Tensor) -> Tensor:
     return out.op("LEAKY_RELU", x, alpha=op.alpha) if op.alpha else out.op("RELU", x)
 
 
 @form(activation.PRelu)
-def prelu(out: Emitter, op: activation.PRelu, x: Tensor, slope: Tensor) -> Tensor:
+def prelu(op: activation.PRelu, out: Emitter, x: Tensor, slope: Tensor) -> Tensor:
     """The XNNPACK of tflite-runtime 2.14 reads a slope for each channel, even where there is only one."""
     if (alpha := _number(slope)) is not None:
         return out.apply(activation.LeakyRelu(alpha=alpha), [x], out.results)[0]
@@ -77,24 +78,24 @@ def prelu(out: Emitter, op: activation.PRelu, x: Tensor, slope: Tensor) -> Tenso
 
 
 @form(activation.Elu)
-def elu(out: Emitter, op: activation.Elu, x: Tensor) -> Tensor:
+def elu(op: activation.Elu, out: Emitter, x: Tensor) -> Tensor:
     if op.alpha != 1:
-        raise NoOperator("LiteRT's ELU has no alpha")
+        raise NoLowering("LiteRT's ELU has no alpha")
     return out.op("ELU", x)
 
 
 @form(Transcendental)
-def transcendental(out: Emitter, op: Transcendental, x: Tensor) -> Tensor:
+def transcendental(op: Transcendental, out: Emitter, x: Tensor) -> Tensor:
     if op.name != "atan":
-        raise NoOperator(f"LiteRT has no {op.name}")
+        raise NoLowering(f"LiteRT has no {op.name}")
     one = out.const(1, x.dtype)
     return out.op("ATAN2", x, out.op("BROADCAST_TO", one, out.shape_of(x)) if x.rank else one)
 
 
 @form(Bitwise)
-def bitwise(out: Emitter, op: Bitwise, x: Tensor, y: Tensor) -> Tensor:
+def bitwise(op: Bitwise, out: Emitter, x: Tensor, y: Tensor) -> Tensor:
     if op.how != "xor":
-        raise NoOperator(f"LiteRT has no bitwise {op.how}")
+        raise NoLowering(f"LiteRT has no bitwise {op.how}")
     return out.op("BITWISE_XOR", x, y)
 
 

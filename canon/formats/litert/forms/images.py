@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from canon.formats.litert.emitter import Emitter, NoOperator, fixed, form
+from canon.errors import NoLowering
+from canon.formats.litert.emitter import Emitter, fixed, form
 from canon.formats.litert.forms.movement import padded, window_of
 from canon.formats.litert.program import Tensor
 from canon.formats.litert.schema import SAME, VALID
@@ -22,7 +23,7 @@ from canon.primitives.windows import Window, same_pads, windows_of
 
 
 @form(*IMAGE_OPS)
-def channels_first(out: Emitter, op: Primitive, x: Tensor, *others: Tensor) -> Tensor:
+def channels_first(op: Primitive, out: Emitter, x: Tensor, *others: Tensor) -> Tensor:
     """For a graph that the layout pass has not seen."""
     result, perm = out.results[0], to_channels_last(x.rank)
     moved = result.with_shape(result.shape[axis] for axis in perm)
@@ -31,12 +32,12 @@ def channels_first(out: Emitter, op: Primitive, x: Tensor, *others: Tensor) -> T
 
 
 @form(ChannelsLast)
-def channels_last(out: Emitter, wrapper: ChannelsLast, x: Tensor, *others: Tensor) -> Tensor:
+def channels_last(wrapper: ChannelsLast, out: Emitter, x: Tensor, *others: Tensor) -> Tensor:
     op = wrapper.op
     if isinstance(op, Conv) and x.rank == 5 and op.groups == 1:
         return _conv_3d(out, op, x, *others)
     if x.rank != 4:
-        raise NoOperator(f"LiteRT's {op.kind} takes two spatial axes, not {x.rank - 2}")
+        raise NoLowering(f"LiteRT's {op.kind} takes two spatial axes, not {x.rank - 2}")
     match op:
         case Conv():
             return _conv(out, op, x, *others)
@@ -67,18 +68,18 @@ def _conv_3d(out: Emitter, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | N
 
 def _conv_transpose(out: Emitter, op: ConvTranspose, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if op.groups != 1 or set(op.dilations) != {1}:
-        raise NoOperator("LiteRT's TRANSPOSE_CONV has neither groups nor dilations")
+        raise NoLowering("LiteRT's TRANSPOSE_CONV has neither groups nor dilations")
     windows, (batch, *extents, channels) = windows_of(weight.shape[2:], op.strides, op.pads), out.shape
     operands = out.transpose(weight, (1, 2, 3, 0)), x, bias or _no_bias(out)
     spread = [size * stride for size, stride in zip(fixed(x)[1:3], op.strides, strict=True)]
     if any(w.kernel < w.stride for w in windows):
-        raise NoOperator("LiteRT's TRANSPOSE_CONV takes no stride above the kernel")
+        raise NoLowering("LiteRT's TRANSPOSE_CONV takes no stride above the kernel")
     strides = _by_axis("stride", op.strides)
     if extents == spread and all(w.before == (w.kernel - w.stride) // 2 for w in windows):
         return out.op("TRANSPOSE_CONV", out.const(out.shape), *operands, padding=SAME, **strides)
     whole = (batch, *(size + w.kernel - w.stride for size, w in zip(spread, windows, strict=True)), channels)
     if any(extra > after for extra, after in zip(op.output_padding, op.pads[2:], strict=True)):
-        raise NoOperator("LiteRT's TRANSPOSE_CONV has no output padding")
+        raise NoLowering("LiteRT's TRANSPOSE_CONV has no output padding")
     y = out.op("TRANSPOSE_CONV", out.const(whole), *operands, shape=whole, padding=VALID, **strides)
     return window_of(out, y, (0, *op.pads[:2], 0), out.shape)
 
@@ -87,9 +88,9 @@ def _pool(out: Emitter, op: Pool, x: Tensor) -> Tensor:
     """With SAME, the padding is left out of each window."""
     windows = op.windows(_first(x))
     if op.kernel == (1, 1):
-        raise NoOperator("XNNPACK has no pooling over one pixel")
+        raise NoLowering("XNNPACK has no pooling over one pixel")
     if any(w.stride > w.kernel for w in windows) and _has_pads(windows):
-        raise NoOperator("LiteRT's padded pooling takes no stride above the kernel")
+        raise NoLowering("LiteRT's padded pooling takes no stride above the kernel")
     kernel = _by_axis("kernel", op.kernel)
     if isinstance(op, MaxPool):
         x, options = _sliding(out, x, windows, empty_maximum(x.dtype))
@@ -109,7 +110,7 @@ def _resize(out: Emitter, op: Resize, x: Tensor) -> Tensor:
         return _nearest(out, op, x)
     exact_scales = op.scales is None or all(s * m == n for s, m, n in zip(op.scales, before, after, strict=True))
     if op.mode != "linear" or 1 in after or not (exact_scales or op.coordinates == "align_corners"):
-        raise NoOperator("LiteRT's resizing reads at other positions")
+        raise NoLowering("LiteRT's resizing reads at other positions")
     corners, centres = op.coordinates == "align_corners", op.coordinates.startswith("half_pixel")
     return out.op("RESIZE_BILINEAR", x, out.const(after), align_corners=corners, half_pixel=centres)
 
@@ -121,7 +122,7 @@ def _nearest(out: Emitter, op: Resize, x: Tensor) -> Tensor:
         repeated = np.arange(count) * size // count
         in_float = np.floor(np.arange(count, dtype=FLOAT32) * (np.float32(size) / np.float32(count)))
         if (taken != repeated).any() or (taken != in_float).any():
-            raise NoOperator("LiteRT's resizing may round to another pixel")
+            raise NoLowering("LiteRT's resizing may round to another pixel")
     return out.op("RESIZE_NEAREST_NEIGHBOR", x, out.const(after), align_corners=False)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.formats.litert.emitter import Emitter, NoOperator, form, known
+from canon.errors import NoLowering
+from canon.formats.litert.emitter import Emitter, form, known
 from canon.formats.litert.forms.movement import runs_of
 from canon.formats.litert.primitives import GreedyNms, SegmentReduce, UpdateSlice
 from canon.formats.litert.program import Tensor
@@ -15,7 +16,7 @@ _SEGMENT_KERNELS = {"add": "SUM", "mul": "PROD", "max": "MAX", "min": "MIN"}
 
 
 @form(Gather)
-def gather(out: Emitter, op: Gather, x: Tensor, index: Tensor) -> Tensor:
+def gather(op: Gather, out: Emitter, x: Tensor, index: Tensor) -> Tensor:
     index = _from_start(out, index, x, op.axis)
     if index.weight is not None and x.fixed_shape is not None:
         places = known(index, "").ravel()
@@ -27,10 +28,10 @@ def gather(out: Emitter, op: Gather, x: Tensor, index: Tensor) -> Tensor:
 
 
 @form(GatherND)
-def gather_nd(out: Emitter, op: GatherND, x: Tensor, index: Tensor) -> Tensor:
+def gather_nd(op: GatherND, out: Emitter, x: Tensor, index: Tensor) -> Tensor:
     depth = index.shape[-1]
     if not isinstance(depth, int) or depth == 0:
-        raise NoOperator("LiteRT's GATHER_ND needs a fixed number of coordinates")
+        raise NoLowering("LiteRT's GATHER_ND needs a fixed number of coordinates")
     return out.op("GATHER_ND", x, _from_start(out, index, x, list(range(depth))))
 
 
@@ -42,7 +43,7 @@ def _from_start(out: Emitter, index: Tensor, x: Tensor, axes: int | list[int]) -
         places = known(index, "").astype(INT64)
         places = np.where(places < 0, places + extents, places)
         if ((places < 0) | (places >= extents)).any():
-            raise NoOperator("a constant index is out of range")
+            raise NoLowering("a constant index is out of range")
         return out.const(places)
     index = index if index.dtype == INT32 else out.cast(index, INT64)
     if is_fixed:
@@ -55,24 +56,24 @@ def _from_start(out: Emitter, index: Tensor, x: Tensor, axes: int | list[int]) -
 
 
 @form(NonZero)
-def nonzero(out: Emitter, op: NonZero, x: Tensor) -> Tensor:
+def nonzero(op: NonZero, out: Emitter, x: Tensor) -> Tensor:
     if x.dtype != BOOL or not x.rank:
-        raise NoOperator("LiteRT's WHERE takes bools with an axis")
+        raise NoLowering("LiteRT's WHERE takes bools with an axis")
     return out.transpose(out.op("WHERE", x, shape=out.results[0].shape[::-1]), (1, 0))
 
 
 @form(UpdateSlice)
-def update_slice(out: Emitter, op: UpdateSlice, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+def update_slice(op: UpdateSlice, out: Emitter, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
     return out.op("DYNAMIC_UPDATE_SLICE", x, update, starts)
 
 
 @form(SegmentReduce)
-def segment_reduce(out: Emitter, op: SegmentReduce, x: Tensor, segments: Tensor, count: Tensor) -> Tensor:
+def segment_reduce(op: SegmentReduce, out: Emitter, x: Tensor, segments: Tensor, count: Tensor) -> Tensor:
     return out.op(f"UNSORTED_SEGMENT_{_SEGMENT_KERNELS[op.how]}", x, segments, out.cast(count, INT32))
 
 
 @form(GreedyNms)
-def greedy_nms(out: Emitter, op: GreedyNms, boxes: Tensor, scores: Tensor) -> list[Tensor]:
+def greedy_nms(op: GreedyNms, out: Emitter, boxes: Tensor, scores: Tensor) -> list[Tensor]:
     # The kernel also drops a box whose overlap equals its threshold.
     above = np.nextafter(np.float32(op.threshold), np.float32(2))
     settings = out.const(op.limit), out.const(above, FLOAT32), out.const(0, FLOAT32)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from canon.formats.litert.emitter import Emitter, NoOperator, fixed, form, known
+from canon.errors import NoLowering
+from canon.formats.litert.emitter import Emitter, fixed, form, known
 from canon.formats.litert.program import Tensor
 from canon.formats.litert.schema import TENSOR_TYPES
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64
@@ -25,7 +26,7 @@ _BROADCAST_RANK = 4
 
 
 @form(Reshape, Squeeze, Unsqueeze)
-def reshape(out: Emitter, op: Primitive, x: Tensor, *shape: Tensor) -> Tensor:
+def reshape(op: Primitive, out: Emitter, x: Tensor, *shape: Tensor) -> Tensor:
     wanted = out.results[0].shape
     spelt = [size if isinstance(size, int) else -1 for size in wanted]
     if spelt.count(-1) <= 1:
@@ -45,20 +46,20 @@ def reshape(out: Emitter, op: Primitive, x: Tensor, *shape: Tensor) -> Tensor:
 
 
 @form(Transpose)
-def transpose(out: Emitter, op: Transpose, x: Tensor) -> Tensor:
+def transpose(op: Transpose, out: Emitter, x: Tensor) -> Tensor:
     moved = [axis for axis in op.perm if x.shape[axis] != 1]
     return out.reshape(x, out.shape) if moved == sorted(moved) and x.fixed_shape else out.transpose(x, op.perm)
 
 
 @form(ShapeOf)
-def shape_of(out: Emitter, op: ShapeOf, x: Tensor) -> Tensor:
+def shape_of(op: ShapeOf, out: Emitter, x: Tensor) -> Tensor:
     return out.op("SHAPE", x, output_type=TENSOR_TYPES["int64"])
 
 
 @form(Range)
-def range_(out: Emitter, op: Range, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+def range_(op: Range, out: Emitter, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
     if out.results[0].fixed_shape is not None:
-        raise NoOperator("LiteRT's RANGE has no fixed length")
+        raise NoLowering("LiteRT's RANGE has no fixed length")
     # The kernel fails where the range would be empty.
     rises = out.op("LESS", out.const(0, step.dtype), step, shape=(), dtype=BOOL)
     ends = (out.like(stop, code, start, stop) for code in ("MAXIMUM", "MINIMUM"))
@@ -66,7 +67,7 @@ def range_(out: Emitter, op: Range, start: Tensor, stop: Tensor, step: Tensor) -
 
 
 @form(Expand)
-def expand(out: Emitter, op: Expand, x: Tensor, shape: Tensor) -> Tensor:
+def expand(op: Expand, out: Emitter, x: Tensor, shape: Tensor) -> Tensor:
     if out.results[0].fixed_shape is None:
         ones = out.op("BROADCAST_TO", out.const(1, x.dtype), out.cast(shape, INT32), shape=_listed(out, shape))
         return out.op("LOGICAL_AND" if x.dtype == BOOL else "MUL", x, ones)
@@ -96,14 +97,14 @@ def _listed(out: Emitter, shape: Tensor) -> tuple[Size, ...]:
 
 
 @form(Tile)
-def tile(out: Emitter, op: Tile, x: Tensor, repeats: Tensor) -> Tensor:
+def tile(op: Tile, out: Emitter, x: Tensor, repeats: Tensor) -> Tensor:
     if out.results[0].fixed_shape is not None:
         known(repeats, "the number of copies")
     return out.op("TILE", x, out.cast(repeats, INT32))
 
 
 @form(Concat)
-def concat(out: Emitter, op: Concat, *parts: Tensor) -> Tensor:
+def concat(op: Concat, out: Emitter, *parts: Tensor) -> Tensor:
     def joined(parts: Sequence[Tensor]) -> Tensor:
         if len(parts) == 1:
             return parts[0]
@@ -117,7 +118,7 @@ def concat(out: Emitter, op: Concat, *parts: Tensor) -> Tensor:
 
 
 @form(Slice)
-def slice_(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends: Tensor, steps: Tensor) -> Tensor:
+def slice_(op: Slice, out: Emitter, x: Tensor, starts: Tensor, ends: Tensor, steps: Tensor) -> Tensor:
     if out.results[0].fixed_shape is None:
         return _slice_at_run_time(out, op, x, starts, ends, steps)
     bounds = (known(bound, "a slice's bounds").tolist() for bound in (starts, ends, steps))
@@ -130,7 +131,7 @@ def slice_(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends: Tensor, ste
 def _slice_at_run_time(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends: Tensor, steps: Tensor) -> Tensor:
     strides = known(steps, "a slice's steps")
     if (strides < 0).any():
-        raise NoOperator("LiteRT needs a backward slice's bounds before the model runs")
+        raise NoLowering("LiteRT needs a backward slice's bounds before the model runs")
     longest = np.iinfo(INT32).max // 2
     positions = [op.axes.index(axis) if axis in op.axes else 0 for axis in range(x.rank)]
 
@@ -165,13 +166,13 @@ def window_of(out: Emitter, x: Tensor, starts: Sequence[int], shape: tuple[int, 
 
 
 @form(Pad)
-def pad(out: Emitter, op: Pad, x: Tensor, pads: Tensor, fill: Tensor) -> Tensor:
+def pad(op: Pad, out: Emitter, x: Tensor, pads: Tensor, fill: Tensor) -> Tensor:
     widths = known(pads, "the widths of padding").reshape(2, -1).T
     if op.mode == "constant":
         is_zero = fill.weight is not None and not known(fill, "").any()
         return out.op("PAD", x, out.const(widths)) if is_zero else out.op("PADV2", x, out.const(widths), fill)
     if op.mode != "reflect" or (widths.max(1) >= fixed(x)).any():
-        raise NoOperator(f"LiteRT has no such {op.mode} padding")
+        raise NoLowering(f"LiteRT has no such {op.mode} padding")
     return out.op("MIRROR_PAD", x, out.const(widths), symmetric=0)
 
 

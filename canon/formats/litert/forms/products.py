@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from canon.formats.litert.emitter import Emitter, NoOperator, fixed, form
+from canon.errors import NoLowering
+from canon.formats.litert.emitter import Emitter, fixed, form
 from canon.formats.litert.program import Tensor
 from canon.primitives.linalg import Gemm, MatMul
 
 
 @form(MatMul)
-def matmul(out: Emitter, op: MatMul, x: Tensor, y: Tensor) -> Tensor:
+def matmul(op: MatMul, out: Emitter, x: Tensor, y: Tensor) -> Tensor:
     shape = out.shape
     if x.rank == 1 or y.rank == 1:
         x = out.reshape(x, (1, *fixed(x))) if x.rank == 1 else x
@@ -21,10 +22,10 @@ def matmul(out: Emitter, op: MatMul, x: Tensor, y: Tensor) -> Tensor:
 
 
 @form(Gemm)
-def gemm(out: Emitter, op: Gemm, x: Tensor, y: Tensor, *bias: Tensor) -> Tensor:
+def gemm(op: Gemm, out: Emitter, x: Tensor, y: Tensor, *bias: Tensor) -> Tensor:
     """The fusions take the transposes and the bias back in."""
     if op.alpha != 1 or op.beta != 1:
-        raise NoOperator("LiteRT's products have no factors")
+        raise NoLowering("LiteRT's products have no factors")
     x = out.transpose(x, (1, 0)) if op.transpose_x else x
     y = out.transpose(y, (1, 0)) if op.transpose_y else y
     (product,) = out.apply(MatMul(), [x, y], out.results)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.formats.litert.emitter import Emitter, NoOperator, form
+from canon.errors import NoLowering
+from canon.formats.litert.emitter import Emitter, form
 from canon.formats.litert.program import Tensor
 from canon.formats.litert.schema import TENSOR_TYPES
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64
@@ -16,31 +17,31 @@ _REDUCERS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_M
 
 
 @form(Reduce)
-def reduce(out: Emitter, op: Reduce, x: Tensor) -> Tensor:
+def reduce(op: Reduce, out: Emitter, x: Tensor) -> Tensor:
     return out.op(_REDUCERS[op.how], x, out.const(op.axes), keep_dims=op.keepdims)
 
 
 @form(ArgReduce)
-def arg_reduce(out: Emitter, op: ArgReduce, x: Tensor) -> Tensor:
+def arg_reduce(op: ArgReduce, out: Emitter, x: Tensor) -> Tensor:
     shape = x.shape[: op.axis] + x.shape[op.axis + 1 :]
     index = out.op(f"ARG_{op.how.upper()}", x, out.const(op.axis), shape=shape, output_type=TENSOR_TYPES["int64"])
     return out.apply(Unsqueeze(axes=(op.axis,)), [index], out.results)[0] if op.keepdims else index
 
 
 @form(CumSum)
-def cumsum(out: Emitter, op: CumSum, x: Tensor) -> Tensor:
+def cumsum(op: CumSum, out: Emitter, x: Tensor) -> Tensor:
     return out.op("CUMSUM", x, out.const(op.axis), exclusive=op.exclusive, reverse=op.reverse)
 
 
 @form(Softmax)
-def softmax(out: Emitter, op: Softmax, x: Tensor) -> Tensor:
+def softmax(op: Softmax, out: Emitter, x: Tensor) -> Tensor:
     if op.log or op.axis != x.rank - 1 or x.fixed_shape is None:
-        raise NoOperator("XNNPACK has only the plain softmax, along the last axis and at fixed sizes")
+        raise NoLowering("XNNPACK has only the plain softmax, along the last axis and at fixed sizes")
     return out.op("SOFTMAX", x, beta=1.0)
 
 
 @form(TopK)
-def top_k(out: Emitter, op: TopK, x: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+def top_k(op: TopK, out: Emitter, x: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
     swap = list(range(x.rank))
     swap[op.axis], swap[-1] = swap[-1], swap[op.axis]
     x, shape = out.transpose(x, swap), tuple(out.results[0].shape[axis] for axis in swap)
@@ -56,7 +57,7 @@ def _sort_keys(out: Emitter, x: Tensor, largest: bool) -> Tensor:
     if x.dtype.kind == "i":
         return x if largest else out.like(x, "SUB", out.const(-1, x.dtype), x)
     if x.dtype != FLOAT32:
-        raise NoOperator(f"LiteRT has no TOPK_V2 on {x.dtype.name}")
+        raise NoLowering(f"LiteRT has no TOPK_V2 on {x.dtype.name}")
     finite = out.like(x, "MINIMUM", x, out.const(np.finfo(FLOAT32).max, FLOAT32))
     is_number = out.op("EQUAL", x, x, shape=x.shape, dtype=BOOL)
     keys = out.like(x, "SELECT_V2", is_number, finite, out.const(np.inf, FLOAT32))

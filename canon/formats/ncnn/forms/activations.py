@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from canon.errors import NoLowering
 from canon.formats.ncnn.forms.arithmetic import aligned
 from canon.formats.ncnn.frames import Frame
-from canon.formats.ncnn.net import Blob, NoLayer, Stored
+from canon.formats.ncnn.net import Blob, Stored
 from canon.formats.ncnn.writer import NcnnWriter, form, number
 from canon.ir.graph import Value
 from canon.primitives.activation import Elu, Gelu, HardSigmoid, HardSwish, LeakyRelu, PRelu
@@ -33,17 +34,17 @@ def _alone(out: NcnnWriter, x: Value, kind: str, *settings: float) -> Blob:
 
 
 @form(Relu)
-def relu(out: NcnnWriter, op: Relu, x: Value) -> Blob:
+def relu(op: Relu, out: NcnnWriter, x: Value) -> Blob:
     return _activate(out, x, "ReLU", 1)
 
 
 @form(LeakyRelu)
-def leaky_relu(out: NcnnWriter, op: LeakyRelu, x: Value) -> Blob:
+def leaky_relu(op: LeakyRelu, out: NcnnWriter, x: Value) -> Blob:
     return _activate(out, x, "ReLU", 2, op.alpha)
 
 
 @form(Clip)
-def clip(out: NcnnWriter, op: Clip, x: Value, low: Value, high: Value) -> Blob:
+def clip(op: Clip, out: NcnnWriter, x: Value, low: Value, high: Value) -> Blob:
     least, most = number(low), number(high)
     if least is not None and most is not None and least <= most:
         return _activate(out, x, "Clip", 3, least, most)
@@ -53,43 +54,43 @@ def clip(out: NcnnWriter, op: Clip, x: Value, low: Value, high: Value) -> Blob:
 
 
 @form(Sigmoid)
-def sigmoid(out: NcnnWriter, op: Sigmoid, x: Value) -> Blob:
+def sigmoid(op: Sigmoid, out: NcnnWriter, x: Value) -> Blob:
     return _activate(out, x, "Sigmoid", 4)
 
 
 @form(HardSwish)
-def hard_swish(out: NcnnWriter, op: HardSwish, x: Value) -> Blob:
+def hard_swish(op: HardSwish, out: NcnnWriter, x: Value) -> Blob:
     return _activate(out, x, "HardSwish", 6, 1 / 6, 0.5)
 
 
 @form(HardSigmoid)
-def hard_sigmoid(out: NcnnWriter, op: HardSigmoid, x: Value) -> Blob:
+def hard_sigmoid(op: HardSigmoid, out: NcnnWriter, x: Value) -> Blob:
     if op.alpha <= 0:
-        raise NoLayer("ncnn's HardSigmoid needs a positive slope")
+        raise NoLowering("ncnn's HardSigmoid needs a positive slope")
     return _alone(out, x, "HardSigmoid", op.alpha, op.beta)
 
 
 @form(Tanh, Erf)
-def odd_function(out: NcnnWriter, op: Tanh | Erf, x: Value) -> Blob:
+def odd_function(op: Tanh | Erf, out: NcnnWriter, x: Value) -> Blob:
     return _alone(out, x, "TanH" if isinstance(op, Tanh) else "Erf")
 
 
 @form(Gelu)
-def gelu(out: NcnnWriter, op: Gelu, x: Value) -> Blob:
+def gelu(op: Gelu, out: NcnnWriter, x: Value) -> Blob:
     return _alone(out, x, "GELU", op.approximate)
 
 
 @form(Elu)
-def elu(out: NcnnWriter, op: Elu, x: Value) -> Blob:
+def elu(op: Elu, out: NcnnWriter, x: Value) -> Blob:
     return _alone(out, x, "ELU", op.alpha)
 
 
 @form(PRelu)
-def prelu(out: NcnnWriter, op: PRelu, x: Value, slope: Value) -> Blob:
+def prelu(op: PRelu, out: NcnnWriter, x: Value, slope: Value) -> Blob:
     if (alpha := number(slope)) is not None:
         return _activate(out, x, "ReLU", 2, alpha)
     slopes, frame = out.weight(slope, "a slope"), Frame.along(x.shape)
     shape, spread = frame.shape(x.shape), frame.shape((1,) * (x.rank - slope.rank) + slope.shape)
     if len(shape) > 3 or not spread[0] == shape[0] == math.prod(slopes.shape):
-        raise NoLayer("ncnn's PReLU has one slope for each channel")
+        raise NoLowering("ncnn's PReLU has one slope for each channel")
     return out.layer("PReLU", [out.blob(x, shape)], shape, {0: slopes.size}, [Stored(slopes)])

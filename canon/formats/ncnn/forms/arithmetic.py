@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from canon.errors import NoLowering
 from canon.formats.ncnn.forms.products import add_bias
 from canon.formats.ncnn.frames import Frame
 from canon.formats.ncnn.layers import UNARY
-from canon.formats.ncnn.net import Blob, NoLayer, Stored
+from canon.formats.ncnn.net import Blob, Stored
 from canon.formats.ncnn.writer import NcnnWriter, form, number
 from canon.ir import sizes, weights
 from canon.ir.dtypes import BOOL, is_float, is_integer
@@ -44,7 +45,7 @@ def _of_one_rank(out: NcnnWriter, tensors: Sequence[Value]) -> dict[Value, Blob]
     roles = [_role(axis, full, shapes.values()) for axis in range(len(full))]
     try:
         frame = Frame.by_roles(full, roles)
-    except NoLayer:
+    except NoLowering:
         return {value: out.view(out.expanded(value, full), (sizes.product(full),)) for value in tensors}
     return {value: out.blob(value, frame.shape(shape)) for value, shape in shapes.items()}
 
@@ -62,23 +63,23 @@ def _padded(shape: Shape, rank: int) -> Shape:
 
 
 @form(ew.Abs, ew.Neg, ew.Floor, ew.Ceil, ew.Round, ew.Sqrt, ew.Log, ew.Sin, ew.Cos)
-def function(out: NcnnWriter, op: ew.Elementwise, x: Value) -> Blob:
+def function(op: ew.Elementwise, out: NcnnWriter, x: Value) -> Blob:
     return out.unary(op.kind.lower(), out.blob(x))
 
 
 @form(ew.Sign)
-def sign(out: NcnnWriter, op: ew.Sign, x: Value) -> Blob:
+def sign(op: ew.Sign, out: NcnnWriter, x: Value) -> Blob:
     blob = out.blob(x)
     return out.binary("sub", out.exceeds(blob), out.exceeds(out.unary("neg", blob)))
 
 
 @form(ew.Sub, ew.Max, ew.Min)
-def plain_binary(out: NcnnWriter, op: ew.Elementwise, x: Value, y: Value) -> Blob:
+def plain_binary(op: ew.Elementwise, out: NcnnWriter, x: Value, y: Value) -> Blob:
     return out.binary(op.kind.lower(), *aligned(out, x, y))
 
 
 @form(ew.Add)
-def add(out: NcnnWriter, op: ew.Add, x: Value, y: Value) -> Blob:
+def add(op: ew.Add, out: NcnnWriter, x: Value, y: Value) -> Blob:
     operands = with_constant(out.node) if is_float(x.dtype) else None
     if operands and (fused := add_bias(out, *operands) or _scale_and_shift(out, *operands)):
         return fused
@@ -100,7 +101,7 @@ def _scale_and_shift(out: NcnnWriter, product: Value, shift: Value) -> Blob | No
 
 
 @form(ew.Mul)
-def multiply(out: NcnnWriter, op: ew.Mul, x: Value, y: Value) -> Blob:
+def multiply(op: ew.Mul, out: NcnnWriter, x: Value, y: Value) -> Blob:
     if x is y:
         return out.unary("square", out.blob(x))
     for data, gate in ((x, y), (y, x)):
@@ -119,13 +120,13 @@ def _gated(x: Value, gate: Value) -> str | None:
 
 
 @form(Softplus)
-def softplus(out: NcnnWriter, op: Softplus, x: Value) -> Blob:
+def softplus(op: Softplus, out: NcnnWriter, x: Value) -> Blob:
     """ncnn's own Softplus overflows."""
     return out.each("BNLL", out.blob(x))
 
 
 @form(ew.Cast)
-def cast(out: NcnnWriter, op: ew.Cast, x: Value) -> Blob:
+def cast(op: ew.Cast, out: NcnnWriter, x: Value) -> Blob:
     if op.dtype == BOOL:
         return out.is_nonzero(out.blob(x))
     if is_float(x.dtype) and is_integer(op.dtype):
@@ -134,9 +135,9 @@ def cast(out: NcnnWriter, op: ew.Cast, x: Value) -> Blob:
 
 
 @form(ew.Div)
-def divide(out: NcnnWriter, op: ew.Div, x: Value, y: Value) -> Blob:
+def divide(op: ew.Div, out: NcnnWriter, x: Value, y: Value) -> Blob:
     if not is_float(x.dtype):
-        raise NoLayer("ncnn has no division of integers")
+        raise NoLowering("ncnn has no division of integers")
     dividend, divisor = aligned(out, x, y)
     if not isinstance(divisor, Blob) and abs(divisor) > _TINY:  # ncnn would only estimate the reciprocal.
         return out.binary("mul", dividend, 1 / divisor)
@@ -144,10 +145,10 @@ def divide(out: NcnnWriter, op: ew.Div, x: Value, y: Value) -> Blob:
 
 
 @form(ew.FloorDiv, ew.Mod)
-def divide_integers(out: NcnnWriter, op: ew.FloorDiv | ew.Mod, x: Value, y: Value) -> Blob:
+def divide_integers(op: ew.FloorDiv | ew.Mod, out: NcnnWriter, x: Value, y: Value) -> Blob:
     divisor = number(y)
     if not is_integer(x.dtype) or divisor is None or divisor <= 0:
-        raise NoLayer("ncnn's remainders are exact only for integers and a positive constant")
+        raise NoLowering("ncnn's remainders are exact only for integers and a positive constant")
     # From a few millions on, the first quotient may be off by one or two. So its remainder is divided again.
     estimate, rest = _divided(out, out.blob(x), divisor)
     correction, remainder = _divided(out, rest, divisor)
@@ -161,7 +162,7 @@ def _divided(out: NcnnWriter, x: Blob, divisor: float) -> tuple[Blob, Blob]:
 
 
 @form(ew.Exp)
-def exponential(out: NcnnWriter, op: ew.Exp, x: Value) -> Blob:
+def exponential(op: ew.Exp, out: NcnnWriter, x: Value) -> Blob:
     """UnaryOp's exp is faster, but stops at 2.4e38."""
     blob = out.blob(x)
     ceiling = number(x.producer.inputs[-1]) if made_by(x, ew.Clip, ew.Min) else None
@@ -170,14 +171,14 @@ def exponential(out: NcnnWriter, op: ew.Exp, x: Value) -> Blob:
 
 
 @form(Transcendental)
-def transcendental(out: NcnnWriter, op: Transcendental, x: Value) -> Blob:
+def transcendental(op: Transcendental, out: NcnnWriter, x: Value) -> Blob:
     if op.name not in UNARY:
-        raise NoLayer(f"ncnn's {op.name} is not accurate enough")
+        raise NoLowering(f"ncnn's {op.name} is not accurate enough")
     return out.unary(op.name, out.blob(x))
 
 
 @form(ew.Pow)
-def power(out: NcnnWriter, op: ew.Pow, x: Value, y: Value) -> Blob:
+def power(op: ew.Pow, out: NcnnWriter, x: Value, y: Value) -> Blob:
     if not is_float(x.dtype):
-        raise NoLayer("ncnn has no powers of integers")
+        raise NoLowering("ncnn has no powers of integers")
     return out.binary("pow", *aligned(out, x, y))

@@ -23,7 +23,7 @@ _ANCHORS = 9
 
 
 @form(Require)
-def require(out: NcnnWriter, op: Require, x: Value, breaches: Value) -> Blob:
+def require(op: Require, out: NcnnWriter, x: Value, breaches: Value) -> Blob:
     blob = out.blob(x)
     if is_sizes(breaches):
         return with_zero_size(out, blob, out.sizes(breaches)[0])

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.errors import NoLowering
 from canon.formats.ncnn.forms.checks import with_zero_size
 from canon.formats.ncnn.forms.movement import permute
 from canon.formats.ncnn.frames import Frame, around
-from canon.formats.ncnn.net import Blob, NoLayer, Stored
+from canon.formats.ncnn.net import Blob, Stored
 from canon.formats.ncnn.writer import NcnnWriter, form, is_sizes
 from canon.ir import sizes
 from canon.ir.dtypes import is_integer
@@ -35,7 +36,7 @@ def sample(out: NcnnWriter, image: Blob, rows: Blob, columns: Blob) -> Blob:
 
 def _normalized(out: NcnnWriter, positions: Blob, size: Size) -> Blob:
     if isinstance(size, int) and size > _LONGEST_AXIS:
-        raise NoLayer(f"ncnn cannot index an axis of more than {_LONGEST_AXIS} elements")
+        raise NoLowering(f"ncnn cannot index an axis of more than {_LONGEST_AXIS} elements")
     if not sizes.at_most(size, _LONGEST_AXIS):
         positions = with_zero_size(out, positions, sizes.maximum(size - _LONGEST_AXIS, 0))
     centres = out.binary("add", out.binary("mul", positions, 2), 1)
@@ -50,7 +51,7 @@ def _positions(out: NcnnWriter, index: Value, size: Size, shape: tuple[Size, Siz
 
 
 @form(Gather)
-def gather(out: NcnnWriter, op: Gather, x: Value, index: Value) -> Blob:
+def gather(op: Gather, out: NcnnWriter, x: Value, index: Value) -> Blob:
     before, size, after = around(x.shape, op.axis)
     if run := _neighbours(out, index, size):
         frame = Frame.along(x.shape, [op.axis])
@@ -73,7 +74,7 @@ def _neighbours(out: NcnnWriter, index: Value, size: Size) -> tuple[Size, int] |
             return None
         start = first + size if first < 0 else first
         if sizes.at_most(start, -1) or sizes.at_most(size + 1, start + listed.size):
-            raise NoLayer("an index is out of range")
+            raise NoLowering("an index is out of range")
         return start, listed.size
     if is_sizes(index) and index.type.numel == 1 and sizes.at_most(0, out.sizes(index)[0]):
         return out.sizes(index)[0], 1
@@ -102,9 +103,9 @@ def _embed(out: NcnnWriter, table: Value, index: Value, width: Size) -> Blob | N
 
 
 @form(GatherElements)
-def gather_elements(out: NcnnWriter, op: GatherElements, x: Value, index: Value) -> Blob:
+def gather_elements(op: GatherElements, out: NcnnWriter, x: Value, index: Value) -> Blob:
     if any(axis != op.axis and size != index.shape[axis] for axis, size in enumerate(x.shape)):
-        raise NoLayer("ncnn needs the index to be as large as the data on the other axes")
+        raise NoLowering("ncnn needs the index to be as large as the data on the other axes")
     (before, size, after), count = around(x.shape, op.axis), index.shape[op.axis]
     shape = (before * count, after)
     firsts = out.binary("mul", out.view(out.ramp(before), (before, 1)), out.number(size, rank=2))
@@ -115,6 +116,6 @@ def gather_elements(out: NcnnWriter, op: GatherElements, x: Value, index: Value)
 
 
 @form(Range)
-def arange(out: NcnnWriter, op: Range, start: Value, stop: Value, step: Value) -> Blob:
+def arange(op: Range, out: NcnnWriter, start: Value, stop: Value, step: Value) -> Blob:
     steps = out.binary("mul", out.ramp(out.result.shape[0]), out.blob(step, (1,)))
     return out.binary("add", steps, out.blob(start, (1,)))

@@ -24,17 +24,17 @@ _PASSING_NAN = (ew.Elementwise, ew.Where, Reduce, Softmax)
 
 
 @form(ew.And, ew.Or)
-def connective(out: NcnnWriter, op: ew.And | ew.Or, x: Value, y: Value) -> Blob:
+def connective(op: ew.And | ew.Or, out: NcnnWriter, x: Value, y: Value) -> Blob:
     return out.binary("min" if isinstance(op, ew.And) else "max", *aligned(out, x, y))
 
 
 @form(ew.Not)
-def negation(out: NcnnWriter, op: ew.Not, x: Value) -> Blob:
+def negation(op: ew.Not, out: NcnnWriter, x: Value) -> Blob:
     return out.binary("sub", 1, out.blob(x))
 
 
 @form(ew.Less)
-def less(out: NcnnWriter, op: ew.Less, x: Value, y: Value) -> Blob:
+def less(op: ew.Less, out: NcnnWriter, x: Value, y: Value) -> Blob:
     return _is_less(out, *aligned(out, x, y))
 
 
@@ -46,7 +46,7 @@ def _is_less(out: NcnnWriter, x: Blob | float, y: Blob | float) -> Blob:
 
 
 @form(ew.Equal, ew.LessOrEqual)
-def equal_or_less(out: NcnnWriter, op: ew.Equal | ew.LessOrEqual, x: Value, y: Value) -> Blob:
+def equal_or_less(op: ew.Equal | ew.LessOrEqual, out: NcnnWriter, x: Value, y: Value) -> Blob:
     left, right = operands = aligned(out, x, y)
     fails = out.is_nonzero(out.binary("sub", left, right)) if isinstance(op, ew.Equal) else _is_less(out, right, left)
     holds = out.binary("sub", 1, fails)
@@ -58,7 +58,7 @@ def equal_or_less(out: NcnnWriter, op: ew.Equal | ew.LessOrEqual, x: Value, y: V
 
 
 @form(ew.Where)
-def where(out: NcnnWriter, op: ew.Where, condition: Value, x: Value, y: Value) -> Blob:
+def where(op: ew.Where, out: NcnnWriter, condition: Value, x: Value, y: Value) -> Blob:
     if _tests_for_nan(condition) or _may_be_nan(x) or _may_be_nan(y):
         return _pick(out, condition, x, y)
     # Unlike a product with 0, a minimum and a maximum drop an infinity.

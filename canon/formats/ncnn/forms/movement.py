@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from canon.errors import NoLowering
 from canon.formats.ncnn.frames import Frame, around, resized
 from canon.formats.ncnn.layers import Layers
-from canon.formats.ncnn.net import MAX_RANK, Blob, NoLayer
+from canon.formats.ncnn.net import MAX_RANK, Blob
 from canon.formats.ncnn.writer import NcnnWriter, fixed, form, number
 from canon.ir import sizes
 from canon.ir.graph import Value
@@ -21,12 +22,12 @@ _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}
 
 
 @form(Reshape, Squeeze, Unsqueeze)
-def reshape(out: NcnnWriter, op: Reshape | Squeeze | Unsqueeze, x: Value, *shape: Value) -> Blob:
+def reshape(op: Reshape | Squeeze | Unsqueeze, out: NcnnWriter, x: Value, *shape: Value) -> Blob:
     return out.blob(x)
 
 
 @form(Transpose)
-def transpose(out: NcnnWriter, op: Transpose, x: Value) -> Blob:
+def transpose(op: Transpose, out: NcnnWriter, x: Value) -> Blob:
     return transposed(out, out.blob(x), x.shape, op.perm)
 
 
@@ -79,14 +80,14 @@ def _shuffle_channels(out: Layers, x: Blob, shape: Shape, blocks: Sequence[list[
 
 
 @form(Concat)
-def concat(out: NcnnWriter, op: Concat, *parts: Value) -> Blob:
+def concat(op: Concat, out: NcnnWriter, *parts: Value) -> Blob:
     shape, frame = out.result.shape, Frame.along(out.result.shape, [op.axis])
     blobs = [out.blob(part, frame.shape(resized(shape, op.axis, part.shape[op.axis]))) for part in parts]
     return out.concat(blobs, frame.axis(op.axis))
 
 
 @form(Split)
-def split(out: NcnnWriter, op: Split, x: Value) -> list[Blob]:
+def split(op: Split, out: NcnnWriter, x: Value) -> list[Blob]:
     frame = Frame.along(x.shape, [op.axis])
     shapes = [frame.shape(part.shape) for part in out.node.outputs]
     whole = out.blob(x, frame.shape(x.shape))
@@ -94,7 +95,7 @@ def split(out: NcnnWriter, op: Split, x: Value) -> list[Blob]:
 
 
 @form(Slice)
-def cut(out: NcnnWriter, op: Slice, x: Value, *bounds: Value) -> Blob:
+def cut(op: Slice, out: NcnnWriter, x: Value, *bounds: Value) -> Blob:
     blob, shape = out.blob(x), x.shape
     starts, _, steps = map(out.sizes, bounds)
     for axis, start, step in zip(op.axes, starts, fixed(steps, "a slice's steps"), strict=True):
@@ -120,13 +121,13 @@ def _first_taken(size: Size, start: Size, step: int) -> Size:
 
 
 @form(Pad)
-def pad(out: NcnnWriter, op: Pad, x: Value, pads: Value, fill: Value) -> Blob:
+def pad(op: Pad, out: NcnnWriter, x: Value, pads: Value, fill: Value) -> Blob:
     scalar = number(fill)
     if op.mode == "constant" and (scalar is None or not pads.is_constant):
         return _pad_by_joining(out, x, out.sizes(pads), fill)
     amounts = fixed(out.sizes(pads), "the padding")
     if op.mode not in _PAD_MODES:
-        raise NoLayer("ncnn has no circular padding")
+        raise NoLowering("ncnn has no circular padding")
     widths = {axis: pair for axis in range(x.rank) if any(pair := amounts[axis :: x.rank])}
     how = {4: _PAD_MODES[op.mode], 5: scalar or 0.0}
     if x.rank >= 2 and min(widths) >= x.rank - 2:
@@ -162,12 +163,12 @@ def _pad_planes(
 
 
 @form(Expand)
-def expand(out: NcnnWriter, op: Expand, x: Value, shape: Value) -> Blob:
+def expand(op: Expand, out: NcnnWriter, x: Value, shape: Value) -> Blob:
     return out.expanded(x, out.result.shape)
 
 
 @form(Tile)
-def tile(out: NcnnWriter, op: Tile, x: Value, repeats: Value) -> Blob:
+def tile(op: Tile, out: NcnnWriter, x: Value, repeats: Value) -> Blob:
     blob, shape = out.blob(x), x.shape
     for axis, count in enumerate(out.sizes(repeats)):
         if count != 1:
@@ -178,6 +179,6 @@ def tile(out: NcnnWriter, op: Tile, x: Value, repeats: Value) -> Blob:
 
 
 @form(DepthToSpace)
-def depth_to_space(out: NcnnWriter, op: DepthToSpace, x: Value) -> Blob:
+def depth_to_space(op: DepthToSpace, out: NcnnWriter, x: Value) -> Blob:
     source, target = (around(shape, 2) for shape in (x.shape, out.result.shape))
     return out.layer("PixelShuffle", [out.blob(x, source)], target, {0: op.block})

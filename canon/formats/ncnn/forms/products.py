@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.errors import NoLowering
 from canon.formats.ncnn.forms.movement import transposed
 from canon.formats.ncnn.frames import Frame
-from canon.formats.ncnn.net import Blob, NoLayer, Stored
+from canon.formats.ncnn.net import Blob, Stored
 from canon.formats.ncnn.writer import NcnnWriter, fixed, form
 from canon.ir import sizes, weights
 from canon.ir.dtypes import is_float
@@ -59,17 +60,17 @@ def add_bias(out: NcnnWriter, product: Value, bias: Value) -> Blob | None:
 
 
 @form(Gemm)
-def gemm(out: NcnnWriter, op: Gemm, x: Value, y: Value, bias: Value | None = None) -> Blob:
+def gemm(op: Gemm, out: NcnnWriter, x: Value, y: Value, bias: Value | None = None) -> Blob:
     weight, offsets = out.weight(y, "a weight"), None if bias is None else out.weight(bias, "a bias")
     if op.transpose_x or op.alpha != 1 or op.beta != 1 or (bias is not None and bias.shape[:-1] not in ((), (1,))):
-        raise NoLayer("ncnn's dense layers only multiply by a weight and add one row")
+        raise NoLowering("ncnn's dense layers only multiply by a weight and add one row")
     return dense(out, x, x.shape[0], weight if op.transpose_y else weights.transpose(weight, (1, 0)), offsets)
 
 
 @form(MatMul)
-def matmul(out: NcnnWriter, op: MatMul, x: Value, y: Value) -> Blob:
+def matmul(op: MatMul, out: NcnnWriter, x: Value, y: Value) -> Blob:
     if not is_float(x.dtype):
-        raise NoLayer("ncnn has no products of integers")
+        raise NoLowering("ncnn has no products of integers")
     left, right = x.shape if x.rank > 1 else (1, *x.shape), y.shape if y.rank > 1 else (*y.shape, 1)
     if y.weight is not None and sizes.product(right[:-2]) == 1:
         matrix = weights.reshape(y.weight, [size for size in right[-2:] if isinstance(size, int)])
@@ -106,14 +107,14 @@ def _by_columns(out: NcnnWriter, y: Value) -> Blob | None:
 
 
 @form(Attention)
-def attention(out: NcnnWriter, op: Attention, *operands: Value) -> Blob:
+def attention(op: Attention, out: NcnnWriter, *operands: Value) -> Blob:
     sources, mask = operands[0:9:3], operands[11:]
     parameters = (*operands[1:3], *operands[4:6], *operands[7:11])
     arrays = [out.weight(value, "the weights of attention") for value in parameters]
     tokens, others, widths = sources[0].shape[1], sources[1].shape[1], [matrix.shape[1] for matrix in arrays[0:6:2]]
     shapes = list(zip((tokens, others, others), widths, strict=True))
     if [x.shape for x in sources] != [(1, *shape) for shape in shapes] or out.result.shape != sources[0].shape:
-        raise NoLayer("ncnn's MultiHeadAttention takes one sample, and keeps its width")
+        raise NoLowering("ncnn's MultiHeadAttention takes one sample, and keeps its width")
     inputs = list(map(out.blob, sources, shapes))
     for addend in mask:
         planes = (op.heads,) if addend.shape[-3:-2] == (op.heads,) else ()

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from canon.formats.ncnn.net import Blob, NoLayer, Stored
+from canon.errors import NoLowering
+from canon.formats.ncnn.net import Blob, Stored
 from canon.formats.ncnn.writer import NcnnWriter, form
 from canon.ir import weights
 from canon.ir.dtypes import Array
@@ -19,10 +20,10 @@ _CELLS = {"lstm": ("LSTM", (0, 2, 1, 3)), "gru": ("GRU", (1, 0, 2)), "tanh": ("R
 
 
 @form(Recurrent)
-def recurrent(out: NcnnWriter, op: Recurrent, x: Value, *operands: Value) -> list[Blob]:
+def recurrent(op: Recurrent, out: NcnnWriter, x: Value, *operands: Value) -> list[Blob]:
     time, batch, width = x.shape
     if op.padded or op.cell not in _CELLS or batch != 1:
-        raise NoLayer("ncnn's recurrent layers take one sequence without a length, and have no ReLU")
+        raise NoLowering("ncnn's recurrent layers take one sequence without a length, and have no ReLU")
     w, r, bias = (out.weight(value, "a recurrent layer's weights") for value in operands[:3])
     (kind, gates), (directions, _, hidden) = _CELLS[op.cell], r.shape
     arrays = [_reordered(w, gates), _biases(weights.load(bias), gates, op.cell), _reordered(r, gates)]

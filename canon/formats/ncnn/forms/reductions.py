@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.errors import NoLowering
 from canon.formats.ncnn.frames import Frame, around, resized
-from canon.formats.ncnn.net import MAX_RANK, Blob, NoLayer, Stored
+from canon.formats.ncnn.net import MAX_RANK, Blob, Stored
 from canon.formats.ncnn.writer import NcnnWriter, form
 from canon.ir import sizes
 from canon.ir.graph import Value
@@ -26,12 +27,12 @@ def _global_pool(out: NcnnWriter, x: Value, how: str) -> Blob:
 
 
 @form(GlobalAveragePool)
-def global_average(out: NcnnWriter, op: GlobalAveragePool, x: Value) -> Blob:
+def global_average(op: GlobalAveragePool, out: NcnnWriter, x: Value) -> Blob:
     return _global_pool(out, x, "mean")
 
 
 @form(Reduce)
-def reduce(out: NcnnWriter, op: Reduce, x: Value) -> Blob:
+def reduce(op: Reduce, out: NcnnWriter, x: Value) -> Blob:
     if x.rank == 4 and op.axes == (2, 3) and op.how in ("mean", "max"):  # Pooling works on packed channels.
         return _global_pool(out, x, op.how)
     axes = [axis for axis in op.axes if x.shape[axis] != 1]
@@ -42,7 +43,7 @@ def reduce(out: NcnnWriter, op: Reduce, x: Value) -> Blob:
 
 
 @form(ArgReduce)
-def arg_reduce(out: NcnnWriter, op: ArgReduce, x: Value) -> Blob:
+def arg_reduce(op: ArgReduce, out: NcnnWriter, x: Value) -> Blob:
     """The least position among the extremes. Every other position is first put out of the running."""
     frame = Frame.along(x.shape, [op.axis])
     blob, axis, size = out.blob(x, frame.shape(x.shape)), frame.axis(op.axis), x.shape[op.axis]
@@ -52,7 +53,7 @@ def arg_reduce(out: NcnnWriter, op: ArgReduce, x: Value) -> Blob:
 
 
 @form(CumSum)
-def cumsum(out: NcnnWriter, op: CumSum, x: Value) -> Blob:
+def cumsum(op: CumSum, out: NcnnWriter, x: Value) -> Blob:
     shape = around(x.shape, op.axis)
     blob = out.blob(x, shape)
     if op.reverse:
@@ -64,7 +65,7 @@ def cumsum(out: NcnnWriter, op: CumSum, x: Value) -> Blob:
 
 
 @form(Softmax)
-def softmax(out: NcnnWriter, op: Softmax, x: Value) -> Blob:
+def softmax(op: Softmax, out: NcnnWriter, x: Value) -> Blob:
     frame = Frame.along(x.shape, [op.axis])
     blob, axis = out.blob(x, frame.shape(x.shape)), frame.axis(op.axis)
     if not op.log:
@@ -76,7 +77,7 @@ def softmax(out: NcnnWriter, op: Softmax, x: Value) -> Blob:
 
 
 @form(LayerNorm)
-def layer_norm(out: NcnnWriter, op: LayerNorm, x: Value, scale: Value, bias: Value | None = None) -> Blob:
+def layer_norm(op: LayerNorm, out: NcnnWriter, x: Value, scale: Value, bias: Value | None = None) -> Blob:
     factors = out.weight(scale, "a norm's scale")
     offsets = np.zeros(factors.size) if bias is None else out.weight(bias, "a norm's bias")
     rows = out.blob(x, (sizes.product(x.shape[: op.axis]), factors.size))
@@ -85,10 +86,10 @@ def layer_norm(out: NcnnWriter, op: LayerNorm, x: Value, scale: Value, bias: Val
 
 
 @form(BatchNorm, InstanceNorm)
-def channel_norm(out: NcnnWriter, op: BatchNorm | InstanceNorm, x: Value, *vectors: Value) -> Blob:
+def channel_norm(op: BatchNorm | InstanceNorm, out: NcnnWriter, x: Value, *vectors: Value) -> Blob:
     batch = x.shape[0]
     if not isinstance(batch, int) or (batch > 1 and isinstance(op, BatchNorm)):
-        raise NoLayer("ncnn's norms take one sample")
+        raise NoLowering("ncnn's norms take one sample")
     scale, bias, *statistics = (np.tile(out.weight(vector, "a norm's weights"), batch) for vector in vectors)
     planes, stored = _planes(out, x), [Stored(vector) for vector in (scale, *statistics, bias)]
     return out.layer(op.kind, [planes], planes.shape, {0: scale.size, 1: op.epsilon}, stored)

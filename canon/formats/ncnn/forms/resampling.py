@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from canon.errors import NoLowering
 from canon.formats.ncnn.layers import Layers
-from canon.formats.ncnn.net import Blob, NoLayer, Params
+from canon.formats.ncnn.net import Blob, Params
 from canon.formats.ncnn.writer import NcnnWriter, form
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32
@@ -38,18 +39,18 @@ def at_least(out: Layers, image: Blob, least: Sequence[Size]) -> Blob:
 
 
 @form(Resize)
-def resize(out: NcnnWriter, op: Resize, x: Value, *target: Value) -> Blob:
+def resize(op: Resize, out: NcnnWriter, x: Value, *target: Value) -> Blob:
     if x.rank != 4:
-        raise NoLayer("ncnn resizes two axes")
+        raise NoLowering("ncnn resizes two axes")
     image, spatial = out.blob(x, (x.shape[0] * x.shape[1], *x.shape[2:])), out.result.shape[2:]
     axes = list(zip(x.shape[2:], spatial, strict=True))
     if op.mode == "nearest":
         return _nearest(out, op, image, axes)
     is_aligned = op.coordinates == "align_corners"
     if op.coordinates == "asymmetric" or not (is_aligned or _steps_follow_sizes(op, axes)):
-        raise NoLayer("ncnn's Interp reads at other positions")
+        raise NoLowering("ncnn's Interp reads at other positions")
     if op.mode == "cubic" and not all(sizes.at_most(4, size) and sizes.at_most(2, count) for size, count in axes):
-        raise NoLayer("ncnn's cubic Interp reads past a small image")
+        raise NoLowering("ncnn's cubic Interp reads past a small image")
     if op.coordinates != "half_pixel":
         image = _first_for_one(out, image, spatial)
     if image.shape[1:] == (1, 1):
@@ -77,7 +78,7 @@ def _first_for_one(out: Layers, image: Blob, spatial: Sequence[Size]) -> Blob:
 
 def _nearest(out: Layers, op: Resize, image: Blob, axes: Sequence[tuple[Size, Size]]) -> Blob:
     if not all(_takes_same_pixels(op, axis, *pair) for axis, pair in enumerate(axes)):
-        raise NoLayer("ncnn's Interp takes other pixels")
+        raise NoLowering("ncnn's Interp takes other pixels")
     spatial = [count for _, count in axes]
     if op.scales is not None and all(scale.is_integer() for scale in op.scales):
         params = {0: _MODES["nearest"], 1: op.scales[0], 2: op.scales[1]}
@@ -95,9 +96,9 @@ def _takes_same_pixels(op: Resize, axis: int, size: Size, count: Size) -> bool:
 
 
 @form(GridSample)
-def grid_sample(out: NcnnWriter, op: GridSample, x: Value, grid: Value) -> Blob:
+def grid_sample(op: GridSample, out: NcnnWriter, x: Value, grid: Value) -> Blob:
     if x.rank != 4 or x.shape[0] != 1 or op.mode != "linear" or op.padding == "reflection":
-        raise NoLayer("ncnn's GridSample is only taken for one image, bilinear, and without reflection")
+        raise NoLowering("ncnn's GridSample is only taken for one image, bilinear, and without reflection")
     operands = [out.blob(value, value.shape[1:]) for value in (x, grid)]
     return out.layer(
         "GridSample", operands, out.result.shape[1:], {0: 1, 1: _PADDINGS[op.padding], 2: op.align_corners}

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from canon.errors import NoLowering
 from canon.formats.ncnn.forms.products import dense
 from canon.formats.ncnn.forms.resampling import at_least
-from canon.formats.ncnn.net import Blob, NoLayer, Params, Stored
+from canon.formats.ncnn.net import Blob, Params, Stored
 from canon.formats.ncnn.writer import NcnnWriter, fixed, form, number
 from canon.ir import sizes, weights
 from canon.ir.dtypes import Array
@@ -34,18 +35,18 @@ def _per_axis(keys: Sequence[int], values: Sequence[int]) -> Params:
 
 def _kind(name: str, x: Value, groups: int = 1) -> str:
     if x.rank not in (4, 5):
-        raise NoLayer("ncnn's windows have two or three axes")
+        raise NoLowering("ncnn's windows have two or three axes")
     return name + ("DepthWise" if groups > 1 else "") + ("3D" if x.rank == 5 else "")
 
 
 def _check_same(strides: Sequence[int], kernel: Sequence[sizes.Size]) -> None:
     if set(kernel) != {1} and not all(map(sizes.at_most, strides, kernel)):
-        raise NoLayer("ncnn pads by a negative amount where the stride exceeds the kernel")
+        raise NoLowering("ncnn pads by a negative amount where the stride exceeds the kernel")
 
 
 def _convolution_params(op: Convolution, x: Value, weight: Value, outputs: sizes.Size) -> Params:
     if x.shape[0] != 1:
-        raise NoLayer("ncnn's convolutions take one sample")
+        raise NoLowering("ncnn's convolutions take one sample")
     count, size, *kernel = fixed([outputs, weight.type.numel, *weight.shape[2:]], "a weight's sizes")
     params: Params = {0: count, 6: size, **_per_axis((21, 11, 1), kernel)}
     params |= _per_axis((22, 12, 2), op.dilations) | _per_axis((23, 13, 3), op.strides)
@@ -58,7 +59,7 @@ def _stored(weight: Weight, bias: Weight | None) -> list[Stored]:
 
 
 @form(Conv)
-def convolution(out: NcnnWriter, op: Conv, x: Value, weight: Value, bias: Value | None = None) -> Blob:
+def convolution(op: Conv, out: NcnnWriter, x: Value, weight: Value, bias: Value | None = None) -> Blob:
     kind, shape = _kind("Convolution", x, op.groups), out.result.shape[1:]
     params = _convolution_params(op, x, weight, shape[0])
     if op.same:
@@ -90,7 +91,7 @@ def _shifted(x: Value, taps: Weight, result: Value) -> tuple[Value, float, Array
 
 
 @form(ConvTranspose)
-def deconvolution(out: NcnnWriter, op: ConvTranspose, x: Value, weight: Value, bias: Value | None = None) -> Blob:
+def deconvolution(op: ConvTranspose, out: NcnnWriter, x: Value, weight: Value, bias: Value | None = None) -> Blob:
     kind, shape = _kind("Deconvolution", x, op.groups), out.result.shape[1:]
     params = _convolution_params(op, x, weight, shape[0]) | _per_axis((20, 19, 18), op.output_padding)
     taps, offsets = out.weight(weight, "a weight"), None if bias is None else out.weight(bias, "a bias")
@@ -100,7 +101,7 @@ def deconvolution(out: NcnnWriter, op: ConvTranspose, x: Value, weight: Value, b
 
 
 @form(MaxPool, AveragePool)
-def pooling(out: NcnnWriter, op: Pool, x: Value) -> Blob:
+def pooling(op: Pool, out: NcnnWriter, x: Value) -> Blob:
     kind, windows = _kind("Pooling", x), op.windows(x.shape)
     counts_pads = isinstance(op, AveragePool) and op.include_pads
     params: Params = {0: isinstance(op, AveragePool), 6: counts_pads}

@@ -1,44 +1,20 @@
-"""What a converted file says of itself, read without any runtime."""
+"""Reads an ONNX file's interface, without `onnx` or any runtime."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from canon.errors import ModelError
 from canon.files.memory_map import map_file
+from canon.formats.interface import Interface, Port
 from canon.formats.onnx.assembly import onnx_messages
 from canon.formats.onnx.writer import ELEMENT_TYPES
-from canon.ir.dtypes import DType, as_dtype
+from canon.ir.dtypes import as_dtype
 
 _DTYPE_NAMES = {code: name for name, code in ELEMENT_TYPES.items() if name != "string"}
 _QUANTIZED_OPS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "QLinearConv")
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or an output of a file."""
-
-    name: str
-    dtype: DType
-    # With None for a dynamic size; or None if the file does not give the rank.
-    shape: tuple[int | None, ...] | None
-    # The name of each axis's size, if the file has such names.
-    size_names: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Interface:
-    inputs: Sequence[Port]
-    outputs: Sequence[Port]
-    metadata: Mapping[str, str]
-    # The arithmetic inside: the names of its float dtypes, and "quantized". Left empty, it is float32.
-    precisions: frozenset[str] = frozenset()
-    is_canons: bool = True
-    is_random: bool = False
-    tensor_names: frozenset[str] = frozenset()
 
 
 def read_onnx(path: Path) -> Any:

@@ -1,4 +1,4 @@
-"""A file's suffix is a promise, so ONNX is never written under another format's."""
+"""A file's suffix is a promise, so no format is written under another's."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from pathlib import Path
 from canon.errors import OutputError
 
 # Each suffix, and the format that it stands for. `.pb` and `.bin` promise nothing.
-FOREIGN_SUFFIXES = {
+SUFFIXES = {
+    ".onnx": "ONNX",
     **dict.fromkeys([".tflite", ".lite"], "LiteRT"),
     **dict.fromkeys([".engine", ".plan", ".trt"], "TensorRT"),
     **dict.fromkeys([".mlmodel", ".mlmodelc", ".mlpackage"], "Core ML"),
@@ -35,15 +36,11 @@ FOREIGN_SUFFIXES = {
     **dict.fromkeys([".json", ".onnxjson", ".onnxtxt", ".onnxtext", ".textproto", ".pbtxt", ".txtpb"], "text"),
 }
 
-# The target that writes ONNX for each of these formats' own converters.
-_TARGETS = {"MNN": "mnn", "OpenVINO": "openvino", "RKNN": "rknn", "TensorRT": "tensorrt"}
 
-
-def check_suffix(path: Path) -> None:
-    if promised := FOREIGN_SUFFIXES.get(path.suffix.lower()):
-        onnx = path.with_suffix(".onnx")
-        way = f"with --target {_TARGETS[promised]}" if promised in _TARGETS else "or see `canon targets`"
+def check_suffix(path: Path, own: str, way_round: str = "or see `canon targets`") -> None:
+    promised = SUFFIXES.get(path.suffix.lower())
+    if promised not in (None, SUFFIXES.get(own)):
         raise OutputError(
-            f"the suffix of {path} promises {promised}, but the file would hold binary ONNX",
-            f"write {onnx} to convert further, {way}",
+            f"the suffix of {path} promises {promised}, but the file would hold {SUFFIXES.get(own, 'another format')}",
+            f"write {path.with_suffix(own)} to convert further, {way_round}",
         )

@@ -1,0 +1,88 @@
+"""What every format has: a table that says what each primitive becomes, and the ways into and out of its files."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from canon.errors import NoLowering
+from canon.files.atomic_write import check_writable
+from canon.formats.interface import Interface
+from canon.ir.graph import Graph, Node
+
+# Hears how much of how much is written.
+Progress: TypeAlias = Callable[[int, int], None]
+Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+Program = TypeVar("Program")
+
+
+class Lowerings:
+    """A function `(op, out, *operands)` for each primitive. It writes to `out`, or raises `NoLowering`."""
+
+    def __init__(self, lack: str, inherited: Mapping[type, Callable[..., Any]] | None = None) -> None:
+        """`lack` begins the refusal of an op that has no entry, as in "ncnn has no layer"."""
+        self._lack = lack
+        self.entries = dict(inherited or {})
+
+    def __call__(self, *primitives: type) -> Callable[[Lowering], Lowering]:
+        """Register the decorated function for these primitives."""
+
+        def register(function: Lowering) -> Lowering:
+            self.entries.update(dict.fromkeys(primitives, function))
+            return function
+
+        return register
+
+    def find(self, primitive: type) -> Callable[..., Any] | None:
+        """A primitive has the entry of its base, unless a `to_onnx` of its own shows that it means something else."""
+        for kind in primitive.__mro__:
+            if kind in self.entries or "to_onnx" in vars(kind):
+                return self.entries.get(kind)
+        return None
+
+    def apply(self, op: Any, out: Any, *operands: Any) -> Any:
+        if (function := self.find(type(op))) is None:
+            raise NoLowering(f"{self._lack} for {op.kind}")
+        return function(op, out, *operands)
+
+
+class Format(ABC, Generic[Program]):
+    """The files that a runtime loads. A program is their content, in the format's own terms.
+
+    Of a `target`, a format reads its `settings`, its `opset`, and the `metadata` that it adds to the graph's.
+    Of a `fit`, it reads `half_weights` and `was_quantized`.
+    """
+
+    name: str
+    # How the name of the main file ends.
+    suffix: str
+    # For any format but ONNX, a target's opset only settles the words in which profiles are read.
+    has_opset = False
+    # False if `--fp16` is to leave the graph in float32. `lower` then halves the weights.
+    computes_in_half = False
+
+    @abstractmethod
+    def probe(self, node: Node, target: Any) -> object:
+        """Try one op alone, without its sub-graphs, and raise `NoLowering` if the format cannot say it."""
+
+    @abstractmethod
+    def lower(self, graph: Graph, target: Any, fit: Any) -> Program:
+        """Say a legal graph in the format's terms."""
+
+    @abstractmethod
+    def save(self, program: Program, output: Path, inputs: frozenset[Path], progress: Progress | None) -> list[Path]:
+        """Write the files, whole or not at all and in place of none of the `inputs`, and give them."""
+
+    @abstractmethod
+    def describe(self, path: Path) -> Interface:
+        """Read a file's inputs, outputs and metadata, without its runtime."""
+
+    def files(self, path: Path) -> list[Path]:
+        """Give those that a model may consist of, the main one first."""
+        return [path]
+
+    def check_output(self, output: Path, inputs: frozenset[Path]) -> None:
+        """Refuse, before the work is done, a place where it cannot be saved."""
+        check_writable(output, inputs)
