@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-from canon import registry
 from canon.builder import Builder
 from canon.errors import NoLowering
 from canon.ir.graph import Graph, Node
 from canon.legalization.fit import Fit
 from canon.legalization.legalizer import RewritingLegalizer, legalize_graph
 from canon.options import Options
-from canon.patterns.driver import Explanation, apply_patterns, patterns_for
+from canon.patterns.driver import Explanation, apply_patterns, named_patterns, patterns_for
 from canon.patterns.rewriting import Replacement
 from canon.registry import Pattern
 
@@ -71,21 +70,37 @@ def graph_pass(function: Callable[..., Mapping[Node, str] | None], **arguments: 
     return Pass(function.__name__, _first_line(function), run)
 
 
-def speedups(*names: str) -> Pass:
-    """Make a pass of registered patterns that are off by default. They give way to the user's flags.
-
-    After `legalize`, a rewrite is taken only if all its new ops are legal.
-    """
+def speedups(*names: str, **thresholds: Any) -> Pass:
+    """Make a pass of registered patterns that are off by default. They give way to the user's flags."""
 
     def run(work: Fitting) -> None:
-        wanted = [name for name in names if work.options.optimize and name not in work.options.disable_patterns]
-        patterns = [registry.patterns[name] for name in wanted]
-        if work.checked:
-            patterns = [_keeping_legal(pattern, work.target) for pattern in patterns]
-        if patterns:
+        if patterns := named_patterns(names, work.options, **thresholds):
             work.explanation += apply_patterns(work.graph, patterns)
 
     return Pass("speedups", f"Apply the patterns {', '.join(names)}.", run)
+
+
+def fusions(*names: str) -> Pass:
+    """`speedups` for a legal graph, of which the target's rules and its format choose the rewrites that are taken."""
+
+    def run(work: Fitting) -> None:
+        if patterns := named_patterns(names, work.options):
+            work.explanation += apply_patterns(work.graph, [_keeping_legal(pattern, work) for pattern in patterns])
+
+    return Pass("fusions", f"Apply the patterns {', '.join(names)}, where the result is legal.", run)
+
+
+def _keeping_legal(pattern: Pattern, work: Fitting) -> Pattern:
+    def rewrite(b: Builder, node: Node) -> Replacement | None:
+        first_id = node.graph.next_id
+        replacement: Replacement | None = pattern.function(b, node)
+        added = [new for new in node.graph.nodes_since(first_id) if new.is_computation]
+        if any(map(work.target.objection, added)):
+            return None
+        work.checked.update(added)
+        return replacement
+
+    return replace(pattern, function=rewrite)
 
 
 def _first_line(function: Callable[..., Any]) -> str:
@@ -123,18 +138,8 @@ def rewrite_once(work: Fitting) -> None:
 def tidy(work: Fitting) -> None:
     """Clean up after bridges. A rewrite is taken only if all its new ops are legal, so no bridge is undone."""
     if work.fit.bridged:
-        apply_patterns(work.graph, (_keeping_legal(each, work.target) for each in patterns_for(work.options)))
+        apply_patterns(work.graph, (_keeping_legal(each, work) for each in patterns_for(work.options)))
         work.take_as_checked()
-
-
-def _keeping_legal(pattern: Pattern, target: Any) -> Pattern:
-    def rewrite(b: Builder, node: Node) -> Replacement | None:
-        first_id = node.graph.next_id
-        replacement: Replacement | None = pattern.function(b, node)
-        added = (new for new in node.graph.nodes_since(first_id) if new.is_computation)
-        return None if any(map(target.objection, added)) else replacement
-
-    return replace(pattern, function=rewrite)
 
 
 @target_pass

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 from canon import registry
 from canon.analysis.sensitivity import carry_marks, is_sensitive, mark_sensitive
@@ -65,6 +67,13 @@ def select_patterns(*, optimize: bool = True, enable: Iterable[str] = (), disabl
 
 def patterns_for(options: Options) -> list[Pattern]:
     return select_patterns(optimize=options.optimize, enable=options.enable_patterns, disable=options.disable_patterns)
+
+
+def named_patterns(names: Sequence[str], options: Options, **thresholds: Any) -> list[Pattern]:
+    """Give those of these patterns that the user's flags allow, with the keyword arguments that they are to get."""
+    allowed = set(names if options.optimize else options.enable_patterns) - set(options.disable_patterns)
+    patterns = [registry.patterns[name] for name in names if name in allowed]
+    return [replace(pattern, function=partial(pattern.function, **thresholds)) for pattern in patterns]
 
 
 @rare_collections

@@ -32,12 +32,7 @@ class FloatKernel:
 
 
 def round_to_bfloat16(x: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Keep the upper 16 bits, with ties to even. ml_dtypes does this too, but is slow to import."""
-    bits = x.view(np.uint32)
-    rounded = (bits >> 16) & 1
-    rounded += 0x7FFF
-    rounded += bits
-    rounded &= 0xFFFF0000
-    result = rounded.view(np.float32)
-    result[np.isnan(x)] = np.nan  # the carry can turn a NaN into an infinity or a zero
-    return result
+    import ml_dtypes
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        return x.astype(ml_dtypes.bfloat16).astype(np.float32)

@@ -9,12 +9,11 @@ import numpy as np
 
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, Array
-from canon.ir.graph import Node, Value
+from canon.ir.graph import Graph, Node, Value
 from canon.patterns.matching import number, with_constant
-from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives.elementwise import Clip, Mul, Relu
 from canon.primitives.quantize import Quantize
-from canon.registry import Pattern
 from canon.targets.cpu.lowering import REARRANGEMENTS, Codes, again, is_usable_scale
 from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Product, QuantizedMatMul
 from canon.targets.cpu.rules import QUANTIZED
@@ -97,7 +96,8 @@ def fuse_output_stage(b: Builder, node: Node) -> Replacement:
     return Codes(result, step, zero, None).converted(b, zero_point.dtype).value
 
 
-FUSIONS = (
-    Pattern("fuse_activation", fuse_activation, (Relu, Clip), default=True, mandatory=True),
-    Pattern("fuse_output_stage", fuse_output_stage, (Quantize,), default=True, mandatory=True),
-)
+def fuse_into_operator(graph: Graph) -> None:
+    """Move activations and output stages into the matmuls before them."""
+    for node in list(graph.walk()):
+        if node.is_alive and isinstance(node.op, Relu | Clip | Quantize):
+            replace_node(node, fuse_output_stage if isinstance(node.op, Quantize) else fuse_activation)

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from canon.analysis.quantization import LARGEST_SAFE_WEIGHT, TRANSPARENT, dequantizer_of, is_depthwise, saturates
 from canon.ir.dtypes import INT32, UINT8
 from canon.ir.graph import Node, Value
 from canon.legalization.fences import add_unfolded, fence
 from canon.legalization.passes import Fitting, target_pass
-from canon.legalization.saturation import LARGEST_SAFE_WEIGHT, TRANSPARENT, dequantizer_of, is_depthwise, saturates
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.primitives.conv import Convolution
 from canon.primitives.elementwise import Add, Cast

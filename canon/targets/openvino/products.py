@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from canon.analysis.quantization import dequantizer_of
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
-from canon.legalization.saturation import dequantizer_of
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives import elementwise as ew

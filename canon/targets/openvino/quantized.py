@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from canon.analysis.quantization import dequantizer_of, is_depthwise, saturates
 from canon.ir.graph import Graph, Node
-from canon.legalization.saturation import dequantizer_of, is_depthwise, saturates
 from canon.patterns.sensitivity import LAYERS
 from canon.primitives.quantize import Quantize
 

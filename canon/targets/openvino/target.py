@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from canon import registry
+from canon.analysis.quantization import LARGEST_SAFE_WEIGHT
 from canon.ir.graph import Node
 from canon.legalization.bridges.guards import fail_in_gather_elements
 from canon.legalization.fences import fence
 from canon.legalization.narrow import NARROW_RULES, NarrowSettings, note_int64, refuse_wide_values
 from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, target_pass, tidy
-from canon.legalization.saturation import LARGEST_SAFE_WEIGHT
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.passes.narrow_integers import keep_integers_right, require_int32_inputs
 from canon.passes.rounding import keep_steps_apart, mend_quotients

@@ -1,0 +1,99 @@
+"""Which codes lie behind a value, and which quantized layer an op is."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from canon.ir.dtypes import INT8
+from canon.ir.graph import Graph, Node, Value
+from canon.ir.weights import Weight, blocks
+from canon.primitives.conv import Conv, Convolution
+from canon.primitives.elementwise import Add
+from canon.primitives.fused import OnCodes, Quantization, unwrapped
+from canon.primitives.linalg import Gemm, MatMul
+from canon.primitives.pool import MaxPool
+from canon.primitives.quantize import Dequantize, Quantize
+from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
+from canon.primitives.slicing import Slice
+
+# The ops across which a runtime moves a quantizer.
+TRANSPARENT = (MaxPool, Reshape, Slice, Squeeze, Transpose, Unsqueeze)
+# Without VNNI, x86 adds two products of a uint8 and an int8 in an int16, which holds them only up to this weight.
+LARGEST_SAFE_WEIGHT = 64
+
+
+def is_quantized(graph: Graph) -> bool:
+    return any(type(node.op) in (Quantize, Dequantize) for node in graph.throughout())
+
+
+def quantization_of(node: Node) -> Quantization | None:
+    """Give what a node's codes stand for, if it quantizes or dequantizes, and by constants."""
+    if isinstance(node.op, OnCodes):
+        return node.op.result
+    if not isinstance(node.op, Quantize | Dequantize):
+        return None
+    scales, zeros = node.inputs[1].constant, node.inputs[2].constant
+    if scales is None or zeros is None:
+        return None
+    axis = node.op.axis if scales.size != 1 else None
+    return Quantization(zeros.dtype, tuple(scales.ravel().tolist()), tuple(zeros.ravel().tolist()), axis)
+
+
+def is_round_trip(codes: Value) -> bool:
+    """Tell whether codes come from a quantizer, and all that reads them takes them to mean what it meant."""
+    meant = quantization_of(codes.producer)
+    return meant is not None and all(
+        isinstance(user.op, OnCodes) or (isinstance(user.op, Dequantize) and quantization_of(user) == meant)
+        for user in codes.users
+    )
+
+
+def dequantizer_of(x: Value, through: tuple[type, ...] = TRANSPARENT) -> Node | None:
+    while isinstance(x.producer.op, through):
+        x = x.producer.inputs[0]
+    return x.producer if isinstance(x.producer.op, Dequantize) else None
+
+
+class QuantizedLayer(NamedTuple):
+    node: Node
+    # The dequantizers of its two operands. There is none for an x that the model leaves in float.
+    x: Node | None
+    weight: Node
+
+    @property
+    def bias_fits(self) -> bool:
+        """A kernel rounds the bias to an int32 count of input step * weight step, which a dead channel makes tiny."""
+        scales = [None if node is None else node.inputs[1].constant for node in (self.x, self.weight)]
+        if scales[0] is None or scales[1] is None:
+            return True
+        room = 2.0**30 * np.abs(scales[0]).min() * np.abs(scales[1]).ravel()
+        biases = [np.abs(bias.constant).ravel() for bias in biases_of(self.node) if bias.constant is not None]
+        return all(np.all(bias < (room if bias.size == room.size else room.min())) for bias in biases)
+
+
+def quantized_layer(node: Node) -> QuantizedLayer | None:
+    """Read a convolution or a matrix product whose second operand is dequantized."""
+    if isinstance(unwrapped(node.op), Convolution | Gemm | MatMul) and (weight := dequantizer_of(node.inputs[1])):
+        return QuantizedLayer(node, dequantizer_of(node.inputs[0]), weight)
+    return None
+
+
+def biases_of(layer: Node) -> list[Value]:
+    """A MatMul has none of its own, but a runtime takes in what is added to its result."""
+    if not isinstance(layer.op, MatMul):
+        return list(layer.inputs[2:])
+    return [x for user in layer.output.users if isinstance(user.op, Add) for x in user.inputs if x is not layer.output]
+
+
+def is_depthwise(layer: Node) -> bool:
+    """Its kernel adds no two products, and so cannot saturate."""
+    op = layer.op
+    return isinstance(op, Conv) and op.groups > 1 and layer.inputs[1].shape[:2] == (op.groups, 1)
+
+
+def saturates(codes: Weight) -> bool:
+    """Tell whether these weights overflow the sums of a processor without VNNI."""
+    peaks = (max(int(block.max(initial=0)), -int(block.min(initial=0))) for block in blocks(codes))
+    return codes.dtype == INT8 and any(peak > LARGEST_SAFE_WEIGHT for peak in peaks)

@@ -1,0 +1,119 @@
+"""What runtimes run as one op: a layer with its bias and activation, and an op on quantized integers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from canon.ir.dtypes import FLOAT32, Array, DType
+from canon.ir.graph import Value
+from canon.ir.ops import Op
+from canon.ir.sizes import Size
+from canon.ir.types import TensorType
+from canon.primitives.base import Primitive, as_tuple
+from canon.primitives.quantize import Dequantize, Quantize
+
+if TYPE_CHECKING:
+    from canon.builder import Builder
+
+
+class Wrapper(Primitive):
+    """An op of one result, with something done before or after it."""
+
+    op: Primitive
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        own = {name: value for name, value in super().attributes.items() if name != "op"}
+        return {**self.op.attributes, **own}
+
+    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
+        return self.op.flops(operands, results)
+
+
+def unwrapped(op: Op) -> Op:
+    return unwrapped(op.op) if isinstance(op, Wrapper) else op
+
+
+class Fused(Wrapper):
+    """activation(op(...) + bias, *bounds). The bias is the last operand, and lies along the result's last axis."""
+
+    has_bias: bool = False
+    activation: Primitive | None = None
+    # The activation's other operands, as a Clip has them.
+    bounds: tuple[float, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return self.op.kind + ("Add" if self.has_bias else "") + (self.activation.kind if self.activation else "")
+
+    def own_operands(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """Leave out the bias."""
+        return operands[:-1] if self.has_bias else operands
+
+    def infer(self, *operands: TensorType) -> TensorType | Sequence[TensorType]:
+        return self.op.infer(*self.own_operands(operands))
+
+    def evaluate(self, *operands: Array) -> Any:
+        y = np.asarray(self.op.evaluate(*self.own_operands(operands)), operands[0].dtype)
+        y = y + operands[-1] if self.has_bias else y
+        return self.activation.evaluate(y, *np.array(self.bounds, y.dtype)) if self.activation else y
+
+    def decompose(self, b: Builder, *operands: Value) -> Value:
+        y = b.create_base_op(self.op, self.own_operands(operands))
+        y = y + operands[-1] if self.has_bias else y
+        bounds = [b.scalar(bound, y.dtype) for bound in self.bounds]
+        return b.create_base_op(self.activation, [y, *bounds]) if self.activation else y
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """A code stands for (code - zero_point) * scale. With an axis, each of its indices has its own of both."""
+
+    dtype: DType = field(repr=False)
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+
+    @property
+    def operands(self) -> tuple[Array, Array]:
+        """The scale and the zero point, as Quantize and Dequantize take them."""
+        shape = () if self.axis is None else -1
+        return np.array(self.scales, FLOAT32).reshape(shape), np.array(self.zero_points, self.dtype).reshape(shape)
+
+    def quantize(self, b: Builder, x: Value) -> Value:
+        return b.create_base_op(Quantize, [x, *map(b.create_const, self.operands)], axis=self.axis)
+
+    def dequantize(self, b: Builder, codes: Value) -> Value:
+        return b.create_base_op(Dequantize, [codes, *map(b.create_const, self.operands)], axis=self.axis)
+
+
+class OnCodes(Wrapper):
+    """quantize(op(dequantize(x), ...)), in float32. An operand whose quantization is None is passed as it is."""
+
+    quantizations: tuple[Quantization | None, ...]
+    result: Quantization
+
+    @property
+    def kind(self) -> str:
+        return f"Quantized{self.op.kind}"
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        return {**self.op.attributes, "result": self.result}
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        floats = (x.with_dtype(FLOAT32) if q else x for x, q in zip(operands, self.quantizations, strict=True))
+        return as_tuple(self.op.infer(*floats))[0].with_dtype(self.result.dtype)
+
+    def evaluate(self, *operands: Array) -> Any:
+        pairs = zip(operands, self.quantizations, strict=True)
+        y = self.op.evaluate(*(Dequantize(axis=q.axis).evaluate(x, *q.operands) if q else x for x, q in pairs))
+        return Quantize(axis=self.result.axis).evaluate(np.asarray(y, FLOAT32), *self.result.operands)
+
+    def decompose(self, b: Builder, *operands: Value) -> Value:
+        floats = [q.dequantize(b, x) if q else x for x, q in zip(operands, self.quantizations, strict=True)]
+        return self.result.quantize(b, b.create_base_op(self.op, floats))
