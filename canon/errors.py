@@ -40,6 +40,10 @@ class RunError(CanonError):
     """A graph cannot be run on the given inputs."""
 
 
+class RuntimeFailure(RunError):
+    """A runtime rejects a file or its inputs, crashes, or hangs."""
+
+
 class InvalidOp(CanonError):
     """An op's operands or attributes break its own rules."""
 
@@ -74,6 +78,10 @@ class Problem:
     cause: Cause = Cause.UNSUPPORTED
     # The model's op, as its `Origin` prints. The place may say more.
     origin: str = ""
+
+    @property
+    def in_one_line(self) -> str:
+        return f"{self.op}: {self.reason}".splitlines()[0]
 
     def __str__(self) -> str:
         heading = self.place if self.count == 1 else f"{self.op}, {self.count} times; first at {self.place}"

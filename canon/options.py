@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Protocol
 
 from canon.files import PathLike
@@ -39,3 +39,8 @@ class Options:
     with_preprocessing: bool = False
     int8: PathLike | Iterable[Mapping[str, Any]] | None = None
     int8_agreement: float | None = None
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Options:
+        """Take the options among a function's arguments, where None stands for the default."""
+        return cls(**{each.name: arguments[each.name] for each in fields(cls) if arguments.get(each.name) is not None})

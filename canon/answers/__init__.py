@@ -7,7 +7,7 @@ total = agreement(model.reader(wanted[0]), wanted, candidate)
 from canon.answers.boxes import Boxes
 from canon.answers.choice import AnyReader, choose_reader
 from canon.answers.reader import Agreement, Outputs, Reader, pooled
-from canon.answers.runnable import Result, Runnable, agreement, wanted_from
+from canon.answers.runnable import Result, Runnable, agreement, paired, wanted_from
 from canon.answers.scores import Labels, Mask, Tensors
 from canon.answers.text import Text
 
@@ -25,6 +25,7 @@ __all__ = [
     "Text",
     "agreement",
     "choose_reader",
+    "paired",
     "pooled",
     "wanted_from",
 ]

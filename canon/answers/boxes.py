@@ -38,9 +38,9 @@ class Boxes(Reader[list[Found]]):
 
     measure, usual_goal = "matching boxes", 0.9
 
-    def fits(self, outputs: Outputs) -> bool:
+    def can_read(self, outputs: Outputs) -> bool:
         if self.metadata.get(NMS_KEY) == "none":
-            return self._fits_cut_nms(outputs)
+            return self._suits_cut_nms(outputs)
         return self._rows(outputs) is not None
 
     def is_evident(self, outputs: Outputs) -> bool:
@@ -96,7 +96,7 @@ class Boxes(Reader[list[Found]]):
     def _cut_nms(self) -> DetectorNms:
         return stored_nms(self.metadata, min(_NEARLY_SURE, self.shown_from))
 
-    def _fits_cut_nms(self, outputs: Outputs) -> bool:
+    def _suits_cut_nms(self, outputs: Outputs) -> bool:
         if len(outputs) < 2:
             return False
         try:

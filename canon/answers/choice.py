@@ -25,9 +25,9 @@ def choose_reader(metadata: Mapping[str, str], outputs: Outputs) -> AnyReader:
     """Tell the kind of answer from the side file or preset in the metadata, or else from one run's outputs."""
     told = Preprocessing.stored_in(metadata) or Preprocessing()
     reader = _READERS[told.answer](metadata, told.threshold) if told.answer else None
-    if reader is None or not reader.fits(outputs):
+    if reader is None or not reader.can_read(outputs):
         readers = (kind(metadata) for kind in _READERS.values())
-        reader = next(reader for reader in readers if reader.fits(outputs) and reader.is_evident(outputs))
+        reader = next(reader for reader in readers if reader.can_read(outputs) and reader.is_evident(outputs))
     if isinstance(reader, Labels) and (reader.threshold is not None or are_independent(outputs[0])):
         return ManyLabels(metadata, reader.threshold)
     return reader

@@ -51,7 +51,7 @@ class Reader(Generic[Answer]):
         self.metadata, self.threshold = metadata, threshold
         self.names = stored_lines(metadata, "labels")
 
-    def fits(self, outputs: Outputs) -> bool:
+    def can_read(self, outputs: Outputs) -> bool:
         """Tell whether outputs of these shapes can be read so."""
         raise NotImplementedError
 
@@ -81,10 +81,10 @@ class Reader(Generic[Answer]):
         self, want: Outputs, got: Outputs, got_metadata: Mapping[str, str] | None = None, frames: Frames | None = None
     ) -> Agreement:
         """`got_metadata` is for outputs in another form, as from a file that was made with another `--nms`."""
-        if not self.fits(want):
+        if not self.can_read(want):
             return Agreement(self.measure, 1.0, weight=0)
         other = self if got_metadata is None else type(self)(got_metadata, self.threshold)
-        if not other.fits(got):
+        if not other.can_read(got):
             return Agreement(self.measure, 0.0)
         answers = self._judged(want), other._judged(got)
         agreeing, count = self.compare_on_picture(*answers, frames) if frames else self.compare(*answers)

@@ -77,3 +77,10 @@ def _agreement_on(reader: AnyReader, want: Result, candidate: Runnable) -> Agree
         outputs = [outputs[got.output_names.index(name)] for name in want.output_names]
     frames = (want.frame, got.frame) if want.frame and got.frame else None
     return reader.agreement(want.outputs, outputs, candidate.metadata, frames)
+
+
+def paired(theirs: Sequence[str], ours: Sequence[str]) -> dict[str, str]:
+    """Pair a file's names with a model's: the equal ones, and the rest by position if both have as many left."""
+    left, free = [name for name in theirs if name not in ours], [name for name in ours if name not in theirs]
+    by_position = dict(zip(left, free, strict=True)) if len(left) == len(free) else {}
+    return {name: by_position.get(name, name) for name in theirs if name in ours or name in by_position}

@@ -19,7 +19,7 @@ class Labels(Reader[Array]):
 
     measure, usual_goal = "same top label", 0.98
 
-    def fits(self, outputs: Outputs) -> bool:
+    def can_read(self, outputs: Outputs) -> bool:
         return len(outputs) == 1 and outputs[0].ndim == 2 and is_float(outputs[0].dtype) and outputs[0].shape[1] > 1
 
     def is_evident(self, outputs: Outputs) -> bool:
@@ -61,7 +61,7 @@ class Mask(Reader[Array]):
 
     measure, usual_goal = "mask overlap", 0.96
 
-    def fits(self, outputs: Outputs) -> bool:
+    def can_read(self, outputs: Outputs) -> bool:
         return len(outputs) == 1 and outputs[0].ndim in (3, 4) and outputs[0].size > 0
 
     def is_evident(self, outputs: Outputs) -> bool:
@@ -120,7 +120,7 @@ class Tensors(Reader[Outputs]):
 
     measure, usual_goal = "similarity", 0.99
 
-    def fits(self, outputs: Outputs) -> bool:
+    def can_read(self, outputs: Outputs) -> bool:
         return True
 
     def read(self, outputs: Outputs) -> Outputs:

@@ -21,7 +21,7 @@ class Text(Reader[Lines]):
 
     measure, usual_goal = "same text", 0.96
 
-    def fits(self, outputs: Outputs) -> bool:
+    def can_read(self, outputs: Outputs) -> bool:
         return _are_steps(outputs)
 
     def is_evident(self, outputs: Outputs) -> bool:

@@ -6,12 +6,13 @@ import errno
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import click
 
 from canon.errors import OutputError
+from canon.support.progress import StageProgress
 from canon.support.text import printable
 
 # Seconds of work before a progress bar is worth showing.
@@ -52,8 +53,8 @@ def reporting_full_disk() -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """Give a function that hears a stage and the share that is done. Long work shows a bar on a terminal."""
+def progress_bar() -> Iterator[StageProgress]:
+    """Long work shows a bar on a terminal."""
     start = time.monotonic()
     with ExitStack() as stack:
         bar = None

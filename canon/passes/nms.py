@@ -15,16 +15,16 @@ from canon.primitives.nms import DetectorNms
 from canon.primitives.nms.stored import nms_metadata
 from canon.primitives.unique import Unique
 
-NMS_FORMS = ("exact", "fixed", "none")
+NMS_MODES = ("exact", "fixed", "none")
 
 # The fixed form of multi-class NMS takes some ops for each row.
 _MOST_FIXED_ROWS = 1000
 _CUT = "--nms exact, or cut the model with --outputs"
 
 
-def set_nms_form(graph: Graph, form: str) -> None:
+def set_nms_mode(graph: Graph, form: str) -> None:
     """Change the graph in place, or raise `OptionError` if it cannot take this form."""
-    if form not in NMS_FORMS:
+    if form not in NMS_MODES:
         raise OptionError(f"there is no form of NMS named {form!r}", "exact, fixed or none")
     if form == "exact":
         return

@@ -19,7 +19,7 @@ from canon.support.text import format_rows
 
 
 @dataclass(frozen=True)
-class Entry:
+class Listing:
     name: str
     summary: str
     runtime: type[Runtime] | None
@@ -27,22 +27,22 @@ class Entry:
     tested_on: str
 
 
-def listed_targets() -> list[Entry]:
-    return [_entry(name) for name in sorted(registry.targets)]
+def listed_targets() -> list[Listing]:
+    return [_listing(name) for name in sorted(registry.targets)]
 
 
-def _entry(name: str) -> Entry:
+def _listing(name: str) -> Listing:
     factory = registry.targets[name]
     summary = (inspect.getdoc(factory) or "").partition("\n")[0]
     runtime: type[Runtime] | None = getattr(factory, "runtime", None)
     is_ours = factory.__module__.startswith("canon.")
     if runtime is None or not runtime.tested_on or (runtime.__module__.startswith("canon.") and not is_ours):
-        return Entry(name, summary, runtime, "")
+        return Listing(name, summary, runtime, "")
     tested_on = f"{runtime.name} {runtime.tested_on}"
     stands_in_for = getattr(factory, "stands_in_for", None)
     if stands_in_for:
         tested_on += f", against the rules of {stands_in_for}"
-    return Entry(name, summary, runtime, tested_on)
+    return Listing(name, summary, runtime, tested_on)
 
 
 def describe_target(name: str) -> str:

@@ -17,8 +17,9 @@ from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.pipeline.choice import choose_target, with_target_for
 from canon.pipeline.destination import choose_destination, total_size
-from canon.pipeline.stages import WRITING_STARTS, Compilation, Model, Progress, compile_graph, load_shaped
+from canon.pipeline.stages import WRITING_STARTS, Compilation, Model, compile_graph, load_shaped
 from canon.support.garbage import rare_collections
+from canon.support.progress import StageProgress, silent
 from canon.support.text import format_bytes, format_rows
 
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ def convert_with(
     model: Model,
     output: PathLike,
     report_path: PathLike | None = None,
-    progress: Progress = lambda stage, share: None,
+    progress: StageProgress = silent,
 ) -> Report:
     start = time.perf_counter()
     options = with_target_for(output, options)
@@ -188,7 +189,7 @@ def _reported(done: Compilation) -> dict[str, Any]:
     return common | done.fit.report | ({"int8": done.int8.as_data()} if done.int8 else {})
 
 
-def _compile_or_advise(frontend: Graph, options: Options, target: BaseTarget, progress: Progress) -> Compilation:
+def _compile_or_advise(frontend: Graph, options: Options, target: BaseTarget, progress: StageProgress) -> Compilation:
     """Where further flags make a refused model fit, name them."""
     try:
         done = compile_graph(frontend, options, progress, target=target)

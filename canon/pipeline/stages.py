@@ -27,13 +27,12 @@ from canon.passes.ties import require_ties
 from canon.patterns.driver import apply_patterns, patterns_for
 from canon.pipeline.choice import choose_target
 from canon.primitives.base import Primitive
+from canon.support.progress import StageProgress, silent
 
 if TYPE_CHECKING:
     from canon.pipeline.int8.outcome import Int8Outcome
 
 Model = PathLike | bytes | Source | Graph
-# Hears the name of the stage, and the share of the whole conversion that is done.
-Progress = Callable[[str, float], None]
 WRITING_STARTS = 0.6
 
 
@@ -46,7 +45,7 @@ class Compilation(Fitting):
     model: Graph = field(kw_only=True)
     # With `--int8`: the agreement, the speed, and the layers that were left in float.
     int8: Int8Outcome | None = None
-    progress: Progress = lambda stage, share: None
+    progress: StageProgress = silent
 
 
 class Stage(NamedTuple):
@@ -62,9 +61,9 @@ def _lower(work: Compilation) -> None:
     run_passes(work, "frontend")
     work.graph = canonicalize(work.graph)
     if work.options.nms != "exact":
-        from canon.passes.nms import set_nms_form
+        from canon.passes.nms import set_nms_mode
 
-        set_nms_form(work.graph, work.options.nms)
+        set_nms_mode(work.graph, work.options.nms)
     keep_nans(work.graph)
 
 
@@ -137,7 +136,7 @@ STAGES = (
 def compile_graph(
     graph: Graph,
     options: Options,
-    progress: Progress = lambda stage, share: None,
+    progress: StageProgress = silent,
     *,
     first: str = STAGES[0].name,
     last: str = STAGES[-1].name,

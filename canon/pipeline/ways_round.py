@@ -12,7 +12,7 @@ from canon.analysis.typical_sizes import Shapes, likely_shapes
 from canon.errors import CanonError, CanonWarning
 from canon.ir.graph import Graph
 from canon.options import Options
-from canon.passes.nms import NMS_FORMS
+from canon.passes.nms import NMS_MODES
 from canon.pipeline.stages import Compilation, compile_graph, load_shaped
 from canon.primitives.nms import DetectorNms
 
@@ -116,4 +116,4 @@ def _with_fixed_sizes(frontend: Graph, candidates: Iterable[Shapes]) -> Iterator
 def _other_options(canonical: Graph, options: Options) -> Iterator[tuple[Options, str]]:
     yield options, ""
     if any(isinstance(node.op, DetectorNms) for node in canonical.walk()):
-        yield from ((replace(options, nms=form), f"--nms {form}") for form in NMS_FORMS if form != options.nms)
+        yield from ((replace(options, nms=form), f"--nms {form}") for form in NMS_MODES if form != options.nms)

@@ -1,4 +1,4 @@
-"""Runs a runtime in a process of its own, so that one which crashes or hangs does not take canon with it."""
+"""Runs a runtime in a process of its own, where it can crash, hang or print without harm."""
 
 from __future__ import annotations
 
@@ -7,37 +7,33 @@ import importlib
 import operator
 import os
 import pickle
-import subprocess
 import sys
-import tempfile
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from canon import registry
-from canon.errors import CanonError, RunError
+from canon.errors import CanonError, RuntimeFailure
 from canon.formats.interface import Interface
 from canon.ir.dtypes import Array
 from canon.runtimes.base import Runtime
+from canon.runtimes.worker import PATIENCE, REPLY_FOLLOWS, Worker, WorkerLost
 
-# Seconds for one load or one run.
-PATIENCE = 600.0
 # The worker looks for modules where this process does, and never in the working folder first.
-_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve; serve(*sys.argv[1:4])"
 
 # A result, or else why there is none.
-_Answer = tuple[Any, str | None]
+_Reply = tuple[Any, str | None]
 
 
 class Isolated:
-    """Stands for a `Runtime`, and can load one file after another. Whatever goes wrong becomes a `RunError`."""
+    """Stands for a `Runtime`, and can load one file after another. Whatever goes wrong becomes a `RuntimeFailure`."""
 
     def __init__(self, runtime: type[Runtime], patience: float = PATIENCE, *, threads: int | None = None) -> None:
         runtime.require()
         self.runtime, self.patience = runtime, patience
         self._environment = None if threads is None else {**os.environ, "CANON_THREADS": str(threads)}
-        self._worker: subprocess.Popen[bytes] | None = None
+        self._worker: Worker | None = None
         self._path = Path()
         # No other process can import a class that a script or a function defines, so that one runs here.
         module = sys.modules.get(runtime.__module__)
@@ -69,55 +65,26 @@ class Isolated:
 
     def close(self) -> None:
         if self._worker is not None:
-            self._worker.kill()
-            with contextlib.suppress(OSError):  # A request may be left unsent.
-                self._worker.communicate()
-            self._log.close()
+            self._worker.close()
             self._worker = None
 
     def _ask(self, verb: str, argument: Any) -> Any:
-        result, failure = (self._host.answer if self._host else self._ask_worker)(verb, argument)
+        result, failure = (self._host.reply if self._host else self._ask_worker)(verb, argument)
         if failure is not None:
             hint = f"check that the file was converted for {self.runtime.name}, and that the inputs suit the model"
-            raise RunError(f"{self.runtime.name} cannot {verb} {self._path}: {failure}", hint)
+            raise RuntimeFailure(f"{self.runtime.name} cannot {verb} {self._path}: {failure}", hint)
         return result
 
-    def _ask_worker(self, verb: str, argument: Any) -> _Answer:
-        worker = self._worker or self._start()
-        assert worker.stdin is not None and worker.stdout is not None
-        overdue = threading.Event()
-
-        def give_up() -> None:
-            overdue.set()
-            worker.kill()
-
-        timer = threading.Timer(self.patience, give_up)
-        timer.start()
+    def _ask_worker(self, verb: str, argument: Any) -> _Reply:
+        if self._worker is None:
+            arguments = [self.runtime.__module__, str(self._source), self.runtime.__qualname__, *map(str, sys.path)]
+            self._worker = Worker([sys.executable, "-c", _START, *arguments], self._environment)
         try:
-            _send(worker.stdin, (verb, argument))
-            answer: _Answer = pickle.load(worker.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            answer = None, f"it gave no answer in {self.patience:g} s" if overdue.is_set() else self._last_words(worker)
+            reply: _Reply = self._worker.ask((verb, argument), self.patience)
+        except WorkerLost as lost:
             self.close()
-        finally:
-            timer.cancel()
-        return answer
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        command = [sys.executable, "-c", _START, *map(str, sys.path)]
-        self._worker = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, env=self._environment
-        )
-        assert self._worker.stdin is not None
-        _send(self._worker.stdin, (self.runtime.__module__, self._source, self.runtime.__qualname__))
-        return self._worker
-
-    def _last_words(self, worker: subprocess.Popen[bytes]) -> str:
-        crash = f"it crashed with status {worker.wait()}"
-        self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
-        return f"{crash}, after printing {lines[-1]!r:.200}" if lines else crash
+            return None, str(lost)
+        return reply
 
 
 class _Host:
@@ -127,7 +94,7 @@ class _Host:
         self._runtime = runtime
         self._loaded: Any = None
 
-    def answer(self, verb: str, argument: Any) -> _Answer:
+    def reply(self, verb: str, argument: Any) -> _Reply:
         try:
             if verb != "load":
                 return getattr(self._loaded, verb)(argument), None
@@ -139,30 +106,18 @@ class _Host:
         return None, None
 
 
-def serve() -> None:
-    """Answer requests until there are no more. This is the worker's whole life."""
-    # Runtimes print as they please, so the answers get a channel of their own.
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+def serve(module: str, file: str, name: str) -> None:
+    """Reply to requests until there are no more. This is the worker's whole life."""
+    # Runtimes print as they please, so the replies get a channel of their own.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    requests = _requests(sys.stdin.buffer)
-    host = _Host(_find_class(*next(requests)))
-    for verb, argument in requests:
-        _send(answers, host.answer(verb, argument))
-
-
-def _requests(channel: IO[bytes]) -> Iterator[Any]:
-    with contextlib.suppress(EOFError):
-        while True:
-            yield pickle.load(channel)
-
-
-def _find_class(module: str, file: str, name: str) -> Any:
     if "@" in module:  # A plugin that was given as a file.
         registry.load_plugin(Path(file))
-    return operator.attrgetter(name)(importlib.import_module(module))
-
-
-def _send(channel: IO[bytes], message: Any) -> None:
-    pickle.dump(message, channel)
-    channel.flush()
+    host = _Host(operator.attrgetter(name)(importlib.import_module(module)))
+    with contextlib.suppress(EOFError):
+        while True:
+            reply = host.reply(*pickle.load(sys.stdin.buffer))
+            replies.write(REPLY_FOLLOWS)
+            pickle.dump(reply, replies)
+            replies.flush()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -27,3 +27,22 @@ def format_counts(counts: Counter[str], most: int | None = None) -> str:
 def format_rows(rows: Iterable[tuple[str, str]], width: int) -> str:
     """Give each label and its text one line. A line break in a name from a model cannot forge another row."""
     return "\n".join(f"{label:<{width}}{printable(text)}".rstrip() for label, text in rows)
+
+
+def format_table(rows: Sequence[Sequence[str]], sides: str) -> str:
+    """Line the columns up, each on its side: "<" or ">"."""
+    shown = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*shown, strict=True)]
+    return "\n".join("  ".join(map(_padded, row, widths, sides)).rstrip() for row in shown)
+
+
+def _padded(cell: str, width: int, side: str) -> str:
+    padding = " " * (width - _width(cell))
+    return cell + padding if side == "<" else padding + cell
+
+
+def _width(text: str) -> int:
+    """On a terminal, a Chinese character takes two columns, and a combining accent none."""
+    from unicodedata import combining, east_asian_width
+
+    return sum(2 if east_asian_width(c) in ("W", "F") else 1 for c in text if not combining(c))

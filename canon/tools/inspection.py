@@ -28,8 +28,8 @@ from canon.pipeline.choice import choose_target
 from canon.pipeline.stages import compile_graph, load_shaped
 from canon.support.text import format_bytes, format_rows
 from canon.targets.onnxruntime.target import OnnxRuntimeTarget
-from canon.tools.fitting import TargetFit, fit_every_target, fit_target
 from canon.tools.flops import Flops, count_flops
+from canon.tools.verdicts import TargetVerdict, fit_every_target, fit_target
 
 
 @dataclass
@@ -52,9 +52,9 @@ class Inspection:
     problems: Sequence[Problem] = ()
     # The ops whose fate depends on the values of weights that are missing.
     undecided: Sequence[str] = ()
-    target: TargetFit | None = None
+    target: TargetVerdict | None = None
     # For the target "all".
-    targets: Sequence[TargetFit] = ()
+    targets: Sequence[TargetVerdict] = ()
 
     def __str__(self) -> str:
         rows = [("model", self.name), ("format", ", from ".join(filter(None, (self.format, self.producer))))]
@@ -102,26 +102,13 @@ def inspect(
 
     The target "all" asks about each target.
     """
-    options = Options(
-        opset=opset,
-        params=params,
-        input_shapes=input_shapes or {},
-        outputs=outputs or (),
-        rename=rename or {},
-        inputs=inputs or (),
-        nms=nms,
-        target=target,
-        target_options=target_options or {},
-        preprocess=preprocess,
-    )
-    return inspect_model(model, options)
+    return inspect_model(model, Options.from_arguments(locals()))
 
 
 def inspect_model(model: PathLike | bytes | Graph, options: Options) -> Inspection:
     asks_all = options.target == "all" and "all" not in registry.targets
-    choose_target(
-        replace(options, target=None) if asks_all else options
-    )  # A wrong name or option is an error, whatever the model.
+    # A wrong name or option is an error, whatever the model.
+    choose_target(replace(options, target=None) if asks_all else options)
     frontend, weights_fault = _load_even_without_weights(model, options)
     found = _describe(frontend, weights_fault)
     graph, found.problems = _lower(frontend, options.nms)
@@ -160,7 +147,7 @@ def _describe(frontend: Graph, weights_fault: ModelError | None) -> Inspection:
         name=frontend.provenance.name,
         format=frontend.provenance.format,
         producer=frontend.provenance.producer,
-        inputs={name: str(value.type) for name, value in zip(frontend.input_names, frontend.inputs, strict=True)},
+        inputs={name: str(type_) for name, type_ in frontend.input_types.items()},
         outputs=_output_types(frontend),
         ops=dict(Counter(node.op.kind for node in frontend.walk() if node.is_computation).most_common()),
         parameters=sum(weight.size for weight in weights),

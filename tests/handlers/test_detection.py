@@ -6,7 +6,7 @@ import pytest
 from canon import run
 from canon.errors import CanonError, InvalidOp, Unsupported
 from canon.handlers import nms, regions
-from canon.passes.nms import set_nms_form
+from canon.passes.nms import set_nms_mode
 from canon.patterns.rewriting import attempt
 from canon.primitives.interpreter import Schedule
 from tests.support.graphs import assert_computes, build, run_onnx
@@ -52,7 +52,7 @@ def test_too_long_a_chain_fails_the_exact_form_and_not_the_fixed_one():
     graph = kept_indices(keep_top_k=21)
     with pytest.raises(Exception, match="cannot be reshaped"):
         run_onnx(graph, chain(40))
-    set_nms_form(graph, "fixed")
+    set_nms_mode(graph, "fixed")
     assert_computes(graph, chain(40), [np.int32(range(0, 41, 2))[:, None], np.int32([21])], opsets=[17])
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import canon
 from canon.errors import OptionError
-from canon.passes.nms import set_nms_form
+from canon.passes.nms import set_nms_mode
 from canon.primitives.base import as_tuple
 from canon.primitives.nms import MatrixNms, MultiClassNms
 from tests.support.graphs import assert_computes, assert_same, build, run_onnx
@@ -26,7 +26,7 @@ def detector(after=lambda b, rows, index, counts, scale: (rows, counts), op=GREE
         s=f"float32[1, 2, {count}]",
         scale="float32[1, 4]",
     )
-    set_nms_form(graph, form)
+    set_nms_mode(graph, form)
     return graph
 
 
@@ -73,8 +73,8 @@ def test_fixed_takes_several():
 
     graph = build(twice, x="float32[1, 3, 4]", s="float32[1, 2, 3]")
     with pytest.raises(OptionError, match="the model has 2"):
-        set_nms_form(graph, "none")
-    set_nms_form(graph, "fixed")
+        set_nms_mode(graph, "none")
+    set_nms_mode(graph, "fixed")
     assert graph.output_names == ["out0", "out1", "counts_0", "counts_1"]
     assert [value.shape for value in graph.outputs] == [(3, 6), (3, 6), (1,), (1,)]
 
@@ -159,7 +159,7 @@ def test_an_nms_in_a_branch_is_refused():
         )
 
     with pytest.raises(OptionError, match="inside a branch"):
-        set_nms_form(build(branching, x="float32[1, 3, 4]", s="float32[1, 2, 3]", flag="bool[]"), "fixed")
+        set_nms_mode(build(branching, x="float32[1, 3, 4]", s="float32[1, 2, 3]", flag="bool[]"), "fixed")
 
 
 def test_a_name_in_use_is_refused():
@@ -167,14 +167,14 @@ def test_a_name_in_use_is_refused():
         lambda b, x, s: as_tuple(b.create_base_op(GREEDY, [x * 2, s])), boxes="float32[1, 3, 4]", s="float32[1, 2, 3]"
     )
     with pytest.raises(OptionError, match="already uses that name"):
-        set_nms_form(graph, "none")
+        set_nms_mode(graph, "none")
 
 
 def test_an_input_that_is_the_output_keeps_its_name():
     graph = build(
         lambda b, x, s: as_tuple(b.create_base_op(GREEDY, [x, s])), boxes="float32[1, 3, 4]", scores="float32[1, 2, 3]"
     )
-    set_nms_form(graph, "none")
+    set_nms_mode(graph, "none")
     assert_computes(graph, {"boxes": BOXES, "scores": FEEDS["s"]}, [BOXES, FEEDS["s"]])
 
 

@@ -47,7 +47,7 @@ def command(
     """
     from canon.cli.arrays import read_inputs
     from canon.options import Options
-    from canon.tools.bench.driver import Plan, bench
+    from canon.tools.bench.driver import Request, bench
     from canon.tools.converted import is_converted
 
     has_model = not is_converted(Path(model))
@@ -61,7 +61,7 @@ def command(
     is_shaped = flags["nms"] != "exact" or any(flags[name] for name in flags if name not in ("nms", *_FLAGS_FOR_FILES))
     if is_shaped and not has_model:
         raise click.UsageError("--params, --inputs, --outputs, --rename and --nms need the Paddle model")
-    plan = Plan(
+    request = Request(
         model=model if has_model else None,
         files=paths,
         options=Options(**flags),
@@ -71,7 +71,7 @@ def command(
         threads=threads,
     )
     with progress_bar() as progress:
-        found = bench(plan, progress)
+        found = bench(request, progress)
     say(json.dumps(found.as_json(), indent=2) if as_json else str(found))
     if all(row.why_not for row in found.rows):
         raise SystemExit(1)

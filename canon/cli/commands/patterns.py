@@ -3,6 +3,7 @@ from __future__ import annotations
 import click
 
 from canon.cli.terminal import say
+from canon.support.text import format_table
 
 
 @click.command("patterns")
@@ -12,8 +13,8 @@ def command() -> None:
 
     from canon import registry
 
-    width = max(map(len, registry.patterns))
+    rows = []
     for name, pattern in sorted(registry.patterns.items()):
         state = "mandatory" if pattern.mandatory else "on" if pattern.default else "off"
-        summary = (inspect.getdoc(pattern.function) or "").partition("\n")[0]
-        say(f"{name:<{width}}  {state:<9}  {summary}".rstrip())
+        rows.append((name, state, (inspect.getdoc(pattern.function) or "").partition("\n")[0]))
+    say(format_table(rows, "<<<"))

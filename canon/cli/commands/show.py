@@ -72,21 +72,21 @@ def _draw(html: Path, model: str, frontend: Graph, stage: str, options: Options)
     from canon.options import Options
     from canon.pipeline.stages import load_shaped
     from canon.tools.viewer import write_page
-    from canon.tools.viewer.content import Subject
+    from canon.tools.viewer.content import Page
 
     is_cut = options.inputs or options.outputs or options.rename
-    subject = Subject(load_shaped(model, Options(params=options.params)) if is_cut else frontend, frontend)
+    page = Page(load_shaped(model, Options(params=options.params)) if is_cut else frontend, frontend)
     if stage != "frontend":
         try:
             done = _compile(frontend, options, stage)
         except CompileError as error:
             # The Paddle side alone still shows where to cut.
-            subject.problems = error.problems
-            write_page(html, subject)
+            page.problems = error.problems
+            write_page(html, page)
             say(printable(f"wrote {html}, with only the Paddle graph"))
             raise
         opset = f", opset {done.target.opset}" if done.target.format.has_opset else ""
-        subject.stage = f"fitted to {done.target.name}{opset}" if stage == "fitted" else stage
-        subject.graph, subject.fit, subject.int8 = done.graph, done.fit, done.int8
-    write_page(html, subject)
+        page.stage = f"fitted to {done.target.name}{opset}" if stage == "fitted" else stage
+        page.graph, page.fit, page.int8 = done.graph, done.fit, done.int8
+    write_page(html, page)
     say(printable(f"wrote {html}"))

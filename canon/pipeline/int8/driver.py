@@ -15,9 +15,9 @@ from canon.legalization.target import BaseTarget
 from canon.metadata import GOAL_KEY
 from canon.options import Options
 from canon.passes.int8.quantizer import Quantizer
-from canon.pipeline.int8.judging import Judge, Probe
+from canon.pipeline.int8.judging import AgreementMeter, DistortionMeter
 from canon.pipeline.int8.outcome import GoalMissed, Int8Outcome
-from canon.pipeline.int8.request import choose_judge, require_scheme
+from canon.pipeline.int8.request import choose_trial_target, require_scheme
 from canon.pipeline.int8.samples import split_samples
 from canon.pipeline.int8.search import fewest_in_float, most_sensitive_first
 from canon.pipeline.int8.trials import Trials, Written
@@ -26,39 +26,39 @@ from canon.runtimes.base import Runtime
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.timing import time_in_turns
 from canon.samples import Sample, feeds_of
+from canon.support.progress import StageProgress
 
-# Hears what is going on, and the share of this stage that is done.
-Progress = Callable[[str, float], None]
 _CALIBRATED, _SEARCHED = 0.3, 0.9
 # After so many runs, the bar shows the search half done. Nobody knows how many it will take.
 _USUAL_RUNS = 300
 
 
 def quantize(
-    graph: Graph, model: Graph, options: Options, target: BaseTarget, progress: Progress
+    graph: Graph, model: Graph, options: Options, target: BaseTarget, progress: StageProgress
 ) -> tuple[Graph, Int8Outcome | None]:
     """Give the quantized graph. One that does not fit the target even in float comes back, for the target to refuse.
 
     `model` is what the graph was made from, and gives the right answers.
     """
     scheme = require_scheme(graph, options, target)
-    judging_target, samples = choose_judge(target), split_samples(options, graph)
+    trial_target, samples = choose_trial_target(target), split_samples(options, graph)
     if fit_copy(graph, target, options).fit.illegal:
         return graph, None
     quantizer = Quantizer(graph, scheme, _announced(samples.calibration, graph, progress))
     if not quantizer.layers and quantizer.unbounded:
         message = "on these samples every layer meets a value that is not finite, which no integer can hold"
         raise OptionError(message, "samples in the range that the model takes, or --fp16 in place of --int8")
-    with tempfile.TemporaryDirectory(prefix="canon-") as folder, Isolated(judging_target.require_runtime()) as process:
-        trials = Trials(judging_target, options, process, Path(folder), _counting_runs(progress))
-        judge = Judge(quantizer, trials, reference_for(model, options.nms), samples.held_out)
-        goal = judge.reader.usual_goal if options.int8_agreement is None else float(options.int8_agreement)
-        kept, agreement = _search(quantizer.layers, judge, Probe(quantizer, trials, samples.calibration), goal)
+    with tempfile.TemporaryDirectory(prefix="canon-") as folder, Isolated(trial_target.require_runtime()) as process:
+        trials = Trials(trial_target, options, process, Path(folder), _counting_runs(progress))
+        answers = AgreementMeter(quantizer, trials, reference_for(model, options.nms), samples.held_out)
+        goal = answers.reader.usual_goal if options.int8_agreement is None else float(options.int8_agreement)
+        floats = DistortionMeter(quantizer, trials, samples.calibration)
+        kept, agreement = _search(quantizer.layers, answers, floats, goal)
         result = quantizer.corrected([node for node in quantizer.layers if node not in kept])
         result.metadata[GOAL_KEY] = repr(goal)
         progress("timing int8", _SEARCHED)
         files = [trials.write(each, target) for each in (result, graph)]
-        stands_in_for = target.stands_in_for or (None if judging_target is target else target.name)
+        stands_in_for = target.stands_in_for or (None if trial_target is target else target.name)
         timed = feeds_of(samples.held_out[0], graph)[0]
         times = (None, None) if stands_in_for else _time(process.runtime, files, timed)
     return result, Int8Outcome(
@@ -81,14 +81,16 @@ def quantize(
     )
 
 
-def _search(layers: Sequence[Node], judge: Judge, probe: Probe, goal: float) -> tuple[list[Node], Agreement]:
+def _search(
+    layers: Sequence[Node], answers: AgreementMeter, floats: DistortionMeter, goal: float
+) -> tuple[list[Node], Agreement]:
     """Give the layers that must stay in float, and the agreement of that file."""
 
     def agreement(kept: Sequence[Node]) -> Agreement:
-        return judge.agreement([node for node in layers if node not in kept])
+        return answers.agreement([node for node in layers if node not in kept])
 
     # With more than half of its layers in float, a file is hardly what was asked for.
-    kept, reached = fewest_in_float(most_sensitive_first(layers, probe.distortion), len(layers) // 2, agreement, goal)
+    kept, reached = fewest_in_float(most_sensitive_first(layers, floats.distortion), len(layers) // 2, agreement, goal)
     if reached.value < goal:
         raise GoalMissed.of(reached, goal, in_float=agreement(layers))
     return kept, reached
@@ -101,13 +103,13 @@ def _time(runtime: type[Runtime], files: Sequence[Written], feeds: Feeds) -> lis
         return time_in_turns([first, second], feeds)
 
 
-def _announced(samples: Sequence[Sample], graph: Graph, progress: Progress) -> Iterator[Feeds]:
+def _announced(samples: Sequence[Sample], graph: Graph, progress: StageProgress) -> Iterator[Feeds]:
     for done, sample in enumerate(samples):
         progress("calibrating int8", _CALIBRATED * done / len(samples))
         yield from feeds_of(sample, graph)
 
 
-def _counting_runs(progress: Progress) -> Callable[[], None]:
+def _counting_runs(progress: StageProgress) -> Callable[[], None]:
     runs = 0
 
     def count() -> None:

@@ -24,7 +24,7 @@ from canon.support.spool import spooled
 _PROBES = 4
 
 
-class Judge:
+class AgreementMeter:
     """Holds answers against the model's, on samples that calibration has not seen."""
 
     def __init__(self, quantizer: Quantizer, trials: Trials, model: Runnable, samples: Sequence[Sample]) -> None:
@@ -49,7 +49,7 @@ class Judge:
             return agreement(self.reader, self._wanted, file)
 
 
-class Probe:
+class DistortionMeter:
     """Measures how far integers move the last floats that the answer is read from."""
 
     def __init__(self, quantizer: Quantizer, trials: Trials, samples: Sequence[Sample]) -> None:

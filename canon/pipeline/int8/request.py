@@ -37,7 +37,7 @@ def require_scheme(graph: Graph, options: Options, target: BaseTarget) -> Scheme
     return scheme
 
 
-def choose_judge(target: BaseTarget) -> BaseTarget:
+def choose_trial_target(target: BaseTarget) -> BaseTarget:
     """Give the target on whose runtime files are tried: this one if it can, or else the default."""
     runtime = target.runtime
     if runtime is not None and runtime.is_installed() and not runtime.is_simulator:

@@ -23,14 +23,14 @@ _FEW_NUMBERS = 4
 _REAL_ONES = "about 100 different samples, like those that the model will see"
 
 
-class Split(NamedTuple):
+class SampleSplit(NamedTuple):
     calibration: Sequence[Sample]
     held_out: Sequence[Sample]
     # How many of those are no copy of another sample.
     unseen: int
 
 
-def split_samples(options: Options, graph: Graph) -> Split:
+def split_samples(options: Options, graph: Graph) -> SampleSplit:
     """Deal them out at random, but always alike: a folder's order often follows the pictures' kinds."""
     assert options.int8 is not None
     given = open_samples(options.int8)
@@ -43,7 +43,7 @@ def split_samples(options: Options, graph: Graph) -> Split:
     if not (unseen := set(digests[1::2]) - set(digests[::2])):
         original = samples[2 * digests[::2].index(digests[1])]
         raise OptionError(f"the samples are all alike: {samples[1].name} is a copy of {original.name}", _REAL_ONES)
-    return Split(samples[::2], samples[1::2], len(unseen))
+    return SampleSplit(samples[::2], samples[1::2], len(unseen))
 
 
 def _digest(pieces: Iterable[Feeds]) -> bytes:

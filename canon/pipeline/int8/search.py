@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from canon.answers import Agreement
 
-Layer = TypeVar("Layer")
+Item = TypeVar("Item")
 
 
-def most_sensitive_first(layers: Sequence[Layer], distortion: Callable[[Sequence[Layer]], float]) -> Iterator[Layer]:
+def most_sensitive_first(layers: Sequence[Item], distortion: Callable[[Sequence[Item]], float]) -> Iterator[Item]:
     """Quantize a run of layers alone, and halve the run that hurts most, until it is one layer.
 
     A culprit among n layers thus shows in about 2 log n trials, and harmless runs are never looked into.
@@ -31,10 +31,10 @@ def most_sensitive_first(layers: Sequence[Layer], distortion: Callable[[Sequence
 
 
 def fewest_in_float(
-    ranked: Iterator[Layer], most: int, agreement: Callable[[Sequence[Layer]], Agreement], goal: float
-) -> tuple[list[Layer], Agreement]:
+    ranked: Iterator[Item], most: int, agreement: Callable[[Sequence[Item]], Agreement], goal: float
+) -> tuple[list[Item], Agreement]:
     """Give the shortest start of `ranked` that meets the goal in float, or else the one that comes nearest."""
-    kept: list[Layer] = []
+    kept: list[Item] = []
     tried: dict[int, Agreement] = {}
 
     def suffices(count: int) -> bool:

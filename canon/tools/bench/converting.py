@@ -17,9 +17,10 @@ from canon.pipeline.catalogue import listed_targets
 from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
 from canon.pipeline.int8.outcome import GoalMissed
-from canon.pipeline.stages import Progress, compile_graph
+from canon.pipeline.stages import compile_graph
 from canon.pipeline.ways_round import Way, fits, way_that_fits
 from canon.runtimes.base import Runtime
+from canon.support.progress import StageProgress, part_of
 from canon.tools.bench.entrant import noting_failure
 from canon.tools.bench.results import Row
 
@@ -44,7 +45,7 @@ def runtime_of(target: BaseTarget) -> type[Runtime]:
 
 
 def convert_for_target(
-    frontend: Graph, options: Options, precisions: Sequence[str], shapes: Shapes, folder: Path, progress: Progress
+    frontend: Graph, options: Options, precisions: Sequence[str], shapes: Shapes, folder: Path, progress: StageProgress
 ) -> Iterator[tuple[Row, Path]]:
     """Yield each row, and where its file is unless the row says why not. Sizes that must be fixed become `shapes`."""
     name, target = str(options.target), choose_target(options)
@@ -72,11 +73,6 @@ def convert_for_target(
 def _runtime_name(target: BaseTarget) -> str:
     name = runtime_of(target).name
     return f"{name}, in place of {target.stands_in_for}" if target.stands_in_for else name
-
-
-def part_of(progress: Progress, start: float, end: float, label: str | None = None) -> Progress:
-    """Give the progress of a part of the work."""
-    return lambda stage, share: progress(label or stage, start + (end - start) * share)
 
 
 def _way_for(frontend: Graph, options: Options, shapes: Shapes) -> Way:

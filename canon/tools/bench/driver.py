@@ -22,10 +22,11 @@ from canon.pictures.own_size import own_preprocessing
 from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
 from canon.pipeline.reference import reference_for
-from canon.pipeline.stages import Progress, compile_graph, load_shaped
+from canon.pipeline.stages import compile_graph, load_shaped
 from canon.runtimes.base import clock_for
 from canon.runtimes.timing import time_in_turns
-from canon.tools.bench.converting import convert_for_target, part_of, runtime_of, timed_targets
+from canon.support.progress import StageProgress, part_of, silent
+from canon.tools.bench.converting import convert_for_target, runtime_of, timed_targets
 from canon.tools.bench.entrant import Entrant, noting_failure
 from canon.tools.bench.results import Benchmark, Row
 from canon.tools.bench.workload import Workload, generated_workload, given_workload, held_out_workload, shapes_of
@@ -37,7 +38,7 @@ _SECONDS_FOR_EACH_FILE = 0.5
 
 
 @dataclass(frozen=True)
-class Plan:
+class Request:
     # Without files, the model is converted. Without a model, the first file stands for it.
     model: str | None
     files: Sequence[Path] = ()
@@ -49,37 +50,37 @@ class Plan:
     threads: int = 1
 
 
-def bench(plan: Plan, progress: Progress = lambda stage, share: None) -> Benchmark:
+def bench(request: Request, progress: StageProgress = silent) -> Benchmark:
     with ExitStack() as stack:
-        return _Contest(plan, stack, progress).hold()
+        return _Contest(request, stack, progress).hold()
 
 
 class _Contest:
     """The stack holds the temporary folders and the runtimes' processes."""
 
-    def __init__(self, plan: Plan, stack: ExitStack, progress: Progress) -> None:
-        self.plan, self.stack, self.progress = plan, stack, progress
+    def __init__(self, request: Request, stack: ExitStack, progress: StageProgress) -> None:
+        self.request, self.stack, self.progress = request, stack, progress
         self.rows: list[Row] = []
         self.entrants: list[Entrant] = []
 
     def hold(self) -> Benchmark:
-        plan = self.plan
+        request = self.request
         self.progress("loading", 0)
-        for path in plan.files:
+        for path in request.files:
             self._enter_given(path)
         frontend = self._load()
         reference = self._reference(frontend)
         workload = self._workload(frontend, reference)
-        if not plan.files:
+        if not request.files:
             self._convert(frontend, workload)
         reader = self._judge(reference, frontend, workload)
         self._time(workload.timed)
         return Benchmark(
-            threads=plan.threads,
-            clock=clock_for(plan.threads),
+            threads=request.threads,
+            clock=clock_for(request.threads),
             inputs={name: str(TensorType(array.dtype, array.shape)) for name, array in workload.timed.items()},
             sizes_from=workload.sizes_from,
-            reference="the model" if plan.model else str(plan.files[0]),
+            reference="the model" if request.model else str(request.files[0]),
             measure=reader.measure,
             samples=len(workload.samples),
             samples_from=workload.samples_from,
@@ -88,7 +89,7 @@ class _Contest:
 
     def _enter_given(self, path: Path) -> None:
         """A file that cannot be read is the user's mistake. One that its runtime rejects is a finding."""
-        targets: Sequence[str | None] = [*self.plan.targets] or [None]
+        targets: Sequence[str | None] = [*self.request.targets] or [None]
         for target in targets:
             runtime = runtime_for(path, Options(target=target))
             row = Row(runtime.name, _precision_of(runtime.describe(path)), file=str(path))
@@ -98,7 +99,7 @@ class _Contest:
 
     def _enter(self, row: Row, path: Path, target: str | None) -> Entrant | None:
         with noting_failure(row, path):
-            file = self.stack.enter_context(open_converted(path, Options(target=target), self.plan.threads))
+            file = self.stack.enter_context(open_converted(path, Options(target=target), self.request.threads))
             self.entrants.append(Entrant(row, file))
             return self.entrants[-1]
         return None
@@ -114,9 +115,11 @@ class _Contest:
 
     def _load(self) -> Graph:
         """A dynamic input takes the sizes of the first file that has fixed them."""
-        frontend = load_shaped(self._signature() if self.plan.model is None else self.plan.model, self.plan.options)
-        if self.plan.model and PREPROCESSING_KEY not in frontend.metadata and (steps := self._steps_in_files()):
-            frontend = load_shaped(self.plan.model, replace(self.plan.options, metadata=steps))
+        frontend = load_shaped(
+            self._signature() if self.request.model is None else self.request.model, self.request.options
+        )
+        if self.request.model and PREPROCESSING_KEY not in frontend.metadata and (steps := self._steps_in_files()):
+            frontend = load_shaped(self.request.model, replace(self.request.options, metadata=steps))
         dynamic = [name for name, type_ in frontend.input_types.items() if type_.fixed_shape is None]
         fixed: Shapes = {}
         for entrant in self.entrants:
@@ -133,28 +136,30 @@ class _Contest:
         return {}
 
     def _reference(self, frontend: Graph) -> Runnable:
-        if self.plan.model is not None:
-            return reference_for(frontend, self.plan.options.nms)
+        if self.request.model is not None:
+            return reference_for(frontend, self.request.options.nms)
         return self._runnable(self.entrants[0], frontend)
 
     def _runnable(self, entrant: Entrant, frontend: Graph) -> Runnable:
-        return entrant.runnable(own_preprocessing(frontend.metadata), insist=self.plan.options.preprocess is not None)
+        return entrant.runnable(
+            own_preprocessing(frontend.metadata), insist=self.request.options.preprocess is not None
+        )
 
     def _workload(self, frontend: Graph, reference: Runnable) -> Workload:
-        options, graph = self.plan.options, frontend
-        if self.plan.inputs:
-            return given_workload(graph, self.plan.inputs)
+        options, graph = self.request.options, frontend
+        if self.request.inputs:
+            return given_workload(graph, self.request.inputs)
         if options.int8 is not None:
             return held_out_workload(graph, options)
-        if self.plan.model is not None:
+        if self.request.model is not None:
             graph = compile_graph(frontend, Options(nms=options.nms), last="canonical").graph
             reference = Runnable.of(graph)
         return generated_workload(graph, reference.run, is_shaped=bool(options.input_shapes))
 
     def _convert(self, frontend: Graph, workload: Workload) -> None:
-        options = self.plan.options
-        targets = self.plan.targets or timed_targets()
-        precisions = self.plan.precisions or ["float32", "float16", *([] if options.int8 is None else ["int8"])]
+        options = self.request.options
+        targets = self.request.targets or timed_targets()
+        precisions = self.request.precisions or ["float32", "float16", *([] if options.int8 is None else ["int8"])]
         for target in targets:  # A mistaken name is refused before the long work.
             runtime_of(choose_target(replace(options, target=target)))
         converting = part_of(self.progress, 0, _JUDGING_STARTS)

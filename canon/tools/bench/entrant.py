@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from canon.answers import Agreement, AnyReader, Result, Runnable, agreement, pooled
-from canon.errors import CanonError, CompileError, RunError
+from canon.answers import Agreement, AnyReader, Result, Runnable, agreement, paired, pooled
+from canon.errors import CanonError, CompileError, RunError, RuntimeFailure
 from canon.ir.dtypes import Array
 from canon.ir.feeds import Feeds
 from canon.pictures.aiming import aim, find_roles
@@ -27,11 +27,11 @@ def noting_failure(row: Row, path: Path) -> Iterator[None]:
 
 def _in_one_line(error: CanonError, path: Path) -> str:
     if isinstance(error, CompileError) and error.problems:
-        return f"{error.problems[0].op}: {error.problems[0].reason}".splitlines()[0]
-    message = error.message.splitlines()[0]
-    if str(path) in message:  # The runtime's own failure, whose hint is always the same.
-        return message.replace(str(path), "the file")
-    return f"{message}; try: {error.hint}" if error.hint and isinstance(error, RunError) else message
+        return error.problems[0].in_one_line
+    message = error.message.splitlines()[0].replace(str(path), "the file")
+    # The hint of a runtime's own failure is always the same.
+    has_telling_hint = error.hint and isinstance(error, RunError) and not isinstance(error, RuntimeFailure)
+    return f"{message}; try: {error.hint}" if has_telling_hint else message
 
 
 class Entrant:
@@ -79,7 +79,4 @@ class Entrant:
 
     def _own(self, feeds: Mapping[str, Array]) -> Feeds:
         """A file may lack an input that only its NMS read, or have had its inputs renamed."""
-        names = [port.name for port in self.file.interface.inputs]
-        if len(names) == len(feeds) and not any(name in feeds for name in names):
-            return dict(zip(names, feeds.values(), strict=True))
-        return {name: feeds[name] for name in names if name in feeds}
+        return {theirs: feeds[ours] for theirs, ours in paired(list(self.file.input_types), list(feeds)).items()}

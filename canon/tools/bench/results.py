@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from canon.support.text import format_bytes, format_rows, printable
+from canon.support.text import format_bytes, format_rows, format_table
 
 _VERSION = 1
 
@@ -58,14 +58,8 @@ class Benchmark:
 
     def _table(self) -> str:
         heading = ("file" if self.rows[0].file else "target", "precision", "size", "time, ms", "agreement")
-        lines = [heading, *map(_cells, self.rows)]
-        remarks = ["", *map(self._remark, self.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        template = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<>>>", widths, strict=True))
-        return "\n".join(
-            f"{template.format(*cells)}  {printable(remark)}".rstrip()
-            for cells, remark in zip(lines, remarks, strict=True)
-        )
+        rows = [(*_cells(row), self._remark(row)) for row in self.rows]
+        return format_table([(*heading, ""), *rows], "<<>>><")
 
     def _remark(self, row: Row) -> str:
         if row.why_not:
@@ -84,7 +78,7 @@ class Benchmark:
 
 def _cells(row: Row) -> tuple[str, ...]:
     return (
-        printable(row.file or row.target or ""),
+        row.file or row.target or "",
         row.precision or "-",
         "-" if row.size is None else format_bytes(row.size),
         "-" if row.seconds is None else _milliseconds(row.seconds),

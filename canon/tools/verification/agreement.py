@@ -20,6 +20,7 @@ from canon.primitives.interpreter import run as interpret
 from canon.samples import Sample
 from canon.tools.verification.comparison import SINGLE
 from canon.tools.verification.judge import Judge
+from canon.tools.verification.references import as_runnable
 from canon.tools.verification.results import ANSWER, Check, Run, Status, worst_first
 from canon.tools.verification.tracing import Arrays
 
@@ -45,7 +46,8 @@ class Answers:
         """
         self._judge, self._generated = judge, generated
         # The model at the file's sizes.
-        self._twin = Runnable(judge.frontend.input_types, judge.frontend.output_names, metadata, self.wanted)
+        self._reference = as_runnable(judge.reference, judge.frontend)
+        self._twin = replace(self._reference, metadata=metadata, run=self.wanted)
         self._model, self._is_resized = model or self._twin, False
         self._last: tuple[Arrays, list[Array]] | None = None
         self._reader: AnyReader | None = None
@@ -76,9 +78,7 @@ class Answers:
     def wanted(self, feeds: Arrays) -> list[Array]:
         """Give the reference's outputs. It is slow, so the same feeds do not run twice in a row."""
         if self._last is None or not _are_equal(self._last[0], feeds):
-            names = self._judge.frontend.output_names
-            want = self._judge.reference.run(feeds, names)
-            self._last = feeds, [np.asarray(want[name]) for name in names]
+            self._last = feeds, self._reference.run(dict(feeds))
         return self._last[1]
 
     def judge(self, sample: Sample, *, shown: Arrays | None = None, looks_closer: bool = True) -> Run:

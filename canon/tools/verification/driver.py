@@ -31,7 +31,7 @@ from canon.tools.verification.embedded import EmbeddedSubject, subject_for
 from canon.tools.verification.feeds import generate_feeds
 from canon.tools.verification.judge import Judge
 from canon.tools.verification.matching import given_feeds, match_interface
-from canon.tools.verification.references import Interpreter, Paddle, Reference
+from canon.tools.verification.references import Interpreter, Paddle, Reference, as_runnable
 from canon.tools.verification.results import Run, Verification
 from canon.tools.verification.samples import SampleRuns, metadata_for
 from canon.tools.verification.sizing import Search
@@ -42,7 +42,7 @@ from canon.tools.verification.subject import Subject
 class Checking:
     """How a file is to be checked. `verify` documents the fields."""
 
-    arrays: Mapping[str, Any]
+    feeds: Mapping[str, Any]
     against: str
     paddle_python: PathLike | None
     rtol: float | None
@@ -65,6 +65,7 @@ def verify(
     rename: Mapping[str, str] | None = None,
     nms: Literal["exact", "fixed", "none"] = "exact",
     inputs: Mapping[str, Any] | Sequence[str] | None = None,
+    feeds: Mapping[str, Any] | None = None,
     against: Literal["interpreter", "paddle"] = "interpreter",
     paddle_python: PathLike | None = None,
     rtol: float | None = None,
@@ -79,27 +80,21 @@ def verify(
 
     Args:
         converted: A file that canon wrote, an ONNX file from any converter, or a bundle's folder.
-        inputs: Arrays by input name. The others are generated, at two sizes. For the image, the path of a picture, or
-            of a folder of pictures or .npz feeds. Or, as in `canon.convert`, a list of the tensors at which the
-            model starts; a file that canon wrote tells those itself.
+        inputs: The tensors at which the model starts; a file that canon wrote tells those itself. A mapping is `feeds`.
+        feeds: Arrays by input name. The others are generated, at two sizes. For the image, the path of a picture, or
+            of a folder of pictures or .npz feeds.
         against: What runs the model. Only Paddle checks canon's handlers.
         paddle_python: A Python that has Paddle; by default this one.
         rtol: In place of the relative tolerance that suits the file.
         atol: In place of the absolute one, which is scaled by an output's largest value if that is above 1.
         target: The target on whose runtime the file runs. By default the one that it records, or else onnxruntime.
     """
-    arrays, starts = (inputs, ()) if isinstance(inputs, Mapping) else ({}, inputs or ())
-    options = Options(
-        params=params,
-        input_shapes=input_shapes or {},
-        inputs=starts,
-        outputs=outputs or (),
-        rename=rename or {},
-        nms=nms,
-        target=target,
-        preprocess=preprocess,
-    )
-    return verify_with(options, Checking(arrays, against, paddle_python, rtol, atol), model, Path(converted))
+    if isinstance(inputs, Mapping):
+        if feeds is not None:
+            raise OptionError("arrays are given both as inputs and as feeds", "give them all as feeds")
+        feeds, inputs = inputs, None
+    options = Options.from_arguments(locals())
+    return verify_with(options, Checking(feeds or {}, against, paddle_python, rtol, atol), model, Path(converted))
 
 
 def verify_with(
@@ -129,7 +124,7 @@ def _compare(
     if isinstance(subject, EmbeddedSubject):
         options = subject.options_for_model(options)
     match = match_interface(frontend, subject, options)
-    arrays, pictures = split_inputs(checking.arrays)
+    arrays, pictures = split_inputs(checking.feeds)
     if match.graph is frontend:
         interpreter = _interpreter_for(frontend, is_needed=checking.against == "interpreter")
     elif checking.against == "paddle":
@@ -148,7 +143,7 @@ def _compare(
         metadata = metadata_for(source, saved, frontend, subject, options) if has_samples else subject.metadata
         is_resized = has_samples and OWN_STEPS_KEY in metadata
         model = _at_own_size(frontend, metadata, match.nms, reference) if is_resized else None
-        answers = Answers(judge, metadata, model, generated=not checking.arrays)
+        answers = Answers(judge, metadata, model, generated=not checking.feeds)
         if has_samples:
             runs, notes = SampleRuns(judge, answers, metadata, arrays).run(pictures), list[str]()
         else:
@@ -174,13 +169,7 @@ def _at_own_size(frontend: Graph, metadata: Mapping[str, str], nms: str, referen
     graph.metadata |= metadata
     if isinstance(reference, Interpreter):
         return reference_for(graph, nms)
-    own, names = at_own_size(graph), graph.output_names
-
-    def run(feeds: Mapping[str, Array]) -> list[Array]:
-        outputs = reference.run(feeds, names)
-        return [outputs[name] for name in names]
-
-    return Runnable(own.input_types, names, own.metadata, run)
+    return as_runnable(reference, at_own_size(graph))
 
 
 def _interpreter_for(frontend: Graph, *, is_needed: bool) -> Interpreter | None:
@@ -222,8 +211,8 @@ def _describe_rejections(rejections: Sequence[tuple[Shapes, RunError]]) -> str:
 def _describe_unvaried(graph: Graph, accepted: Sequence[Shapes]) -> list[str]:
     unvaried = [
         f"axis {axis} of {name}"
-        for name, value in zip(graph.input_names, graph.inputs, strict=True)
-        for axis, size in enumerate(value.shape)
+        for name, type_ in graph.input_types.items()
+        for axis, size in enumerate(type_.shape)
         if not isinstance(size, int) and accepted[0][name][axis] == accepted[-1][name][axis]
     ]
     return [f"dynamic, but checked at one size only: {', '.join(unvaried)}"] if unvaried else []

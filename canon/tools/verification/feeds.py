@@ -38,8 +38,26 @@ def generate_feeds(graph: Graph, shapes: Shapes, run: int) -> dict[str, Array]:
 def generate_picture(height: int, width: int, run: int) -> Array:
     """Give RGB in uint8[height, width, 3]."""
     shape = (1, 3, height, max(width, _SMALLEST_PICTURE))
-    pixels = _Generator(Graph(), {}, run).picture(shape)[0, :, :, :width]
+    pixels = _picture(np.random.default_rng(run), shape)[0, :, :, :width]
     return (np.moveaxis(pixels, 0, -1) * 255).astype(np.uint8, order="C")
+
+
+def _picture(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Patches and rows of strokes, in (0, 1). On plain noise a trained detector finds nothing."""
+    pixels = np.full(shape, 0.9)
+    for image in pixels.transpose(0, 3, 1, 2) if _has_channels_last(shape) else pixels:
+        channels, height, width = image.shape
+        for _ in range(6):
+            top, left = rng.integers(0, (height, width))
+            colour = rng.uniform(0.3, 0.9, (channels, 1, 1))
+            image[:, top : top + height // 3, left : left + width // 3] = colour
+        for top in range(8, height - 15, 40):
+            for left in range(6, width * 3 // 4, 11):
+                glyph = rng.random((5, 3)) < 0.55
+                cell = image[:, top : top + 15, left : left + 6]
+                cell[:, glyph.repeat(3, 0).repeat(2, 1)] = 0.06
+    pixels += rng.uniform(-0.05, 0.05, shape)
+    return pixels
 
 
 class _Generator:
@@ -68,7 +86,7 @@ class _Generator:
         if limits:
             return self.rng.integers(0, max(1, min([*limits, int(highest(value.dtype))])), shape)
         if _is_picture(shape):
-            picture = self.picture(shape)
+            picture = _picture(self.rng, shape)
             if is_integer(value.dtype):
                 return picture * min(255, highest(value.dtype))
             return picture if self.run else picture * 4 - 2
@@ -81,23 +99,6 @@ class _Generator:
         lengths = np.array(self.rng.integers((longest + 1) // 2, longest + 1, shape))
         lengths.flat[:1] = longest
         return lengths
-
-    def picture(self, shape: tuple[int, ...]) -> Array:
-        """Patches and rows of strokes, in (0, 1). On plain noise a trained detector finds nothing."""
-        pixels = np.full(shape, 0.9)
-        for image in pixels.transpose(0, 3, 1, 2) if _has_channels_last(shape) else pixels:
-            channels, height, width = image.shape
-            for _ in range(6):
-                top, left = self.rng.integers(0, (height, width))
-                colour = self.rng.uniform(0.3, 0.9, (channels, 1, 1))
-                image[:, top : top + height // 3, left : left + width // 3] = colour
-            for top in range(8, height - 15, 40):
-                for left in range(6, width * 3 // 4, 11):
-                    glyph = self.rng.random((5, 3)) < 0.55
-                    cell = image[:, top : top + 15, left : left + 6]
-                    cell[:, glyph.repeat(3, 0).repeat(2, 1)] = 0.06
-        pixels += self.rng.uniform(-0.05, 0.05, shape)
-        return pixels
 
     def limits(self, value: Value, seen: set[Value]) -> Iterator[int]:
         """Yield the size of each table that the value's elements come to index."""

@@ -16,7 +16,6 @@ from canon.frontend.lowering import canonicalize
 from canon.ir.graph import Graph
 from canon.ir.sizes import Size
 
-# A number for each dynamic size of the inputs.
 # For each set of sizes that start out equal.
 _MOST_TRIALS = 16
 # Image models need multiples of up to this.

@@ -18,9 +18,9 @@ from canon.passes.interface import named_tensors
 from canon.tools.verification.comparison import Tolerance, compare
 from canon.tools.verification.lineage import random_tensors, upstream
 from canon.tools.verification.matching import Match
+from canon.tools.verification.noise import spreads
 from canon.tools.verification.references import Interpreter, Reference
 from canon.tools.verification.results import Check, Run
-from canon.tools.verification.rounding import spreads
 from canon.tools.verification.subject import Subject
 from canon.tools.verification.tracing import Arrays, Trace
 

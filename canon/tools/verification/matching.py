@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from canon.answers import paired
 from canon.errors import OptionError
 from canon.ir import sizes
 from canon.ir.dtypes import Array
@@ -122,15 +123,14 @@ def _unpromised_ties(subject: Subject, values: Mapping[str, Value]) -> list[str]
 def _pair(
     side: str, theirs: Sequence[str], ours: Sequence[str], saved: dict[str, str], notes: list[str]
 ) -> dict[str, str]:
-    """Pair by name, and what is left by position."""
-    pairs = {name: saved.get(name, name) for name in theirs if saved.get(name, name) in ours}
-    if left := [name for name in theirs if name not in pairs]:
-        free = [name for name in ours if name not in pairs.values()]
-        if len(left) != len(free):
-            raise _unmatched(side, theirs, ours)
-        pairs.update(zip(left, free, strict=True))
-        notes.append(f"{side}s paired by position: " + ", ".join(f"{name} is {pairs[name]}" for name in left))
-    return {name: pairs[name] for name in theirs}
+    """`saved` has the model's own name for each that `--rename` gave."""
+    own = {name: saved.get(name, name) for name in theirs}
+    pairs = paired(list(own.values()), ours)
+    if len(pairs) < len(theirs):
+        raise _unmatched(side, theirs, ours)
+    if by_position := [f"{name} is {pairs[own[name]]}" for name in theirs if own[name] not in ours]:
+        notes.append(f"{side}s paired by position: {', '.join(by_position)}")
+    return {name: pairs[own[name]] for name in theirs}
 
 
 def _unmatched(side: str, theirs: Sequence[str], ours: Sequence[str]) -> OptionError:

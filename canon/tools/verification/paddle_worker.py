@@ -6,6 +6,8 @@ import copy
 import importlib
 import json
 import os
+import pickle
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -128,8 +130,7 @@ def start_legacy(block: Any, starts: set[str], live: set[str]) -> None:
             live.update(op.input_arg_names)
 
 
-def serve(reply: dict[str, str]) -> None:
-    request = json.loads(Path("request.json").read_bytes())
+def serve(request: Json, reply: dict[str, str]) -> None:
     is_pir = Path("model.json").exists()
     reply["stage"] = "import Paddle"
     os.environ.update(FLAGS_enable_pir_api=str(int(is_pir)))
@@ -151,9 +152,13 @@ def serve(reply: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
-    answer: dict[str, str] = {"stage": "start"}
+    # This is the other end of `canon.runtimes.worker.Worker`. What Paddle prints goes to the standard error.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    outcome: dict[str, str] = {"stage": "start"}
     try:
-        serve(answer)
+        serve(pickle.load(sys.stdin.buffer), outcome)
     except Exception as error:  # Paddle raises every kind.
-        answer["error"] = " ".join(f"{type(error).__name__}: {error}".split())[-400:]
-    Path("reply.json").write_text(json.dumps(answer), encoding="utf-8")
+        outcome["error"] = " ".join(f"{type(error).__name__}: {error}".split())[-400:]
+    replies.write(b"canon's reply\n" + pickle.dumps(outcome, 4))
+    replies.flush()

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import json
-import subprocess
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from canon.answers import Runnable
 from canon.errors import OptionError, RunError
 from canon.files import PathLike
 from canon.files.source import Source
 from canon.ir.dtypes import Array
-from canon.ir.feeds import check_feeds
+from canon.ir.feeds import Feeds, check_feeds
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
 from canon.primitives.interpreter import Schedule
+from canon.runtimes.worker import PATIENCE, Worker, WorkerLost
 
-_WORKER = Path(__file__).with_name("paddle_worker.py")
+_SCRIPT = Path(__file__).with_name("paddle_worker.py")
 
 
 class Reference(Protocol):
@@ -28,6 +31,14 @@ class Reference(Protocol):
 
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         """Give the outputs and the inner tensors of these names, or raise `RunError` if the feeds do not suit."""
+
+
+def as_runnable(reference: Reference, model: Graph) -> Runnable:
+    def run(feeds: Feeds) -> list[Array]:
+        outputs = reference.run(feeds, model.output_names)
+        return [np.asarray(outputs[name]) for name in model.output_names]
+
+    return replace(Runnable.of(model), run=run)
 
 
 class Interpreter:
@@ -56,6 +67,8 @@ class Paddle:
         if not self._is_pir and saved.provenance.format != "legacy":
             raise OptionError(f"Paddle does not read the format {saved.provenance.format!r}", "leave out --against")
         self.description = "Paddle"
+        # There, the script has none of canon's modules beside it to shadow Paddle's.
+        shutil.copyfile(_SCRIPT, scratch / _SCRIPT.name)
         # Paddle wants plain files under its own names, and the model may lie in an archive or in memory.
         (scratch / ("model.json" if self._is_pir else "model.pdmodel")).write_bytes(source.program.data)
         weights = sorted({n.output.name for n in saved.ordered() if isinstance(n.op, Constant) and n.output.name})
@@ -78,29 +91,25 @@ class Paddle:
             "inner": inner,
             "columns": [column for column, name in enumerate(self._outputs) if name in names],
         }
-        (self._scratch / "request.json").write_text(json.dumps(request), encoding="utf-8")
         np.savez(self._scratch / "inputs.npz", *arrays.values())
-        reply = self._call()
+        reply = self._ask(request)
         self.description = f"Paddle {reply['version']}, on the CPU, in {self._python}"
         with np.load(self._scratch / "outputs.npz") as results:
             given = [*(name for name in self._outputs if name in names), *inner]
             return {name: results[f"arr_{i}"] for i, name in enumerate(given)}
 
-    def _call(self) -> dict[str, str]:
+    def _ask(self, request: Mapping[str, object]) -> dict[str, str]:
+        """Each request gets a new process, since Paddle keeps a program's variables for as long as it lives."""
         version = " 3.0 or later" if self._is_pir else "; 2.6 reads the most files of this format"
         hint = f"--paddle-python PATH, naming a Python that has paddlepaddle{version}"
-        answer = self._scratch / "reply.json"
-        answer.unlink(missing_ok=True)
-        # Given on the standard input, the worker has none of canon's modules beside it to shadow Paddle's.
-        command = [str(Path(self._python).absolute()) if Path(self._python).is_file() else self._python, "-"]
+        python = str(Path(self._python).absolute()) if Path(self._python).is_file() else self._python
         try:
-            done = subprocess.run(command, input=_WORKER.read_bytes(), cwd=self._scratch, capture_output=True)
+            with closing(Worker([python, _SCRIPT.name], folder=self._scratch)) as worker:
+                reply: dict[str, str] = worker.ask(request, PATIENCE)
         except OSError as error:
             raise OptionError(f"cannot start {self._python}: {error.strerror}", hint) from None
-        if not answer.exists():
-            last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise OptionError(f"{self._python} ended with status {done.returncode}: {last_words}", hint)
-        reply: dict[str, str] = json.loads(answer.read_bytes())
+        except WorkerLost as lost:
+            raise OptionError(f"{self._python} cannot run Paddle: {lost}", hint) from None
         if reply["stage"] == "run":
             raise RunError(f"Paddle rejects the inputs: {reply['error']}", "give others with --input-shape or --input")
         if reply["stage"] != "done":

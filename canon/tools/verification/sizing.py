@@ -19,7 +19,7 @@ from canon.errors import RunError
 from canon.ir.graph import Graph
 from canon.tools.verification.independence import set_apart
 
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 
 
 # Detectors need multiples of 32, text recognisers a height of 48 or 32, and many others the size of their training.
@@ -40,21 +40,21 @@ GUESSES = (
 )
 
 
-class Search(Generic[Result]):
+class Search(Generic[Outcome]):
     """`attempt` gets the shapes and the number of the run, and raises `RunError` if the model rejects them."""
 
     def __init__(
         self,
         graph: Graph,
         given: Mapping[str, tuple[int, ...]],
-        attempt: Callable[[Shapes, int], Result],
+        attempt: Callable[[Shapes, int], Outcome],
         guesses: Sequence[Guess] = GUESSES,
     ) -> None:
         self._graph, self._given, self._attempt, self._guesses = graph, given, attempt, guesses
         self._tried: list[Shapes] = []
         self.rejections: list[tuple[Shapes, RunError]] = []
 
-    def two_runs(self) -> Iterator[Result]:
+    def two_runs(self) -> Iterator[Outcome]:
         """The second run has other sizes if any are accepted, and otherwise only other values."""
         found = self._first_accepted(self._openings(), 0)
         if found is None:
@@ -108,7 +108,7 @@ class Search(Generic[Result]):
         for guess in others:
             yield from (replace(guess, batch=first.batch + 1), guess)
 
-    def _first_accepted(self, guesses: Iterable[Guess], run: int) -> tuple[Guess, Result] | None:
+    def _first_accepted(self, guesses: Iterable[Guess], run: int) -> tuple[Guess, Outcome] | None:
         for guess in guesses:
             for shapes in self._candidates(guess, run):
                 if shapes in self._tried:

@@ -11,7 +11,7 @@ from canon.ir.graph import Graph, Node, Value
 from canon.passes.interface import named_tensors
 from canon.tools.verification.comparison import Tolerance, compare, distance
 from canon.tools.verification.lineage import downstream, upstream
-from canon.tools.verification.rounding import MARGIN
+from canon.tools.verification.noise import MARGIN
 
 Arrays = Mapping[str, Array]
 _MOST_SUSPECTS = 5

@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from canon.files.atomic_write import drafting
-from canon.tools.viewer.content import Subject, describe
+from canon.tools.viewer.content import Page, describe
 
 # They become one script, so each may use what the others define.
 _SCRIPTS = (
@@ -18,10 +18,10 @@ _SCRIPTS = (
 )
 
 
-def write_page(path: Path, subject: Subject) -> None:
-    with drafting(path, subject.frontend.provenance.paths) as draft:
+def write_page(path: Path, page: Page) -> None:
+    with drafting(path, page.frontend.provenance.paths) as draft:
         # With no "<" in it, no name from the model can end the script element that holds it.
-        data = json.dumps(describe(subject), separators=(",", ":")).replace("<", "\\u003c")
+        data = json.dumps(describe(page), separators=(",", ":")).replace("<", "\\u003c")
         parts = {
             "style": _asset("page.css"),
             "script": "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS),

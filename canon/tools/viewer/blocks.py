@@ -23,7 +23,7 @@ _MOST_INHERITED = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Heading:
     """What a block stands for. The blocks of one layer, on either side, fold together."""
 
     name: str
@@ -31,7 +31,7 @@ class Layer:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    layer: Layer
+    heading: Heading
     members: list[Member]
 
 
@@ -55,7 +55,7 @@ class Outline:
     def __init__(self, frontend: Graph) -> None:
         self._members: dict[Graph, list[Member]] = {}
         self._ranks: dict[Origin | None, int] = {}
-        self._paths: list[tuple[Layer, ...]] = []
+        self._paths: list[tuple[Heading, ...]] = []
         self._add_graph(frontend)
 
     def members(self, graph: Graph) -> list[Member]:
@@ -66,10 +66,10 @@ class Outline:
         self._members[graph] = _divide(_unwrap(_nest(ops, _layer_paths(ops), _FEWEST_OPS)), _MOST_MEMBERS)
         self._add_members(self._members[graph], ())
 
-    def _add_members(self, members: Sequence[Member], path: tuple[Layer, ...]) -> None:
+    def _add_members(self, members: Sequence[Member], path: tuple[Heading, ...]) -> None:
         for member in members:
             if isinstance(member, Block):
-                self._add_members(member.members, (*path, member.layer))
+                self._add_members(member.members, (*path, member.heading))
                 continue
             self._ranks.setdefault(member.origin, len(self._paths))
             self._paths.append(path)
@@ -87,22 +87,22 @@ class Outline:
         return _divide(_unwrap(_nest(sorted(ops, key=ranks.__getitem__), paths, fewest=2)), _MOST_INHERITED)
 
 
-def _layer_paths(ops: Sequence[Node]) -> dict[Node, tuple[Layer, ...]]:
+def _layer_paths(ops: Sequence[Node]) -> dict[Node, tuple[Heading, ...]]:
     """An op with no layer of its own, such as one that Paddle added while saving, goes with the op before it."""
-    paths: dict[Node, tuple[Layer, ...]] = {}
-    path: tuple[Layer, ...] = ()
+    paths: dict[Node, tuple[Heading, ...]] = {}
+    path: tuple[Heading, ...] = ()
     for node in ops:
         if node.origin and node.origin.layer:
             names = node.origin.layer.split("/")
             shared = list(itertools.takewhile(lambda pair: pair[0].name == pair[1], zip(path, names, strict=False)))
-            path = (*path[: len(shared)], *map(Layer, names[len(shared) :]))
+            path = (*path[: len(shared)], *map(Heading, names[len(shared) :]))
         elif not node.op.kind.startswith("builtin."):
             path = ()
         paths[node] = path
     return paths
 
 
-def _nest(ops: Sequence[Node], paths: Mapping[Node, tuple[Layer, ...]], fewest: int, depth: int = 0) -> list[Member]:
+def _nest(ops: Sequence[Node], paths: Mapping[Node, tuple[Heading, ...]], fewest: int, depth: int = 0) -> list[Member]:
     members: list[Member] = []
     for step, group in itertools.groupby(ops, key=lambda node: paths[node][depth : depth + 1]):
         run = list(group)
@@ -120,7 +120,7 @@ def _unwrap(members: list[Member]) -> list[Member]:
 
 def _divide(members: Sequence[Member], most: int) -> list[Member]:
     """Give the members in blocks, so that no list of them, however deep, is longer than `most`."""
-    inner = [Block(each.layer, _divide(each.members, most)) if isinstance(each, Block) else each for each in members]
+    inner = [Block(each.heading, _divide(each.members, most)) if isinstance(each, Block) else each for each in members]
     return _in_runs(inner, most)
 
 
@@ -130,7 +130,7 @@ def _in_runs(members: list[Member], most: int) -> list[Member]:
     levels = math.ceil(math.log(len(members), _MOST_RUNS))
     length = round(len(members) ** (1 - 1 / levels))
     runs = [members[start:end] for start, end in itertools.pairwise(_cuts(members, length))]
-    return [Block(Layer(_name_of_run(run)), _in_runs(run, most)) for run in runs]
+    return [Block(Heading(_name_of_run(run)), _in_runs(run, most)) for run in runs]
 
 
 def _cuts(members: Sequence[Member], length: int) -> list[int]:
@@ -178,7 +178,7 @@ def _name_of_run(run: Sequence[Member]) -> str:
     """Name it after the first and the last of its layers, or else of its weights, or else of its ops."""
     ops = [member for member in run if isinstance(member, Node)]
     names = (
-        [member.layer.name for member in run if isinstance(member, Block)]
+        [member.heading.name for member in run if isinstance(member, Block)]
         or [name for node in ops for name in _weight_names(node, lowest_rank=2)]
         or [f"op_{node.origin.index}" if node.origin else node.op.kind for node in ops]
     )

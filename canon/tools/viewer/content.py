@@ -16,7 +16,7 @@ from canon.ir.types import TensorType
 from canon.ir.weights import load
 from canon.legalization.fit import Fit
 from canon.support.text import printable
-from canon.tools.viewer.blocks import Block, Layer, Member, Outline, flows, is_literal
+from canon.tools.viewer.blocks import Block, Heading, Member, Outline, flows, is_literal
 from canon.tools.viewer.names import CutNames
 from canon.tools.viewer.remarks import collect_remarks
 
@@ -28,7 +28,7 @@ _LONGEST_SIZE = 10
 
 
 @dataclass
-class Subject:
+class Page:
     """What a page is about."""
 
     # The Paddle model as saved, and as the options cut it.
@@ -43,13 +43,13 @@ class Subject:
     problems: Sequence[Problem] = ()
 
 
-def describe(subject: Subject) -> dict[str, Any]:
-    frontend, fit, int8 = subject.frontend, subject.fit, subject.int8
-    content = _Content(subject)
+def describe(page: Page) -> dict[str, Any]:
+    frontend, fit, int8 = page.frontend, page.fit, page.int8
+    content = _Content(page)
     sides = [content.add_side(frontend, "Paddle", frontend.provenance.format)]
-    if subject.graph is not None:
-        sides.append(content.add_side(subject.graph, "canon", subject.stage))
-    remarks = collect_remarks(frontend, fit, int8.float_layers if int8 else (), subject.problems)
+    if page.graph is not None:
+        sides.append(content.add_side(page.graph, "canon", page.stage))
+    remarks = collect_remarks(frontend, fit, int8.float_layers if int8 else (), page.problems)
     summary = [*fit.summary, *(f"int8: {line}" for line in (int8.lines() if int8 else ()))]
     # The page lists every reason itself, so it needs neither the summary's few nor its pointer to the rest.
     reasons = tuple(remark.reason for remark in remarks)
@@ -71,17 +71,17 @@ def describe(subject: Subject) -> dict[str, Any]:
 class _Content:
     """A box for each node but constants and literals, and a sheet for each graph and sub-graph, all numbered."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, page: Page) -> None:
         self.numbers: dict[Node, int] = {}
         self.boxes: list[dict[str, Any]] = []
         self.sheets: list[dict[str, Any]] = []
-        self._fit = subject.fit
-        self._outline = Outline(subject.frontend)
-        self._names = CutNames(subject.whole)
-        self._layers: dict[Layer, int] = {}
+        self._fit = page.fit
+        self._outline = Outline(page.frontend)
+        self._names = CutNames(page.whole)
+        self._headings: dict[Heading, int] = {}
         # The inputs of sub-graphs that only hand in a weight or a literal, which needs no box there either.
         self._handed_in: dict[Value, Value] = {}
-        self._main_graphs = (subject.frontend, subject.graph)
+        self._main_graphs = (page.frontend, page.graph)
 
     def add_side(self, graph: Graph, title: str, stage: str) -> dict[str, Any]:
         total = graph.count_ops()
@@ -100,8 +100,8 @@ class _Content:
     def _add_member(self, member: Member) -> int | dict[str, Any]:
         if isinstance(member, Block):
             return {
-                "name": printable(member.layer.name),
-                "layer": self._layers.setdefault(member.layer, len(self._layers)),
+                "name": printable(member.heading.name),
+                "layer": self._headings.setdefault(member.heading, len(self._headings)),
                 "members": list(map(self._add_member, member.members)),
             }
         self.numbers[member] = len(self.boxes)

@@ -78,3 +78,14 @@ def test_a_python_without_paddle_is_explained(judged, tmp_path):
         judged("import os; os._exit(3)")
     with pytest.raises(OptionError, match="cannot start"):
         judged("", paddle_python=tmp_path / "absent")
+
+
+def test_a_paddle_that_hangs_is_given_up_on(judged, monkeypatch):
+    monkeypatch.setattr("canon.tools.verification.references.PATIENCE", 0.2)
+    with pytest.raises(OptionError, match=r"no answer in 0\.2 s"):
+        judged("import threading; threading.Event().wait()")
+
+
+def test_what_paddles_python_prints_is_not_taken_for_its_reply(judged, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('a banner', end='', flush=True)", encoding="utf-8")
+    assert judged("print('hello', flush=True)" + STAND_IN % "sin")

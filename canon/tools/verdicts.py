@@ -17,7 +17,7 @@ from canon.pipeline.ways_round import Attempt, Way, attempt, best_attempt
 
 
 @dataclass
-class TargetFit:
+class TargetVerdict:
     name: str
     fits: bool
     summary: list[str] = field(default_factory=list)
@@ -36,15 +36,15 @@ class TargetFit:
     def in_one_line(self) -> str:
         if self.fits or self.flags:
             return self.verdict
-        obstacle = f"{self.problems[0].op}: {self.problems[0].reason}" if self.problems else self.summary[0]
-        return f"{self.verdict}: {obstacle.splitlines()[0]}"
+        obstacle = self.problems[0].in_one_line if self.problems else self.summary[0].splitlines()[0]
+        return f"{self.verdict}: {obstacle}"
 
 
-def fit_every_target(frontend: Graph, options: Options) -> list[TargetFit]:
+def fit_every_target(frontend: Graph, options: Options) -> list[TargetVerdict]:
     return [fit_target(frontend, replace(options, target=name)) for name in sorted(registry.targets)]
 
 
-def fit_target(frontend: Graph, options: Options) -> TargetFit:
+def fit_target(frontend: Graph, options: Options) -> TargetVerdict:
     asked = attempt(Way(frontend, options, ""))
     best = None if asked.fits or options.target is None else best_attempt(frontend, options)
     if best is None:
@@ -56,7 +56,7 @@ def fit_target(frontend: Graph, options: Options) -> TargetFit:
     return _describe(best if is_more_telling else asked)
 
 
-def _with_flags(asked: Attempt, flags: str) -> TargetFit:
+def _with_flags(asked: Attempt, flags: str) -> TargetVerdict:
     """The flags that were tried take the place of every other hint."""
     found = _describe(asked)
     refusal = asked.outcome
@@ -65,17 +65,17 @@ def _with_flags(asked: Attempt, flags: str) -> TargetFit:
     return replace(found, flags=flags, summary=summary, problems=problems)
 
 
-def _describe(tried: Attempt) -> TargetFit:
+def _describe(tried: Attempt) -> TargetVerdict:
     options, done = tried.way.options, tried.outcome
     if options.target is None:
         name = f"opset {options.opset}"
     else:
         name = options.target.name if isinstance(options.target, BaseTarget) else str(options.target)
     if isinstance(done, CompileError):
-        return TargetFit(name, False, [] if done.problems else [str(done)], done.problems)
+        return TargetVerdict(name, False, [] if done.problems else [str(done)], done.problems)
     if isinstance(done, CanonError):
         if options.target is None:
             raise done
-        return TargetFit(name, False, [str(done)])
+        return TargetVerdict(name, False, [str(done)])
     problems = grouped(done.target.problems(done.graph, done.fit))
-    return TargetFit(name, not problems, done.fit.summary, problems, done.fit.report)
+    return TargetVerdict(name, not problems, done.fit.summary, problems, done.fit.report)
