@@ -17,9 +17,9 @@ from canon.ir.graph import Graph, Node, Value
 from canon.patterns.rewriting import replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
+from canon.primitives.fence import Fence
 from canon.primitives.indexing import ScatterElements, ScatterND
 from canon.primitives.linalg import MatMul
-from canon.primitives.quantize import Fence
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce
 from canon.primitives.shape import Range
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from canon.ir.dtypes import INT64
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.graph import Graph, Node
+from canon.ir.ops import Output
 from canon.legalization.fences import fence
+from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.matching import made_by, number
 from canon.primitives import elementwise as ew
 from canon.primitives.reduce import Reduce
@@ -13,50 +15,46 @@ from canon.primitives.reduce import Reduce
 _NORM_STEPS = 6
 
 
-def guard_fusions(graph: Graph) -> None:
-    for node in list(graph.walk()):
-        if _is_mean_square(node) and not _suits_its_norm(node):
+def guard_norms(graph: Graph) -> None:
+    for node in graph.throughout():
+        if isinstance(node.op, Reduce) and _is_mean_square(node) and not _suits_its_norm(node):
             for user, position in list(node.output.uses()):
                 fence(user, position)
-    for inner in (graph, *(region for node in graph.walk() for region in node.op.regions)):
-        _shield_outputs(inner)
 
 
-def guard_erf(graph: Graph) -> None:
-    """Where the model itself writes out a Gelu, it would get the tanh formula too."""
-    for node in list(graph.walk()):
-        if isinstance(node.op, ew.Erf):
-            for user, position in list(node.output.uses()):
-                if isinstance(user.op, ew.Add) and 1 in map(number, user.inputs):
-                    fence(user, position)
+@target_pass
+def guard_erf(work: Fitting) -> None:
+    """Keep apart the steps of a Gelu that the model itself writes out."""
+    for node in work.graph.throughout():
+        if isinstance(node.op, ew.Add) and not work.target.settings.fast_math:
+            for position, x in enumerate(node.inputs):
+                if made_by(x, ew.Erf) and 1 in map(number, node.inputs):
+                    fence(node, position)
 
 
-def _shield_outputs(graph: Graph) -> None:
-    """It merges an op with its one user, even if the op's result is an output too. And it clamps an int64 constant."""
-    for node in graph.output_nodes:
-        (value,) = node.inputs
-        is_read = value.producer.is_computation and any(user.is_computation for user in value.users)
-        if is_read or (value.dtype == INT64 and value.constant is not None and (abs(value.constant) > 2**30).any()):
-            fence(node, 0)
+def guard_outputs(graph: Graph) -> None:
+    """Behind an op, the writer also keeps an int64 constant from being clamped."""
+    for node in graph.throughout():
+        if isinstance(node.op, Output):
+            (x,) = node.inputs
+            is_read = x.producer.is_computation and any(user.is_computation for user in x.users)
+            if is_read or (x.dtype == INT64 and x.constant is not None and (abs(x.constant) > 2**30).any()):
+                fence(node, 0)
 
 
-def _is_mean_square(node: Node) -> bool:
-    if not isinstance(node.op, Reduce) or node.op.how != "mean":
-        return False
+def _is_mean_square(node: Node[Reduce]) -> bool:
     (x,) = node.inputs
     operands = x.producer.inputs
-    return bool(made_by(x, ew.Mul) and operands[0] is operands[1]) or bool(
-        made_by(x, ew.Pow) and number(operands[1]) == 2
-    )
+    is_square = operands[0] is operands[1] if made_by(x, ew.Mul) else made_by(x, ew.Pow) and number(operands[1]) == 2
+    return node.op.how == "mean" and is_square
 
 
-def _suits_its_norm(mean: Node) -> bool:
+def _suits_its_norm(mean: Node[Reduce]) -> bool:
     """Its norm runs along the last axis, with one weight for each index. It checks neither."""
-    assert isinstance(mean.op, Reduce)
     (square,) = mean.inputs
     if mean.op.axes != (square.rank - 1,) or not mean.op.keepdims:
         return False
-    values: list[Value] = [mean.output]
+    values = [mean.output]
     for _ in range(_NORM_STEPS):
         users = [user for value in values for user in value.users if isinstance(user.op, ew.Elementwise)]
         for user in users:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from canon.analysis.quantization import is_round_trip, quantization_of
+from canon.analysis.reach import downstream
+from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
+from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir.dtypes import FLOAT32, Array, highest, lowest
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.graph import Node
 from canon.ir.types import TensorType
-from canon.patterns.matching import number
+from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
-from canon.patterns.sensitivity import LAYERS
 from canon.primitives.base import Primitive
-from canon.primitives.quantize import Dequantize, Quantize
-
-if TYPE_CHECKING:
-    from canon.formats.onnx.writer import Name, OnnxWriter
+from canon.primitives.quantize import Dequantize
 
 # A float32 this large has no fraction, so adding it rounds halves to even. MNN's Round does not.
 _NO_FRACTION = 1.5 * 2**23
@@ -42,32 +42,26 @@ class Snap(Primitive):
         return out.node("Mul", out.node("Sub", out.node("Add", steps, large), large), step)
 
 
-def merge_quantizers(graph: Graph) -> None:
-    """Make one op of each pair that comes after a layer.
+@target_pass
+def merge_quantizers(work: Fitting) -> None:
+    """Make one op of each Quantize and Dequantize that come after a layer.
 
     Before the first layer, values may lie exactly between two steps. Those pairs keep their slower, exact form.
     """
-    after_layer: set[Node] = set()
-    for node in graph.ordered():
-        if isinstance(node.op, LAYERS) or any(value.producer in after_layer for value in node.inputs):
-            after_layer.add(node)
-    for node in graph.ordered():
-        if node in after_layer and isinstance(node.op, Dequantize):
+    nodes = work.graph.throughout()
+    if dequantizers := [node for node in nodes if isinstance(node.op, Dequantize)]:
+        work.fit.summary.append("mnn: quantized layers run in floats")
+        results = [x for node in nodes if isinstance(node.op, LAYERS) for x in node.outputs]
+        after_layer = downstream(work.graph, results, lambda node, position: True)
+        for node in [node for node in dequantizers if node.output in after_layer]:
             replace_node(node, _snapped)
 
 
-def _snapped(b: Builder, node: Node) -> Replacement:
-    codes, scale, zero_point = node.inputs
-    if not isinstance(codes.producer.op, Quantize) or scale.dtype != FLOAT32 or codes.dtype.itemsize > 2:
+def _snapped(b: Builder, node: Node[Dequantize]) -> Replacement:
+    codes, meant = node.inputs[0], quantization_of(node)
+    if meant is None or meant.axis is not None or not is_round_trip(codes):
         return NO_MATCH
-    x, *settings = codes.producer.inputs
-    step, zero = number(scale), _integer(zero_point)
-    if step is None or zero is None or (number(settings[0]), _integer(settings[1])) != (step, zero):
+    if node.output.dtype != FLOAT32 or codes.dtype.itemsize > 2:
         return NO_MATCH
-    return b.create_base_op(
-        Snap, [x], step=step, low=int(lowest(codes.dtype)) - zero, high=int(highest(codes.dtype)) - zero
-    )
-
-
-def _integer(value: Value) -> int | None:
-    return None if value.constant is None or value.constant.size != 1 else int(value.constant.item())
+    low, high = (int(end(codes.dtype)) - meant.zero_points[0] for end in (lowest, highest))
+    return b.create_base_op(Snap, codes.producer.inputs[:1], step=meant.scales[0], low=low, high=high)

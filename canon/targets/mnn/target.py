@@ -1,95 +1,76 @@
-"""The target, which joins the profile, the faults, the bridges and the guards on fusions."""
+"""The target, which joins the profile, the rules and the guards on fusions."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 from canon import registry
-from canon.ir.graph import Node
-from canon.legalization.narrow import NARROW_RULES, NarrowSettings, note_int64, refuse_wide_inputs, refuse_wide_values
+from canon.ir.graph import Graph, Node
+from canon.legalization.narrow import NarrowSettings, note_int64, refuse_wide_inputs, refuse_wide_values
 from canon.legalization.onnx_target import OnnxTarget
-from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, target_pass, tidy
+from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, target_pass, tidy
+from canon.legalization.whole_results import mend_quotients
 from canon.passes.narrow_integers import keep_integers_right
-from canon.passes.rounding import mend_quotients
 from canon.primitives.elementwise import Mul
 from canon.primitives.indexing import ScatterElements
-from canon.primitives.quantize import Dequantize
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.shape import Range
 from canon.runtimes.mnn import Mnn
-from canon.targets.mnn import bridges as own
-from canon.targets.mnn.faults import fault, fault_within_region
-from canon.targets.mnn.fusions import guard_erf, guard_fusions
+from canon.targets.mnn.fusions import guard_erf, guard_norms, guard_outputs
 from canon.targets.mnn.quantized import merge_quantizers
-from canon.targets.mnn.trial_sizes import hide_from_trial
+from canon.targets.mnn.rules import RULES, gelu_that_stays_exact
+from canon.targets.mnn.trial_sizes import hide_from_trial, refuse_unrolled_in_regions
 from canon.targets.mnn.writer import MnnWriter
 
 # What the `mnnconvert` command does before it uploads a usage log.
 CONVERT_COMMAND = 'python -c "import sys, _tools; _tools.mnnconvert(sys.argv)"'
+_EMPTY_OUTPUT = "MNN's converter dies on an output that is always empty"
+
+
+def refuse_empty_outputs(graph: Graph) -> dict[Node, str]:
+    return {value.producer: _EMPTY_OUTPUT for value in graph.outputs if value.is_constant and 0 in value.shape}
 
 
 @target_pass
-def run_in_floats(work: Fitting) -> None:
-    """Merge the quantizers."""
-    if any(isinstance(node.op, Dequantize) for node in work.graph.walk()):
-        work.fit.summary.append("mnn: quantized layers run in floats")
-        merge_quantizers(work.graph)
-
-
-@target_pass
-def refuse_the_rest(work: Fitting) -> None:
-    """Refuse what the converter dies on."""
-    for node in work.graph.walk():
-        if node.graph is not work.graph and (reason := fault_within_region(node)):
-            work.fit.illegal[node] = reason
-    for value in work.graph.outputs:
-        if value.is_constant and 0 in value.shape:
-            work.fit.illegal[value.producer] = "MNN's converter dies on an output that is always empty"
-
-
-@target_pass
-def finish(work: Fitting) -> None:
-    """Guard the written Gelus."""
-    if not work.target.settings.fast_math:
-        guard_erf(work.graph)
+def note_next_step(work: Fitting) -> None:
+    """Give the command that makes the .mnn file."""
     work.fit.summary.append(f"mnn: next, {CONVERT_COMMAND} -f ONNX --modelFile FILE.onnx --MNNModel FILE.mnn")
 
 
 @registry.target("mnn")
 class MnnTarget(OnnxTarget):
-    """ONNX for MNN's converter, round its faults."""
+    """ONNX for MNN's converter, with workarounds for its known bugs."""
 
     name = "mnn"
-    profile_file = Path(__file__).with_name("mnn.toml")
-    onnx_writer = MnnWriter
-    bridges = (
-        own.bias_apart,
-        own.by_alternate_rows,
-        own.gelu_that_stays_exact,
-        own.slice_by_gather,
-        own.with_neutral_element,
-    )
-    runtime = Mnn
     settings = NarrowSettings()
-    rules = NARROW_RULES
+    profile_file = Path(__file__).with_name("mnn.toml")
+    rules = RULES
+    bridges = (gelu_that_stays_exact,)
+    onnx_writer = MnnWriter
+    runtime = Mnn
     passes = (
         refuse_wide_values,
         refuse_wide_inputs,
-        run_in_floats,
+        merge_quantizers,
         legalize,
+        graph_pass(refuse_unrolled_in_regions).because(
+            "MNN's converter takes the first size of a recurrent op or NMS in a branch or a loop for 1", seen_on="3.6.1"
+        ),
+        graph_pass(refuse_empty_outputs).because(_EMPTY_OUTPUT, seen_on="3.6.1"),
         tidy,
-        refuse_the_rest,
-        graph_pass(keep_integers_right, through_float32=(Mul, ArgReduce, ScatterElements, Range)),
-        legalize_again,
+        graph_pass(keep_integers_right, through_float32=(Mul, ArgReduce, ScatterElements, Range)).because(
+            "MNN wraps int64 at 32 bits, and rounds integers in Mul, ArgMax, ScatterElements and Range", seen_on="3.6.1"
+        ),
+        graph_pass(mend_quotients, by_reciprocal=lambda node: node.inputs[1].is_constant).because(
+            "MNN's Div multiplies by the reciprocal of a constant, which a Floor shows", seen_on="3.6.1"
+        ),
+        rewrite_once,
+        graph_pass(guard_norms).because("MNN fuses a norm whichever its axis and its weights are", seen_on="3.6.1"),
+        graph_pass(guard_outputs).because("MNN merges an op into its reader though it is an output", seen_on="3.6.1"),
+        guard_erf.because("MNN fuses Gelu's Erf formula into the tanh one, which is off by 5e-4", seen_on="3.6.1"),
+        graph_pass(hide_from_trial).because(
+            "MNN's converter tries a dynamic batch as 1, and keeps the operands that it computes so", seen_on="3.6.1"
+        ),
         note_int64,
-        graph_pass(mend_quotients, by_reciprocal=lambda node: node.inputs[1].is_constant),
-        graph_pass(guard_fusions),
-        finish,
-        graph_pass(hide_from_trial),
+        note_next_step,
     )
-
-    def objection(self, node: Node) -> str | None:
-        if not self.settings.fast_math and own.suits_winograd(node):
-            return "MNN's Winograd convolution loses four digits"
-        found = fault(node) if node.inputs else None
-        return super().objection(node) if found is None else f"MNN's {found}"

@@ -7,13 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, is_float
 from canon.ir.graph import Graph, Node, Value
-from canon.patterns.sensitivity import LAYERS
 from canon.primitives.activation import PRelu
+from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.elementwise import Add, Clip, Div
+from canon.primitives.recurrent import Recurrent
 from canon.primitives.shape import ShapeOf
 from canon.primitives.slicing import Pad
 
@@ -23,6 +25,15 @@ def is_known_on_trial(x: Value) -> bool:
     inputs = x.producer.graph.inputs
     leading = {symbol for value in inputs for size in value.shape[:1] for symbol in sizes.symbols(size)}
     return leading.issuperset(symbol for size in x.shape for symbol in sizes.symbols(size))
+
+
+def refuse_unrolled_in_regions(graph: Graph) -> dict[Node, str]:
+    inner = (node for node in graph.throughout() if node.graph is not graph)
+    return {
+        node: f"MNN's converter may take the first size of a {node.op.kind} in a branch or a loop for 1"
+        for node in inner
+        if isinstance(node.op, Recurrent | NonMaxSuppression) and node.inputs[0].shape[0] != 1
+    }
 
 
 def hide_from_trial(graph: Graph, is_region: bool = False) -> None:

@@ -7,15 +7,17 @@ Where that has no effect, as with the float16 of Arm and of GPUs, a product on t
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from canon.analysis.reach import downstream, upstream
 from canon.builder import Builder
+from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir.dtypes import FLOAT16, FLOAT32, Array, is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.types import TensorType
+from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import Replacement, replace_node
 from canon.primitives import elementwise as ew
@@ -23,11 +25,12 @@ from canon.primitives.activation import Gelu, HardSigmoid, HardSwish
 from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.conv import Conv
 from canon.primitives.detection_roi import RegionPool
+from canon.primitives.fence import Fence
 from canon.primitives.indexing import Gather
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import LayerNorm
 from canon.primitives.pool import GlobalAveragePool, Pool
-from canon.primitives.quantize import Dequantize, Fence, Quantize
+from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.resize import Resize
@@ -35,9 +38,6 @@ from canon.primitives.shape import Reshape, ShapeOf, Squeeze, Transpose, Unsquee
 from canon.primitives.slicing import Concat, Slice, Split
 from canon.targets.openvino.products import POINTWISE, is_fixed, respell_products
 from canon.targets.openvino.taps import attention_weights, graphs_within, tap
-
-if TYPE_CHECKING:
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # What follows the last of these stays in float32 anyway.
 _LAYERS = (Conv, Gemm, MatMul, Recurrent, RegionPool, Resize)
@@ -63,10 +63,12 @@ class Rotary(Primitive):
         return out.node("Add", out.node("Mul", x, out.node("Cos", x)), out.node("Mul", turned, out.node("Sin", x)))
 
 
-def keep_float32(graph: Graph) -> None:
-    nodes = graph.throughout()
+@target_pass
+def keep_float32(work: Fitting) -> None:
+    """Forbid bfloat16, and fail a run that is in 16 bits all the same."""
+    graph, nodes = work.graph, work.graph.throughout()
     dtypes = {value.dtype for node in nodes for value in node.outputs}
-    if not any(map(is_float, dtypes)):
+    if work.target.settings.fast_math or not any(map(is_float, dtypes)):
         return
     respell_products(graph)
     for node in nodes:

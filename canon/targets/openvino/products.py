@@ -7,12 +7,14 @@ from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
+from canon.legalization.bridges.products import as_matrices
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.conv import Conv
+from canon.primitives.fence import Fence
 from canon.primitives.linalg import Gemm, MatMul
-from canon.primitives.quantize import Dequantize, Fence, Quantize
+from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
 
 POINTWISE = Conv(strides=(1, 1), pads=(0,) * 4, dilations=(1, 1))
@@ -40,8 +42,7 @@ def _product_that_stays_marked(b: Builder, node: Node) -> Replacement:
     if 0 in x.shape + y.shape:
         return NO_MATCH
     if not isinstance(op, Gemm):
-        rows, columns = x[None] if x.rank == 1 else x, y[:, None] if y.rank == 1 else y
-        return b.reshape(_product(b, rows, columns), node.output.shape)
+        return b.reshape(_product(b, *as_matrices(x, y)), node.output.shape)
     rows, columns = b.swap_axes(x, 0, 1) if op.transpose_x else x, b.swap_axes(y, 0, 1) if op.transpose_y else y
     product = _product(b, rows, columns) * op.alpha
     return product + bias[0] * op.beta if bias else product

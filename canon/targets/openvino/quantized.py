@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from canon.analysis.quantization import dequantizer_of, is_depthwise, saturates
-from canon.ir.graph import Graph, Node
-from canon.patterns.sensitivity import LAYERS
+from canon.analysis.sensitivity import LAYERS
+from canon.ir.graph import Node
+from canon.legalization.fences import fence
+from canon.legalization.passes import Fitting, target_pass
 from canon.primitives.quantize import Quantize
 
 
-def layers_that_saturate(graph: Graph) -> list[Node]:
-    nodes = list(graph.walk())
-    if not any(isinstance(node.op, Quantize) for node in nodes):
-        return []
-    return [node for node in nodes if isinstance(node.op, LAYERS) and _may_saturate(node)]
+@target_pass
+def keep_off_integers(work: Fitting) -> None:
+    """Keep the quantized layers whose sums may overflow in float."""
+    nodes = work.graph.throughout()
+    if work.target.settings.vnni or not any(isinstance(node.op, Quantize) for node in nodes):
+        return
+    if layers := [node for node in nodes if isinstance(node.op, LAYERS) and _may_saturate(node)]:
+        for layer in layers:
+            fence(layer, 1)
+        work.fit.summary.append(
+            f"{len(layers)} quantized layers compute in float, since their sums overflow on x86 without VNNI; "
+            "--target-option vnni=true keeps them on integers"
+        )
 
 
 def _may_saturate(layer: Node) -> bool:

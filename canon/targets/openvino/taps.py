@@ -8,14 +8,17 @@ from collections.abc import Callable, Sequence
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, INT32, is_integer
 from canon.ir.graph import Graph, Value
+from canon.legalization.passes import Fitting, target_pass
 from canon.primitives.linalg import MatMul
 from canon.primitives.reduce import Softmax
 
 
-def unfuse_dynamic_attention(graph: Graph) -> None:
-    """After a first run of one step, its kernel for attention gets every longer run wrong."""
-    for inner in graphs_within(graph):
-        tap(inner, [x for x in attention_weights(inner) if x.type.fixed_shape is None])
+@target_pass
+def unfuse_dynamic_attention(work: Fitting) -> None:
+    """Tap attention's weights. Without `fast_math`, `keep_float32` does so."""
+    if work.target.settings.fast_math:
+        for inner in graphs_within(work.graph):
+            tap(inner, [x for x in attention_weights(inner) if x.type.fixed_shape is None])
 
 
 def attention_weights(graph: Graph) -> list[Value]:

@@ -1,4 +1,4 @@
-"""The target, which joins the profile, the faults and the passes that keep results exact."""
+"""The target, which joins the profile, the rules and the passes that keep results exact."""
 
 from __future__ import annotations
 
@@ -6,26 +6,22 @@ from pathlib import Path
 
 from canon import registry
 from canon.analysis.quantization import LARGEST_SAFE_WEIGHT
-from canon.ir.graph import Node
-from canon.legalization.bridges.guards import fail_in_gather_elements
-from canon.legalization.fences import fence
-from canon.legalization.narrow import NARROW_RULES, NarrowSettings, note_int64, refuse_wide_values
+from canon.legalization.bridges.reductions import keep_infinite_extremes
+from canon.legalization.narrow import NarrowSettings, note_int64, refuse_wide_values
 from canon.legalization.onnx_target import OnnxTarget
-from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, target_pass, tidy
+from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
+from canon.legalization.whole_results import keep_steps_apart, mend_quotients
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.passes.narrow_integers import keep_integers_right, require_int32_inputs
-from canon.passes.rounding import keep_steps_apart, mend_quotients
 from canon.primitives.elementwise import Div, Mod
 from canon.primitives.linalg import MatMul
 from canon.primitives.reduce import Reduce
 from canon.runtimes.openvino import OpenVino
-from canon.targets.openvino.bridges import tile_by_expanding, with_four_coordinates
-from canon.targets.openvino.edges import compute_empty_results, keep_infinite_extremes, pool_short_axes
-from canon.targets.openvino.faults import fault
 from canon.targets.openvino.precision import keep_float32
-from canon.targets.openvino.quantized import layers_that_saturate
+from canon.targets.openvino.quantized import keep_off_integers
+from canon.targets.openvino.rules import RULES
 from canon.targets.openvino.taps import unfuse_dynamic_attention
-from canon.targets.openvino.writer import OpenVinoWriter
+from canon.targets.openvino.writer import OpenVinoWriter, compute_empty_constants
 
 
 class OpenVinoSettings(NarrowSettings):
@@ -33,55 +29,40 @@ class OpenVinoSettings(NarrowSettings):
     vnni: bool = False
 
 
-@target_pass
-def stay_in_float32(work: Fitting) -> None:
-    """Keep float32, or at least attention right."""
-    (unfuse_dynamic_attention if work.target.settings.fast_math else keep_float32)(work.graph)
-
-
-@target_pass
-def keep_off_integers(work: Fitting) -> None:
-    """Keep the layers that saturate in float."""
-    if not work.target.settings.vnni and (layers := layers_that_saturate(work.graph)):
-        for layer in layers:
-            fence(layer, 1)
-        work.fit.summary.append(
-            f"{len(layers)} quantized layers compute in float, since their sums overflow on x86 without VNNI; "
-            "--target-option vnni=true keeps them on integers"
-        )
-
-
 @registry.target("openvino")
 class OpenVinoTarget(OnnxTarget):
-    """ONNX for OpenVINO, round its faults."""
+    """ONNX for OpenVINO, with workarounds for its known bugs."""
 
     name = "openvino"
-    profile_file = Path(__file__).with_name("openvino.toml")
-    onnx_writer = OpenVinoWriter
-    bridges = (fail_in_gather_elements, tile_by_expanding, with_four_coordinates)
-    runtime = OpenVino
     settings = OpenVinoSettings()
-    rules = NARROW_RULES
+    profile_file = Path(__file__).with_name("openvino.toml")
+    rules = RULES
+    onnx_writer = OpenVinoWriter
+    runtime = OpenVino
+    # It fuses what follows a layer into its kernel.
+    int8_scheme = Scheme("uint8", largest_weight=LARGEST_SAFE_WEIGHT, float_results=LAYERS, between_layers=frozenset())
     passes = (
         refuse_wide_values,
         legalize,
         tidy,
-        graph_pass(keep_steps_apart),
-        graph_pass(mend_quotients, by_reciprocal=lambda node: True),
-        graph_pass(pool_short_axes),
-        graph_pass(keep_infinite_extremes),
-        graph_pass(keep_integers_right, through_float32=(Div, Mod, MatMul, Reduce)),
-        legalize_again,
+        graph_pass(keep_steps_apart).because("OpenVINO merges constant factors, which a Floor shows", seen_on="2026.5"),
+        graph_pass(mend_quotients).because(
+            "OpenVINO's Div multiplies by the reciprocal, which a Floor shows", seen_on="2026.5"
+        ),
+        graph_pass(keep_infinite_extremes).because(
+            "OpenVINO's ReduceMax never gives -inf, nor its ReduceMin inf", seen_on="2026.5"
+        ),
+        graph_pass(keep_integers_right, through_float32=(Div, Mod, MatMul, Reduce)).because(
+            "OpenVINO wraps int64 at 32 bits, and rounds integers in Div, Mod, MatMul and reductions", seen_on="2026.5"
+        ),
+        rewrite_once,
         note_int64,
-        graph_pass(require_int32_inputs),
-        stay_in_float32,
+        graph_pass(require_int32_inputs).because("OpenVINO cuts an int64 input to 32 bits", seen_on="2026.5"),
+        unfuse_dynamic_attention.because(
+            "OpenVINO's fused attention gets every longer run wrong after a first run of one step", seen_on="2026.5"
+        ),
+        keep_float32,
         legalize_again,
-        graph_pass(compute_empty_results),
-        keep_off_integers,
+        graph_pass(compute_empty_constants).because("OpenVINO reads an empty constant as a scalar", seen_on="2026.5"),
+        keep_off_integers.because("OpenVINO's int8 layers overflow on x86 without VNNI", seen_on="2026.5"),
     )
-    # It fuses what follows a layer into its kernel.
-    int8_scheme = Scheme("uint8", largest_weight=LARGEST_SAFE_WEIGHT, float_results=LAYERS, between_layers=frozenset())
-
-    def objection(self, node: Node) -> str | None:
-        found = fault(node) if node.inputs else None
-        return super().objection(node) if found is None else f"OpenVINO's {found}"

@@ -1,0 +1,336 @@
+"""What MNN lacks or gets wrong, where a profile cannot say it, and the cures."""
+
+from __future__ import annotations
+
+import math
+
+from canon.analysis.assumptions import may_be_empty
+from canon.analysis.reach import only, sources
+from canon.builder import Builder
+from canon.ir import sizes
+from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, is_float, is_integer
+from canon.ir.graph import Node, Value
+from canon.legalization.bridges.arithmetic import abs_by_maximum, bool_by_comparing
+from canon.legalization.bridges.indexing import indices_from_start
+from canon.legalization.bridges.products import vectors_as_matrices
+from canon.legalization.bridges.reductions import with_neutral_element
+from canon.legalization.bridges.widening import computed_in
+from canon.legalization.bridging import bridging
+from canon.legalization.narrow import NARROW_RULES
+from canon.legalization.rules import Rules
+from canon.legalization.target import BaseTarget
+from canon.patterns.matching import made_by
+from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
+from canon.primitives.activation import Gelu, PRelu, Softplus
+from canon.primitives.conv import Conv, Convolution, ConvTranspose
+from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.elementwise import Abs, Add, Cast, Clip, Exp, Round
+from canon.primitives.fence import Fence
+from canon.primitives.indexing import GatherElements, GatherND, ScatterElements, ScatterND, TopK, from_start
+from canon.primitives.linalg import Gemm, MatMul
+from canon.primitives.norm import along
+from canon.primitives.pool import AveragePool
+from canon.primitives.recurrent import Recurrent
+from canon.primitives.reduce import ArgReduce, Reduce
+from canon.primitives.require import Require
+from canon.primitives.shape import Range, Reshape, Transpose
+from canon.primitives.slicing import FAR, Pad, Slice
+from canon.targets.mnn.trial_sizes import is_known_on_trial
+
+RULES = Rules(*NARROW_RULES)
+
+# Element by element
+
+
+@RULES.rule(Cast, "MNN's Cast to bool gives an int32 other than 0 and 1", seen_on="3.6.1", cures=[bool_by_comparing])
+def cast_to_bool(node: Node[Cast]) -> bool:
+    return node.op.dtype == BOOL
+
+
+@RULES.rewrite(Cast, "MNN's converter dies on a Cast to uint8 that comes first in the model", seen_on="3.6.1")
+def leading_cast(b: Builder, node: Node[Cast]) -> Replacement:
+    (x,) = node.inputs
+    if node.op.dtype != UINT8 or _behind(x).producer.is_computation:
+        return NO_MATCH
+    return b.create_cast(b.create_base_op(Fence, [x]), UINT8)
+
+
+def _behind(x: Value) -> Value:
+    """The converter looks through these ops."""
+    *_, source = sources(x, only(Cast, Transpose))
+    return source
+
+
+@RULES.rule(Abs, "MNN's Abs makes 0 of NaN, and rounds integers to float32", seen_on="3.6.1", cures=[abs_by_maximum])
+def inexact_abs(node: Node[Abs]) -> bool:
+    return node.output.dtype.itemsize >= 4
+
+
+@RULES.rule(Clip, "MNN's Clip gives the lower bound where that is above the upper", seen_on="3.6.1")
+def crossed_bounds(node: Node[Clip]) -> bool:
+    low, high = (bound.constant for bound in node.inputs[1:])
+    return low is not None and high is not None and bool(high < low)
+
+
+@RULES.rewrite(Exp, "MNN's Exp clamps the exponent to 87 either way, even if that is NaN", seen_on="3.6.1")
+def squared_root(b: Builder, node: Node[Exp]) -> Value:
+    (x,) = node.inputs
+    root = b.exp(x * 0.5)
+    return b.where(x <= math.inf, root * root, x)
+
+
+@RULES.rewrite(Softplus, "MNN's Softplus stops growing at 87", seen_on="3.6.1")
+def large_softplus(b: Builder, node: Node[Softplus]) -> Value:
+    (x,) = node.inputs
+    return b.maximum(b.create_base_op(node.op, [x]), x)
+
+
+@RULES.rewrite(Round, "MNN's Round takes halves away from zero", seen_on="3.6.1")
+def halves_to_even(b: Builder, node: Node[Round]) -> Value:
+    (x,) = node.inputs
+    away = b.round(x)
+    step = x - away
+    return b.where(b.equal(step * step, 0.25), b.round(x * 0.5) * 2, away)
+
+
+@RULES.rewrite(PRelu, "MNN's PRelu counts the axes of a constant slope from the left", seen_on="3.6.1")
+def slope_of_lower_rank(b: Builder, node: Node[PRelu]) -> Replacement:
+    x, slope = node.inputs
+    if not slope.is_constant or slope.rank == x.rank:
+        return NO_MATCH
+    return b.create_base_op(node.op, [x, b.unsqueeze(slope, range(x.rank - slope.rank))])
+
+
+@bridging(Gelu)
+def gelu_that_stays_exact(b: Builder, node: Node[Gelu], target: BaseTarget) -> Replacement:
+    """The converter fuses the usual formula into the tanh one. This takes one op less than a fence would."""
+    if node.op.approximate or target.settings.fast_math:
+        return NO_MATCH
+    (x,) = node.inputs
+    half = x * 0.5
+    return half * b.erf(x * math.sqrt(0.5)) + half
+
+
+@RULES.rewrite(Require, "MNN rounds an integer to float32 in a Mul by the 1 of a run-time check", seen_on="3.6.1")
+def checked_integer(b: Builder, node: Node[Require]) -> Replacement:
+    x, breaches = node.inputs
+    if not is_integer(x.dtype):
+        return NO_MATCH
+    return x + (b.create_base_op(node.op, [b.scalar(1, x.dtype), breaches]) - 1)
+
+
+# Layers
+
+
+@RULES.rule(Conv, "MNN's Winograd convolution loses four digits", seen_on="3.6.1")
+def winograd(node: Node[Conv], target: BaseTarget) -> bool:
+    op, weight = node.op, node.inputs[1]
+    if target.settings.fast_math or weight.rank != 4 or not weight.is_constant:
+        return False
+    outputs, inputs, height, width = weight.shape
+    is_depthwise = inputs == 1 and outputs == op.groups
+    return height == width != 1 and {*op.strides, *op.dilations} == {1} and not is_depthwise
+
+
+@winograd.cure
+def by_alternate_rows(b: Builder, node: Node[Conv]) -> Value:
+    """Convolve with the kernel's even rows and with its odd ones. Neither is square, and the work is the same."""
+    op, (x, weight, *bias) = node.op, node.inputs
+    height = weight.shape[2]
+    assert isinstance(height, int)
+    above, left, below, right = ((height - 1) // 2,) * 2 + (height // 2,) * 2 if op.same else op.pads
+
+    def part(first: int, *bias: Value) -> Value:
+        last = range(first, height, 2)[-1]
+        top, bottom = above - first, below - (height - 1 - last)
+        rows = x if min(top, bottom) >= 0 else b.slice(x, {2: slice(max(-top, 0), min(bottom, 0) or None)})
+        pads = (max(top, 0), left, max(bottom, 0), right)
+        half = Conv(strides=(1, 1), pads=pads, dilations=(2 if last > first else 1, 1), groups=op.groups)
+        return b.create_base_op(half, [rows, weight[:, :, first::2], *bias])
+
+    return part(0, *bias) + part(1)
+
+
+@RULES.rule(Convolution, "MNN's Conv and ConvTranspose need a constant bias")
+def computed_bias(node: Node[Convolution]) -> bool:
+    return any(not bias.is_constant for bias in node.inputs[2:])
+
+
+@computed_bias.cure
+def bias_apart(b: Builder, node: Node[Convolution]) -> Value:
+    x, weight, bias = node.inputs
+    return b.create_base_op(node.op, [x, weight]) + along(b, bias, 1, x.rank)
+
+
+@RULES.rule(Conv, "MNN's Conv in three dimensions has neither dilations nor uneven padding")
+def unusual_volume(node: Node[Conv]) -> bool:
+    return node.output.rank == 5 and (_pads_unevenly(node.op) or max(node.op.dilations) > 1)
+
+
+@RULES.rule(AveragePool, "MNN's AveragePool counts the same padding on both sides", seen_on="3.6.1")
+def counted_pads(node: Node[AveragePool]) -> bool:
+    return node.op.include_pads and _pads_unevenly(node.op)
+
+
+def _pads_unevenly(op: Conv | AveragePool) -> bool:
+    rank = len(op.strides)
+    return op.same or op.pads[:rank] != op.pads[rank:]
+
+
+@RULES.rule(ConvTranspose, "MNN's ConvTranspose has groups only for constant weights")
+def computed_groups(node: Node[ConvTranspose]) -> bool:
+    return node.op.groups > 1 and not node.inputs[1].is_constant
+
+
+@RULES.rule(Gemm, "MNN's Gemm takes any bias for a constant with one element for each column", seen_on="3.6.1")
+def unusual_bias(node: Node[Gemm]) -> bool:
+    return any(not bias.is_constant or bias.shape != node.output.shape[1:] for bias in node.inputs[2:])
+
+
+@RULES.rule(MatMul, "MNN's MatMul squeezes the wrong axis of a vector", seen_on="3.6.1", cures=[vectors_as_matrices])
+def vector_product(node: Node[MatMul]) -> bool:
+    """With two vectors, it writes past the end of its result."""
+    return any(x.rank == 1 for x in node.inputs)
+
+
+@RULES.rewrite(Add, "MNN takes a constant that is added to a layer for its bias, on whichever axis", seen_on="3.6.1")
+def false_bias(b: Builder, node: Node[Add]) -> Replacement:
+    x, constant = node.inputs[::-1] if node.inputs[0].is_constant else node.inputs
+    if not constant.is_constant or constant.type.numel == 1:
+        return NO_MATCH
+    source = _behind(x)
+    is_bias = made_by(source, MatMul, Gemm) and constant.shape == x.shape[-1:]
+    # The converter may make a convolution of these, or look through them to find one.
+    may_fuse = made_by(source, Conv, ConvTranspose, MatMul, Gemm, Reshape, Add)
+    return x - (-constant) if may_fuse and not is_bias else NO_MATCH
+
+
+@RULES.rule(
+    (Recurrent, NonMaxSuppression),
+    "MNN's converter takes a dynamic first size for 1, and unrolls a recurrent op or NMS for that",
+    seen_on="3.6.1",
+)
+def unrolled_on_trial(node: Node) -> bool:
+    x = node.inputs[0]
+    return not isinstance(x.shape[0], int) and (x in node.graph.inputs or is_known_on_trial(x))
+
+
+# Reductions
+
+
+@RULES.rule(Reduce, "MNN's ReduceMax, ReduceMin and ReduceProd die on an empty axis", seen_on="3.6.1")
+def empty_axis(node: Node[Reduce]) -> bool:
+    return node.op.how in ("max", "min", "prod") and bool(_emptiable_axes(node))
+
+
+@empty_axis.cure
+def never_empty(b: Builder, node: Node[Reduce]) -> Value:
+    return with_neutral_element(b, node, _emptiable_axes(node), INT32 if node.output.dtype == INT64 else None)
+
+
+def _emptiable_axes(node: Node[Reduce]) -> list[int]:
+    """An input is taken to have elements, since a copy of a feature map would cost time. That of a mask does not."""
+    (x,) = node.inputs
+    dynamic = [axis for axis in node.op.axes if not sizes.at_most(1, x.shape[axis])]
+    return [axis for axis in dynamic if x.dtype == BOOL or may_be_empty(x.shape[axis])]
+
+
+@RULES.rule(Reduce, "MNN's ReduceMean gives 0 for the mean of nothing", seen_on="3.6.1")
+def empty_mean(node: Node[Reduce]) -> bool:
+    (x,) = node.inputs
+    return node.op.may_average_nothing(x.shape) and len(node.op.axes) == x.rank
+
+
+@RULES.rewrite(ArgReduce, "MNN's ArgMax and ArgMin read integers as floats", seen_on="3.6.1")
+def integer_ranking(b: Builder, node: Node[ArgReduce]) -> Replacement:
+    return NO_MATCH if is_float(node.inputs[0].dtype) else computed_in(b, node, FLOAT32)
+
+
+@RULES.rule(TopK, "MNN's TopK puts equal values in any order", seen_on="3.6.1")
+def ties(node: Node[TopK]) -> bool:
+    return node.op.stable
+
+
+# Moving
+
+
+@RULES.rule(Pad, "MNN's Pad leaves zeros round an empty tensor, and where three padded axes meet", seen_on="3.6.1")
+def unfilled_corners(node: Node[Pad]) -> bool:
+    x, pads, fill = node.inputs
+    if node.op.mode == "constant" and fill.constant is not None and not fill.constant:
+        return False
+    amounts = pads.type.elements
+    padded = [axis for axis in range(x.rank) if amounts[axis] != 0 or amounts[axis + x.rank] != 0]
+    return len(padded) > 2 or any(map(may_be_empty, x.shape))
+
+
+@RULES.rule(Reshape, "MNN's Reshape takes a size of 0 for the operand's, even with allowzero", seen_on="3.6.1")
+def empty_reshape(node: Node[Reshape]) -> bool:
+    return node.op.allow_zero and any(map(may_be_empty, node.output.shape))
+
+
+@RULES.rule(Slice, "MNN's Slice goes wrong with a backward step", seen_on="3.6.1")
+def backward_slice(node: Node[Slice]) -> bool:
+    return not all(step is not None and sizes.at_most(1, step) for step in node.inputs[3].type.elements)
+
+
+@backward_slice.cure
+def slice_by_gather(b: Builder, node: Node[Slice]) -> Replacement:
+    """The axes that are read backwards are gathered."""
+    x, starts, ends, steps = node.inputs
+    for i, (axis, step) in enumerate(zip(node.op.axes, steps.type.elements, strict=True)):
+        if not isinstance(step, int):
+            return Declined("the direction of the slice is known only at run time")
+        if step > 0:
+            x = b.create_base_op(Slice, [x, starts[i : i + 1], ends[i : i + 1], steps[i : i + 1]], axes=(axis,))
+            continue
+        size = x.shape[axis]
+        start, end = (from_start(b, b.clip(bound[i], -FAR, FAR), size) for bound in (starts, ends))
+        first = b.minimum(b.maximum(start, 0), size - 1)
+        stop = b.minimum(b.maximum(end, -1), first)
+        x = b.gather(x, b.create_base_op(Range, [first, stop, steps[i]]), axis)
+    return x
+
+
+@RULES.rewrite(Slice, "MNN's Slice does not clamp a bound that lies before the first element", seen_on="3.6.1")
+def early_bound(b: Builder, node: Node[Slice]) -> Replacement:
+    x, starts, ends, steps = node.inputs
+    extents = [x.shape[axis] for axis in node.op.axes]
+
+    def clamped(bounds: Value) -> Value:
+        known = zip(bounds.type.elements, extents, strict=True)
+        if all(n is not None and (sizes.is_count(n) or sizes.at_most(-n, size)) for n, size in known):
+            return bounds
+        return b.where(bounds < b.create_cast(-b.size_tensor(extents), bounds.dtype), 0, bounds)
+
+    bounds = clamped(starts), clamped(ends)
+    return NO_MATCH if bounds == (starts, ends) else b.create_base_op(node.op, [x, *bounds, steps])
+
+
+RULES.rewrite(
+    (GatherElements, GatherND, ScatterElements),
+    "MNN's GatherElements, GatherND and ScatterElements misread a negative index",
+    seen_on="3.6.1",
+)(indices_from_start.function)
+
+
+@RULES.rule(GatherND, "MNN's GatherND gives the wrong shape for an empty index", seen_on="3.6.1")
+def empty_index(node: Node[GatherND]) -> bool:
+    return any(map(may_be_empty, node.inputs[1].shape))
+
+
+@RULES.rule(ScatterND, "MNN's ScatterND miscounts the elements of an update", seen_on="3.6.1")
+def miscounted_updates(node: Node[ScatterND]) -> bool:
+    x, index, updates = node.inputs
+    depth = index.shape[-1]
+    assert isinstance(depth, int)
+    return sizes.product(updates.shape[depth:]) != sizes.product(x.shape[depth:])
+
+
+@RULES.rewrite(ScatterElements, "MNN's ScatterElements adds integers as if they were floats", seen_on="3.6.1")
+def combining_integers(b: Builder, node: Node[ScatterElements]) -> Replacement:
+    x, index, updates = node.inputs
+    if node.op.reduction == "none" or is_float(x.dtype):
+        return NO_MATCH
+    combined = b.create_base_op(node.op, [b.create_cast(x, FLOAT32), index, b.create_cast(updates, FLOAT32)])
+    return b.create_cast(combined, x.dtype)

@@ -1,0 +1,259 @@
+"""What OpenVINO lacks or gets wrong, where a profile cannot say it, and the cures."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canon.analysis.reach import only, sources
+from canon.builder import Builder
+from canon.ir import sizes
+from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float, is_integer
+from canon.ir.graph import Node, Value
+from canon.legalization.bridges.arithmetic import bool_by_comparing
+from canon.legalization.bridges.guards import fail_in_gather_elements
+from canon.legalization.bridges.indexing import range_towards_its_stop
+from canon.legalization.bridges.widening import computed_in
+from canon.legalization.narrow import NARROW_RULES
+from canon.legalization.rules import Rules
+from canon.patterns.matching import made_by
+from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.primitives.activation import HardSigmoid
+from canon.primitives.base import as_tuple
+from canon.primitives.conv import Conv
+from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.detection_roi import MaxRoiPool
+from canon.primitives.elementwise import Cast, Clip, Elementwise, Mul, Relu
+from canon.primitives.fourier import Dft
+from canon.primitives.indexing import GatherElements, ScatterElements, TopK
+from canon.primitives.linalg import MatMul
+from canon.primitives.norm import BatchNorm
+from canon.primitives.pool import GlobalAveragePool, Pool
+from canon.primitives.quantize import Quantize
+from canon.primitives.reduce import Reduce
+from canon.primitives.require import Require
+from canon.primitives.resize import Resize
+from canon.primitives.shape import Range, Tile, Transpose
+from canon.primitives.slicing import Pad, Slice
+from canon.primitives.unique import Unique
+
+RULES = Rules(*NARROW_RULES)
+
+# Element by element
+
+
+@RULES.rule(Cast, "OpenVINO's Cast takes NaN for false", seen_on="2026.5", cures=[bool_by_comparing])
+def float_to_bool(node: Node[Cast]) -> bool:
+    return node.op.dtype == BOOL and is_float(node.inputs[0].dtype)
+
+
+@RULES.rule(HardSigmoid, "OpenVINO's HardSigmoid takes an attribute of 0 for its default", seen_on="2026.5")
+def zero_attribute(node: Node[HardSigmoid]) -> bool:
+    return 0 in (node.op.alpha, node.op.beta)
+
+
+@RULES.rule(Relu, "OpenVINO's Relu rounds integers to float32", seen_on="2026.5")
+def integer_relu(node: Node[Relu]) -> bool:
+    return is_integer(node.output.dtype)
+
+
+@RULES.rule(Clip, "OpenVINO's Clip rounds integer bounds to float32", seen_on="2026.5")
+def large_bounds(node: Node[Clip]) -> bool:
+    return any(map(_may_be_rounded, node.inputs[1:]))
+
+
+@RULES.rule(Pad, "OpenVINO's Pad rounds an integer fill to float32", seen_on="2026.5")
+def large_fill(node: Node[Pad]) -> bool:
+    return node.op.mode == "constant" and _may_be_rounded(node.inputs[2])
+
+
+def _may_be_rounded(x: Value) -> bool:
+    return is_integer(x.dtype) and (x.constant is None or abs(x.constant.item()) > 2**24)
+
+
+@RULES.rule(Mul, "OpenVINO makes a finite float32 of an infinite float64 factor", seen_on="2026.5")
+def infinite_double(node: Node[Mul]) -> bool:
+    factor = node.inputs[1]
+    return factor.dtype == FLOAT64 and factor.constant is not None and bool(np.isinf(factor.constant).any())
+
+
+@infinite_double.cure
+def in_float32(b: Builder, node: Node) -> Replacement:
+    return computed_in(b, node, FLOAT32)
+
+
+@RULES.rule(Quantize, "OpenVINO's QuantizeLinear may miss a half by a step, which shows in the codes", seen_on="2026.5")
+def visible_codes(node: Node[Quantize]) -> bool:
+    return any(isinstance(user.op, Cast) for user in node.output.users)
+
+
+@RULES.rule(Require, "OpenVINO fails a run at less cost in GatherElements", cures=[fail_in_gather_elements])
+def costly_check(node: Node[Require]) -> bool:
+    """There no size becomes dynamic."""
+    return True
+
+
+# Layers
+
+
+@RULES.rule(MatMul, "OpenVINO takes two MatMuls by 1x1 matrices for attention, and cannot load them", seen_on="2026.5")
+def product_by_one_number(node: Node[MatMul]) -> bool:
+    x, y = node.inputs
+    return y.shape == (1, 1) and x.rank > 1
+
+
+@product_by_one_number.cure
+def by_multiplying(b: Builder, node: Node[MatMul]) -> Value:
+    return b.mul(*node.inputs)
+
+
+@RULES.rewrite(MatMul, "OpenVINO's MatMul cannot broadcast to a batch of weights at dynamic sizes", seen_on="2026.5")
+def batch_of_weights(b: Builder, node: Node[MatMul]) -> Replacement:
+    x, y = node.inputs
+    batch = y.shape[:-2]
+    broadcasts = batch and x.rank > 1 and x.shape[:-2] != batch
+    if broadcasts and y.is_constant and node.output.type.fixed_shape is None:
+        return b.expand(x, (*batch, 1, 1)) @ y
+    return NO_MATCH
+
+
+@RULES.rule(BatchNorm, "OpenVINO's BatchNormalization takes no negative epsilon")
+def negative_epsilon(node: Node[BatchNorm]) -> bool:
+    return node.op.epsilon < 0
+
+
+@RULES.rule((Reduce, GlobalAveragePool), "OpenVINO's ReduceMean gives 0 for the mean of nothing", seen_on="2026.5")
+def empty_mean(node: Node[Reduce | GlobalAveragePool]) -> bool:
+    op, (x,) = node.op, node.inputs
+    mean = op if isinstance(op, Reduce) else Reduce(how="mean", axes=tuple(range(2, x.rank)))
+
+    def keeps_its_shape(step: Node, position: int) -> bool:
+        return position == 0 and isinstance(step.op, Elementwise | BatchNorm) and step.inputs[0].shape == x.shape
+
+    if not mean.may_average_nothing(x.shape):
+        return False
+    has_pixels = any(isinstance(source.producer.op, Conv | Pool) for source in sources(x, keeps_its_shape))
+    return 0 in mean.axes or not has_pixels
+
+
+@RULES.rewrite(Pool, "OpenVINO pools nothing where a dynamic size is below the window", seen_on="2026.5")
+def short_axes(b: Builder, node: Node[Pool]) -> Replacement:
+    """Pad for the shortest input. On a longer one, that may give one window too many, which is cut off."""
+    op, (x,) = node.op, node.inputs
+    if op.same:
+        return NO_MATCH
+    pads, cuts = list(op.pads), {}
+    for axis, window in enumerate(op.windows(x.shape), 2):
+        size = x.shape[axis]
+        most = window.overhang(int(max(sizes.bounds(size)[0], 1)))
+        if isinstance(most, int) and most:
+            pads[axis - x.rank] += most
+            cuts[axis] = slice(sizes.maximum(window.count(size), 1))
+    return b.slice(b.create_base_op(op, [x], pads=tuple(pads)), cuts) if cuts else NO_MATCH
+
+
+@RULES.rule(Resize, "OpenVINO's Resize leaves an axis alone if its size stays", seen_on="2026.5")
+def scale_within_its_size(node: Node[Resize]) -> bool:
+    """A scale a little above 1 may add no pixel. Only a short axis is as small as that needs."""
+    axes = zip(node.op.scales or (), node.inputs[0].shape[2:], node.output.shape[2:], strict=False)
+    return any(scale > 1 and (size == count if isinstance(size, int) else scale < 1.5) for scale, size, count in axes)
+
+
+@RULES.rule(MaxRoiPool, "OpenVINO's MaxRoiPool takes only float32 images", cures=[in_float32])
+def other_than_float32(node: Node[MaxRoiPool]) -> bool:
+    return node.output.dtype != FLOAT32
+
+
+@RULES.rewrite(Dft, "OpenVINO's DFT misreads the last axis of a real signal", seen_on="2026.5")
+def real_signal(b: Builder, node: Node[Dft]) -> Replacement:
+    length, real, *imaginary = node.inputs
+    if imaginary:
+        return NO_MATCH
+    spectrum = as_tuple(b.create_base_op(node.op, [length, real, b.full(real.shape, 0, real.dtype)], onesided=False))
+    bins = {node.op.axis: slice(b.integers(length)[0] // 2 + 1)}
+    return [b.slice(part, bins) for part in spectrum] if node.op.onesided else spectrum
+
+
+# Moving and choosing
+
+RULES.rewrite(Range, "OpenVINO's Range counts a step that leads away from the stop", seen_on="2026.5")(
+    range_towards_its_stop
+)
+
+
+@RULES.rule(Tile, "OpenVINO's Tile goes wrong on images of dynamic size", seen_on="2026.5")
+def dynamic_tile(node: Node[Tile]) -> bool:
+    x = node.inputs[0]
+    return x.type.fixed_shape is None and x.rank > 3
+
+
+@dynamic_tile.cure
+def tile_by_expanding(b: Builder, node: Node[Tile]) -> Value:
+    x, repeats = node.inputs
+    for axis, count in enumerate(b.integers(repeats)):
+        if count != 1:
+            copies = b.expand(b.unsqueeze(x, [axis]), (*x.shape[:axis], count, *x.shape[axis:]))
+            x = b.reshape(copies, x.type.with_size(axis, count * x.shape[axis]).shape)
+    return x
+
+
+@RULES.rewrite(GatherElements, "OpenVINO's GatherElements fails on an index smaller than the data", seen_on="2026.5")
+def smaller_index(b: Builder, node: Node[GatherElements]) -> Replacement:
+    x, index = node.inputs
+    larger = [axis for axis, size in enumerate(x.shape) if axis != node.op.axis and size != index.shape[axis]]
+    for axis in larger:
+        x = b.gather(x, b.arange(index.shape[axis]), axis)
+    return b.create_base_op(node.op, [x, index]) if larger else NO_MATCH
+
+
+@RULES.rewrite(GatherElements, "OpenVINO drops a Slice that comes before GatherElements", seen_on="2026.5")
+def sliced_data(b: Builder, node: Node[GatherElements]) -> Replacement:
+    x, index = node.inputs
+    if not any(made_by(source, Slice) for source in sources(x, only(Cast, Transpose))):
+        return NO_MATCH
+    twice = b.concat([x, x], node.op.axis)  # Indices from either end still read the same.
+    return b.create_base_op(node.op, [twice, index])
+
+
+@RULES.rule(TopK, "OpenVINO's TopK puts equal values in any order", seen_on="2026.5")
+def ties(node: Node[TopK]) -> bool:
+    return node.op.stable
+
+
+@RULES.rewrite(Unique, "OpenVINO's Unique misreports where a value first occurs, and how often", seen_on="2026.5")
+def occurrences(b: Builder, node: Node[Unique]) -> Replacement:
+    (x,) = node.inputs
+    values, _, inverse, _ = as_tuple(b.create_base_op(Unique, [x]))
+    size, count = x.shape[0], values.shape[0]
+
+    def scattered(start: Value, updates: Value, how: str) -> Value:
+        return b.create_base_op(ScatterElements, [start, inverse, updates], axis=0, reduction=how)
+
+    def sort(keys: Value) -> tuple[Value, ...]:
+        return as_tuple(b.create_base_op(TopK(axis=0, largest=False, stable=False), [keys, b.size_tensor([count])]))
+
+    first = scattered(b.full([count], size, INT64), b.arange(size), "min")
+    counts = scattered(b.full([count], 0, INT64), b.full([size], 1, INT64), "add")
+    if node.op.ascending:
+        return values, first, inverse, counts
+    first, order = sort(first)
+    _, new_places = sort(order)
+    return b.gather(values, order), first, b.gather(new_places, inverse), b.gather(counts, order)
+
+
+@RULES.rule(NonMaxSuppression, "OpenVINO's NonMaxSuppression needs boxes, with a fixed number of coordinates")
+def unshaped_boxes(node: Node[NonMaxSuppression]) -> bool:
+    shape = node.inputs[0].shape
+    return 0 in shape or not isinstance(shape[2], int)
+
+
+@unshaped_boxes.cure
+def with_four_coordinates(b: Builder, node: Node[NonMaxSuppression]) -> Value:
+    boxes, eligible = node.inputs
+    if 0 in boxes.shape:
+        return b.create_const(np.empty((0, 2), INT64))
+    return b.create_base_op(node.op, [b.reshape(boxes, (*boxes.shape[:2], 4)), eligible])
+
+
+@RULES.rule(NonMaxSuppression, "OpenVINO's NonMaxSuppression drops equal boxes at a threshold of 1", seen_on="2026.5")
+def threshold_of_one(node: Node[NonMaxSuppression]) -> bool:
+    return node.op.threshold >= 1
