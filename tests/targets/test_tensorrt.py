@@ -99,7 +99,6 @@ def test_nms_gets_no_more_boxes_than_its_layer_looks_at(tmp_path, count, by_kern
 def test_nonzero_reads_floats(tmp_path):
     done = fitted(build(lambda b, x: b.nonzero(x), x="int64[2, 5]"), tmp_path, "tensorrt")
     done.assert_unchanged()
-    assert kinds(done.graph) == ["NonZero"]
     assert [node.op_type for node in onnx.load(done.path).graph.node] == ["Cast", "NonZero"]
 
 

@@ -2,17 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from canon.builder import Builder
 from canon.errors import OptionError, Unsupported
 from canon.ir.dtypes import FLOAT16, FLOAT32, DType, is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.types import TensorType
-from canon.legalization.bridges.grouping import Grouping, Layout
+from canon.legalization.bridges.grouping import Grouping, Layout, grouped_matmul
+from canon.legalization.passes import Fitting, legalize_again, target_pass, tidy
+from canon.legalization.rules import Rule, Rules
 from canon.primitives.linalg import MatMul
-from canon.targets.ipu.float8 import float8_dtype
+from canon.targets.ipu.float8 import FLOAT8_OPSET, float8_dtype, float8_matmul
 from canon.targets.ipu.options import IpuOptions, OpOptions
+from canon.targets.ipu.writer import GroupedMatMul
+
+REPORT_VERSION = 1
+
+
+@target_pass
+def group_matmuls(work: Fitting) -> None:
+    """Plan every matmul, lower each to its grouped product, tidy up, and put the plans in the report."""
+    cache = PlanCache(work.graph, work.target.settings)
+    ungrouped = Rule("ungrouped", MatMul, "a matmul must be grouped", condition=lambda node, target: True)
+    ungrouped.cure(cache.lower)
+    strict = replace(work, target=work.target.replace(rules=Rules(*work.target.rules, ungrouped)))
+    for step in (legalize_again, tidy, legalize_again):
+        step.run(strict)
+    work.fit.report |= cache.report(work.graph)
+
+
+@target_pass
+def report_plans(work: Fitting) -> None:
+    """Sum up the matmuls."""
+    report, lines = work.fit.report, work.fit.summary
+    matmuls, plans = report["matmuls"], sum(plan["uses"] > 0 for plan in report["plans"])
+    lines.append(f"ipu: grouped matmuls: {len(matmuls)}, plans: {plans}, matmul FLOPs: {report['flops']:,}")
+    if errors := [entry["fp8"]["product_error"] for entry in matmuls if "fp8" in entry]:
+        lines.append(f"FP8 matmuls: {len(errors)}, each with an error of at most {max(errors):.1%} on random inputs")
+        lines.append(f"this form, at opset {FLOAT8_OPSET}, is for checking the numbers; PopART does not load it")
 
 
 @dataclass(frozen=True)
@@ -72,23 +101,43 @@ def _resolved(node: Node, options: OpOptions) -> OpOptions:
 class PlanCache:
     """The plans of one graph, numbered in running order. None can be added afterwards."""
 
-    def __init__(self, graph: Graph, options: IpuOptions, skip: dict[Node, str]) -> None:
+    def __init__(self, graph: Graph, options: IpuOptions) -> None:
         self._options = options
-        matmuls = [node for node in graph.walk() if type(node.op) is MatMul and node not in skip]
+        matmuls = [node for node in graph.walk() if isinstance(node.op, MatMul)]
         distinct = dict.fromkeys(Plan.of(node, options.of(node)) for node in matmuls)
         self.numbers = {plan: number for number, plan in enumerate(distinct)}
         # Each product that was made, with its entry in the report.
-        self.lowered: dict[Node, dict[str, Any]] = {}
+        self._lowered: dict[Node, dict[str, Any]] = {}
 
-    def find(self, node: Node) -> Plan:
+    def lower(self, b: Builder, node: Node) -> Value:
         plan = Plan.of(node, self._options.of(node))
         if plan not in self.numbers:
             raise Unsupported(f"lowering met {plan.lhs} x {plan.rhs}, for which no plan was made")
-        return plan
+        entry = self._entry(node, plan)
 
-    def entry(self, node: Node) -> dict[str, Any]:
+        def product(lhs: Value, rhs: Value) -> Value:
+            if plan.options.is_fp8:
+                result, entry["fp8"] = float8_matmul(b, lhs, rhs, plan.options.fp8)
+            else:
+                result = b.create_base_op(GroupedMatMul, [lhs, rhs], dtype=plan.result.dtype, options=plan.options)
+            self._lowered[result.producer] = entry
+            return b.create_cast(result, node.output.dtype)
+
+        x, y = node.inputs
+        return grouped_matmul(b, x, y, product)
+
+    def report(self, graph: Graph) -> dict[str, Any]:
+        entries = [self._lowered[node] | {"device": node.device} for node in graph.walk() if node in self._lowered]
+        plans = [
+            {"plan": number, "uses": sum(entry["plan"] == number for entry in entries), **plan.describe()}
+            for plan, number in self.numbers.items()
+        ]
+        totals = {key: sum(entry[key] for entry in entries) for key in ("flops", "bytes")}
+        return {"version": REPORT_VERSION, **totals, "plans": plans, "matmuls": entries}
+
+    def _entry(self, node: Node, plan: Plan) -> dict[str, Any]:
         """Describe a matmul for the report, before it is lowered."""
-        (x, y), plan = node.inputs, self.find(node)
+        x, y = node.inputs
         grouping = Grouping.of(x.shape, y.shape)
         return {
             "origin": node.origin.label if node.origin else None,

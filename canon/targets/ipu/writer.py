@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from canon.errors import InvalidOp
+from canon.formats.onnx.assembly import Assembly
+from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.writer import Name, OnnxGraph, OnnxNode, OnnxWriter
 from canon.ir.dtypes import Array, DType
 from canon.ir.graph import Graph, Node
@@ -42,6 +44,11 @@ class GroupedMatMul(Primitive):
     @property
     def attributes(self) -> dict[str, Any]:
         return self.options.model_dump(exclude_defaults=True)
+
+
+class IpuOnnx(Onnx):
+    def lower(self, graph: Graph, target: Any, fit: Any) -> Assembly:
+        return Assembly(graph, target.rules.writer(IpuWriter)(target.opset, target.settings), target.metadata)
 
 
 class IpuWriter(OnnxRuntimeWriter):

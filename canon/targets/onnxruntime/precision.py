@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from canon.builder import Builder
-from canon.ir.graph import Node, Value
+from canon.analysis.sensitivity import is_sensitive, is_trained_layer, mark_sensitive
+from canon.ir.graph import Node
+from canon.legalization.fences import fence_result
 from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.cancellation import is_too_large
 from canon.patterns.matching import affine, number
 from canon.patterns.rewriting import replace_node
-from canon.patterns.sensitivity import is_sensitive, is_trained_layer, mark_sensitive
 from canon.primitives import elementwise as ew
-from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
 from canon.primitives.linalg import MatMul
-from canon.primitives.quantize import Fence
 
 _AT_RISK = (Conv, MatMul, ew.Mul, ew.Div)
 
@@ -24,7 +22,7 @@ def keep_precision(work: Fitting) -> None:
     if fusable := [node for node in graph.throughout() if type(node.op) in _AT_RISK and _would_be_fused(node)]:
         mark_sensitive(graph)
         for node in [node for node in fusable if is_sensitive(node) or _would_cancel(node)]:
-            replace_node(node, _fenced, work.target.objection)
+            replace_node(node, fence_result, work.target.objection)
 
 
 def _would_be_fused(node: Node) -> bool:
@@ -53,7 +51,3 @@ def _would_cancel(node: Node) -> bool:
     """Tell whether a convolution's bias, scaled as the next ops do, is large."""
     bias = node.inputs[2].constant if type(node.op) is Conv and len(node.inputs) > 2 else None
     return bias is not None and is_too_large(bias, node.output)
-
-
-def _fenced(b: Builder, node: Node[Primitive]) -> Value:
-    return b.create_base_op(Fence, [b.create_base_op(node.op, node.inputs)])

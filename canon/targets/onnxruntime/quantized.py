@@ -6,11 +6,19 @@ point of quantizing. Each rule here stops or mends one fusion that is not, and l
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from canon.analysis.quantization import LARGEST_SAFE_WEIGHT, TRANSPARENT, dequantizer_of, is_depthwise, saturates
+from canon.analysis.quantization import (
+    LARGEST_SAFE_WEIGHT,
+    TRANSPARENT,
+    biases_of,
+    dequantizer_of,
+    is_depthwise,
+    is_quantized,
+    quantized_layer,
+    saturates,
+)
+from canon.analysis.reach import only, readers
 from canon.ir.dtypes import INT32, UINT8
 from canon.ir.graph import Node, Value
 from canon.legalization.fences import add_unfolded, fence
@@ -19,7 +27,7 @@ from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.primitives.conv import Convolution
 from canon.primitives.elementwise import Add, Cast
 from canon.primitives.linalg import Gemm, MatMul
-from canon.primitives.quantize import Dequantize, Quantize
+from canon.primitives.quantize import Quantize
 from canon.primitives.reduce import Softmax
 
 # A layer with no more weights than this gains too little from an integer kernel to be worth the extra ops.
@@ -38,7 +46,7 @@ SCHEME = Scheme(
 @target_pass
 def guard_quantized_ops(work: Fitting) -> None:
     graph, opset = work.graph, work.target.opset
-    if not any(isinstance(node.op, Dequantize) for node in graph.throughout()):
+    if not is_quantized(graph):
         return
     for node in list(graph.walk()):
         if node.inputs and _quantized_activation(node.inputs[0]) and _fuses_badly(node, opset):
@@ -57,7 +65,8 @@ def _fuses_badly(node: Node, opset: int) -> bool:
         return True
     if isinstance(node.op, Convolution | Gemm | MatMul):
         # Weights that the model keeps as floats would be quantized too.
-        return node.inputs[1].is_constant or _bias_overflows(node)
+        layer = quantized_layer(node)
+        return node.inputs[1].is_constant or (layer is not None and not layer.bias_fits)
     return False
 
 
@@ -89,35 +98,14 @@ def _quantized_activation(x: Value) -> Node | None:
     return node if node is not None and node.inputs[1].rank == 0 else None
 
 
-def _readers(x: Value) -> Iterator[Node]:
-    for user in x.users:
-        yield from _readers(user.outputs[0]) if isinstance(user.op, TRANSPARENT) else [user]
-
-
 def _runs_on_integers(conv: Node) -> bool:
     """Whether a convolution becomes the integer kernel that can saturate."""
-    return not is_depthwise(conv) and any(isinstance(reader.op, Quantize) for reader in _readers(conv.output))
+    ends = readers(conv.output, only(*TRANSPARENT))
+    return not is_depthwise(conv) and any(isinstance(reader.op, Quantize) for reader, _ in ends)
 
 
 def _becomes_reshaped_gemm(node: Node) -> bool:
-    return isinstance(node.op, MatMul) and node.inputs[0].rank != 2 and bool(_biases(node))
-
-
-def _biases(layer: Node) -> list[Value]:
-    if not isinstance(layer.op, MatMul):
-        return list(layer.inputs[2:])
-    return [x for user in layer.output.users if isinstance(user.op, Add) for x in user.inputs if x is not layer.output]
-
-
-def _bias_overflows(layer: Node) -> bool:
-    """The bias is rounded to an int32 count of input step * weight step, which a dead channel makes tiny."""
-    dequantizers = [node for x in layer.inputs[:2] if (node := dequantizer_of(x))]
-    steps = [np.abs(step).ravel() for node in dequantizers if (step := node.inputs[1].constant) is not None]
-    if len(steps) != 2:
-        return False
-    room = 2.0**30 * steps[0] * steps[1]
-    biases = [np.abs(bias.constant).ravel() for bias in _biases(layer) if bias.constant is not None]
-    return any(np.any(bias >= (room if bias.size == room.size else room.min())) for bias in biases)
+    return isinstance(node.op, MatMul) and node.inputs[0].rank != 2 and bool(biases_of(node))
 
 
 def _make_unsigned(dequantizer: Node) -> None:

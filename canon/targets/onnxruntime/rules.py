@@ -6,13 +6,18 @@ from canon.builder import Builder
 from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, is_float, is_integer
-from canon.ir.graph import Node
+from canon.ir.graph import Node, Value
+from canon.legalization.bridges.products import vectors_as_matrices
+from canon.legalization.bridges.widening import computed_in
 from canon.legalization.bridging import bridging
 from canon.legalization.rules import Rules
 from canon.legalization.target import BaseTarget
+from canon.patterns.matching import made_by, number
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.activation import Gelu, twice_gelu_gate
+from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Div, Relu, Sigmoid
+from canon.primitives.fence import Fence
 from canon.primitives.fourier import Dft
 from canon.primitives.indexing import ScatterElements, ScatterND
 from canon.primitives.linalg import MatMul
@@ -96,37 +101,67 @@ def resize_of_many_axes(node: Node[Resize]) -> bool:
     return (node.op.mode == "linear" and axes > 3) or (node.op.mode == "cubic" and axes != 2)
 
 
-@RULES.spelling(Div, "onnxruntime rewrites (1 / y) * z as z / y, for integers too", seen_on="1.32")
-def integer_reciprocal(op: Div, out: OnnxWriter, x: Name, y: Name) -> Name:
-    if is_integer(x.dtype) and x.constant is not None and x.constant.size == 1 and x.constant.item() == 1:
-        return out.node("Where", out.node("Equal", out.node("Abs", y), x), y, out.const(0, x.dtype))
-    return op.to_onnx(out, x, y)
+@RULES.rule(Div, "onnxruntime rewrites (1 / y) * z as z / y, for integers too", seen_on="1.32")
+def integer_reciprocal(node: Node[Div]) -> bool:
+    return is_integer(node.output.dtype) and number(node.inputs[0]) == 1
 
 
-@RULES.spelling(ScatterElements, "onnxruntime's ScatterElements fails to combine float16 or bool", seen_on="1.32")
-def narrow_scatter(op: ScatterElements, out: OnnxWriter, x: Name, index: Name, updates: Name) -> Name:
-    is_narrow = x.dtype == BOOL or (is_float(x.dtype) and x.dtype.itemsize < 4)
-    if op.reduction == "none" or not is_narrow:
-        return op.to_onnx(out, x, index, updates)
-    return out.cast(op.to_onnx(out, out.cast(x, FLOAT32), index, out.cast(updates, FLOAT32)), x.dtype)
+@integer_reciprocal.cure
+def one_or_nothing(b: Builder, node: Node[Div]) -> Value:
+    one, y = node.inputs
+    return b.where(b.equal(b.abs(y), one), y, 0)
 
 
-@RULES.spelling(MatMul, "onnxruntime folds a Transpose into MatMul wrongly, for a vector or float64", seen_on="1.23")
-def transposed_product(op: MatMul, out: OnnxWriter, x: Name, y: Name) -> Name:
-    ranks = len(x.shape), len(y.shape)
-    rank = max(ranks)
-    if x.dtype == FLOAT64:  # A Reshape would be seen through.
-        x, y = (out.node("Sum", each) if each.weight is None and len(each.shape) > 1 else each for each in (x, y))
-    if ranks[0] == 1 < rank:
-        return out.node("Squeeze", out.node("MatMul", out.node("Unsqueeze", x, axes=[0]), y), axes=[rank - 2])
-    if ranks[1] == 1 < rank:
-        return out.node("Squeeze", out.node("MatMul", x, out.node("Unsqueeze", y, axes=[1])), axes=[rank - 1])
-    return op.to_onnx(out, x, y)
+@bridging(Primitive)
+def in_float32(b: Builder, node: Node[Primitive]) -> Replacement:
+    return computed_in(b, node, FLOAT32)
+
+
+@RULES.rule(
+    ScatterElements,
+    "onnxruntime's ScatterElements fails to combine float16 or bool",
+    seen_on="1.32",
+    cures=[in_float32],
+)
+def narrow_scatter(node: Node[ScatterElements]) -> bool:
+    dtype = node.output.dtype
+    return node.op.reduction != "none" and (dtype == BOOL or (is_float(dtype) and dtype.itemsize < 4))
+
+
+@RULES.rule(Reduce, "onnxruntime fails to reduce an empty bool tensor", seen_on="1.32", cures=[in_float32])
+def empty_bools(node: Node[Reduce]) -> bool:
+    return node.output.dtype == BOOL
+
+
+@RULES.rule(
+    MatMul,
+    "onnxruntime folds a Transpose wrongly into MatMul with a vector",
+    seen_on="1.23",
+    cures=[vectors_as_matrices],
+)
+def product_with_a_vector(node: Node[MatMul]) -> bool:
+    x, y = node.inputs
+    return (x.rank == 1) != (y.rank == 1)
+
+
+@RULES.rule(MatMul, "onnxruntime folds a Transpose into MatMul, and then lacks float64", seen_on="1.23")
+def double_product(node: Node[MatMul], target: BaseTarget) -> bool:
+    return node.output.dtype == FLOAT64 and any(map(_may_be_transposed, node.inputs)) and target.has("Sum")
+
+
+@double_product.cure
+def behind_fences(b: Builder, node: Node[MatMul]) -> Value:
+    """A Reshape would be seen through."""
+    return b.matmul(*(b.create_base_op(Fence, [x]) if _may_be_transposed(x) else x for x in node.inputs))
+
+
+def _may_be_transposed(x: Value) -> bool:
+    return x.rank > 1 and not x.is_constant and not made_by(x, Fence)
 
 
 @RULES.spelling(Dft, "onnxruntime's DFT loses digits unless the length is a power of two", seen_on="1.32")
 def odd_transform(op: Dft, out: OnnxWriter, length: Name, *parts: Name) -> tuple[Name, ...]:
-    """Its error grows with the length: in float32, to 1e-3 at 16,000."""
+    """Its error grows with the length: in float32, to 1e-3 at 16,000. In the graph, a profile would refuse float64."""
     if length.constant is not None and int(length.constant).bit_count() == 1:
         return op.to_onnx(out, length, *parts)
     spectrum = op.to_onnx(out, length, *(out.cast(part, FLOAT64) for part in parts))
@@ -152,14 +187,6 @@ def empty_sequence(op: Recurrent, out: OnnxWriter, x: Name, w: Name, r: Name, bi
         empty = out.node("Unsqueeze", out.node("Equal", lengths, out.const(0, INT32)), axes=[1])
         finals = [out.node("Where", empty, *pair) for pair in zip(initial, finals, strict=True)]
     return [y, *finals]
-
-
-@RULES.spelling(Reduce, "onnxruntime fails to reduce an empty bool tensor", seen_on="1.32")
-def empty_bools(op: Reduce, out: OnnxWriter, x: Name) -> Name:
-    if x.dtype != BOOL:
-        return op.to_onnx(out, x)
-    # The int32 maximum of nothing is negative, not 0.
-    return out.node("Greater", op.to_onnx(out, out.cast(x, INT32)), out.const(0, INT32))
 
 
 @RULES.spelling(Resize, "onnxruntime moves a Transpose past a cubic Resize, which then cannot shrink", seen_on="1.32")

@@ -10,12 +10,25 @@ from canon.analysis.typical_sizes import Guess, prepared_ranges, shapes_for
 from canon.files.atomic_write import companion_of
 from canon.ir.dtypes import UINT8, is_float
 from canon.ir.graph import Graph, Node, SizeRange, Value
+from canon.legalization.passes import Fitting, target_pass
 from canon.primitives.quantize import Dequantize
 
 _GUESS = Guess(height=224, width=224, length=128)
 
 
-def size_ranges(graph: Graph) -> tuple[dict[str, SizeRange], list[str]]:
+@target_pass
+def suggest_trtexec(work: Fitting) -> None:
+    """Give the command that builds an engine, with a range for each dynamic shape."""
+    fit, (ranges, guessed) = work.fit, _size_ranges(work.graph)
+    flags = _flags(work.graph, ranges)
+    fit.report |= {"version": 1, "run_on_gpu": False, "trtexec_flags": flags}
+    fit.summary.append("held against TensorRT's documented rules, but not run on a GPU")
+    if guessed:
+        fit.summary.append(f"no side file or preset gives sizes for {', '.join(guessed)}: put your own in this command")
+    fit.next_step = lambda model: _command(model, flags)
+
+
+def _size_ranges(graph: Graph) -> tuple[dict[str, SizeRange], list[str]]:
     """Give a range for each dynamic input, and the names of those whose range is only a guess."""
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     dynamic = {name: value for name, value in inputs.items() if value.type.fixed_shape is None}
@@ -36,7 +49,7 @@ def _within(shape: tuple[int, ...], value: Value) -> tuple[int, ...]:
     return tuple(own if isinstance(own, int) else size for own, size in zip(value.shape, shape, strict=True))
 
 
-def flags(graph: Graph, ranges: Mapping[str, SizeRange]) -> list[str]:
+def _flags(graph: Graph, ranges: Mapping[str, SizeRange]) -> list[str]:
     found = []
     for position, flag in enumerate(("--minShapes", "--optShapes", "--maxShapes") if ranges else ()):
         found.append(f"{flag}={','.join(_spec(name, shapes[position]) for name, shapes in ranges.items())}")
@@ -55,6 +68,6 @@ def _spec(name: str, shape: tuple[int, ...]) -> str:
     return f"{quoted}:{'x'.join(map(str, shape))}"
 
 
-def command(model: Path, further_flags: list[str]) -> str:
+def _command(model: Path, further_flags: list[str]) -> str:
     engine = companion_of(model, ".onnx", ".engine")
     return shlex.join(["trtexec", f"--onnx={model}", f"--saveEngine={engine}", *further_flags])

@@ -7,12 +7,19 @@ gets a new buffer, and it cannot infer those of an element of a sequence whose e
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from canon.formats.onnx.assembly import Assembly
 from canon.formats.onnx.signatures import signature
 from canon.formats.onnx.writer import Name, OnnxGraph, OnnxNode
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array
+from canon.ir.graph import Graph
+from canon.ir.types import TensorType
 from canon.legalization.onnx_steps import SETTINGS
+from canon.legalization.passes import Fitting, target_pass
+from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
 from canon.targets.web.webgpu import is_on_webgpu
 
 _TAKE_BOOL = ("Cast", "Expand", "Gather", "Not", "Where")
@@ -20,7 +27,21 @@ _TAKE_BOOL = ("Cast", "Expand", "Gather", "Not", "Where")
 _SMALL_CONSTANT = 8
 
 
-def hide_sizes_of_uploads(graph: OnnxGraph, opset: int) -> None:
+@target_pass
+def hide_sizes_of_uploads(work: Fitting) -> None:
+    """Uploads also lie between the ONNX nodes of one primitive, so only a writer sees them all."""
+    target = work.target
+    work.fit.program = Assembly(work.graph, target.rules.writer(_HidingWriter)(target.opset), target.metadata)
+
+
+class _HidingWriter(OnnxRuntimeWriter):
+    def subgraph(self, graph: Graph, captured: Sequence[Name], leading: Sequence[TensorType] = ()) -> OnnxGraph:
+        written = super().subgraph(graph, captured, leading)
+        _hide_sizes(written, self.opset)
+        return written
+
+
+def _hide_sizes(graph: OnnxGraph, opset: int) -> None:
     placement = _Placement(graph, opset)
     nodes: list[OnnxNode] = []
     hidden: dict[Name, Name] = {}

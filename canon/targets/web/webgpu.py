@@ -1,7 +1,12 @@
-"""The ops that onnxruntime-web's WebGPU provider has, by the package's docs/webgpu-operators.md in version 1.31."""
+"""What onnxruntime-web's WebGPU provider takes, by the package's docs/webgpu-operators.md."""
 
 from __future__ import annotations
 
+from canon.ir.dtypes import FLOAT64, INT64
+from canon.ir.graph import Value
+
+# The release that this table is from, and that showed each bug.
+VERSION = "1.31"
 _OPS = frozenset(
     """
     Abs Acos Acosh Add ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Clip Concat Conv
@@ -19,3 +24,8 @@ _LAST_OPSET = {"GridSample": 19}
 def is_on_webgpu(op_type: str, opset: int) -> bool:
     """The optimizer removes an Identity."""
     return op_type == "Identity" or (op_type in _OPS and opset <= _LAST_OPSET.get(op_type, opset))
+
+
+def is_on_gpu(x: Value) -> bool:
+    """The provider leaves int64 and float64 to wasm."""
+    return x.dtype not in (INT64, FLOAT64)

@@ -1,0 +1,66 @@
+"""A softmax or a reduction has a workgroup for each row.
+
+Too many rows get a square of workgroups, and those that are left over write to the last element.
+"""
+
+from __future__ import annotations
+
+import math
+
+from canon.builder import Builder
+from canon.ir import sizes
+from canon.ir.graph import Graph, Node, Value
+from canon.ir.sizes import Size
+from canon.legalization.passes import Fitting, target_pass
+from canon.patterns.rewriting import replace_node
+from canon.primitives.reduce import Reduce, Softmax
+from canon.targets.web.webgpu import is_on_gpu
+
+# Along one axis of a dispatch.
+_MOST_WORKGROUPS = 65535
+
+
+@target_pass
+def guard_many_rows(work: Fitting) -> None:
+    """Give a spare row to an op that is likely to have too many, and make any other fail the run if it does.
+
+    A spare row costs two copies. One check serves all the ops that have as many rows.
+    """
+    checked: set[tuple[Graph, Size]] = set()
+    for node in [node for node in work.graph.throughout() if isinstance(node.op, Reduce | Softmax)]:
+        rows = _row_count(node)
+        if not is_on_gpu(node.output) or sizes.at_most(rows, _MOST_WORKGROUPS) or (node.graph, rows) in checked:
+            continue
+        if _likely_has_many_rows(node):
+            replace_node(node, _with_spare_rows)
+        else:
+            checked.add((node.graph, rows))
+            replace_node(node, _if_rows_are_few)
+
+
+def _row_sizes(node: Node[Reduce | Softmax]) -> dict[int, Size]:
+    along = node.op.axes if isinstance(node.op, Reduce) else (node.op.axis,)
+    return {axis: size for axis, size in enumerate(node.inputs[0].shape) if axis not in along and size != 1}
+
+
+def _row_count(node: Node[Reduce | Softmax]) -> Size:
+    return sizes.product(_row_sizes(node).values())
+
+
+def _likely_has_many_rows(node: Node[Reduce | Softmax]) -> bool:
+    """With dynamic sizes, that is taken to hold for the pixels of an image."""
+    counts, batch = _row_sizes(node).values(), node.inputs[0].shape[0]
+    dynamic = [size for size in counts if not isinstance(size, int) and size != batch]
+    return len(dynamic) > 1 or math.prod(size for size in counts if isinstance(size, int)) > _MOST_WORKGROUPS
+
+
+def _with_spare_rows(b: Builder, node: Node[Reduce | Softmax]) -> Value:
+    op, (x,), axis = node.op, node.inputs, max(_row_sizes(node))
+    kept = op.model_copy(update={"keepdims": True}) if isinstance(op, Reduce) else op
+    result = b.create_base_op(kept, [b.pad(x, {axis: (0, 1)})])
+    return b.reshape(b.slice(result, {axis: slice(x.shape[axis])}), node.output.shape)
+
+
+def _if_rows_are_few(b: Builder, node: Node[Reduce | Softmax]) -> Value:
+    assumption = f"a softmax or a reduction has at most {_MOST_WORKGROUPS:,} rows"
+    return b.require_at_least(b.create_base_op(node.op, node.inputs), _MOST_WORKGROUPS, _row_count(node), assumption)
