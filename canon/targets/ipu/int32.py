@@ -22,9 +22,8 @@ def refuse_wide_results(work: Fitting) -> None:
     """Refuse a result that depends on the upper half of an int64."""
     if not any(source.narrow for source in work.target.settings.sources):
         reason = too_wide(work.target, "int64 in 32 bits, and the result here depends on a value that may need more")
-        work.fit.illegal = dict.fromkeys(
-            [*readers_of_wide_inputs(work.graph), *readers_of_overflows(work.graph)], reason
-        )
+        wide = [*readers_of_wide_inputs(work.graph), *readers_of_overflows(work.graph)]
+        work.fit.illegal = dict.fromkeys(wide, reason)
 
 
 @target_pass

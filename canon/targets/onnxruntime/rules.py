@@ -12,7 +12,7 @@ from canon.legalization.bridges.widening import computed_in
 from canon.legalization.bridging import bridging
 from canon.legalization.rules import Rules
 from canon.legalization.target import BaseTarget
-from canon.patterns.matching import made_by, number
+from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.activation import Gelu, twice_gelu_gate
 from canon.primitives.base import Primitive
@@ -103,7 +103,8 @@ def resize_of_many_axes(node: Node[Resize]) -> bool:
 
 @RULES.rule(Div, "onnxruntime rewrites (1 / y) * z as z / y, for integers too", seen_on="1.32")
 def integer_reciprocal(node: Node[Div]) -> bool:
-    return is_integer(node.output.dtype) and number(node.inputs[0]) == 1
+    dividend = node.inputs[0].constant if is_integer(node.output.dtype) else None
+    return dividend is not None and dividend.size == 1 and dividend.item() == 1
 
 
 @integer_reciprocal.cure
