@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from canon.ir.graph import Graph, Node, Value
+from canon.primitives.base import Primitive
 from canon.primitives.control import If, While
 
 # Tells whether an op passes on what is in question, from the operand at this position to its results.
@@ -60,6 +61,11 @@ def sources(value: Value, through: Passes) -> Iterator[Value]:
 def only(*kinds: type) -> Passes:
     """Go through the ops of these kinds, and no others."""
     return lambda node, position: isinstance(node.op, kinds)
+
+
+def moves(node: Node, position: int) -> bool:
+    """Go through the ops that only move this operand's elements about."""
+    return isinstance(node.op, Primitive) and position in range(len(node.inputs))[node.op.moves or slice(0)]
 
 
 def handovers(node: Node) -> Iterator[tuple[Value, Value]]:

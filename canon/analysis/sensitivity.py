@@ -13,12 +13,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from canon.analysis.reach import upstream
+from canon.analysis.reach import moves, upstream
 from canon.ir.dtypes import is_float, is_integer
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.weights import first_elements
 from canon.primitives import elementwise as ew
-from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.custom import Custom
 from canon.primitives.detection_roi import MaxRoiPool, RoiAlign
@@ -70,7 +69,7 @@ def _rounds(node: Node) -> bool:
 
 
 def _keeps_whole_numbers(node: Node, position: int) -> bool:
-    is_plain = type(node.op) in _ARITHMETIC or (isinstance(node.op, Primitive) and bool(node.op.moves))
+    is_plain = type(node.op) in _ARITHMETIC or moves(node, position)
     return is_plain and is_float(node.inputs[position].dtype)
 
 

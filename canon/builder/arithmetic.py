@@ -20,10 +20,13 @@ from canon.ir.dtypes import INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Atom, Call, Expr, Size
 from canon.ir.types import MAX_CONTENT, UNKNOWN_RANK_HINT
+from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Add, Cast, Equal, FloorDiv, Max, Min, Mul, Where
 from canon.primitives.indexing import Gather
 from canon.primitives.shape import Reshape, ShapeOf
 from canon.primitives.slicing import Concat
+
+_FUNCTIONS: dict[str, type[Primitive]] = {"floordiv": FloorDiv, "min": Min, "max": Max}
 
 
 class SizeOutOfReach(Unsupported):
@@ -101,13 +104,10 @@ class Arithmetic(Core):
         result, *others = (self.size_tensor([argument]) for argument in atom.arguments)
         for other in others:
             if atom.function == "broadcast":
-                result = self.create_base_op(
-                    Where, [self.create_base_op(Equal, [result, self.size_tensor([1])]), other, result]
-                )
+                is_one = self.create_base_op(Equal, [result, self.size_tensor([1])])
+                result = self.create_base_op(Where, [is_one, other, result])
             else:
-                result = self.create_base_op(
-                    {"floordiv": FloorDiv, "min": Min, "max": Max}[atom.function](), [result, other]
-                )
+                result = self.create_base_op(_FUNCTIONS[atom.function], [result, other])
         return result
 
     def _holder(self, size: Size) -> Value | None:

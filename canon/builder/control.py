@@ -36,9 +36,8 @@ class Builder(Forms):
         for scope in scopes:
             graph, own = scope.graph, scope.captures
             graph.inputs = [own[v] if v in own else graph.add_input(None, v.type) for v in captured]
-        return as_tuple(
-            self.create_base_op(If, [condition, *captured], then=scopes[0].graph, otherwise=scopes[1].graph)
-        )
+        op = If(then=scopes[0].graph, otherwise=scopes[1].graph)
+        return as_tuple(self.create_base_op(op, [condition, *captured]))
 
     def switch(self, index: Size, branches: Sequence[Branch]) -> Sequence[Value]:
         """Give the results of `branches[index]`."""

@@ -161,9 +161,8 @@ class ConvTranspose(Convolution):
 
         after = [w.span - 1 + extra for w, extra in zip(windows, self.output_padding, strict=True)]
         pads = (*(w.span - 1 for w in windows), *after)
-        whole = b.create_base_op(
-            Conv, [x, weight, *bias], strides=ones, pads=pads, dilations=self.dilations, groups=self.groups
-        )
+        conv = Conv(strides=ones, pads=pads, dilations=self.dilations, groups=self.groups)
+        whole = b.create_base_op(conv, [x, weight, *bias])
         cuts = (slice(w.before, w.before + size) for w, size in zip(windows, spatial, strict=True))
         return b.slice(whole, dict(enumerate(cuts, 2)))
 

@@ -14,6 +14,7 @@ from canon.ir.graph import Value
 from canon.ir.types import TensorType
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.polygons import crosses_itself, polygon_overlap
+from canon.primitives.ragged import places
 
 if TYPE_CHECKING:
     from canon.builder import Builder
@@ -163,7 +164,7 @@ class NonMaxSuppression(Primitive):
         return boxes + np.array([0, 0, 1, 1]) if self.inclusive else boxes, usual
 
     def _one_at_a_time(self, b: Builder, boxes: Value, eligible: Value) -> Value:
-        return b.transpose(b.nonzero(self.kept_by_loop(b, boxes, eligible)), [1, 0])
+        return places(b, self.kept_by_loop(b, boxes, eligible))
 
     def kept_by_loop(self, b: Builder, boxes: Value, eligible: Value) -> Value:
         """Give a mask of the boxes that stay. On each trip, every row keeps the first box that it has left."""

@@ -107,9 +107,8 @@ class RoiAlign(RegionPool):
         ys, down, xs, across = ys[..., None, None], down[..., None, None], xs[:, None, None], across[:, None, None]
         points = b.reshape(b.stack([b.expand(axis, grid) for axis in (xs, ys)], -1), [-1, 2])
         owners = b.flatten(b.expand(b.unsqueeze(images, [1, 2, 3, 4]), grid))
-        values = b.create_base_op(
-            RoiAlign, [x, b.concat([points - 0.5, points + 0.5], 1), owners], bins=(1, 1), samples=1
-        )
+        squares = b.concat([points - 0.5, points + 0.5], 1)
+        values = b.create_base_op(RoiAlign, [x, squares, owners], bins=(1, 1), samples=1)
         weighted = b.reshape(values, [*grid, x.shape[1]]) * (down * across)[..., None]
         return b.move_axis(b.reduce("sum", weighted, [2, 4]), 3, 1)
 
@@ -138,9 +137,8 @@ class MaxRoiPool(RegionPool):
         return result
 
     def to_onnx(self, out: OnnxWriter, x: Name, boxes: Name, images: Name) -> Name:
-        rois = out.node(
-            "Concat", out.node("Unsqueeze", out.cast(images, FLOAT32), axes=[1]), out.cast(boxes, FLOAT32), axis=1
-        )
+        owners = out.node("Unsqueeze", out.cast(images, FLOAT32), axes=[1])
+        rois = out.node("Concat", owners, out.cast(boxes, FLOAT32), axis=1)
         return out.node("MaxRoiPool", x, rois, pooled_shape=self.bins, spatial_scale=self.scale, dtype=x.dtype)
 
     def decompose(self, b: Builder, x: Value, boxes: Value, images: Value) -> Value:
@@ -148,9 +146,8 @@ class MaxRoiPool(RegionPool):
 
         def members(start: Value, stop: Value, axis: int) -> Value:
             """Whether each pixel lies in each bin, as [bins, size]."""
-            edges = b.arange(self.bins[axis] + 1, dtype=FLOAT32)[:, None] * (
-                b.maximum(stop - start + 1, 1) / self.bins[axis]
-            )
+            width = b.maximum(stop - start + 1, 1) / self.bins[axis]
+            edges = b.arange(self.bins[axis] + 1, dtype=FLOAT32)[:, None] * width
             pixels = b.arange(x.shape[2 + axis], dtype=FLOAT32) - start
             return (pixels >= b.floor(edges[:-1])) & (pixels < b.ceil(edges[1:]))
 

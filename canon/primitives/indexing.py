@@ -11,7 +11,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import BOOL, INT32, INT64, Array
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
-from canon.ir.types import TensorType, check_axes, common_dtype
+from canon.ir.types import Shape, TensorType, check_axes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.shape import FIRST
 
@@ -62,6 +62,14 @@ def _onnx_reduction(out: OnnxWriter, how: Combination) -> str | None:
 def from_start(b: Builder, index: Value, size: Size) -> Value:
     index = b.create_cast(index, INT64)
     return b.where(index < 0, index + size, index)
+
+
+def flat_rows(b: Builder, leading: Shape, index: Value) -> Value:
+    """Give where coordinates along these leading axes point to, once those are merged."""
+    row = b.scalar(0, INT64)
+    for axis, size in enumerate(leading):
+        row = row * size + from_start(b, index[..., axis], size)
+    return row
 
 
 class Gather(Primitive):
@@ -136,17 +144,13 @@ class ScatterND(Primitive):
 
     def decompose(self, b: Builder, x: Value, index: Value, updates: Value) -> Value:
         depth, count = _depth(x.type, index.type), sizes.product(index.shape[:-1])
-        width = sizes.product(x.shape[depth:])
-        row = b.scalar(0, INT64)
-        for axis, size in enumerate(x.shape[:depth]):
-            row = row * size + from_start(b, index[..., axis], size)
+        width, row = sizes.product(x.shape[depth:]), flat_rows(b, x.shape[:depth], index)
         table, updates = b.reshape(x, [sizes.product(x.shape[:depth]), width]), b.reshape(updates, [count, width])
         if self.reduction in ("max", "min") and x.dtype != BOOL:
             return b.reshape(_scatter_extremes(b, table, b.reshape(row, [count]), updates, self.reduction), x.shape)
         rows = b.expand(b.reshape(row, [count, 1]), [count, width])
-        return b.reshape(
-            b.create_base_op(ScatterElements, [table, rows, updates], axis=0, reduction=self.reduction), x.shape
-        )
+        scattered = b.create_base_op(ScatterElements, [table, rows, updates], axis=0, reduction=self.reduction)
+        return b.reshape(scattered, x.shape)
 
 
 def _scatter_extremes(b: Builder, table: Value, rows: Value, updates: Value, how: Combination) -> Value:

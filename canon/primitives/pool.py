@@ -32,9 +32,8 @@ class Pool(Primitive):
     same: bool = False
 
     def windows(self, x: Shape) -> list[Window]:
-        return windows_of(
-            self.kernel, self.strides, same_pads(x[2:], self.kernel, self.strides) if self.same else self.pads
-        )
+        pads = same_pads(x[2:], self.kernel, self.strides) if self.same else self.pads
+        return windows_of(self.kernel, self.strides, pads)
 
     def infer(self, x: TensorType) -> TensorType:
         if not is_float(x.dtype) or (self.same and any(self.pads)):
@@ -62,6 +61,9 @@ class Pool(Primitive):
             x = functools.reduce(combine, taps)
         return x
 
+    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+        return out.node(self.kind, x, **self.onnx_attributes())
+
     def onnx_attributes(self) -> dict[str, Any]:
         if self.same and not all(map(sizes.at_most, self.strides, self.kernel)):
             raise NoOnnxForm("runtimes disagree on auto_pad where the stride exceeds the kernel")
@@ -83,9 +85,6 @@ class MaxPool(Pool):
         least = empty_maximum(x.dtype)
         return self._fold(np.maximum, np.where(np.isnan(x), x.dtype.type(least), x), least)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
-        return out.node("MaxPool", x, **self.onnx_attributes())
-
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.reduce("max", patches(b, x, self.windows(x.shape), empty_maximum(x.dtype)), range(2, x.rank))
 
@@ -99,9 +98,6 @@ class AveragePool(Pool):
         x = x.astype(np.promote_types(x.dtype, FLOAT32), copy=False)
         ones = np.ones((1, 1, *x.shape[2:]), x.dtype)
         return self._fold(np.add, x, 0) / (math.prod(self.kernel) if self.include_pads else self._fold(np.add, ones, 0))
-
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
-        return out.node("AveragePool", x, **self.onnx_attributes())
 
     def decompose(self, b: Builder, x: Value) -> Value:
         def total(image: Value) -> Value:

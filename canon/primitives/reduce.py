@@ -87,12 +87,17 @@ class Reduce(Primitive):
             return None
         return self.by_running_results(b, x)
 
+    def extended(self, b: Builder, x: Value, axis: int, held: DType | None = None) -> Value:
+        """Give x with a neutral element at the end of an axis. `held` is the dtype that a runtime keeps x in."""
+        dtype = x.dtype if held is None else held
+        neutral = {"sum": 0, "prod": 1, "max": lowest(dtype), "min": highest(dtype)}[self.how]
+        return b.concat([x, b.full(x.type.with_size(axis, 1).shape, neutral, x.dtype)], axis)
+
     def by_running_results(self, b: Builder, x: Value) -> Value:
         """Take the last running sum or product, which is exact."""
         for axis in reversed(self.axes):
             if not sizes.at_most(1, x.shape[axis]):
-                neutral = b.full(x.type.with_size(axis, 1).shape, self.how == "prod", x.dtype)
-                x = b.concat([x, neutral], axis)
+                x = self.extended(b, x, axis)
             running = b.cumsum(x, axis) if self.how == "sum" else running_product(b, x, axis)
             x = b.gather(running, b.create_const([-1] if self.keepdims else -1, INT64), axis)
         return x

@@ -72,9 +72,8 @@ def _inlined(b: Builder, region: Graph, arguments: Sequence[Value]) -> list[Valu
     for node in region.ordered():
         if isinstance(node.op, Primitive):
             op = node.op.with_regions([inner.clone() for inner in node.op.regions])
-            twins.update(
-                zip(node.outputs, as_tuple(b.create_base_op(op, [twins[value] for value in node.inputs])), strict=True)
-            )
+            results = as_tuple(b.create_base_op(op, [twins[value] for value in node.inputs]))
+            twins.update(zip(node.outputs, results, strict=True))
         elif node.outputs and (weight := node.output.weight) is not None:
             twins[node.output] = b.graph.add_constant(weight, node.output.name, node.origin)
     return [twins[value] for value in region.outputs]

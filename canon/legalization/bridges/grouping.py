@@ -11,9 +11,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from canon.analysis.axes import Frame, at_rank
 from canon.builder import Builder
 from canon.errors import Unsupported
-from canon.ir import sizes
 from canon.ir.graph import Value
 from canon.ir.types import Shape, broadcast_shapes
 from canon.primitives.shape import Expand
@@ -28,7 +28,7 @@ class Layout:
 
     @property
     def grouped(self) -> Shape:
-        return tuple(sizes.product(self.shape[axis] for axis in merged) for merged in self.axes)
+        return Frame(self.axes).shape(self.shape)
 
     @property
     def order(self) -> list[int]:
@@ -54,7 +54,7 @@ class Grouping:
     def of(cls, lhs: Shape, rhs: Shape) -> Grouping:
         """Raise `Unsupported` if it is known only at run time whether an axis broadcasts."""
         batch = broadcast_shapes(lhs[:-2], rhs[:-2])
-        left, right = ((1,) * (len(batch) - len(shape[:-2])) + shape[:-2] for shape in (lhs, rhs))
+        left, right = (at_rank(shape[:-2], len(batch)) for shape in (lhs, rhs))
         group, rows, columns = _sort_batch_axes(left, right)
 
         def own(axes: Sequence[int], operand: Shape) -> tuple[int, ...]:
@@ -92,14 +92,9 @@ def unexpanded(x: Value, y: Value) -> tuple[Value, Value]:
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
 
     def source(operand: Value, other: Value) -> Value:
-        if isinstance(operand.producer.op, Expand):
-            narrow = operand.producer.inputs[0]
-            if (
-                narrow.shape[-2:] == operand.shape[-2:]
-                and broadcast_shapes(narrow.shape[:-2], other.shape[:-2]) == batch
-            ):
-                return narrow
-        return operand
+        narrow = operand.producer.inputs[0] if isinstance(operand.producer.op, Expand) else operand
+        is_same_matrix = narrow.shape[-2:] == operand.shape[-2:]
+        return narrow if is_same_matrix and broadcast_shapes(narrow.shape[:-2], other.shape[:-2]) == batch else operand
 
     x = source(x, y)
     return x, source(y, x)

@@ -9,10 +9,18 @@ from canon.ir import sizes
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Node, Value
 from canon.ir.types import Shape
-from canon.legalization.bridges.flattening import NoWay
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.primitives.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND, TopK, from_start
+from canon.primitives.indexing import (
+    Gather,
+    GatherElements,
+    GatherND,
+    ScatterElements,
+    ScatterND,
+    TopK,
+    flat_rows,
+    from_start,
+)
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.shape import Range
 from canon.primitives.slicing import Slice
@@ -20,8 +28,8 @@ from canon.primitives.slicing import Slice
 
 @bridging(Range)
 def range_of_fixed_length(b: Builder, node: Node) -> Replacement:
-    start, _, step = node.inputs
-    return start + b.create_const(np.arange(_fixed(node.output)[0]), start.dtype) * step
+    (start, _, step), (count,) = node.inputs, node.output.shape
+    return start + b.create_const(np.arange(count), start.dtype) * step if isinstance(count, int) else NO_MATCH
 
 
 @bridging(Range)
@@ -60,10 +68,12 @@ def _may_be_negative(index: Value) -> bool:
 def moving_window(b: Builder, node: Node[Slice]) -> Replacement:
     """A slice of a fixed length whose start is known only at run time is a gather."""
     x, starts, _, steps = node.inputs
+    if x.type.fixed_shape is None or node.output.type.fixed_shape is None:
+        return NO_MATCH
     for i, axis in enumerate(node.op.axes):
-        size = _fixed(x)[axis]
+        size = x.shape[axis]
         start = b.maximum(b.minimum(from_start(b, starts[i], size), size - 1), 0)
-        x = b.gather(x, start + b.arange(_fixed(node.output)[axis]) * b.create_cast(steps[i], INT64), axis)
+        x = b.gather(x, start + b.arange(node.output.shape[axis]) * b.create_cast(steps[i], INT64), axis)
     return x
 
 
@@ -88,18 +98,3 @@ def gather_rows(b: Builder, node: Node) -> Replacement:
     leading = x.shape[: index.shape[-1]]
     table = b.reshape(x, (sizes.product(leading), *x.shape[len(leading) :]))
     return b.gather(table, flat_rows(b, leading, index))
-
-
-def flat_rows(b: Builder, leading: Shape, index: Value) -> Value:
-    """Give where coordinates along these leading axes point to, once those are merged."""
-    row = b.scalar(0, INT64) if leading else b.full(index.shape[:-1], 0, INT64)
-    for axis, size in enumerate(leading):
-        row = row * size + from_start(b, index[..., axis], size)
-    return row
-
-
-def _fixed(x: Value) -> tuple[int, ...]:
-    shape = x.type.fixed_shape
-    if shape is None:
-        raise NoWay
-    return shape

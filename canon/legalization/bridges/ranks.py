@@ -1,111 +1,175 @@
-"""Ops of a higher rank than a runtime's kernels take, on tensors whose axes are merged."""
+"""Ops of a higher rank than a runtime takes, on tensors whose axes are merged.
+
+Where only the kernels mind, each op stands between reshapes. Where the device cannot even hold such a tensor, one of
+low rank with the same elements in the same order stands in for it, from the op that raises the rank to the one that
+lowers it again. So a channel shuffle or a fused q, k, v split stays on the device.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
+from canon.analysis.axes import LOW_RANK, Frame, around, at_rank, block_swaps, broadcast_roles
 from canon.builder import Builder
-from canon.ir import sizes
+from canon.errors import Unsupported
 from canon.ir.graph import Node, Value
+from canon.ir.types import Shape
+from canon.legalization.bridges.movement import reshaped, shared
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.primitives.base import Primitive, as_tuple
+from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Elementwise, Where
 from canon.primitives.indexing import Gather, TopK
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
-from canon.primitives.shape import Transpose
-from canon.primitives.slicing import Concat, Pad, Slice
+from canon.primitives.shape import Reshape, Squeeze, Tile, Transpose, Unsqueeze
+from canon.primitives.slicing import Concat, Pad, Slice, Split
 
-# Every kernel takes this rank.
-_LOW = 4
+if TYPE_CHECKING:
+    from canon.legalization.target import BaseTarget
+
+_LONGEST_CHAIN = 32
+
+
+def _at_low_rank(b: Builder, node: Node) -> Replacement:
+    if all(x.rank <= LOW_RANK for x in node.inputs):
+        return NO_MATCH
+    return _Merger(b).replacement(node)
+
+
+broadcast_at_low_rank = bridging(Elementwise, Where)(_at_low_rank)
+one_axis_at_a_time = bridging(Slice, Pad, Gather)(_at_low_rank)
+reduce_at_low_rank = bridging(Reduce)(_at_low_rank)
+axis_in_the_middle = bridging(Concat, CumSum, ArgReduce, Softmax, TopK)(_at_low_rank)
+transpose_at_low_rank = bridging(Transpose)(_at_low_rank)
 
 
 @bridging(Elementwise, Where)
-def broadcast_at_low_rank(b: Builder, node: Node[Primitive]) -> Replacement:
-    """Merge the neighbouring axes on which the same operands broadcast. If too many are left, expand the operands."""
-    shape = node.output.shape
-    if len(shape) <= _LOW:
+def one_axis_fewer(b: Builder, node: Node[Primitive]) -> Replacement:
+    """Merge only the two smallest neighbours that broadcast alike, for a device that takes no long axis."""
+    shape = node.output.type.fixed_shape
+    if shape is None or len(shape) <= LOW_RANK:
         return NO_MATCH
-    shapes = [(1,) * (len(shape) - x.rank) + x.shape for x in node.inputs]
-    axes = [axis for axis, size in enumerate(shape) if size != 1]
-    runs = [list(run) for _, run in itertools.groupby(axes, lambda axis: [own[axis] == 1 for own in shapes])]
+    roles = itertools.pairwise(broadcast_roles(shape, [x.shape for x in node.inputs]))
+    if not (firsts := [axis for axis, pair in enumerate(roles) if None in pair or pair[0] == pair[1]]):
+        return NO_MATCH
+    first = min(firsts, key=lambda axis: shape[axis] * shape[axis + 1])
+    groups = [[axis] for axis in range(len(shape))]
+    groups[first : first + 2] = [[first, first + 1]]
+    return reshaped(b, _Merger(b).in_frame(node, Frame(groups)), shape)
 
-    def merged(x: Value, own: tuple[sizes.Size, ...]) -> Value:
-        if not x.rank:
+
+@bridging(Primitive)
+def without_high_ranks(b: Builder, node: Node, target: BaseTarget) -> Replacement:
+    """The op that ends a run of high ranks -> the whole run, at low ranks."""
+    takes_rank = target.takes_rank
+    if all(takes_rank(x.rank) for x in node.inputs) or not all(takes_rank(y.rank) for y in node.outputs):
+        return NO_MATCH
+    return _Merger(b, takes_rank).replacement(node)
+
+
+class _NoWay(Unsupported):
+    """Declines a bridge, with nothing to add to the device's own objection."""
+
+    def __init__(self) -> None:
+        super().__init__("")
+
+
+class _Merger:
+    """Builds an op anew on merged axes, and so each one ahead of it whose result has a rank that cannot be held."""
+
+    def __init__(self, b: Builder, holds_rank: Callable[[int], bool] = lambda rank: True) -> None:
+        self.b, self._holds_rank = b, holds_rank
+        self._results: dict[Node, Sequence[Value]] = {}
+        self._depth = 0
+
+    def replacement(self, node: Node) -> list[Value]:
+        return [reshaped(self.b, new, old.shape) for new, old in zip(self._rebuild(node), node.outputs, strict=True)]
+
+    def _elements(self, x: Value) -> Value:
+        """Give a tensor that can be held, with the elements of x."""
+        if self._holds_rank(x.rank) or x.is_constant:
             return x
-        if len(runs) > _LOW:
-            return b.flatten(b.expand(x, shape))
-        return b.reshape(x, [sizes.product(own[axis] for axis in run) for run in runs])
+        node = x.producer
+        if node not in self._results:
+            if self._depth == _LONGEST_CHAIN:
+                raise _NoWay
+            self._depth += 1
+            self._results[node] = self._rebuild(node)
+            self._depth -= 1
+        return self._results[node][node.outputs.index(x)]
 
-    return b.reshape(b.create_base_op(node.op, [*map(merged, node.inputs, shapes)]), shape)
+    def _view(self, x: Value, shape: Shape) -> Value:
+        x = self._elements(x)
+        while isinstance(x.producer.op, Reshape) and self._holds_rank(x.producer.inputs[0].rank):
+            x = x.producer.inputs[0]
+        return reshaped(self.b, x, shape)
 
+    def _rebuild(self, node: Node) -> Sequence[Value]:
+        """Give each result's elements, in any shape."""
+        op = node.op
+        match op:
+            case Reshape() | Squeeze() | Unsqueeze():
+                return [self._elements(node.inputs[0])]
+            case Transpose():
+                return [self._transpose(node.inputs[0], op)]
+            case Elementwise() | Where():
+                return [self._elementwise(node)]
+            case Concat() | Split() | CumSum() | ArgReduce() | Softmax() | TopK():
+                rank = node.inputs[0].rank
+                operands = [self._view(x, around(x.shape, op.axis)) if x.rank == rank else x for x in node.inputs]
+                return shared(self.b, op.model_copy(update={"axis": 1}), *operands)
+            case Reduce() | Slice() | Gather() | Tile() | Pad():
+                return [self._in_steps(node)]
+        raise _NoWay
 
-@bridging(Slice, Pad, Gather)
-def one_axis_at_a_time(b: Builder, node: Node[Pad]) -> Replacement:
-    op, (x, *others) = node.op, node.inputs
-    if max(x.rank, others[0].rank) <= _LOW:
-        return NO_MATCH
-    if isinstance(op, Gather):
-        return b.reshape(_along(b, x, op.axis, lambda rows: b.gather(rows, b.flatten(others[0]), 1)), node.output.shape)
-    if isinstance(op, Slice):
-        for i, axis in enumerate(op.axes):
-            bounds = [bound[i : i + 1] for bound in others]
-            x = _along(b, x, axis, lambda rows, bounds=bounds: b.create_base_op(Slice, [rows, *bounds], axes=(1,)))
+    def _transpose(self, source: Value, op: Transpose) -> Value:
+        x = self._elements(source)
+        for blocks in block_swaps(source.shape, op.perm):
+            (x,) = shared(self.b, Transpose(perm=(0, 2, 1, 3)), self._view(x, blocks))
         return x
-    widths = b.integers(others[0])
-    for axis, width in enumerate(zip(widths[: x.rank], widths[x.rank :], strict=True)):
-        x = _along(b, x, axis, lambda rows, width=width: b.pad(rows, {1: width}, others[1], op.mode))
-    return x
 
+    def _elementwise(self, node: Node[Primitive]) -> Value:
+        """Merge the neighbours on which the same operands broadcast. If too many are left, expand the operands."""
+        b, full = self.b, node.output.shape
+        frame = Frame.merged(full, broadcast_roles(full, [x.shape for x in node.inputs]))
+        if len(frame.groups) <= LOW_RANK:
+            return self.in_frame(node, frame)
+        return b.create_base_op(node.op, [b.flatten(b.expand(x, full)) if x.rank else x for x in node.inputs])
 
-@bridging(Reduce)
-def reduce_at_low_rank(b: Builder, node: Node[Reduce]) -> Replacement:
-    """Reduce each run of neighbouring axes as one."""
-    op, (x,) = node.op, node.inputs
-    if x.rank <= _LOW:
-        return NO_MATCH
-    runs = [(reduced, list(run)) for reduced, run in itertools.groupby(range(x.rank), op.axes.__contains__)]
-    x = b.reshape(x, [sizes.product(x.shape[axis] for axis in run) for _, run in runs])
-    for axis in (axis for axis, (reduced, _) in enumerate(runs) if reduced):
-        x = _along(b, x, axis, lambda rows: b.reduce(op.how, rows, [1], keepdims=True))
-    return b.reshape(x, node.output.shape)
+    def in_frame(self, node: Node[Primitive], frame: Frame) -> Value:
+        rank = node.output.rank
+        operands = [self._view(x, frame.shape(at_rank(x.shape, rank))) if x.rank else x for x in node.inputs]
+        return shared(self.b, node.op, *operands)[0]
 
+    def _in_steps(self, node: Node) -> Value:
+        """Change the axes of the first operand in turn, each run of them as the middle one of three."""
+        x, shape = self._elements(node.inputs[0]), list(node.inputs[0].shape)
+        for axes, op, settings in self._steps(node):
+            (x,) = shared(self.b, op, self._view(x, around(tuple(shape), *axes)), *settings)
+            for axis in axes:
+                shape[axis] = x.shape[1]
+        return x
 
-@bridging(Concat, CumSum, ArgReduce, Softmax, TopK)
-def axis_in_the_middle(b: Builder, node: Node[Concat | CumSum | ArgReduce | Softmax | TopK]) -> Replacement:
-    op = node.op
-    if node.inputs[0].rank <= _LOW:
-        return NO_MATCH
-    operands = [_as_three_axes(b, x, op.axis) if x.rank > _LOW else x for x in node.inputs]
-    results = as_tuple(b.create_base_op(op, operands, axis=1))
-    return [b.reshape(new, old.shape) for new, old in zip(results, node.outputs, strict=True)]
-
-
-def _as_three_axes(b: Builder, x: Value, axis: int) -> Value:
-    return b.reshape(x, [sizes.product(x.shape[:axis]), x.shape[axis], sizes.product(x.shape[axis + 1 :])])
-
-
-def _along(b: Builder, x: Value, axis: int, change: Callable[..., Value]) -> Value:
-    """Apply a function to x as [before, axis, after]."""
-    changed = change(_as_three_axes(b, x, axis))
-    return b.reshape(changed, x.type.with_size(axis, changed.shape[1]).shape)
-
-
-@bridging(Transpose)
-def transpose_at_low_rank(b: Builder, node: Node[Transpose]) -> Replacement:
-    """Bring each run of axes that stays together to its place, in one step of rank 4."""
-    (x,), perm = node.inputs, node.op.perm
-    if x.rank <= _LOW:
-        return NO_MATCH
-    shape, left, done = x.shape, list(range(x.rank)), 0
-    while left:
-        start = stop = left.index(perm[done])
-        while stop < len(left) and left[stop] == perm[done + stop - start]:
-            stop += 1
-        blocks = perm[:done], left[:start], left[start:stop], left[stop:]
-        if start:
-            x = b.reshape(x, [sizes.product(shape[axis] for axis in block) for block in blocks])
-            x = b.transpose(x, (0, 2, 1, 3))
-        left, done = left[:start] + left[stop:], done + stop - start
-    return b.reshape(x, node.output.shape)
+    def _steps(self, node: Node) -> Iterator[tuple[Sequence[int], Primitive, Sequence[Value]]]:
+        b, op, (x, *settings) = self.b, node.op, node.inputs
+        match op:
+            case Reduce():
+                runs = itertools.groupby(range(x.rank), op.axes.__contains__)
+                middle = op.model_copy(update={"axes": (1,), "keepdims": True})
+                yield from ((list(run), middle, []) for is_reduced, run in runs if is_reduced)
+            case Gather():
+                yield [op.axis], Gather(axis=1), [self._view(settings[0], (settings[0].type.numel,))]
+            case Slice():
+                for i, axis in enumerate(op.axes):
+                    yield [axis], Slice(axes=(1,)), [bound[i : i + 1] for bound in settings]
+            case Tile():
+                for axis, count in enumerate(b.integers(settings[0])):
+                    if count != 1:
+                        yield [axis], op, [b.size_tensor([1, count, 1])]
+            case Pad():
+                widths = b.integers(settings[0])
+                for axis, (before, after) in enumerate(zip(widths[: x.rank], widths[x.rank :], strict=True)):
+                    if (before, after) != (0, 0):
+                        yield [axis], op, [b.size_tensor([0, before, 0, 0, after, 0]), settings[1]]

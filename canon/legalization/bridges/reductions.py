@@ -9,7 +9,7 @@ from canon.analysis.ranges import value_ranges
 from canon.analysis.reach import downstream
 from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
-from canon.ir.dtypes import DType, highest, is_float, lowest
+from canon.ir.dtypes import DType, is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.rewriting import replace_node
 from canon.primitives import elementwise as ew
@@ -24,10 +24,8 @@ _LOST_INFINITY = {"max": -math.inf, "min": math.inf}
 def with_neutral_element(b: Builder, node: Node[Reduce], axes: Iterable[int], held: DType | None = None) -> Value:
     """Reduce with one more element on each of these axes, which changes nothing. A mean has no such element."""
     op, (x,) = node.op, node.inputs
-    held = x.dtype if held is None else held
-    neutral = {"sum": 0, "prod": 1, "max": lowest(held), "min": highest(held)}[op.how]
     for axis in axes:
-        x = b.concat([x, b.full(x.type.with_size(axis, 1).shape, neutral, x.dtype)], axis)
+        x = op.extended(b, x, axis, held)
     return b.create_base_op(op, [x])
 
 

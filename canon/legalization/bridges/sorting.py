@@ -40,9 +40,8 @@ def arg_reduce_by_top_k(b: Builder, node: Node[ArgReduce]) -> Replacement:
     return b.reshape(index, node.output.shape)
 
 
-def _stable_top_k(b: Builder, node: Node, branch: bool) -> Replacement:
+def _stable_top_k(b: Builder, node: Node[TopK], branch: bool) -> Replacement:
     op, (x, k) = node.op, node.inputs
-    assert isinstance(op, TopK)
     (count,) = b.integers(k)
     if not op.stable or count == 0:
         return NO_MATCH

@@ -73,9 +73,8 @@ class Candidates:
 
     def _look_up(self, b: Builder, picks: Value) -> tuple[Value, Value, Value]:
         """Give the classes, boxes and indices for a column of places."""
-        labels = b.expand(
-            b.create_cast(self.labels, self.scores.dtype)[:, None], [self.batch, self.classes, self.length]
-        )
+        column = b.create_cast(self.labels, self.scores.dtype)[:, None]
+        labels = b.expand(column, [self.batch, self.classes, self.length])
         index = at(b, self.index, picks)
         return at(b, labels, picks), b.squeeze(b.gather(self.all_boxes, index), [1]), b.create_cast(index, INT32)
 
