@@ -14,7 +14,7 @@ from canon.errors import OptionError
 from canon.formats.base import Progress
 from canon.formats.onnx.signatures import dtype_name
 from canon.ir.graph import Graph, Node
-from canon.legalization.bridges import arithmetic, constants, movement, products, windows
+from canon.legalization.bridges import arithmetic, constants, movement, products, ranks, windows
 from canon.legalization.fit import Fit
 from canon.legalization.input_sizes import holds_sizes
 from canon.legalization.legalizer import legalize_at_best_opset
@@ -62,7 +62,7 @@ class Npu(Target):
         *(windows.crop_after_transposing, windows.instance_norm_on_an_image),
         *(windows.reduce_by_mean_or_pooling, arithmetic.small_power, arithmetic.abs_by_relu, arithmetic.prelu_by_relu),
         *(movement.squeeze_as_reshape, movement.slice_as_split, movement.tile_as_concat),
-        *(constants.float_weights, movement.without_high_ranks),
+        *(constants.float_weights, ranks.without_high_ranks),
     )
     suffix = None
     runtime = BundleRuntime
