@@ -1,5 +1,6 @@
-from canon.analysis.reach import downstream, upstream
-from canon.primitives.elementwise import Exp
+from canon.analysis.reach import downstream, moves, only, readers, sources, upstream
+from canon.analysis.sensitivity import rounded_values
+from canon.primitives.elementwise import Add, Exp
 from tests.support.graphs import build
 
 
@@ -30,3 +31,26 @@ def test_a_branch_hands_on_only_what_it_reads():
 
     graph = build(choosing, x="float32[2]", y="float32[2]")
     assert [value in downstream(graph, graph.inputs[1:], anything) for value in graph.outputs] == [False, True]
+
+
+def doubled_often(x):
+    for _ in range(50):
+        x = x + x
+    return x
+
+
+def test_a_walk_has_no_horizon_and_meets_each_value_once():
+    graph = build(lambda b, x: b.exp(doubled_often(x)), x="float32[2]")
+    last = graph.outputs[0].producer
+    assert list(readers(graph.inputs[0], only(Add))) == [(last, 0)]
+    assert len(list(sources(last.inputs[0], only(Add)))) == 51
+
+
+def test_a_gather_moves_its_table_and_not_its_index():
+    graph = build(lambda b, x, index: b.gather(x, index), x="float32[2]", index="int64[2]")
+    assert upstream(graph, graph.outputs, moves) == {graph.outputs[0], graph.inputs[0]}
+
+
+def test_a_rounding_counts_after_any_plain_arithmetic():
+    graph = build(lambda b, x, y: b.floor(doubled_often(x) + b.exp(y)), x="float32[2]", y="float32[2]")
+    assert [x in rounded_values(graph) for x in graph.inputs] == [True, False]

@@ -18,7 +18,7 @@ def bridged(graph, primitive, name):
     """Give a copy of the graph with the bridge taken, or the reason why it declines."""
     graph = graph.clone()
     (node,) = (node for node in graph.ordered() if isinstance(node.op, primitive))
-    outcome = attempt(node, shared_bridges()[name].function, node, None)
+    outcome = attempt(node, shared_bridges()[name], node)
     if not isinstance(outcome, Rewrite):
         return outcome.reason
     outcome.commit()
