@@ -10,7 +10,7 @@ from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Graph, Node, Value
-from canon.ir.sizes import Size
+from canon.ir.sizes import Size, Symbol
 from canon.patterns.rewriting import replace_node
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
@@ -39,7 +39,7 @@ def _is_periodic(node: Node) -> bool:
 
 def require_windows_to_fit(graph: Graph) -> None:
     """Fail the run on a map that is smaller than its window. One check serves all that the same sizes decide."""
-    doubts: dict[frozenset[Size], dict[Node, list[Size]]] = defaultdict(dict)
+    doubts: dict[frozenset[Symbol], dict[Node, list[Size]]] = defaultdict(dict)
     for node in graph.ordered():
         for region in node.op.regions:
             require_windows_to_fit(region)

@@ -28,7 +28,7 @@ def _check_index(index: TensorType) -> None:
         raise InvalidOp(f"an index must be int32 or int64, not {index}")
 
 
-def _depth(x: TensorType, index: TensorType) -> int:
+def depth_of(x: TensorType, index: TensorType) -> int:
     """Give the number of axes of x that each row of the index addresses."""
     _check_index(index)
     depth = index.shape[-1] if index.rank else None
@@ -116,7 +116,7 @@ class GatherND(Primitive):
     moves = FIRST
 
     def infer(self, x: TensorType, index: TensorType) -> TensorType:
-        return x.with_shape(index.shape[:-1] + x.shape[_depth(x, index) :])
+        return x.with_shape(index.shape[:-1] + x.shape[depth_of(x, index) :])
 
     def evaluate(self, x: Array, index: Array) -> Array:
         return x[(*np.moveaxis(index, -1, 0), ...)]
@@ -131,7 +131,7 @@ class ScatterND(Primitive):
     reduction: Combination = "none"
 
     def infer(self, x: TensorType, index: TensorType, updates: TensorType) -> TensorType:
-        wanted = index.shape[:-1] + x.shape[_depth(x, index) :]
+        wanted = index.shape[:-1] + x.shape[depth_of(x, index) :]
         if updates.rank != len(wanted) or any(map(sizes.differ, updates.shape, wanted)):
             raise InvalidOp(f"the updates {updates} must have the shape {list(wanted)}")
         return TensorType(common_dtype(x, updates), x.shape)
@@ -143,7 +143,7 @@ class ScatterND(Primitive):
         return out.node("ScatterND", x, index, updates, reduction=_onnx_reduction(out, self.reduction))
 
     def decompose(self, b: Builder, x: Value, index: Value, updates: Value) -> Value:
-        depth, count = _depth(x.type, index.type), sizes.product(index.shape[:-1])
+        depth, count = depth_of(x.type, index.type), sizes.product(index.shape[:-1])
         width, row = sizes.product(x.shape[depth:]), flat_rows(b, x.shape[:depth], index)
         table, updates = b.reshape(x, [sizes.product(x.shape[:depth]), width]), b.reshape(updates, [count, width])
         if self.reduction in ("max", "min") and x.dtype != BOOL:

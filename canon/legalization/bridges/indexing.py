@@ -18,6 +18,7 @@ from canon.primitives.indexing import (
     ScatterElements,
     ScatterND,
     TopK,
+    depth_of,
     flat_rows,
     from_start,
 )
@@ -43,14 +44,16 @@ def range_towards_its_stop(b: Builder, node: Node) -> Replacement:
 
 
 @bridging(Gather, GatherElements, ScatterElements, GatherND, ScatterND)
-def indices_from_start(b: Builder, node: Node) -> Replacement:
+def indices_from_start(
+    b: Builder, node: Node[Gather | GatherElements | ScatterElements | GatherND | ScatterND]
+) -> Replacement:
     """For a kernel that takes no negative index. One that is out of range stays so."""
     op, (x, index, *updates) = node.op, node.inputs
     if not _may_be_negative(index):
         return NO_MATCH
     if isinstance(op, GatherND | ScatterND):
         index = b.create_cast(index, INT64)
-        counted = b.where(index < 0, index + b.size_tensor(x.shape[: index.shape[-1]]), index)
+        counted = b.where(index < 0, index + b.size_tensor(x.shape[: depth_of(x.type, index.type)]), index)
     else:
         counted = from_start(b, index, x.shape[op.axis])
     return b.create_base_op(op, [x, counted, *updates])
@@ -95,6 +98,6 @@ def flat_places(b: Builder, shape: Shape, index: Value, axis: int) -> Value:
 @bridging(GatherND)
 def gather_rows(b: Builder, node: Node) -> Replacement:
     x, index = node.inputs
-    leading = x.shape[: index.shape[-1]]
+    leading = x.shape[: depth_of(x.type, index.type)]
     table = b.reshape(x, (sizes.product(leading), *x.shape[len(leading) :]))
     return b.gather(table, flat_rows(b, leading, index))

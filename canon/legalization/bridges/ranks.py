@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from canon.analysis.axes import LOW_RANK, Frame, around, at_rank, block_swaps, broadcast_roles
 from canon.builder import Builder
@@ -106,7 +106,7 @@ class _Merger:
             x = x.producer.inputs[0]
         return reshaped(self.b, x, shape)
 
-    def _rebuild(self, node: Node) -> Sequence[Value]:
+    def _rebuild(self, node: Node[Any]) -> Sequence[Value]:
         """Give each result's elements, in any shape."""
         op = node.op
         match op:

@@ -18,7 +18,6 @@ from canon.primitives.reduce import Reduce
 
 # These make an infinity of an ordinary number.
 _POLES = (ew.Log, ew.Div, ew.Pow, ew.Exp)
-_LOST_INFINITY = {"max": -math.inf, "min": math.inf}
 
 
 def with_neutral_element(b: Builder, node: Node[Reduce], axes: Iterable[int], held: DType | None = None) -> Value:
@@ -32,17 +31,22 @@ def with_neutral_element(b: Builder, node: Node[Reduce], axes: Iterable[int], he
 def keep_infinite_extremes(graph: Graph) -> None:
     """Mend a maximum that starts from the lowest finite float, and so is never -inf. Likewise a minimum."""
     nodes = graph.throughout()
-    extremes = [node for node in nodes if isinstance(node.op, Reduce) and node.op.how in _LOST_INFINITY]
-    if not (extremes := [node for node in extremes if is_float(node.output.dtype)]):
+    if not (lost := {node: infinity for node in nodes if (infinity := _lost_infinity(node))}):
         return
     ranges = value_ranges(graph)
     sources = [value for node in nodes for value in node.outputs if not node.inputs or isinstance(node.op, _POLES)]
     seeds = [value for value in sources if math.isinf(ranges[value].magnitude)]
     # A layer makes a NaN of an infinity.
     reached = downstream(graph, seeds, lambda node, position: not isinstance(node.op, LAYERS))
-    at_risk = [node for node in extremes if node.inputs[0] in reached]
-    for node in [node for node in at_risk if ranges[node.inputs[0]].holds(_LOST_INFINITY[node.op.how])]:
+    at_risk = [node for node in lost if node.inputs[0] in reached and ranges[node.inputs[0]].holds(lost[node])]
+    for node in at_risk:
         replace_node(node, _of_halves)
+
+
+def _lost_infinity(node: Node) -> float | None:
+    if not isinstance(node.op, Reduce) or not is_float(node.output.dtype):
+        return None
+    return {"max": -math.inf, "min": math.inf}.get(node.op.how)
 
 
 def _of_halves(b: Builder, node: Node[Reduce]) -> Value:

@@ -22,13 +22,13 @@ _LONGEST = math.isqrt(int(highest(INT32)))
 
 
 @bridging(TopK)
-def ties_by_position(b: Builder, node: Node) -> Replacement:
+def ties_by_position(b: Builder, node: Node[TopK]) -> Replacement:
     """Choose and sort again, by keys that are all different."""
     return _stable_top_k(b, node, branch=False)
 
 
 @bridging(TopK)
-def ties_by_position_if_any(b: Builder, node: Node) -> Replacement:
+def ties_by_position_if_any(b: Builder, node: Node[TopK]) -> Replacement:
     """The same, in a branch that is taken only if the kernel met a tie."""
     return _stable_top_k(b, node, branch=True)
 
