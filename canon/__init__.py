@@ -12,6 +12,7 @@ from canon.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from canon.builder import Builder as Builder
+    from canon.bundles.bundle import open_bundle as open_bundle
     from canon.errors import (
         CanonError as CanonError,
         CanonWarning as CanonWarning,
@@ -46,7 +47,6 @@ if TYPE_CHECKING:
         target as target,
     )
     from canon.runtimes.base import Runtime as Runtime
-    from canon.targets.npu.bundle import open_bundle as open_bundle
     from canon.targets.onnxruntime import Target as Target
     from canon.tools.inspection import Inspection as Inspection, inspect as inspect
     from canon.tools.running import prepare_picture as prepare_picture
@@ -77,7 +77,7 @@ _HOMES = {
     "targets.onnxruntime": ("Target",),
     "legalization.onnx_target": ("OnnxTarget",),
     "tools.inspection": ("Inspection", "inspect"),
-    "targets.npu.bundle": ("open_bundle",),
+    "bundles.bundle": ("open_bundle",),
     "tools.running": ("prepare_picture",),
     "tools.verification": ("Verification", "verify"),
 }

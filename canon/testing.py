@@ -18,7 +18,8 @@ from canon.ir.ops import LEGACY
 from canon.patterns.driver import optimize
 from canon.pipeline.conversion import export
 from canon.primitives.interpreter import run
-from canon.runtimes.onnxruntime import Session
+from canon.runtimes.isolation import Isolated
+from canon.runtimes.onnxruntime import OnnxRuntime
 
 __all__ = ["check_handler"]
 
@@ -54,10 +55,11 @@ def check_handler(
         model = _OneOp(dynamic=sizes == "dynamic")
         graph = optimize(canonicalize(model.build(op, inputs, attributes, weights, len(wanted))))
         results = {"the interpreter": run(graph, model.feeds)}
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, Isolated(OnnxRuntime) as process:
             for opset in opsets:
                 export(graph, path := Path(scratch, f"opset{opset}.onnx"), opset)
-                results[f"onnxruntime at opset {opset}"] = Session(path, op).run(model.feeds)
+                process.load(path)
+                results[f"onnxruntime at opset {opset}"] = process.run(model.feeds)
         for engine, arrays in results.items():
             for i, (got, want) in enumerate(zip(arrays, wanted, strict=True)):
                 _compare(got, want, rtol, atol, f"result {i} of {op}, with {sizes} sizes, in {engine}")

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from canon.errors import NoLowering
-from canon.files.atomic_write import check_writable
+from canon.files import PathLike
+from canon.files.atomic_write import check_writable, file_for
 from canon.formats.interface import Interface
 from canon.ir.graph import Graph, Node
 
@@ -55,8 +56,7 @@ class Format(ABC, Generic[Program]):
     Of a `fit`, it reads `half_weights` and `was_quantized`.
     """
 
-    name: str
-    # How the name of the main file ends.
+    # How the name of the main file ends. It is empty for a folder.
     suffix: str
     # For any format but ONNX, a target's opset only settles the words in which profiles are read.
     has_opset = False
@@ -83,6 +83,11 @@ class Format(ABC, Generic[Program]):
         """Give those that a model may consist of, the main one first."""
         return [path]
 
-    def check_output(self, output: Path, inputs: frozenset[Path]) -> None:
-        """Refuse, before the work is done, a place where it cannot be saved."""
-        check_writable(output, inputs)
+    def recognizes(self, path: Path) -> bool:
+        return path.suffix.lower() == self.suffix
+
+    def place(self, output: PathLike, stem: str, inputs: frozenset[Path]) -> tuple[Path, Path]:
+        """Give what `save` is to take as its output, and the main file. Refuse now what it would refuse later."""
+        path = file_for(output, stem + self.suffix)
+        check_writable(path, inputs)
+        return path, path

@@ -20,6 +20,10 @@ class Part:
     # In running order.
     nodes: list[Node]
 
+    @property
+    def side(self) -> str:
+        return "npu" if self.on_device else "host"
+
 
 def partition(graph: Graph, eligible: Iterable[Node], is_worthwhile: Callable[[Collection[Node]], bool]) -> list[Part]:
     """Give the parts in running order. Only `eligible` ops go to the device.

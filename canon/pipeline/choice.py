@@ -76,10 +76,10 @@ def _from_profile(path: Path, options: Options) -> BaseTarget:
 
     rules = ProfileRules.read(path)
     profile = rules.profile
-    if profile.target == "npu":  # The profile is then the whole device.
-        return _make("npu", options)
     if options.opset not in (None, *profile.opset_range):
         raise OptionError(f"the profile {path} is not for opset {options.opset}", "leave out --opset")
+    if profile.target == "npu":  # The profile is then the whole device.
+        return _make("npu", options)
     target = _make(profile.target, replace(options, target=profile.target)).replace(narrowed_by=[rules])
     return target.at(target.nearest_opset(profile.opset or target.opset)) if target.may_raise_opset else target
 

@@ -1,4 +1,4 @@
-"""From a model's files, or from a graph, to an ONNX file."""
+"""From a model's files, or from a graph, to a target's files."""
 
 from __future__ import annotations
 
@@ -119,27 +119,7 @@ def convert(
         int8: Quantize, on these samples: a folder of pictures or of .npz files, or feeds as {name: array}.
         int8_agreement: Leave layers in float until the answers agree this far, from 0 to 1. By default by their kind.
     """
-    options = Options(
-        opset=opset,
-        params=params,
-        input_shapes=input_shapes or {},
-        inputs=inputs or (),
-        outputs=outputs or (),
-        rename=rename or {},
-        nms=nms,
-        fp16=fp16,
-        optimize=optimize,
-        enable_patterns=enable_patterns,
-        disable_patterns=disable_patterns,
-        target=target,
-        target_options=target_options or {},
-        metadata=metadata or {},
-        preprocess=preprocess,
-        with_preprocessing=with_preprocessing,
-        int8=int8,
-        int8_agreement=int8_agreement,
-    )
-    return convert_with(options, model, output, report)
+    return convert_with(Options.from_arguments(locals()), model, output, report)
 
 
 @rare_collections

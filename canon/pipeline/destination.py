@@ -37,20 +37,18 @@ class Destination(NamedTuple):
 
 
 def choose_destination(output: PathLike, report: PathLike | None, model: Provenance, target: BaseTarget) -> Destination:
-    # A target that writes a folder checks it itself, and so does a plugin's with a `write` of its own.
-    suffix = target.suffix if type(target).write is BaseTarget.write else None
-    if suffix is None:
-        path = Path(output)
-    else:
-        path = file_for(output, _stem_in(Path(output), model) + suffix)
-        target.format.check_output(path, model.paths)
-        _check_suffix(path, suffix)
+    path, main_file = Path(output), None
+    # A `write` of a plugin's own may write anything, so it gets the path as it was given.
+    if type(target).write is BaseTarget.write:
+        path, main_file = target.format.place(output, _stem_in(path, model), model.paths)
+        if target.suffix:
+            _check_suffix(path, target.suffix)
     if report is None:
         return Destination(path, None, model.paths)
     report_path = file_for(report, f"{model.stem}.report.json")
     check_writable(report_path, model.paths)
     # A report may lie in a bundle's folder. The writer holds it against the companions, as it learns their names.
-    check_apart(report_path, [path / "manifest.json" if suffix is None else path])
+    check_apart(report_path, [main_file] if main_file else [])
     return Destination(path, report_path, model.paths)
 
 

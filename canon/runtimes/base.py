@@ -74,6 +74,10 @@ class Runtime(ABC):
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         """Give every output, in the order and with the dtypes of `self.interface`."""
 
+    def in_order(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Give the feeds that the file takes, in the order of its inputs."""
+        return {port.name: feeds[port.name] for port in self.interface.inputs}
+
     def time(self, feeds: Mapping[str, Array]) -> float:
         """Give the time of one run, in seconds."""
         self.run(feeds)  # Whatever ran before has taken the caches, and its threads may still spin.

@@ -8,7 +8,7 @@ import operator
 import os
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -63,24 +63,28 @@ class Isolated:
         seconds: float = self._ask("time", dict(feeds))
         return seconds
 
+    def inner_tensors(self, feeds: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:
+        tensors: dict[str, Array] = self._ask("inner_tensors", dict(feeds), list(names))
+        return tensors
+
     def close(self) -> None:
         if self._worker is not None:
             self._worker.close()
             self._worker = None
 
-    def _ask(self, verb: str, argument: Any) -> Any:
-        result, failure = (self._host.reply if self._host else self._ask_worker)(verb, argument)
+    def _ask(self, verb: str, *arguments: Any) -> Any:
+        result, failure = (self._host.reply if self._host else self._ask_worker)(verb, *arguments)
         if failure is not None:
             hint = f"check that the file was converted for {self.runtime.name}, and that the inputs suit the model"
             raise RuntimeFailure(f"{self.runtime.name} cannot {verb} {self._path}: {failure}", hint)
         return result
 
-    def _ask_worker(self, verb: str, argument: Any) -> _Reply:
+    def _ask_worker(self, verb: str, *arguments: Any) -> _Reply:
         if self._worker is None:
-            arguments = [self.runtime.__module__, str(self._source), self.runtime.__qualname__, *map(str, sys.path)]
-            self._worker = Worker([sys.executable, "-c", _START, *arguments], self._environment)
+            where = [self.runtime.__module__, str(self._source), self.runtime.__qualname__, *map(str, sys.path)]
+            self._worker = Worker([sys.executable, "-c", _START, *where], self._environment)
         try:
-            reply: _Reply = self._worker.ask((verb, argument), self.patience)
+            reply: _Reply = self._worker.ask((verb, *arguments), self.patience)
         except WorkerLost as lost:
             self.close()
             return None, str(lost)
@@ -94,12 +98,12 @@ class _Host:
         self._runtime = runtime
         self._loaded: Any = None
 
-    def reply(self, verb: str, argument: Any) -> _Reply:
+    def reply(self, verb: str, *arguments: Any) -> _Reply:
         try:
             if verb != "load":
-                return getattr(self._loaded, verb)(argument), None
+                return getattr(self._loaded, verb)(*arguments), None
             self._loaded = None  # The last file's memory is freed first.
-            self._loaded = self._runtime(argument)
+            self._loaded = self._runtime(*arguments)
         except Exception as error:  # Runtimes' errors share no other base.
             reason = error.message if isinstance(error, CanonError) else str(error) or type(error).__name__
             return None, " ".join(reason.split())

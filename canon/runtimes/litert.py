@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from canon.errors import RunError
 from canon.formats.litert.format import LiteRtFormat
 from canon.formats.litert.reading import moved_ports
 from canon.ir.dtypes import Array
@@ -26,21 +25,14 @@ class LiteRt(Runtime):
         from ai_edge_litert.interpreter import Interpreter
 
         self._moved = moved_ports(self.interface.metadata)
-        try:
-            self._interpreter = Interpreter(str(path), num_threads=self.threads())
-            self._interpreter.allocate_tensors()
-        except (RuntimeError, ValueError) as error:
-            raise RunError(str(error), "convert the model again") from None
+        self._interpreter = Interpreter(str(path), num_threads=self.threads())
+        self._interpreter.allocate_tensors()
         self._inputs, self._outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
-        try:
-            for port in self._inputs:
-                self._interpreter.set_tensor(port["index"], self._with_axis_moved(feeds[port["name"]], port, 1, -1))
-            self._interpreter.invoke()
-        except (RuntimeError, ValueError) as error:
-            hint = "check that the inputs have the sizes that the file was made for, and values that the model accepts"
-            raise RunError(str(error), hint) from None
+        for port in self._inputs:
+            self._interpreter.set_tensor(port["index"], self._with_axis_moved(feeds[port["name"]], port, 1, -1))
+        self._interpreter.invoke()
         return [
             self._with_axis_moved(self._interpreter.get_tensor(port["index"]), port, -1, 1) for port in self._outputs
         ]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from canon.errors import RunError
+from canon.formats.onnx.reading import read_onnx
 from canon.ir.dtypes import Array
 from canon.runtimes.base import Runtime
 
@@ -23,62 +24,48 @@ def import_onnxruntime() -> ModuleType:
     return module
 
 
-def _quiet_options() -> Any:
-    options = import_onnxruntime().SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = Runtime.threads() or 0
-    return options
-
-
-def _load(source: str | bytes, options: Any) -> Any:
-    return import_onnxruntime().InferenceSession(source, options, ["CPUExecutionProvider"])
-
-
-class Session:
-    """An ONNX file, loaded on the CPU. Whatever onnxruntime rejects becomes a `RunError`."""
-
-    def __init__(
-        self, model: Path | bytes, name: str | None = None, *, folder: Path | None = None, one_of_many: bool = False
-    ) -> None:
-        """`folder` holds the external data of a model that is given as bytes."""
-        self.name = name or (str(model) if isinstance(model, Path) else "the model")
-        options = _quiet_options()
-        if folder is not None:
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-        if one_of_many:  # An idle session must neither spin nor hold memory.
-            options.enable_cpu_mem_arena = False
-            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            source = str(model) if isinstance(model, Path) else model
-            self.session = _load(source, options)
-        except Exception as error:  # Its errors share no other base.
-            raise RunError(f"onnxruntime cannot load {self.name}: {error}", "convert the model again") from None
-        self.input_names: list[str] = [value.name for value in self.session.get_inputs()]
-        self.output_names: list[str] = [value.name for value in self.session.get_outputs()]
-
-    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
-        """Give every output. Feeds that the file has no input for are left out."""
-        try:
-            return list(self.session.run(None, {name: feeds[name] for name in self.input_names if name in feeds}))
-        except Exception as error:
-            hint = "check that the inputs have sizes and values that the model accepts"
-            raise RunError(f"onnxruntime cannot run {self.name}: {error}", hint) from None
-
-
 class OnnxRuntime(Runtime):
     name, module, requirement, tested_on = "onnxruntime", "onnxruntime", "onnxruntime", "1.23 and 1.32"
 
+    @classmethod
+    def options(cls) -> Any:
+        options = import_onnxruntime().SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = cls.threads() or 0
+        return options
+
+    @classmethod
+    def start(cls, path: Path, changed: bytes | None = None) -> Any:
+        """Give a session on the CPU, for a file or for a changed copy of it that shares its external weights."""
+        options = cls.options()
+        if changed is not None:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+        return import_onnxruntime().InferenceSession(changed or str(path), options, ["CPUExecutionProvider"])
+
     def load(self, path: Path) -> None:
-        self._session = _load(str(path), _quiet_options())
+        self._session, self._models = self.start(path), [path]
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
-        return list(self._session.run(None, {port.name: feeds[port.name] for port in self.interface.inputs}))
+        return list(self._session.run(None, self.in_order(feeds)))
+
+    def inner_tensors(self, feeds: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:
+        known = dict(feeds)
+        for path in self._models:
+            model = read_onnx(path)
+            made = {name for node in model.graph.node for name in node.output}
+            for name in made.intersection(names) - {info.name for info in model.graph.output}:
+                model.graph.output.add(name=name)
+            session = self.start(path, model.SerializeToString())
+            results = session.run(None, {value.name: known[value.name] for value in session.get_inputs()})
+            known.update(zip((info.name for info in model.graph.output), results, strict=True))
+        return {name: known[name] for name in names if name in known}
 
 
 class AsWritten(OnnxRuntime):
     """Stands in for a runtime that cannot be started here. Without its optimizer, each op means what ONNX says."""
 
-    def load(self, path: Path) -> None:
-        options = _quiet_options()
+    @classmethod
+    def options(cls) -> Any:
+        options = super().options()
         options.graph_optimization_level = import_onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._session = _load(str(path), options)
+        return options

@@ -28,7 +28,7 @@ class OpenVino(Runtime):
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         # On one thread, `infer` loses the error of a run that fails.
-        self._request.start_async({port.name: feeds[port.name] for port in self.interface.inputs})
+        self._request.start_async(self.in_order(feeds))
         self._request.wait()
         results = self._request.results
         return [results[port.name] for port in self.interface.outputs]

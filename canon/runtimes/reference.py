@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from canon.errors import RunError
+from canon.formats.onnx.reading import subgraphs
 from canon.ir.dtypes import Array
 from canon.runtimes.base import Runtime
 
@@ -15,15 +16,13 @@ from canon.runtimes.base import Runtime
 _FIRST_DEQUANTIZING = 19
 
 
-class Reference(Runtime):
+class OnnxReference(Runtime):
     name, module, requirement, tested_on = "onnx.reference", "onnx", "onnx", "1.24"
     is_simulator = True
 
     def load(self, path: Path) -> None:
         import onnx.reference
         import onnx.version_converter
-
-        from canon.formats.onnx.reading import subgraphs
 
         model = onnx.load(path)
         nodes = [node for graph in subgraphs(model.graph) for node in graph.node]
@@ -36,5 +35,5 @@ class Reference(Runtime):
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         with np.errstate(all="ignore"):
-            results = self._evaluator.run(None, {port.name: feeds[port.name] for port in self.interface.inputs})
+            results = self._evaluator.run(None, self.in_order(feeds))
         return [np.asarray(result) for result in results]

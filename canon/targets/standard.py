@@ -2,7 +2,7 @@
 
 from canon import registry
 from canon.legalization.onnx_target import OnnxTarget
-from canon.runtimes.reference import Reference
+from canon.runtimes.reference import OnnxReference
 
 
 @registry.target("standard")
@@ -10,4 +10,4 @@ class Standard(OnnxTarget):
     """ONNX by its specification alone, with no runtime's workarounds."""
 
     name = "standard"
-    runtime = Reference
+    runtime = OnnxReference

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from canon import registry
+from canon.bundles.bundle import BundleRuntime
 from canon.errors import OptionError
 from canon.formats.interface import Interface, Port
-from canon.formats.onnx.reading import read_onnx
 from canon.ir import sizes
 from canon.ir.dtypes import Array
 from canon.ir.feeds import check_feeds
@@ -22,7 +22,6 @@ from canon.pipeline.choice import choose_target, with_target_for
 from canon.runtimes.base import Runtime
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.onnxruntime import OnnxRuntime
-from canon.targets.npu.manifest import is_bundle, manifest_path, read_manifest
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,6 @@ class Converted:
     @property
     def files(self) -> list[Path]:
         """Those that it may consist of, which no output must replace."""
-        if is_bundle(self.path):
-            manifest = manifest_path(self.path)
-            return [manifest, *(manifest.with_name(name) for name in read_manifest(manifest).files)]
         return self.runtime.format.files(self.path)
 
     @property
@@ -74,25 +70,25 @@ def open_converted(path: Path, options: Options | None = None, threads: int | No
 
 def is_converted(path: Path) -> bool:
     """Tell a converted file or a bundle from a Paddle model."""
-    if path.suffix.lower() == ".onnx" or is_bundle(path):
-        return True
-    return path.is_file() and with_target_for(path, Options()).target is not None
+    return _common_runtime(path) is not None or (path.is_file() and with_target_for(path, Options()).target is not None)
 
 
 def runtime_for(path: Path, options: Options) -> type[Runtime]:
-    if options.target is None:
-        options = replace(options, target=_recorded_target(path))
-    target = choose_target(replace(options, opset=None))
-    is_part_of_bundle = target.name == "npu" and not is_bundle(path)
-    return OnnxRuntime if is_part_of_bundle else target.require_runtime()
+    target = options.target or with_target_for(path, Options()).target
+    if target is None:
+        common = _common_runtime(path) or OnnxRuntime
+        if (target := _recorded_target(path, common)) is None:
+            return common
+    return choose_target(replace(options, target=target, opset=None)).require_runtime()
 
 
-def _recorded_target(path: Path) -> Any:
-    if is_bundle(path):
-        return "npu"
-    if by_suffix := with_target_for(path, Options()).target:
-        return by_suffix
-    name = next((entry.value for entry in read_onnx(path).metadata_props if entry.key == TARGET_KEY), None)
+def _common_runtime(path: Path) -> type[Runtime] | None:
+    """These run the files that belong to no one target."""
+    return next((runtime for runtime in (BundleRuntime, OnnxRuntime) if runtime.format.recognizes(path)), None)
+
+
+def _recorded_target(path: Path, reader: type[Runtime]) -> str | None:
+    name = reader.describe(path).metadata.get(TARGET_KEY)
     if name is not None and name not in registry.targets:
         raise OptionError(
             f"{path} was made for the target {name!r}, which this canon does not have",

@@ -78,4 +78,4 @@ def _describe(tried: Attempt) -> TargetVerdict:
             raise done
         return TargetVerdict(name, False, [str(done)])
     problems = grouped(done.target.problems(done.graph, done.fit))
-    return TargetVerdict(name, not problems, done.fit.summary, problems, done.fit.report)
+    return TargetVerdict(name, not problems, list(done.fit.notes()), problems, done.fit.report)

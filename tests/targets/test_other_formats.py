@@ -17,7 +17,7 @@ MODEL = "examples/digits/model"
 
 
 class Text(Format):
-    name, suffix = "a listing", ".listing"
+    suffix = ".listing"
 
     def probe(self, node, target):
         pass

@@ -29,7 +29,7 @@ class Program(NamedTuple):
 
 
 class LiteRtFormat(Format[Program]):
-    name, suffix = "LiteRT", ".tflite"
+    suffix = ".tflite"
 
     def probe(self, node: Node, target: Any) -> list[Operator]:
         return operators_for(node)

@@ -24,7 +24,7 @@ class Net(NamedTuple):
 
 
 class NcnnFormat(Format[Net]):
-    name, suffix = "ncnn", ".param"
+    suffix = ".param"
 
     def probe(self, node: Node, target: Any) -> None:
         Probe(node)

@@ -17,7 +17,7 @@ from canon.ir.graph import Graph, Node
 
 
 class Onnx(Format[Assembly]):
-    name, suffix = "ONNX", ".onnx"
+    suffix = ".onnx"
     has_opset = computes_in_half = True
 
     def probe(self, node: Node, target: Any) -> None:

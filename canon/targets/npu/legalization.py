@@ -7,19 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import networkx as nx
 
 from canon.ir.graph import Graph, Node, Origin, Value
-from canon.legalization.legalizer import Legalizer
+from canon.legalization.legalizer import Legality, Legalizer
 from canon.patterns.rewriting import Rewrite
 from canon.primitives.linalg import Gemm, MatMul
 from canon.targets.npu.shapes import SizeHoister, is_size_arithmetic
 from canon.targets.onnxruntime import Target
-
-if TYPE_CHECKING:
-    from canon.targets.npu.target import Npu
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class _Swap:
 class TentativeLegalizer(Legalizer):
     longest_chain = 8
 
-    def __init__(self, graph: Graph, target: Npu) -> None:
+    def __init__(self, graph: Graph, target: Legality) -> None:
         super().__init__(target)
         self._graph = graph
         self._hoister = SizeHoister(graph)

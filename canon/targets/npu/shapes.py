@@ -12,6 +12,7 @@ from canon.ir.graph import Graph, Node, Value
 from canon.ir.sizes import Size
 from canon.ir.types import MAX_CONTENT, TensorType
 from canon.legalization.input_sizes import holds_sizes
+from canon.primitives.base import Primitive
 from canon.primitives.shape import ShapeOf
 
 # What a dynamic size counts as when work is weighed.
@@ -57,3 +58,11 @@ class SizeHoister:
 def estimate(size: Size) -> int:
     """Give the size's value if every dynamic size is `ASSUMED_SIZE`."""
     return evaluate(size, lambda symbol: ASSUMED_SIZE)
+
+
+def flops(node: Node) -> int:
+    """Both branches of a condition count, and a loop's body counts once."""
+    if not isinstance(node.op, Primitive):
+        return 0
+    own = node.op.flops([value.type for value in node.inputs], [value.type for value in node.outputs])
+    return max(estimate(own), 0) + sum(flops(inner) for region in node.op.regions for inner in region.ordered())

@@ -7,11 +7,9 @@ from contextlib import suppress
 
 from canon.errors import RunError
 from canon.formats.interface import Port
-from canon.formats.onnx.reading import read_onnx
 from canon.ir.dtypes import INT64, Array
 from canon.metadata import narrowed_feeds, narrowed_names
-from canon.runtimes.onnxruntime import OnnxRuntime, Session
-from canon.targets.npu.runtime import BundleRuntime
+from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.tools.converted import Converted
 from canon.tools.verification.comparison import coarsest, precision_named
 
@@ -37,17 +35,9 @@ class Subject:
 
     def probe(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         """Give those of these inner tensors that can be reached."""
-        known, path = narrowed_feeds(self.metadata, feeds), self.file.path
-        # A file whose weights lie outside it does not load from memory.
         with suppress(RunError):
-            for part in BundleRuntime.parts(path) if self.file.runtime is BundleRuntime else [path]:
-                model = read_onnx(part)
-                made = {name for node in model.graph.node for name in node.output}
-                for name in made.intersection(names) - {info.name for info in model.graph.output}:
-                    model.graph.output.add(name=name)
-                session = Session(model.SerializeToString(), str(part))
-                known.update(zip(session.output_names, session.run(known), strict=True))
-        return {name: known[name] for name in names if name in known}
+            return self.file.process.inner_tensors(narrowed_feeds(self.metadata, feeds), names)
+        return {}
 
 
 def _sizes(port: Port) -> list[int | str] | None:

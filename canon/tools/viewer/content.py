@@ -50,10 +50,8 @@ def describe(page: Page) -> dict[str, Any]:
     if page.graph is not None:
         sides.append(content.add_side(page.graph, "canon", page.stage))
     remarks = collect_remarks(frontend, fit, int8.float_layers if int8 else (), page.problems)
-    summary = [*fit.summary, *(f"int8: {line}" for line in (int8.lines() if int8 else ()))]
-    # The page lists every reason itself, so it needs neither the summary's few nor its pointer to the rest.
-    reasons = tuple(remark.reason for remark in remarks)
-    notes = [line for line in summary if not line.endswith(reasons) and "--report" not in line]
+    # The page lists every reason itself, so it leaves out `fit.reasons`.
+    notes = [*fit.summary, *(f"int8: {line}" for line in (int8.lines() if int8 else ()))]
     return {
         "name": printable(frontend.provenance.name),
         "notes": list(map(printable, notes)),

@@ -1,7 +1,7 @@
 import onnx
 import pytest
 
-from canon.targets.npu import bundle
+from canon.bundles import bundle
 
 
 @pytest.fixture

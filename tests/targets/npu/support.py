@@ -4,10 +4,11 @@ import tempfile
 from pathlib import Path
 
 import canon
-from canon.legalization.profile import Profile, read_profile
-from canon.targets.npu import BUILT_IN
-from canon.targets.npu.bundle import open_bundle
-from canon.targets.npu.target import BuiltInNpu, Npu
+from canon.bundles.bundle import open_bundle
+from canon.legalization.passes import fit_copy
+from canon.legalization.profile import Profile
+from canon.legalization.profile_rules import ProfileRules
+from canon.targets.npu.target import Npu
 from tests.support.graphs import assert_same, random_feeds
 from tests.targets.npu.audit import PADDLE_LITE, audit_bundle
 
@@ -20,11 +21,10 @@ def device(*ops, **settings):
 
 
 def write_bundle(graph, folder, rules=None):
-    target = BuiltInNpu(read_profile(BUILT_IN)) if rules is None else Npu(Profile(version=1, **rules))
-    fitted = graph.clone()
-    fit = target.fit(fitted)
-    target.write(fitted, fit, folder)
-    return fit
+    target = Npu(device=rules and ProfileRules(Profile(version=1, **rules)))
+    done = fit_copy(graph, target, canon.Options())
+    target.write(done.graph, done.fit, folder)
+    return done.fit
 
 
 def through_npu(graph, rules=None, runs=({},)):

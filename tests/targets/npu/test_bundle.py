@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import canon
+from canon.bundles import folder as folder_module
+from canon.bundles.bundle import open_bundle
+from canon.bundles.manifest import is_bundle
 from canon.errors import CanonError, ModelError, OptionError, OutputError, RunError
 from canon.formats.onnx import streaming
-from canon.targets.npu import folder as folder_module
-from canon.targets.npu.bundle import open_bundle
-from canon.targets.npu.manifest import is_bundle
 from tests.support.graphs import assert_same, build
 from tests.support.programs import linear_model
 from tests.targets.npu.audit import audit_model, parts_of

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import canon
-from canon.targets.npu.bundle import open_bundle
+from canon.bundles.bundle import open_bundle
 from tests.support.cases import DIGITS, runs, single_op_names
 from tests.support.graphs import assert_same
 from tests.targets.npu.audit import audit_bundle, audit_model

@@ -48,7 +48,7 @@ def test_a_path_chooses_the_profile(tmp_path):
     ("text", "message"),
     [
         ('dtypes = ["float32"]\n[ops]', "'version' is missing"),
-        ("version = 3\nnew_key = 1", "version 3, and this canon reads up to version 2"),
+        ("version = 4\nnew_key = 1", "version 4, and this canon reads up to version 3"),
         (HEAD + "max_rnk = 4\n[ops]", "no key 'max_rnk'"),
         (HEAD + 'max_rank = "4"\n[ops]', "'max_rank' is '4'"),
         (HEAD + "opset = 9\n[ops]", "'opset' is 9"),
@@ -76,7 +76,7 @@ def test_a_mistake_is_reported_with_its_key(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"target": SAMPLE, "opset": 17}, "the profile is for opset 13"),
+        ({"target": SAMPLE, "opset": 17}, "is not for opset 17"),
         ({"target": "npu", "target_options": {"a": 1}}, "has no options"),
         ({"target": "absent.toml"}, "cannot read absent.toml"),
     ],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +10,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from canon.errors import InvalidOp, ModelError
+from canon.files import PathLike
+from canon.formats.interface import Port
 from canon.ir import sizes
 from canon.ir.dtypes import as_dtype
 from canon.ir.graph import Graph
@@ -22,6 +23,7 @@ FORMAT = "canon-bundle"
 VERSION = 1
 CONVERT_AGAIN = "convert the model again with --target npu"
 
+Device = Literal["npu", "host"]
 # A plain name, so that it cannot lead out of the folder on any platform.
 FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\.(onnx|data)$")]
 
@@ -48,6 +50,12 @@ class Input(_Entry):
     def type(self) -> TensorType:
         return TensorType(as_dtype(self.dtype), tuple(n if isinstance(n, int) else sizes.symbol(n) for n in self.shape))
 
+    @property
+    def port(self) -> Port:
+        shape = tuple(size if isinstance(size, int) else None for size in self.shape)
+        names = tuple(size if isinstance(size, str) else "" for size in self.shape)
+        return Port(self.name, as_dtype(self.dtype), shape, names)
+
 
 class Output(_Entry):
     name: str
@@ -55,9 +63,9 @@ class Output(_Entry):
     tensor: str
 
 
-class Part(_Entry):
+class PartEntry(_Entry):
     file: FileName
-    device: Literal["npu", "host"]
+    device: Device
     inputs: list[str]
     outputs: list[str]
     # The file has dynamic sizes, and is built anew for each set of input shapes.
@@ -73,11 +81,11 @@ class Manifest(_Entry):
     version: Literal[1]
     inputs: list[Input]
     outputs: list[Output]
-    parts: list[Part]
+    parts: list[PartEntry]
     metadata: dict[str, str] = {}
 
     @classmethod
-    def of(cls, graph: Graph, parts: list[Part], results: Sequence[str]) -> Manifest:
+    def of(cls, graph: Graph, parts: list[PartEntry], results: Sequence[str]) -> Manifest:
         inputs = [
             Input(name=name, dtype=value.dtype.name, shape=_spelt(name, value.type))
             for name, value in zip(graph.input_names, graph.inputs, strict=True)
@@ -115,12 +123,12 @@ def _spelt(name: str, type_: TensorType) -> list[int | str]:
     ]
 
 
-def manifest_path(path: str | os.PathLike[str]) -> Path:
+def manifest_path(path: PathLike) -> Path:
     given = Path(path)
     return given if given.name == MANIFEST and not given.is_dir() else given / MANIFEST
 
 
-def is_bundle(path: str | os.PathLike[str]) -> bool:
+def is_bundle(path: PathLike) -> bool:
     """Tell whether this is a bundle's folder or its manifest, of any version and in any state of repair."""
     try:
         return manifest_path(path).is_file() and FORMAT.encode() in manifest_path(path).read_bytes()

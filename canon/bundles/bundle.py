@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from google.protobuf.message import DecodeError
-
+from canon.bundles.folder import Folder, part_files
+from canon.bundles.manifest import CONVERT_AGAIN, PartEntry, manifest_path, read_manifest
 from canon.errors import ModelError, OptionError, RunError
+from canon.files import PathLike
 from canon.formats.onnx.assembly import onnx_messages
 from canon.ir.dtypes import Array
 from canon.ir.feeds import check_feeds
 from canon.ir.types import TensorType
-from canon.runtimes.onnxruntime import Session, import_onnxruntime
-from canon.targets.npu.manifest import CONVERT_AGAIN, Part, manifest_path, read_manifest
+from canon.runtimes.onnxruntime import OnnxRuntime, import_onnxruntime
 
 # For each input of a part: its name, its shape, and its bytes if it holds sizes.
 _BuildKey: TypeAlias = tuple[tuple[str, tuple[int, ...], bytes | None], ...]
 
 
-def open_bundle(folder: str | os.PathLike[str], *, cache_size: int = 4) -> Bundle:
+def open_bundle(folder: PathLike, *, cache_size: int = 4) -> Bundle:
     """Open the folder that `canon.convert(..., target="npu")` wrote.
 
     Where the model has dynamic sizes, each device part keeps its `cache_size` most recently used builds.
@@ -41,7 +40,7 @@ class Bundle:
         self.input_names = list(self.input_types)
         self.output_names = [entry.name for entry in manifest.outputs]
         self.metadata = dict(manifest.metadata)
-        self.files = [path, *(path.with_name(name) for name in manifest.files)]
+        self.files = [path, *map(path.with_name, manifest.files)]
         for file in self.files[1:]:
             if not file.is_file():
                 raise ModelError(f"the bundle's file {file} is missing", f"copy the whole folder, or {CONVERT_AGAIN}")
@@ -72,50 +71,65 @@ class Bundle:
         }
 
 
+class BundleRuntime(OnnxRuntime):
+    format = Folder()
+
+    @classmethod
+    def options(cls) -> Any:
+        """An idle part must neither spin nor hold memory."""
+        options = super().options()
+        options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        return options
+
+    def load(self, path: Path) -> None:
+        self._bundle, self._models = open_bundle(path), part_files(path)
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        return self._bundle.run(feeds)
+
+
 class _Runner:
-    def __init__(self, folder: Path, part: Part, cache_size: int) -> None:
+    def __init__(self, folder: Path, part: PartEntry, cache_size: int) -> None:
         self.part, path = part, folder.absolute() / part.file
         # A template is read at once, so that replacing the bundle on disk does not disturb one that is open.
         try:
-            template = path.read_bytes() if part.rebuilt else b""
-            self._fixed = None if part.rebuilt else Session(path, one_of_many=True)
-            if self._fixed:
-                found = self._fixed.input_names, self._fixed.output_names
+            if part.rebuilt:
+                template, self._fixed = path.read_bytes(), None
+                graph = onnx_messages().Model.FromString(template).graph
+                ports = graph.input, graph.output
             else:
-                graph = _parsed(template).graph
-                found = [info.name for info in graph.input], [info.name for info in graph.output]
-        except (OSError, DecodeError, RunError) as error:
-            cause = error.message if isinstance(error, RunError) else error
-            raise ModelError(f"the bundle's file {path} cannot be loaded: {cause}", CONVERT_AGAIN) from None
-        if found != (part.inputs, part.outputs):
+                template, self._fixed = b"", BundleRuntime.start(path)
+                ports = self._fixed.get_inputs(), self._fixed.get_outputs()
+        except Exception as error:  # onnxruntime's errors share no other base.
+            raise ModelError(f"the bundle's file {path} cannot be loaded: {error}", CONVERT_AGAIN) from None
+        if [[port.name for port in side] for side in ports] != [part.inputs, part.outputs]:
             raise ModelError(f"{path} does not have the inputs and outputs that the manifest lists", CONVERT_AGAIN)
-        self.build = functools.lru_cache(cache_size)(functools.partial(_build, template, path))
+        self.build = functools.lru_cache(cache_size)(functools.partial(_build, path, template))
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        session = self._fixed or self.build(_key(feeds, self.part.sizes))
-        return dict(zip(self.part.outputs, session.run(feeds), strict=True))
+        part = self.part
+        try:
+            session = self._fixed or self.build(_key(feeds, part.sizes))
+            results = session.run(None, {name: array for name, array in feeds.items() if name not in part.sizes})
+        except Exception as error:
+            shapes = ", ".join(str(list(array.shape)) for array in feeds.values())
+            hint = "check that the inputs have sizes and values that the model accepts"
+            raise RunError(f"onnxruntime cannot run {part.file} for inputs of shapes {shapes}: {error}", hint) from None
+        return dict(zip(part.outputs, results, strict=True))
 
 
 def _key(feeds: Mapping[str, Array], sizes: list[str]) -> _BuildKey:
     return tuple((name, array.shape, array.tobytes() if name in sizes else None) for name, array in feeds.items())
 
 
-def _build(template: bytes, path: Path, key: _BuildKey) -> Session:
-    name = f"{path} for inputs of shapes {', '.join(str(list(shape)) for _, shape, _ in key)}"
-    try:
-        return Session(_pinned(template, key), name, folder=path.parent, one_of_many=True)
-    except RunError as error:
-        raise RunError(error.message, "check that the inputs have sizes that the model accepts") from None
-
-
-def _parsed(model: bytes) -> Any:
-    """Fields that canon's own messages lack are kept as they are."""
-    return onnx_messages().Model.FromString(model)
+def _build(path: Path, template: bytes, key: _BuildKey) -> Any:
+    return BundleRuntime.start(path, _pinned(template, key))
 
 
 def _pinned(template: bytes, key: _BuildKey) -> bytes:
     """Give the model in which every input has a fixed shape, and those that hold sizes are constants."""
-    model = _parsed(template)
+    model = onnx_messages().Model.FromString(template)
     inputs = {info.name: info for info in model.graph.input}
     for name, shape, content in key:
         tensor_type = inputs[name].type.tensor_type
