@@ -1,8 +1,4 @@
-"""ONNX as OpenCV reads it. The file still means to any other runtime what the graph does.
-
-Its importer takes a Cast for nothing at all. It also replaces whatever resembles one of a list of formulas
-(onnx_graph_simplifier.cpp), and checks neither that two operands are the same tensor nor, for some, the constants.
-"""
+"""ONNX as OpenCV reads it, where primitives cannot say that. To any other runtime the file means the same."""
 
 from __future__ import annotations
 
@@ -28,39 +24,30 @@ from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import Softmax
 from canon.primitives.shape import Reshape, Squeeze, Unsqueeze
-from canon.primitives.slicing import Concat
+from canon.primitives.quantize import Fence
+from canon.targets.opencv.rules import RESHAPES, RULES
 
 # net_impl_fuse.cpp has a convolution add its result to the other term of a sum, in place. That goes wrong if the
 # other term is an input, one of a layer's several results, or a Concat that has itself been done away with.
 _PLAIN_TERMS = {"Conv", "Add", "Sum", "Mul", "Relu", "LeakyRelu", "PRelu", "Clip", "HardSwish", "Sigmoid", "Resize"}
 _PLAIN_TERMS |= {"MaxPool", "AveragePool", "BatchNormalization"}
-# Past this, softplus(x) is x to the last digit, and exp(x) soon overflows.
-_LINEAR_FROM = 30
 
 
 class OpenCvWriter(OnnxWriter):
-    # Whether the importer will take dynamic sizes to be 0. Otherwise there is at most a batch, which it takes to be 1.
-    loads_without_sizes = False
-
     def subgraph(self, graph: Graph, captured: Sequence[Name], leading: Sequence[TensorType] = ()) -> OnnxGraph:
-        self.loads_without_sizes = any(
-            not isinstance(size, int) and (axis > 0 or value.rank < 3)
-            for value in graph.inputs
-            for axis, size in enumerate(value.shape)
-        )
         written = super().subgraph(graph, captured, leading)
         outer, self._graph = self._graph, written
         written.outputs = [(self._as_output(name, type_), type_) for name, type_ in written.outputs]
         for value, name in zip(graph.inputs, written.inputs, strict=True):
             if not value.is_used:  # A net cannot be fed an input that no layer reads.
-                _fenced(self, name)
+                self.node("Identity", name)
         self._graph = outer
         return written
 
     def _as_output(self, x: Name, type_: TensorType) -> Name:
         """An output must come from a layer that no formula takes in. A product of constants is not folded."""
         if x.weight is None:
-            return _fenced(self, x)
+            return self.node("Identity", x)
         column = Name(FLOAT32, weight=reshape(astype(x.weight, FLOAT32), (x.weight.size, 1)))
         product = self.node("MatMul", column, self.const([[1]], FLOAT32))
         return self.cast(_reshaped(self, product, type_.shape), x.dtype)
@@ -113,45 +100,14 @@ class OpenCvAssembly(Assembly):
         return own
 
 
-form = OpenCvWriter.form
+@RULES.spelling(Fence, "OpenCV matches no formula across an Identity")
+def fence(op: Fence, out: OnnxWriter, x: Name) -> Name:
+    return out.node("Identity", x)
 
 
-def _fenced(out: OnnxWriter, x: Name) -> Name:
-    same = out.node("Identity", x)
-    same.type = x.type
-    return same
-
-
-@form(ew.Exp)
-@form(Elu)
-@form(HardSigmoid)
-@form(Softmax)
-def _part_of_a_formula(op: Primitive, out: OnnxWriter, x: Name) -> Name:
-    """Each formula has one of these, or an Add, within it."""
-    result = op.to_onnx(out, x)
-    assert isinstance(result, Name)
-    return _fenced(out, result)
-
-
-def _aligned(out: OnnxWriter, *operands: Name) -> Sequence[Name]:
-    """As the file loads, a dynamic size is what the layers have made of 0. A Reshape that keeps it sets it back."""
-    assert isinstance(out, OpenCvWriter)
-    dynamic = [x for x in operands if any(not isinstance(size, int) for size in x.shape)]
-    if not out.loads_without_sizes or len(set(dynamic)) < 2:
-        return operands
-    return [_set_back(out, x) if x in dynamic else x for x in operands]
-
-
-def _set_back(out: OnnxWriter, x: Name) -> Name:
-    same = out.node("Reshape", x, out.const([size if isinstance(size, int) else 0 for size in x.shape]))
-    same.type = x.type
-    return same
-
-
-@form(ew.Add)
-def _add(op: ew.Add, out: OnnxWriter, x: Name, y: Name) -> Name:
+@RULES.spelling(ew.Add, "OpenCV fuses an Add into a Conv or a MatMul where that is wrong", seen_on="4.14")
+def unfused_sum(op: ew.Add, out: OnnxWriter, x: Name, y: Name) -> Name:
     """Only an Add is fused with its neighbours, so a Sum stands wherever that is not known to be right."""
-    x, y = _aligned(out, x, y)
     sources = {x.source, y.source}
     if "MatMul" in sources:
         product, bias = (x, y) if x.source == "MatMul" else (y, x)
@@ -161,100 +117,30 @@ def _add(op: ew.Add, out: OnnxWriter, x: Name, y: Name) -> Name:
     return out.node("Add" if may_fuse or not is_float(x.dtype) else "Sum", x, y)
 
 
-@form(ew.Sub)
-@form(ew.Mul)
-@form(ew.Pow)
-@form(ew.Max)
-@form(ew.Min)
-@form(ew.Mod)
-@form(ew.Equal)
-@form(ew.Less)
-@form(ew.LessOrEqual)
-@form(ew.Where)
-@form(GatherElements)
-@form(ScatterElements)
-@form(ScatterND)
-@form(MatMul)
-def _meeting(op: Primitive, out: OnnxWriter, *operands: Name) -> Any:
-    return op.to_onnx(out, *_aligned(out, *operands))
-
-
-@form(Concat)
-def _concat(op: Concat, out: OnnxWriter, *parts: Name) -> Name:
-    """net_impl_fuse.cpp has each part written in its place by the layer that gives it, but an input is not written."""
-    parts = tuple(_fenced(out, x) if x.source is None and x.weight is None else x for x in parts)
-    return op.to_onnx(out, *_aligned(out, *parts))
-
-
-@form(MaxPool)
-@form(AveragePool)
-@form(GlobalAveragePool)
-def _pool(op: MaxPool | AveragePool | GlobalAveragePool, out: OnnxWriter, x: Name) -> Name:
-    """Until it knows every size of its operand, it works out none of its result."""
-    assert isinstance(out, OpenCvWriter)
-    result = op.to_onnx(out, x)
-    result.type = out.results[0]
-    return _set_back(out, result) if out.loads_without_sizes else result
-
-
-@form(ew.Div)
-def _divide(op: ew.Div, out: OnnxWriter, x: Name, y: Name) -> Name:
-    quotient = out.node("Div", *_aligned(out, x, y))
-    return _truncated(out, out.cast(quotient, FLOAT32), x.dtype) if is_integer(x.dtype) else quotient
-
-
-@form(ew.Cast)
-def _cast(op: ew.Cast, out: OnnxWriter, x: Name) -> Name:
-    if op.dtype == BOOL:
-        return out.node("Not", out.node("Equal", x, out.const(0, x.dtype)))
-    return _truncated(out, x, op.dtype) if is_float(x.dtype) and is_integer(op.dtype) else out.cast(x, op.dtype)
-
-
-def _truncated(out: OnnxWriter, x: Name, dtype: DType) -> Name:
-    if x.source not in ("Floor", "Ceil", "Round"):
-        x = out.node("Mul", out.node("Sign", x), out.node("Floor", out.node("Abs", x)))
-    return out.cast(x, dtype)
-
-
-@form(ew.And)
-@form(ew.Or)
-def _logic(op: ew.And | ew.Or, out: OnnxWriter, x: Name, y: Name) -> Name:
-    numbers = (out.cast(operand, FLOAT32) for operand in _aligned(out, x, y))
+@RULES.spelling((ew.And, ew.Or), "OpenCV holds bools as float32, and has no And or Or")
+def logic(op: ew.And | ew.Or, out: OnnxWriter, *operands: Name) -> Name:
+    numbers = (out.cast(operand, FLOAT32) for operand in operands)
     return out.cast(out.node("Min" if isinstance(op, ew.And) else "Max", *numbers), BOOL)
 
 
-@form(ew.Neg)
-def _negate(op: ew.Neg, out: OnnxWriter, x: Name) -> Name:
-    return out.node("Mul", x, out.const(-1, x.dtype))
-
-
-@form(Gelu)
-def _gelu(op: Gelu, out: OnnxWriter, x: Name) -> Name:
+@RULES.spelling(Gelu, "OpenCV has one layer for this formula, if no pattern or fence has changed it")
+def whole_gelu(op: Gelu, out: OnnxWriter, x: Name) -> Name:
     if op.approximate or out.opset >= 20:
         return op.to_onnx(out, x)
-    # The formula that it has one layer for.
     root, one, half = (out.const(number, x.dtype) for number in (math.sqrt(2), 1, 0.5))
     gate = out.node("Add", out.node("Erf", out.node("Div", x, root)), one)
     return out.node("Mul", out.node("Mul", x, gate), half)
 
 
-@form(HardSwish)
-def _hard_swish(op: HardSwish, out: OnnxWriter, x: Name) -> Name:
+@RULES.spelling(HardSwish, "OpenCV has one layer for this formula, if no fence is within it")
+def whole_hard_swish(op: HardSwish, out: OnnxWriter, x: Name) -> Name:
     if out.opset >= 14:
         return op.to_onnx(out, x)
     return out.node("Mul", x, out.node("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 
 
-@form(Softplus)
-def _softplus(op: Softplus, out: OnnxWriter, x: Name) -> Name:
-    return out.node("Max", x, out.node("Softplus", out.node("Min", x, out.const(_LINEAR_FROM, x.dtype))))
-
-
-@form(Reshape)
-@form(Squeeze)
-@form(Unsqueeze)
-def _reshape(op: Primitive, out: OnnxWriter, x: Name, *shape: Name) -> Name:
-    """Its own Squeeze and Unsqueeze keep the sizes that they saw as the file loaded."""
+@RULES.spelling(RESHAPES, "OpenCV's Squeeze and Unsqueeze keep the sizes that they saw on loading", seen_on="4.14")
+def plain_reshape(op: Primitive, out: OnnxWriter, x: Name, *shape: Name) -> Name:
     source, target = x.shape, out.results[0].shape
     if not source and x.source is None:  # A scalar input has no shape that a Reshape would take.
         x = out.node("Mul", x, out.const([[1]], x.dtype))
@@ -269,10 +155,10 @@ def _reshaped(out: OnnxWriter, x: Name, target: Shape, source: Shape = ()) -> Na
     return out.node("Reshape", x, out.const(spelt))
 
 
-@form(Recurrent)
-def _recurrent(op: Recurrent, out: OnnxWriter, x: Name, w: Name, r: Name, bias: Name, *rest: Name) -> tuple[Name, ...]:
-    if op.cell == "gru" and not rest:  # It must be given a state.
+@RULES.spelling(Recurrent, "OpenCV's GRU needs a first state, and its LSTM does not load with 0 steps")
+def recurrent(op: Recurrent, out: OnnxWriter, x: Name, w: Name, r: Name, bias: Name, *rest: Name) -> tuple[Name, ...]:
+    if op.cell == "gru" and not rest:
         rest = (out.const(np.zeros(out.results[1].fixed_shape or ()), x.dtype),)
-    if not isinstance(x.shape[0], int):  # It loads with no 0 steps, and a product makes 1 of that.
-        x = out.node("Mul", _set_back(out, x), out.const(1, x.dtype))
+    if not isinstance(x.shape[0], int):  # A product makes 1 of that 0.
+        x = out.node("Mul", _reshaped(out, x, x.shape, x.shape), out.const(1, x.dtype))
     return op.to_onnx(out, x, w, r, bias, *rest)

@@ -1,26 +1,38 @@
-"""The target: a profile, the limits and bridges that go beyond it, and a writer."""
+"""The target, and its passes over the whole graph."""
 
 from __future__ import annotations
 
+import functools
+import math
 from pathlib import Path
 
 from canon import registry
-from canon.ir.graph import Graph, Node
-from canon.legalization.limits import nms_is_too_long
+from canon.analysis.ranges import value_ranges
+from canon.analysis.reach import downstream
+from canon.builder import Builder
+from canon.formats.onnx.writer import Name, OnnxWriter
+from canon.ir import sizes
+from canon.ir.dtypes import INT64, DType, is_float
+from canon.ir.graph import Graph, Node, Value
+from canon.ir.sizes import Size
 from canon.legalization.onnx_target import OnnxTarget
-from canon.legalization.passes import graph_pass, legalize, legalize_again, tidy
+from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
+from canon.patterns.rewriting import replace_node
+from canon.patterns.sensitivity import LAYERS, mark_sensitive
+from canon.primitives import elementwise as ew
+from canon.primitives.conv import Conv
+from canon.primitives.pool import Pool
+from canon.primitives.reduce import Reduce
 from canon.runtimes.tract import Tract
-from canon.targets.tract import bridges
-from canon.targets.tract.infinities import keep_infinite_extremes
-from canon.targets.tract.limits import LIMITS, lost_size
-from canon.targets.tract.precision import keep_precision
-from canon.targets.tract.windows import require_windows_to_fit
-from canon.targets.tract.writer import TractWriter
+from canon.targets.tract.rules import RULES
+
+# These make an infinity of an ordinary number.
+_POLES = (ew.Log, ew.Div, ew.Pow, ew.Exp)
 
 
-def _inputs_as_outputs(graph: Graph) -> dict[Node, str]:
-    """It forgets an output's type as it loads, and so that of an input which is the same tensor."""
+def check_outputs(graph: Graph) -> dict[Node, str]:
+    """Refuse an output that is an input. tract forgets an output's type as it loads, and so the input's."""
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     outputs = zip(graph.output_names, graph.output_nodes, strict=True)
     return {
@@ -30,6 +42,59 @@ def _inputs_as_outputs(graph: Graph) -> dict[Node, str]:
     }
 
 
+def require_windows_to_fit(graph: Graph) -> None:
+    """Put one check of all the windows ahead of the first that needs it."""
+    doubts = {node: counts for node in graph.ordered() if (counts := _doubtful_counts(node))}
+    if not doubts:
+        return
+    first = next(iter(doubts))
+    fewest = functools.reduce(sizes.minimum, (count for counts in doubts.values() for count in counts))
+    with Builder.replacing(first) as b:
+        graph.set_input(first, 0, b.require_at_least(first.inputs[0], fewest, 1, "each window fits its map"))
+
+
+def _doubtful_counts(node: Node) -> list[Size]:
+    """Give the dynamic sizes of a result, on the axes where a window may be wider than a padded map."""
+    op = node.op
+    if not isinstance(op, Conv | Pool) or op.same:
+        return []
+    shape = node.inputs[0].shape
+    windows = op.windows(shape) if isinstance(op, Pool) else op.windows(shape, node.inputs[1].shape)
+    axes = zip(windows, node.output.shape[2:], strict=True)
+    return [count for w, count in axes if not isinstance(count, int) and not sizes.at_most(1, w.count(1))]
+
+
+def keep_infinite_extremes(graph: Graph) -> None:
+    """Take the extreme of the halves, and double it. That overflows just where every element was infinite."""
+    nodes = graph.ordered()
+    extremes = [node for node in nodes if isinstance(node.op, Reduce) and node.op.how in ("max", "min")]
+    if not (extremes := [node for node in extremes if is_float(node.output.dtype)]):
+        return
+    ranges = value_ranges(graph)
+    sources = [value for node in nodes for value in node.outputs if not node.inputs or isinstance(node.op, _POLES)]
+    seeds = [value for value in sources if math.isinf(ranges[value].magnitude)]
+    # A layer makes a NaN of an infinity.
+    reached = downstream(graph, seeds, lambda node, position: not isinstance(node.op, LAYERS))
+    for node in extremes:
+        assert isinstance(node.op, Reduce)
+        (x,) = node.inputs
+        if x in reached and ranges[x].holds(-math.inf if node.op.how == "max" else math.inf):
+            replace_node(node, _of_halves)
+
+
+def _of_halves(b: Builder, node: Node[Reduce]) -> Value:
+    half = b.create_base_op(node.op, [node.inputs[0] * 0.5])
+    return half + half
+
+
+class TractWriter(OnnxWriter):
+    def cast(self, x: Name, dtype: DType) -> Name:
+        """A Cast to int64 gives tract's type for symbolic sizes (onnx/src/ops/cast.rs), which few of its ops take."""
+        if dtype == INT64 != x.dtype and x.weight is None:
+            return self.node("CastLike", x, self.const(0), dtype=INT64)
+        return super().cast(x, dtype)
+
+
 @registry.target("tract")
 class TractTarget(OnnxTarget):
     """ONNX for tract, the inference engine in Rust."""
@@ -37,26 +102,16 @@ class TractTarget(OnnxTarget):
     name = "tract"
     profile_file = Path(__file__).with_name("tract.toml")
     onnx_writer = TractWriter
-    bridges = (
-        bridges.exact_integer_sum,
-        bridges.skip_pixels_first,
-        bridges.repeat_by_gathering,
-        bridges.with_an_idle_feature,
-    )
+    rules = RULES
     passes = (
-        keep_sigmoid_tails,
+        keep_sigmoid_tails.because("tract's Sigmoid is right only to within 1e-7", seen_on="0.23.9"),
         legalize,
-        graph_pass(_inputs_as_outputs),
-        graph_pass(require_windows_to_fit),
+        graph_pass(check_outputs),
+        graph_pass(require_windows_to_fit).because("tract gives an empty result, or crashes, where a window does not fit a map of dynamic size", seen_on="0.23.9"),
         legalize_again,
         tidy,
-        graph_pass(keep_precision),
-        graph_pass(keep_infinite_extremes),
+        graph_pass(mark_sensitive),
+        rewrite_once,
+        graph_pass(keep_infinite_extremes).because("tract's ReduceMax never gives -inf, nor its ReduceMin inf", seen_on="0.23.9"),
     )
     runtime = Tract
-
-    def objection(self, node: Node) -> str | None:
-        return LIMITS.objection(node) or super().objection(node)
-
-    def veto(self, node: Node) -> str | None:
-        return nms_is_too_long(node) or lost_size(node) or super().veto(node)
