@@ -24,7 +24,12 @@ from canon.primitives.indexing import Gather, GatherElements, ScatterElements, S
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm, LocalResponseNorm
 from canon.primitives.pool import Pool
-from canon.primitives.quantize import Dequantize, Fence, Quantize
+from canon.primitives.quantize import Dequantize, Quantize
+from canon.primitives.fence import Fence
+from canon.legalization.fences import fence_result
+from canon.legalization.bridges.arithmetic import bool_by_comparing, softplus_without_overflow
+from canon.analysis.reach import only, sources
+from canon.analysis.quantization import is_round_trip
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
 from canon.primitives.resize import Resize
@@ -36,8 +41,6 @@ RESHAPES = (Reshape, Squeeze, Unsqueeze)
 # The importer makes a layer of a constant that one of these reads. Elsewhere the first operand must be computed.
 _TAKE_CONSTANTS = (Elementwise, Where, Concat, Gather, GatherElements, ScatterElements, ScatterND, MatMul, Gemm)
 _LAYERS = (MatMul, Gemm, Convolution, BatchNorm, InstanceNorm, LayerNorm)
-# Past this, softplus(x) is x to the last digit, and exp(x) soon overflows.
-_LINEAR_FROM = 30
 
 
 @RULES.rule((ControlFlow, ShapeOf), "OpenCV has no branches or loops")
@@ -253,7 +256,7 @@ def other_pixels(node: Node[Resize]) -> bool:
         return not is_doubling or (op.mode, op.coordinates) == ("nearest", "align_corners")
     if op.mode == "nearest":
         return op.coordinates != "asymmetric" or not all(_takes_same_pixels(op, axis, x, y) for axis in (0, 1))
-    is_ratio = op.coordinates == "align_corners" or op.scales_exactly(x.shape, y.shape)
+    is_ratio = op.coordinates == "align_corners" or op.scales_exactly(x.shape[2:], y.shape[2:])
     return not is_ratio or (op.coordinates == "half_pixel_or_edge" and 1 in y.shape[2:])
 
 
@@ -268,10 +271,8 @@ def _takes_same_pixels(op: Resize, axis: int, x: Value, y: Value) -> bool:
 def loose_codes(node: Node) -> bool:
     """Few layers take int8, so the codes must go straight from the one op to the other."""
     codes = node.output if isinstance(node.op, Quantize) else node.inputs[0]
-    if not made_by(codes, Quantize) or not all(isinstance(user.op, Dequantize) for user in codes.users):
-        return True
-    scales = [end.inputs[1] for end in (codes.producer, *codes.users)]
-    return not all(scale.dtype == FLOAT32 and scale.is_constant and not scale.rank for scale in scales)
+    scale = node.inputs[1]
+    return not is_round_trip(codes) or scale.dtype != FLOAT32 or scale.rank > 0
 
 
 @bridging(ew.Neg)
@@ -280,12 +281,10 @@ def negate_by_product(b: Builder, node: Node) -> Value:
 
 
 @RULES.rewrite(Cast, "OpenCV takes a Cast for nothing at all", seen_on="4.14")
-def cast_by_arithmetic(b: Builder, node: Node[Cast]) -> Replacement:
+def cast_by_arithmetic(b: Builder, node: Node[Cast]) -> Replacement | None:
     (x,), dtype = node.inputs, node.op.dtype
-    if dtype == BOOL:
-        return ~b.equal(x, 0)
     if not is_float(x.dtype) or not is_integer(dtype) or made_by(x, ew.Floor, ew.Ceil, ew.Round):
-        return NO_MATCH
+        return bool_by_comparing(b, node)
     return b.create_cast(b.sign(x) * b.floor(b.abs(x)), dtype)
 
 
@@ -295,19 +294,11 @@ def truncated_quotient(b: Builder, node: Node) -> Replacement:
     return b.create_cast(b.create_cast(x / y, FLOAT32), x.dtype) if is_integer(x.dtype) else NO_MATCH
 
 
-@RULES.rewrite(Softplus, "OpenCV's Softplus overflows", seen_on="4.14")
-def bounded_softplus(b: Builder, node: Node) -> Value:
-    (x,) = node.inputs
-    return b.maximum(x, b.create_base_op(Softplus, [b.minimum(x, _LINEAR_FROM)]))
-
-
-@RULES.rewrite((ew.Exp, Elu, HardSigmoid, Softmax), "OpenCV fuses what only resembles hard swish, softplus or softmax", seen_on="4.14")
-def fenced_formula(b: Builder, node: Node[Primitive]) -> Value:
-    """onnx_graph_simplifier.cpp checks neither that two operands are the same tensor nor, for some, the constants.
-
-    Each of its formulas has one of these ops, or an Add, within it.
-    """
-    return b.create_base_op(Fence, [b.create_base_op(node.op, node.inputs)])
+RULES.rewrite(Softplus, "OpenCV's Softplus overflows", seen_on="4.14")(softplus_without_overflow)
+# onnx_graph_simplifier.cpp checks neither that two operands are the same tensor nor, for some, the constants.
+# Each of its formulas has one of these ops, or an Add, within it.
+_IN_FORMULAS = (ew.Exp, Elu, HardSigmoid, Softmax)
+RULES.rewrite(_IN_FORMULAS, "OpenCV fuses what only resembles HardSwish or Softplus", seen_on="4.14")(fence_result)
 
 
 @RULES.rewrite(Concat, "OpenCV's Concat leaves out a part that is an input", seen_on="4.14")
@@ -319,4 +310,5 @@ def fenced_input(b: Builder, node: Node[Concat]) -> Replacement:
 
 
 def _is_input(x: Value) -> bool:
-    return _is_input(x.producer.inputs[0]) if made_by(x, Cast) else not (x.producer.is_computation or x.is_constant)
+    *_, source = sources(x, only(Cast))
+    return not source.producer.is_computation and not source.is_constant

@@ -21,7 +21,7 @@ from canon.primitives.slicing import Concat
 from canon.runtimes.opencv import OpenCv
 from canon.targets.opencv.large_integers import guard_integers
 from canon.targets.opencv.rules import RULES, clip_by_extremes, expand_as_tile, negate_by_product
-from canon.targets.opencv.writer import OpenCvAssembly, OpenCvWriter
+from canon.targets.opencv.writer import OpenCvOnnx, OpenCvWriter
 
 _COMPARING_SHAPES = (Elementwise, Where, GatherElements, ScatterElements, ScatterND, MatMul, Concat)
 
@@ -89,7 +89,5 @@ class OpenCvTarget(OnnxTarget):
         rewrite_once,
         note_float32,
     )
+    format = OpenCvOnnx()
     runtime = OpenCv
-
-    def assemble(self, graph: Graph) -> Assembly:
-        return OpenCvAssembly(graph, self.writer(self.opset))

@@ -24,7 +24,8 @@ from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import Softmax
 from canon.primitives.shape import Reshape, Squeeze, Unsqueeze
-from canon.primitives.quantize import Fence
+from canon.primitives.fence import Fence
+from canon.formats.onnx.format import Onnx
 from canon.targets.opencv.rules import RESHAPES, RULES
 
 # net_impl_fuse.cpp has a convolution add its result to the other term of a sum, in place. That goes wrong if the
@@ -98,6 +99,11 @@ class OpenCvAssembly(Assembly):
             cast = self.graph.node.add(input=[known], output=[own], name=self._node_name(own), op_type="Cast")
             self._set(cast.attribute.add(name="to", type=2), "INT", ELEMENT_TYPES[name.dtype.name], own)
         return own
+
+
+class OpenCvOnnx(Onnx):
+    def lower(self, graph: Graph, target: Any, fit: object) -> Assembly:
+        return OpenCvAssembly(graph, target.writer(target.opset), target.metadata)
 
 
 @RULES.spelling(Fence, "OpenCV matches no formula across an Identity")

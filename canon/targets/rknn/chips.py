@@ -5,14 +5,23 @@ The source is Rockchip's "RKNN Compiler Support Operator List" 2.3.2, with the l
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Node
-from canon.legalization.onnx_steps import Step
+from canon.legalization.input_sizes import holds_sizes
+from canon.legalization.onnx_steps import Steps
+from canon.legalization.passes import Fitting, target_pass
+from canon.metadata import CHIP_KEY
 from canon.primitives.quantize import Dequantize, Quantize
+from canon.primitives.require import Require
+from canon.support.text import format_counts
 
+CHIPS = ("rk3562", "rk3566", "rk3568", "rk3576", "rk3588", "rv1126b")
+_WITHOUT_SOFTMAX = ("rk3566", "rk3568")
+# The NPU's tensors are images.
+NATIVE_RANK = 4
 # Most of the NPU's registers hold a size of up to this.
 REGISTER = 8192
 
@@ -30,33 +39,39 @@ _ON_EVERY_NPU = frozenset(
 _WITHIN_REGISTER = ("Transpose", "Softmax", "MaxPool", "AveragePool", "LSTM", "GRU")
 
 
-class Chip(NamedTuple):
-    name: str
-    # What its NPU lacks of the ops that the others have.
-    lacks: tuple[str, ...] = ()
-
-    def fallbacks(self, node: Node, steps: list[Step]) -> Iterator[tuple[str, str]]:
-        """Give the ONNX ops of one node that are left to the CPU, each with the reason."""
-        values = (node.inputs[0], *node.outputs)
-        longest = max((size for value in values for size in value.shape if isinstance(size, int)), default=0)
-        is_quantizer = isinstance(node.op, Quantize | Dequantize)
-        for step in steps:
-            if step.op_type not in _ON_EVERY_NPU or step.op_type in self.lacks:
-                yield step.op_type, f"the NPU of {self.name} has no {step.op_type}"
-            elif not is_quantizer and not is_float(step.data[-1].dtype):
-                yield step.op_type, f"the NPU has no {step.data[-1].dtype.name}"
-            elif step.op_type in _WITHIN_REGISTER and longest > REGISTER:
-                yield step.op_type, f"an axis has {longest} elements, and the NPU takes {REGISTER}"
+def computes_sizes(node: Node) -> bool:
+    """The toolkit works those out as it builds. So a false assumption about them fails the build."""
+    values = node.inputs[1:] if isinstance(node.op, Require) else node.outputs
+    return all(holds_sizes(node.graph, value.type) for value in values)
 
 
-CHIPS = {
-    chip.name: chip
-    for chip in (
-        Chip("rk3562"),
-        Chip("rk3566", lacks=("Softmax",)),
-        Chip("rk3568", lacks=("Softmax",)),
-        Chip("rk3576"),
-        Chip("rk3588"),
-        Chip("rv1126b"),
-    )
-}
+@target_pass
+def report_fallbacks(work: Fitting) -> None:
+    """Name the chip, and say which ops are expected to fall back to its CPU."""
+    graph, fit, target = work.graph, work.fit, work.target
+    chip = graph.metadata[CHIP_KEY] = target.settings.chip
+    fallbacks = [
+        (node, op_type, reason)
+        for node in graph.walk()
+        if node.is_computation and node.inputs and not computes_sizes(node)
+        for op_type, reason in _fallbacks(chip, node, Steps(node, target.writer, target.opset))
+    ]
+    fit.on_host = {node: reason for node, _, reason in fallbacks}
+    on_cpu = [{"op": op, "origin": str(node.origin or ""), "reason": reason} for node, op, reason in fallbacks]
+    fit.report |= {"version": 1, "chip": chip, "cpu": on_cpu}
+    counts = format_counts(Counter(entry["op"] for entry in on_cpu))
+    fit.summary.append(f"{chip}; expected to fall back to the CPU: {counts or 'nothing'}")
+
+
+def _fallbacks(chip: str, node: Node, steps: Steps) -> Iterator[tuple[str, str]]:
+    """Give the ONNX ops of one node that are left to the CPU, each with the reason."""
+    values = (node.inputs[0], *node.outputs)
+    longest = max((size for value in values for size in value.shape if isinstance(size, int)), default=0)
+    is_quantizer = isinstance(node.op, Quantize | Dequantize)
+    for step in steps:
+        if step.op_type not in _ON_EVERY_NPU or (step.op_type == "Softmax" and chip in _WITHOUT_SOFTMAX):
+            yield step.op_type, f"the NPU of {chip} has no {step.op_type}"
+        elif not is_quantizer and not is_float(step.data[-1].dtype):
+            yield step.op_type, f"the NPU has no {step.data[-1].dtype.name}"
+        elif step.op_type in _WITHIN_REGISTER and longest > REGISTER:
+            yield step.op_type, f"an axis has {longest} elements, and the NPU takes {REGISTER}"

@@ -1,4 +1,4 @@
-"""Rewrites norms, variances and distances, whose results fit float16 though the steps on the way do not."""
+"""Rewrites norms, variances, distances and sums, whose results fit float16 though the steps on the way do not."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.matching import made_by, number
+from canon.patterns.rewriting import replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.pool import AveragePool, GlobalAveragePool
 from canon.primitives.reduce import Reduce
-from canon.primitives.shape import FIRST
+from canon.primitives.shape import FIRST, Reshape, Squeeze
 from canon.primitives.slicing import Pad
 from canon.targets.rknn import powers
-from canon.targets.rknn.chips import REGISTER
-from canon.targets.rknn.faults import NATIVE_RANK
+from canon.targets.rknn.chips import NATIVE_RANK, REGISTER
 from canon.targets.rknn.powers import LARGEST, SMALLEST, SMALLEST_NORMAL, Power
 from canon.targets.rknn.ratios import over_products, over_square
 
@@ -135,6 +135,34 @@ class _Following:
             # The toolkit has a layer for this spelling, in which the squares do not overflow.
             return y / b.sqrt(b.reduce("mean", y * y, [x.axis], keepdims=True) + x.epsilon) / x.factor
         return over_square(b, y, x) if may_overflow else None
+
+
+def sums_as_means(graph: Graph) -> None:
+    """Take the mean in place of a sum that may overflow, and is then divided."""
+    scalings = [node for node in graph.walk() if isinstance(node.op, ew.Mul | ew.Div) and _scaled_sum(node)]
+    ranges = value_ranges(graph) if scalings else {}
+    for node in [node for node in scalings if ranges[node.inputs[0]].magnitude > LARGEST]:
+        replace_node(node, _as_mean)
+
+
+def _scaled_sum(node: Node) -> Node | None:
+    x, constant = node.inputs
+    while made_by(x, Reshape, Squeeze):
+        x = x.producer.inputs[0]
+    is_sum = isinstance(op := x.producer.op, Reduce) and op.how == "sum" and is_float(x.dtype)
+    if not is_sum or constant.constant is None or not x.producer.inputs[0].type.nbytes:
+        return None
+    shrinks = abs(constant.constant) < 1 if isinstance(node.op, ew.Mul) else abs(constant.constant) >= 1
+    return x.producer if shrinks.all() else None
+
+
+def _as_mean(b: Builder, node: Node) -> Value:
+    reduction, (total, constant) = _scaled_sum(node), node.inputs
+    assert reduction is not None and isinstance(reduction.op, Reduce)
+    op, (x,) = reduction.op, reduction.inputs
+    count = sizes.product(x.shape[axis] for axis in op.axes)
+    mean = b.reshape(b.reduce("mean", x, op.axes, op.keepdims), total.shape)
+    return mean * (constant * count if isinstance(node.op, ew.Mul) else count / constant)
 
 
 def _exponent(node: Node) -> float | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
 
 from canon.builder import Builder
 from canon.ir.graph import Node, Value
@@ -18,9 +17,6 @@ from canon.primitives.quantize import Dequantize
 from canon.primitives.reduce import Softmax
 from canon.primitives.slicing import Concat
 from canon.targets.rknn.chips import REGISTER
-
-if TYPE_CHECKING:
-    pass
 
 # Past this, the compiler overflows a register ("REGTASK: The bit width of field value exceeds the limit") and goes on,
 # as 2.5.0 does for an Add or a Conv on rk3568. The simulator does not show it.
@@ -42,8 +38,7 @@ def overlong_axis(node: Node) -> int | None:
 def in_pieces(b: Builder, node: Node[Primitive]) -> Replacement:
     """The op on each piece, and then a Concat, which the next such op sees through."""
     op, axis = node.op, overlong_axis(node)
-    if axis is None:
-        return NO_MATCH
+    assert axis is not None
     length = node.output.shape[axis]
     assert isinstance(length, int)
     if length > REGISTER * _MOST_PIECES:

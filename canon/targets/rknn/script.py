@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from canon.files.atomic_write import companion_of
+from canon.formats.onnx.assembly import Assembly
+from canon.formats.onnx.format import Float32Onnx
 from canon.ir.graph import Graph
 
 _SCRIPT = """\
@@ -60,14 +63,23 @@ if any(None in shape for row in sizes for shape in row):
 """
 
 
-def script_name(model: Path) -> str:
-    return companion_of(model, ".onnx", ".build_rknn.py").name
+class OnnxWithScript(Float32Onnx):
+    """The script has the toolkit build the model. That halves the weights itself."""
+
+    def lower(self, graph: Graph, target: Any, fit: object) -> Assembly:
+        assembly = super().lower(graph, target, fit)
+        assembly.scripts = lambda model: _script(graph, model, target.settings.chip)
+        return assembly
 
 
-def build_script(graph: Graph, model: Path, chip: str) -> str:
+def _script(graph: Graph, model: Path, chip: str) -> dict[str, bytes]:
     shapes = [[size if isinstance(size, int) else None for size in value.shape] for value in graph.inputs]
-    names = {"model": model.name, "built": companion_of(model, ".onnx", ".rknn").name, "chip": chip}
-    if not any(None in shape for shape in shapes):
-        return _SCRIPT.format(**names, sizes="", dynamic_input="")
-    sizes = _SIZES.format(names=graph.input_names, shapes=shapes)
-    return _SCRIPT.format(**names, sizes=sizes, dynamic_input=", dynamic_input=sizes")
+    is_dynamic = any(None in shape for shape in shapes)
+    text = _SCRIPT.format(
+        model=model.name,
+        built=companion_of(model, ".onnx", ".rknn").name,
+        chip=chip,
+        sizes=_SIZES.format(names=graph.input_names, shapes=shapes) if is_dynamic else "",
+        dynamic_input=", dynamic_input=sizes" if is_dynamic else "",
+    )
+    return {companion_of(model, ".onnx", ".build_rknn.py").name: text.encode()}

@@ -90,7 +90,7 @@ def _needs_digits(node: Node) -> bool:
 
 
 def miscounts(graph: Graph) -> dict[Node, str]:
-    """Give the ops that would still be wrong by more than a last digit, with the reasons."""
+    """Refuse the ops that would still be wrong by more than a last digit."""
     ranges = value_ranges(graph)
     casts = [node for node in graph.walk() if isinstance(node.op, ew.Cast) and ranges[node.output].magnitude > EXACT]
     to_float = [node.output for node in casts if is_float(node.output.dtype) and not is_float(node.inputs[0].dtype)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from canon.analysis.reach import downstream
+from canon.analysis.reach import only, readers
 from canon.builder import Builder
 from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir import sizes
@@ -14,10 +14,11 @@ from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, is_in
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Expr, Size
 from canon.ir.weights import first_elements, holds_only
-from canon.legalization.bridges.widening import in_32_bits
+from canon.legalization.bridges.widening import bools_as_int32, computed_in
+from canon.legalization.bridges.indexing import indices_from_start
 from canon.legalization.load_time import is_fixed, load_time_rules, needs_equal_sizes
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.patterns.sensitivity import LAYERS, is_sensitive
+from canon.analysis.sensitivity import LAYERS, is_sensitive
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
 from canon.primitives.elementwise import Add, Div, Equal, Mul, Pow, Sub
@@ -99,14 +100,9 @@ def whole_quotient(op: Div, out: OnnxWriter, x: Name, y: Name) -> Name:
     return op.to_onnx(out, x, y)
 
 
-@RULES.rule(Equal, "tract's Equal compares no bools")
+@RULES.rule(Equal, "tract's Equal compares no bools", cures=[bools_as_int32])
 def equal_bools(node: Node) -> bool:
     return node.inputs[0].dtype == BOOL
-
-
-@equal_bools.cure
-def equal_integers(b: Builder, node: Node) -> Value:
-    return b.equal(*(b.create_cast(x, INT32) for x in node.inputs))
 
 
 @RULES.rule(Reduce, "tract's ReduceSum adds int64 up in int32", seen_on="0.23.9")
@@ -135,9 +131,9 @@ def two_vectors(node: Node) -> bool:
 @RULES.rule((Expand, Tile), "tract drops an Expand or a Tile ahead of a product", seen_on="0.23.9")
 def broadcast_before_product(node: Node) -> bool:
     """core/src/ops/einsum does so even for an axis that the other operand lacks."""
-    reached = downstream(node.graph, node.outputs, lambda user, _: isinstance(user.op, _PASS_BROADCASTS_ON))
-    products = [(user, x) for x in reached for user in x.users if isinstance(user.op, (*LAYERS, Recurrent))]
-    return not all(_repeats_heads(node, product, operand) for product, operand in products)
+    ends = readers(node.output, only(*_PASS_BROADCASTS_ON))
+    products = [(user, position) for user, position in ends if isinstance(user.op, (*LAYERS, Recurrent))]
+    return not all(_repeats_heads(node, product, product.inputs[position]) for product, position in products)
 
 
 def _repeats_heads(node: Node, product: Node, keys: Value) -> bool:
@@ -215,7 +211,7 @@ def dynamic_second_axis(node: Node) -> bool:
 def unrounded_corners(node: Node[Resize]) -> bool:
     """core/src/ops/nn/resize.rs."""
     op = node.op
-    return op.coordinates == "align_corners" and not op.scales_exactly(node.inputs[0].shape, node.output.shape)
+    return op.coordinates == "align_corners" and not op.scales_exactly(node.inputs[0].shape[2:], node.output.shape[2:])
 
 
 @RULES.rule((Quantize, Dequantize), "tract quantizes with one scale for a whole tensor")
@@ -240,26 +236,8 @@ def with_an_idle_feature(b: Builder, node: Node[Recurrent]) -> Replacement:
 
 
 @RULES.rewrite(Recurrent, "tract's LSTM and GRU fail on float16: their first state is float32", seen_on="0.23.9")
-def float32_state(b: Builder, node: Node) -> Replacement | None:
-    return in_32_bits(b, node) if node.inputs[0].dtype == FLOAT16 else NO_MATCH
+def float32_state(b: Builder, node: Node) -> Replacement:
+    return computed_in(b, node, FLOAT32) if node.inputs[0].dtype == FLOAT16 else NO_MATCH
 
 
-@RULES.rule((GatherND, ScatterND), "tract's GatherND and ScatterND cannot count from the end of a dynamic size")
-def index_of_dynamic_size(node: Node) -> bool:
-    return not all(isinstance(size, int) for size in _sizes_counted_back(node))
-
-
-@RULES.rewrite((GatherND, ScatterND), "tract's GatherND and ScatterND crash on a negative index", seen_on="0.23.9")
-def index_from_the_start(b: Builder, node: Node[GatherND | ScatterND]) -> Replacement:
-    x, index, *updates = node.inputs
-    if not (lengths := _sizes_counted_back(node)):
-        return NO_MATCH
-    return b.create_base_op(node.op, [x, index % b.create_const(lengths, index.dtype), *updates])
-
-
-def _sizes_counted_back(node: Node) -> list[Size]:
-    """Give the sizes that are indexed, if an index may be negative."""
-    x, index = node.inputs[:2]
-    depth = index.shape[-1]
-    assert isinstance(depth, int)
-    return list(x.shape[:depth]) if index.constant is None or (index.constant < 0).any() else []
+RULES.rewrite((GatherND, ScatterND), "tract's GatherND and ScatterND crash on a negative index", seen_on="0.23.9")(indices_from_start)

@@ -19,16 +19,14 @@ from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.patterns.rewriting import replace_node
-from canon.patterns.sensitivity import LAYERS, mark_sensitive
+from canon.analysis.sensitivity import LAYERS, mark_sensitive
 from canon.primitives import elementwise as ew
 from canon.primitives.conv import Conv
 from canon.primitives.pool import Pool
 from canon.primitives.reduce import Reduce
+from canon.legalization.bridges.reductions import keep_infinite_extremes
 from canon.runtimes.tract import Tract
 from canon.targets.tract.rules import RULES
-
-# These make an infinity of an ordinary number.
-_POLES = (ew.Log, ew.Div, ew.Pow, ew.Exp)
 
 
 def check_outputs(graph: Graph) -> dict[Node, str]:
@@ -64,29 +62,6 @@ def _doubtful_counts(node: Node) -> list[Size]:
     return [count for w, count in axes if not isinstance(count, int) and not sizes.at_most(1, w.count(1))]
 
 
-def keep_infinite_extremes(graph: Graph) -> None:
-    """Take the extreme of the halves, and double it. That overflows just where every element was infinite."""
-    nodes = graph.ordered()
-    extremes = [node for node in nodes if isinstance(node.op, Reduce) and node.op.how in ("max", "min")]
-    if not (extremes := [node for node in extremes if is_float(node.output.dtype)]):
-        return
-    ranges = value_ranges(graph)
-    sources = [value for node in nodes for value in node.outputs if not node.inputs or isinstance(node.op, _POLES)]
-    seeds = [value for value in sources if math.isinf(ranges[value].magnitude)]
-    # A layer makes a NaN of an infinity.
-    reached = downstream(graph, seeds, lambda node, position: not isinstance(node.op, LAYERS))
-    for node in extremes:
-        assert isinstance(node.op, Reduce)
-        (x,) = node.inputs
-        if x in reached and ranges[x].holds(-math.inf if node.op.how == "max" else math.inf):
-            replace_node(node, _of_halves)
-
-
-def _of_halves(b: Builder, node: Node[Reduce]) -> Value:
-    half = b.create_base_op(node.op, [node.inputs[0] * 0.5])
-    return half + half
-
-
 class TractWriter(OnnxWriter):
     def cast(self, x: Name, dtype: DType) -> Name:
         """A Cast to int64 gives tract's type for symbolic sizes (onnx/src/ops/cast.rs), which few of its ops take."""
@@ -110,8 +85,8 @@ class TractTarget(OnnxTarget):
         graph_pass(require_windows_to_fit).because("tract gives an empty result, or crashes, where a window does not fit a map of dynamic size", seen_on="0.23.9"),
         legalize_again,
         tidy,
+        graph_pass(keep_infinite_extremes).because("tract's ReduceMax never gives -inf, nor its ReduceMin inf", seen_on="0.23.9"),
         graph_pass(mark_sensitive),
         rewrite_once,
-        graph_pass(keep_infinite_extremes).because("tract's ReduceMax never gives -inf, nor its ReduceMin inf", seen_on="0.23.9"),
     )
     runtime = Tract
