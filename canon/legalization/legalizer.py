@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from canon.builder import Builder
@@ -87,7 +87,12 @@ class Legalizer:
 class RewritingLegalizer(Legalizer):
     """Also gives each legal op to the rules that rewrite it once. What such a rule adds is not given to it again."""
 
+    # The ops that are known to be legal.
+    checked: Collection[Node] = ()
     _under_way: frozenset[Rule] = frozenset()
+
+    def objection(self, node: Node) -> str | None:
+        return None if node in self.checked else super().objection(node)
 
     def visit(self, node: Node, depth: int) -> None:
         super().visit(node, depth)

@@ -121,14 +121,16 @@ def legalize(work: Fitting) -> None:
 @target_pass
 def legalize_again(work: Fitting) -> None:
     """Bridge or decompose what the passes before it have added."""
-    work.fit.illegal = legalize_graph(work.graph, work.target, work.fit.bridged)
-    work.take_as_checked()
+    if not work.checked.issuperset(work.graph.throughout()):
+        work.fit.illegal = legalize_graph(work.graph, work.target, work.fit.bridged)
+        work.take_as_checked()
 
 
 @target_pass
 def rewrite_once(work: Fitting) -> None:
     """Apply the workarounds that keep the op that they mend, and legalize what they add."""
     legalizer = RewritingLegalizer(work.target, work.fit.bridged)
+    legalizer.checked = work.checked
     legalizer.run(work.graph)
     work.fit.illegal = legalizer.still_illegal()
     work.take_as_checked()

@@ -1,4 +1,4 @@
-"""Each detour keeps the meaning, which needs only onnxruntime, and avoids its fault, which needs the runtime."""
+"""Each workaround keeps the meaning, which needs only onnxruntime, and avoids its fault, which needs the runtime."""
 
 import numpy as np
 import pytest
@@ -116,7 +116,7 @@ def judge(request):
 
 @pytest.mark.parametrize("target", RUNTIMES)
 @pytest.mark.parametrize("name", GRAPHS)
-def test_a_detour_keeps_the_meaning(name, target, tmp_path):
+def test_a_workaround_keeps_the_meaning(name, target, tmp_path):
     graph, feeds = traced(*GRAPHS[name])
     fitted(graph, tmp_path, target).assert_unchanged(feeds)
 

@@ -6,11 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from canon.analysis.quantization import is_round_trip
+from canon.analysis.reach import only, sources
 from canon.builder import Builder
 from canon.ir import sizes
-from canon.ir.dtypes import BOOL, FLOAT32, is_float, is_integer
+from canon.ir.dtypes import FLOAT32, is_float, is_integer
 from canon.ir.graph import Node, Value
+from canon.legalization.bridges.arithmetic import bool_by_comparing, softplus_without_overflow
 from canon.legalization.bridging import bridging
+from canon.legalization.fences import fence_result
 from canon.legalization.load_time import is_fixed, load_time_rules, needs_equal_sizes
 from canon.patterns.matching import made_by, number
 from canon.patterns.rewriting import NO_MATCH, Replacement
@@ -20,16 +24,12 @@ from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.control import ControlFlow
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
 from canon.primitives.elementwise import Cast, Clip, Elementwise, Where
+from canon.primitives.fence import Fence
 from canon.primitives.indexing import Gather, GatherElements, ScatterElements, ScatterND, TopK
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm, LocalResponseNorm
 from canon.primitives.pool import Pool
 from canon.primitives.quantize import Dequantize, Quantize
-from canon.primitives.fence import Fence
-from canon.legalization.fences import fence_result
-from canon.legalization.bridges.arithmetic import bool_by_comparing, softplus_without_overflow
-from canon.analysis.reach import only, sources
-from canon.analysis.quantization import is_round_trip
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
 from canon.primitives.resize import Resize
@@ -105,7 +105,10 @@ def _lifted(b: Builder, op: Primitive, x: Value, *rest: Value) -> Value | Sequen
     return None
 
 
-@RULES.rule((Elementwise, Where, Concat, Split, Squeeze, ScatterND, *_LAYERS), "OpenCV cannot match a dynamic size with a fixed one")
+@RULES.rule(
+    (Elementwise, Where, Concat, Split, Squeeze, ScatterND, *_LAYERS),
+    "OpenCV cannot match a dynamic size with a fixed one",
+)
 def dynamic_meets_fixed(node: Node[Primitive]) -> bool:
     """Each layer checks its shapes as the file loads, when a dynamic size is 0 or 1."""
     return needs_equal_sizes(node)
@@ -139,7 +142,9 @@ def dynamic_axis(node: Node[Slice | TopK]) -> bool:
     return not is_fixed(node.inputs[0], *axes)
 
 
-@RULES.rule((GatherElements, ScatterElements), "OpenCV's ops by elements need a fixed axis, and equal sizes on the others")
+@RULES.rule(
+    (GatherElements, ScatterElements), "OpenCV's ops by elements need a fixed axis, and equal sizes on the others"
+)
 def unlike_index(node: Node[GatherElements | ScatterElements]) -> bool:
     x, index = (value.type.with_size(node.op.axis, 1) for value in node.inputs[:2])
     return x.shape != index.shape or not all(is_fixed(value, node.op.axis) for value in node.inputs)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from canon import registry
 from canon.builder import Builder
-from canon.formats.onnx.assembly import Assembly
 from canon.ir.dtypes import FLOAT32, FLOAT64
 from canon.ir.graph import Graph, Node, Value
 from canon.legalization.fences import add_unfolded
@@ -85,7 +84,9 @@ class OpenCvTarget(OnnxTarget):
         graph_pass(guard_integers),
         legalize_again,
         tidy,
-        graph_pass(reset_dynamic_sizes).because("OpenCV checks shapes on loading, with a dynamic size as 0", seen_on="4.14"),
+        graph_pass(reset_dynamic_sizes).because(
+            "OpenCV checks shapes on loading, with a dynamic size as 0", seen_on="4.14"
+        ),
         rewrite_once,
         note_float32,
     )

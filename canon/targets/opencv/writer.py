@@ -10,22 +10,17 @@ import numpy as np
 
 from canon.builder.forms import constant_target
 from canon.formats.onnx.assembly import SMALL_BYTES, Assembly, tensor_header
+from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.writer import ELEMENT_TYPES, Name, OnnxGraph, OnnxWriter
-from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float, is_integer
+from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float
 from canon.ir.graph import Graph
 from canon.ir.types import Shape, TensorType
 from canon.ir.weights import astype, load, reshape
 from canon.primitives import elementwise as ew
-from canon.primitives.activation import Elu, Gelu, HardSigmoid, HardSwish, Softplus
+from canon.primitives.activation import Gelu, HardSwish
 from canon.primitives.base import NoOnnxForm, Primitive
-from canon.primitives.indexing import GatherElements, ScatterElements, ScatterND
-from canon.primitives.linalg import MatMul
-from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
-from canon.primitives.recurrent import Recurrent
-from canon.primitives.reduce import Softmax
-from canon.primitives.shape import Reshape, Squeeze, Unsqueeze
 from canon.primitives.fence import Fence
-from canon.formats.onnx.format import Onnx
+from canon.primitives.recurrent import Recurrent
 from canon.targets.opencv.rules import RESHAPES, RULES
 
 # net_impl_fuse.cpp has a convolution add its result to the other term of a sum, in place. That goes wrong if the

@@ -7,7 +7,7 @@ import functools
 from canon.builder import Builder
 from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
-from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
+from canon.patterns.rewriting import Declined, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Convolution
 from canon.primitives.elementwise import Elementwise, Where

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from canon.analysis.quantization import dequantizer_of, is_quantized, is_round_trip
+from canon.analysis.quantization import is_quantized, is_round_trip
 from canon.analysis.reach import only, readers, sources
 from canon.builder import Builder
 from canon.ir import sizes, weights
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT64, highest, is_float, is_integer, lowest
 from canon.ir.graph import Node, Value
+from canon.legalization.bridges.ranks import one_axis_fewer
 from canon.legalization.bridging import bridging
 from canon.legalization.rules import Rules
 from canon.passes.quantized_scales import is_zero
@@ -43,6 +43,7 @@ RULES = Rules()
 _MASK = 1e4
 # Past this, the reciprocal of a count is off by more than float16's last digit.
 _MOST_TERMS = 2**15
+_ARITHMETIC = (Elementwise, Where, Softmax, Reduce)
 # It hands a quantizer's range back through all of these.
 _SELECTIONS = (Clip, Concat, Gather, MaxPool, Pad, Relu, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze)
 
@@ -78,27 +79,9 @@ def _overflows(x: Value) -> bool:
     return any((np.isfinite(block) & (np.abs(block) > LARGEST)).any() for block in weights.blocks(x.weight))
 
 
-@RULES.rule((Elementwise, Where, Softmax, Reduce), "RKNN's optimizer fails on arithmetic of rank 5", seen_on="2.5.0")
+@RULES.rule(_ARITHMETIC, "RKNN's optimizer fails on arithmetic of rank 5", seen_on="2.5.0", cures=[one_axis_fewer])
 def high_rank(node: Node) -> bool:
     return max(node.inputs[0].rank, node.output.rank) > NATIVE_RANK
-
-
-@high_rank.cure
-@bridging(Elementwise, Where)
-def one_axis_fewer(b: Builder, node: Node[Primitive]) -> Replacement:
-    """Merge the two smallest neighbours that broadcast alike. Merging all would outgrow the chip's longest axis."""
-    shape = node.output.type.fixed_shape
-    if shape is None:
-        return NO_MATCH
-    own_shapes = [(1,) * (len(shape) - x.rank) + x.shape for x in node.inputs]
-    neighbours = enumerate(itertools.pairwise(shape))
-    pairs = [i for i, pair in neighbours if all(own[i : i + 2] in ((1, 1), pair) for own in own_shapes)]
-    if not pairs:
-        return NO_MATCH
-    i = min(pairs, key=lambda i: shape[i] * shape[i + 1])
-    merged = [(*own[:i], own[i] * own[i + 1], *own[i + 2 :]) for own in own_shapes]
-    operands = (b.reshape(x, own) if x.rank else x for x, own in zip(node.inputs, merged, strict=True))
-    return b.reshape(b.create_base_op(node.op, operands), shape)
 
 
 @RULES.rule(Primitive, "an axis is too long for the chip", cures=[in_pieces])
@@ -256,14 +239,18 @@ def computed_codes(node: Node) -> bool:
     return not has_quantized_weights or not is_round_trip(codes) or node.inputs[1].rank > 0
 
 
-@RULES.rewrite(GlobalAveragePool, "RKNN clips a GlobalAveragePool's input to the next quantizer's range", seen_on="2.5.0")
+@RULES.rewrite(
+    GlobalAveragePool, "RKNN clips a GlobalAveragePool's input to the next quantizer's range", seen_on="2.5.0"
+)
 def average_as_mean(b: Builder, node: Node) -> Replacement:
     """No range passes through a ReduceMean. So the usual average needs no Min, which runs on the CPU."""
     (x,) = node.inputs
     return b.reduce("mean", x, range(2, x.rank), keepdims=True) if is_quantized(node.graph) else NO_MATCH
 
 
-@RULES.rewrite(Quantize, "RKNN clips an AveragePool's or a Resize's input to the next quantizer's range", seen_on="2.5.0")
+@RULES.rewrite(
+    Quantize, "RKNN clips an AveragePool's or a Resize's input to the next quantizer's range", seen_on="2.5.0"
+)
 def behind_a_minimum(b: Builder, node: Node[Quantize]) -> Replacement:
     """A Min changes no code, and the range goes no further back."""
     x, scale, zero_point = node.inputs

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from pathlib import Path
 
@@ -10,10 +9,6 @@ from pydantic import field_validator
 
 from canon import registry
 from canon.analysis.reach import downstream
-from canon.formats.onnx.assembly import Assembly
-from canon.formats.onnx.format import Float32Onnx
-from canon.formats.onnx.signatures import Signature, signature
-from canon.formats.onnx.writer import OnnxWriter
 from canon.ir.dtypes import INT16, UINT8, is_float
 from canon.ir.graph import Graph, Node
 from canon.ir.weights import holds_only
@@ -68,7 +63,9 @@ def check_interface(graph: Graph) -> dict[Node, str]:
     found: dict[Node, str] = {}
     for name, x in zip(graph.input_names, graph.inputs, strict=True):
         if not x.rank or 0 in x.shape:
-            found[x.producer] = Objection(f"RKNN takes no input that is a scalar or empty, as {name!r} is", hint=_START_LATER)
+            found[x.producer] = Objection(
+                f"RKNN takes no input that is a scalar or empty, as {name!r} is", hint=_START_LATER
+            )
         elif x.dtype in (UINT8, INT16):
             found[x.producer] = Objection(f"RKNN takes no input of {x.dtype.name}, as {name!r} is", hint=_START_LATER)
     computed, seen = downstream(graph, graph.inputs, lambda node, _: not _is_folded(node)), set()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from canon.analysis.ranges import Ranges, value_ranges
-from canon.analysis.reach import downstream
+from canon.analysis.reach import downstream, moves
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import INT32, INT64, highest, is_float, is_integer
@@ -117,9 +117,7 @@ def _rounded(graph: Graph, ranges: Ranges, seeds: list[Value], floats: bool) -> 
         op, result = node.op, node.outputs[0]
         if is_float(result.dtype) != floats or (isinstance(op, _BOUNDS) and ranges[result].magnitude <= EXACT):
             return False
-        if isinstance(op, Primitive) and op.moves:
-            return position in range(len(node.inputs))[op.moves]
-        return isinstance(op, _ARITHMETIC)
+        return moves(node, position) or isinstance(op, _ARITHMETIC)
 
     return downstream(graph, seeds, passes_on)
 

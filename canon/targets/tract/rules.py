@@ -7,18 +7,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from canon.analysis.reach import only, readers
+from canon.analysis.sensitivity import LAYERS, is_sensitive
 from canon.builder import Builder
 from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir import sizes
-from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, is_integer
+from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, is_integer
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Expr, Size
 from canon.ir.weights import first_elements, holds_only
-from canon.legalization.bridges.widening import bools_as_int32, computed_in
 from canon.legalization.bridges.indexing import indices_from_start
+from canon.legalization.bridges.widening import bools_as_int32, computed_in
 from canon.legalization.load_time import is_fixed, load_time_rules, needs_equal_sizes
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.analysis.sensitivity import LAYERS, is_sensitive
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
 from canon.primitives.elementwise import Add, Div, Equal, Mul, Pow, Sub
@@ -240,4 +240,6 @@ def float32_state(b: Builder, node: Node) -> Replacement:
     return computed_in(b, node, FLOAT32) if node.inputs[0].dtype == FLOAT16 else NO_MATCH
 
 
-RULES.rewrite((GatherND, ScatterND), "tract's GatherND and ScatterND crash on a negative index", seen_on="0.23.9")(indices_from_start)
+RULES.rewrite((GatherND, ScatterND), "tract's GatherND and ScatterND crash on a negative index", seen_on="0.23.9")(
+    indices_from_start
+)

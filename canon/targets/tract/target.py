@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import functools
-import math
 from pathlib import Path
 
 from canon import registry
-from canon.analysis.ranges import value_ranges
-from canon.analysis.reach import downstream
+from canon.analysis.sensitivity import mark_sensitive
 from canon.builder import Builder
 from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir import sizes
-from canon.ir.dtypes import INT64, DType, is_float
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.dtypes import INT64, DType
+from canon.ir.graph import Graph, Node
 from canon.ir.sizes import Size
+from canon.legalization.bridges.reductions import keep_infinite_extremes
 from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
-from canon.patterns.rewriting import replace_node
-from canon.analysis.sensitivity import LAYERS, mark_sensitive
-from canon.primitives import elementwise as ew
 from canon.primitives.conv import Conv
 from canon.primitives.pool import Pool
-from canon.primitives.reduce import Reduce
-from canon.legalization.bridges.reductions import keep_infinite_extremes
 from canon.runtimes.tract import Tract
 from canon.targets.tract.rules import RULES
 
@@ -82,10 +76,15 @@ class TractTarget(OnnxTarget):
         keep_sigmoid_tails.because("tract's Sigmoid is right only to within 1e-7", seen_on="0.23.9"),
         legalize,
         graph_pass(check_outputs),
-        graph_pass(require_windows_to_fit).because("tract gives an empty result, or crashes, where a window does not fit a map of dynamic size", seen_on="0.23.9"),
+        graph_pass(require_windows_to_fit).because(
+            "tract gives an empty result, or crashes, where a window does not fit a map of dynamic size",
+            seen_on="0.23.9",
+        ),
         legalize_again,
         tidy,
-        graph_pass(keep_infinite_extremes).because("tract's ReduceMax never gives -inf, nor its ReduceMin inf", seen_on="0.23.9"),
+        graph_pass(keep_infinite_extremes).because(
+            "tract's ReduceMax never gives -inf, nor its ReduceMin inf", seen_on="0.23.9"
+        ),
         graph_pass(mark_sensitive),
         rewrite_once,
     )
