@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from canon.files.source import File, Source
     from canon.ir.graph import Graph
     from canon.ir.ops import Op
-    from canon.legalization.target import BaseTarget
 
 __all__ = ["bridge", "fixed", "handler", "importer", "legacy", "pir", "rewrite", "target"]
 
@@ -191,7 +190,7 @@ class Importer(NamedTuple):
 handlers: Table[str, Handler] = Table("handler", "canon.handlers")
 patterns: Table[str, Pattern] = Table("pattern", "canon.patterns")
 importers: Table[str, Importer] = Table("importer", "canon.importers", ["legacy", "pir"])
-targets: Table[str, Callable[..., BaseTarget]] = Table("target", "canon.targets")
+targets: Table[str, Callable[..., Any]] = Table("target", "canon.targets")
 bridges: Table[tuple[type[Op], str], Callable[..., Any]] = Table("bridge", "canon.targets")
 
 

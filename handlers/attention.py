@@ -33,9 +33,8 @@ def attend(
     factor = b.create_cast(1 / b.sqrt(b.scalar(width, FLOAT64)), query.dtype) if scale is None else scale
     scores = (query * factor) @ b.swap_axes(key, 2, 3)
     if mask is not None:
-        scores = (
-            b.where(mask, scores, float("-inf")) if mask.dtype == BOOL else scores + b.create_cast(mask, scores.dtype)
-        )
+        selects = mask.dtype == BOOL
+        scores = b.where(mask, scores, float("-inf")) if selects else scores + b.create_cast(mask, scores.dtype)
     return (b.create_softmax(scores) if reach is None else _causal_softmax(b, scores, reach)) @ value
 
 

@@ -122,10 +122,10 @@ def remainder(b: Builder, x: Value, y: Value) -> Value:
 
 @binary("pd_op.elementwise_pow", legacy("elementwise_pow"))
 def elementwise_pow(b: Builder, x: Value, y: Value) -> Value:
+    if is_inexact(x.dtype):
+        return x**y
     # Unlike `pow` by a number, this op takes integers through float64.
-    return (
-        x**y if is_inexact(x.dtype) else b.create_cast(b.create_cast(x, FLOAT64) ** b.create_cast(y, FLOAT64), x.dtype)
-    )
+    return b.create_cast(b.create_cast(x, FLOAT64) ** b.create_cast(y, FLOAT64), x.dtype)
 
 
 @binary("pd_op.maximum", legacy("elementwise_max"))

@@ -118,9 +118,8 @@ def ctc_align(
     kept = kept & (times < _column(b, input_length))
     counts = b.reduce("sum", b.create_cast(kept, INT64), [1], keepdims=True)
     _, order = b.top_k(b.where(kept, times, times + steps), steps, largest=False)
-    return b.where(times < counts, b.gather_elements(tokens, order, 1), padding_value), b.create_cast(
-        counts, tokens.dtype
-    )
+    aligned = b.where(times < counts, b.gather_elements(tokens, order, 1), padding_value)
+    return aligned, b.create_cast(counts, tokens.dtype)
 
 
 def _column(b: Builder, lengths: Value) -> Value:

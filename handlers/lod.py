@@ -116,9 +116,8 @@ def sequence_pad(
     sequences = sequences_of(b, x, images, lod, one_sequence)
     batch, lengths = sequences.to_batch(x), sequences.lengths()
     if padded_length != -1:
-        batch = b.reshape(
-            b.pad(batch, {1: (0, padded_length - sequences.longest)}), (sequences.count, padded_length, *x.shape[1:])
-        )
+        padded = b.pad(batch, {1: (0, padded_length - sequences.longest)})
+        batch = b.reshape(padded, (sequences.count, padded_length, *x.shape[1:]))
     elif lod is None:
         return batch, lengths
     inside = b.unsqueeze(b.arange(batch.shape[1]) < lengths[:, None], range(2, batch.rank))

@@ -135,6 +135,5 @@ def label_smooth(b: Builder, x: Value, prior_dist: Value | None, *, epsilon: flo
     # Paddle does the arithmetic on epsilon in float32.
     share = b.scalar(epsilon, FLOAT32)
     kept = x * b.create_cast(1 - share, x.dtype)
-    return kept + (
-        b.create_cast(share / x.shape[-1], x.dtype) if prior_dist is None else epsilon * b.flatten(prior_dist)
-    )
+    spread = b.create_cast(share / x.shape[-1], x.dtype) if prior_dist is None else epsilon * b.flatten(prior_dist)
+    return kept + spread

@@ -84,6 +84,5 @@ def nms(b: Builder, x: Value, *, threshold: float = 1.0) -> Value:
     check_rank(x, 2, "the boxes")
     low, high = halves(b, x[None])
     boxes = b.concat([low, b.maximum(low, high)], -1)
-    return b.create_base_op(
-        NonMaxSuppression, [boxes, b.full(boxes.shape[:2], True, BOOL)], threshold=threshold, plain=True
-    )[:, 1]
+    eligible = b.full(boxes.shape[:2], True, BOOL)
+    return b.create_base_op(NonMaxSuppression, [boxes, eligible], threshold=threshold, plain=True)[:, 1]

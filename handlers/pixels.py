@@ -119,9 +119,8 @@ def fold(
         dilations=tuple(dilations),
         output_padding=all_fixed(unreached) or (),
     )
-    return b.reshape(
-        b.create_base_op(op, [planes, b.create_const(np.eye(taps).reshape(taps, 1, *kernel_sizes), x.dtype)]), shape
-    )
+    kernels = b.create_const(np.eye(taps).reshape(taps, 1, *kernel_sizes), x.dtype)
+    return b.reshape(b.create_base_op(op, [planes, kernels]), shape)
 
 
 @handler("pd_op.im2sequence", legacy("im2sequence"))

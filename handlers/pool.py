@@ -91,12 +91,10 @@ def _pool(
         x = b.pad(x, pad_widths(windows), empty_maximum(x.dtype) if kind == "max" else 0)
         pads = (0, 0) * len(windows)
     same, pads = pads is None, pads or (0, 0) * len(windows)
+    window = {"kernel": kernel, "strides": strides, "pads": pads, "same": same}
     if kind == "max":
-        return b.create_base_op(MaxPool, [x], kernel=kernel, strides=strides, pads=pads, same=same)
-    include_pads &= any(pads)
-    return b.create_base_op(
-        AveragePool, [x], kernel=kernel, strides=strides, pads=pads, same=same, include_pads=include_pads
-    )
+        return b.create_base_op(MaxPool, [x], **window)
+    return b.create_base_op(AveragePool, [x], **window, include_pads=include_pads and any(pads))
 
 
 def _average(b: Builder, x: Value, windows: Sequence[Window], exclusive: bool, same: bool) -> Value:
@@ -307,9 +305,7 @@ def unpool(
             (n - 1) * w.stride + w.kernel - w.before - w.after for n, w in zip(x.shape[2:], windows, strict=True)
         ]
     planes, area = sizes.product(x.shape[:2]), sizes.product(spatial)
-    places = (
-        b.reshape(b.create_cast(indices, INT64), (planes, sizes.product(x.shape[2:])))
-        + b.arange(planes)[:, None] * area
-    )
+    in_plane = b.reshape(b.create_cast(indices, INT64), (planes, sizes.product(x.shape[2:])))
+    places = in_plane + b.arange(planes)[:, None] * area
     flat = b.scatter_nd(b.full([planes * area], 0, x.dtype), b.reshape(places, (-1, 1)), b.flatten(x))
     return b.reshape(flat, (*x.shape[:2], *spatial))

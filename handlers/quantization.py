@@ -38,9 +38,9 @@ def _fake_quantize(
     b: Builder, x: Value, scale: Value, axis: int | None, grid: Grid, restores: bool, *, within_scale: bool = False
 ) -> Value:
     codes = quantize(b, x, scale, axis, grid, within_scale=within_scale)
-    return (
-        dequantize(b, codes, per_axis(b, b.create_cast(scale, x.dtype), axis) / grid.top, axis) if restores else codes
-    )
+    if not restores:
+        return codes
+    return dequantize(b, codes, per_axis(b, b.create_cast(scale, x.dtype), axis) / grid.top, axis)
 
 
 # Paddle's kernels read neither the zero point nor qmin.

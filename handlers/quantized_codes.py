@@ -150,9 +150,8 @@ def dequantize(b: Builder, x: Value, step: Value, axis: int | None) -> Value:
     # Runtimes take the two ops for a pair only if their steps agree to the last bit.
     if (own := step_of(codes)) is not None and _differ_by_rounding(own, wide):
         wide = own
-    return b.create_cast(
-        b.create_base_op(Dequantize, [codes, wide, _zero_point(b, wide, codes.dtype)], axis=axis), step.dtype
-    )
+    restored = b.create_base_op(Dequantize, [codes, wide, _zero_point(b, wide, codes.dtype)], axis=axis)
+    return b.create_cast(restored, step.dtype)
 
 
 def _differ_by_rounding(first: Value, second: Value) -> bool:

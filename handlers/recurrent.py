@@ -82,9 +82,8 @@ def rnn(
         w, r = (b.stack([matrices[2 * i + side] for i in own]) for side in (0, 1))
         bias = b.stack([b.concat(biases[2 * i : 2 * i + 2], 0) for i in own])
         states = [state[own.start : own.stop] if num_layers > 1 else state for state in initial]
-        y, *last = as_tuple(
-            b.create_base_op(Recurrent, [x, w, r, bias, *lengths, *states], cell=cell, padded=bool(lengths))
-        )
+        operands = [x, w, r, bias, *lengths, *states]
+        y, *last = as_tuple(b.create_base_op(Recurrent, operands, cell=cell, padded=bool(lengths)))
         time, _, batch, hidden = y.shape
         x = b.reshape(b.swap_axes(y, 1, 2), (time, batch, 2 * hidden)) if is_bidirec else b.squeeze(y, [1])
         finals.append(last)

@@ -63,9 +63,8 @@ def interpolate(
     """The size comes from the first of these that is given: size_tensor, out_size, a scale, the attributes."""
     x, restore = channels_first(b, x, data_format)
     rank = x.rank - 2
-    scales = (
-        None if size_tensor else _scales(b, scale_tensor, scale or [], rank, FLOAT64 if generation == 3 else FLOAT32)
-    )
+    scale_dtype = FLOAT64 if generation == 3 else FLOAT32
+    scales = None if size_tensor else _scales(b, scale_tensor, scale or [], rank, scale_dtype)
     given = size_tensor or out_size
     by_scale = [scale_size(b, size, scales[axis]) for axis, size in enumerate(x.shape[2:])] if scales else None
     spatial = given or by_scale or [out_d, out_h, out_w][-rank:]

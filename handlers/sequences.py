@@ -98,9 +98,8 @@ def _plain_lstm(b: Builder, steps: Value, weight: Value, bias: Value, states: Se
     w = b.create_cast(b.equal(order[:, None], b.arange(4 * width)), steps.dtype)
     r = b.gather(b.swap_axes(weight, 0, 1), order)
     operands = w, r, b.pad(b.gather(bias, order), {0: (0, 4 * width)}, 0), *states
-    return b.squeeze(
-        as_tuple(b.create_base_op(Recurrent, [steps, *(b.unsqueeze(x, [0]) for x in operands)], cell="lstm"))[0], [1]
-    )
+    hidden, *_ = as_tuple(b.create_base_op(Recurrent, [steps, *(b.unsqueeze(x, [0]) for x in operands)], cell="lstm"))
+    return b.squeeze(hidden, [1])
 
 
 @handler(

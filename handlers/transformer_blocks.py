@@ -232,6 +232,5 @@ def linear_residual_layer_norm(
     begin_norm_axis: int = 1,
 ) -> Value:
     linear = _plus(b, folded_matmul(b, x, w, x_num_col_dims=x_num_col_dims), bias0)
-    return normalize_layer(
-        b, (b.relu(linear) if activation_type else linear) + y, scale, bias1, epsilon, begin_norm_axis
-    )
+    activated = b.relu(linear) if activation_type else linear
+    return normalize_layer(b, activated + y, scale, bias1, epsilon, begin_norm_axis)

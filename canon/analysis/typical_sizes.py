@@ -62,7 +62,7 @@ def likely_shapes(graph: Graph) -> Iterator[Shapes]:
 
 def stated_shapes(graph: Graph) -> Shapes:
     """Give the shapes that the steps make of a picture, and for other inputs those that the side file lists."""
-    ranks = {name: value.rank for name, value in zip(graph.input_names, graph.inputs, strict=True)}
+    ranks = {name: type_.rank for name, type_ in graph.input_types.items()}
     listed = {name: found.usual for name, found in graph.provenance.size_ranges().items()}
     stated = listed | _prepared_shapes(graph, _USUAL_PICTURE)
     return {name: shape for name, shape in stated.items() if ranks.get(name) == len(shape)}
@@ -103,13 +103,13 @@ def shapes_for(graph: Graph, guess: Guess, given: Mapping[str, tuple[int, ...]])
 
 def shapes_with(graph: Graph, numbers: Numbers) -> Shapes:
     return {
-        name: tuple(size if isinstance(size, int) else numbers[size] for size in value.shape)
-        for name, value in zip(graph.input_names, graph.inputs, strict=True)
+        name: tuple(size if isinstance(size, int) else numbers[size] for size in type_.shape)
+        for name, type_ in graph.input_types.items()
     }
 
 
 def given_numbers(graph: Graph, given: Mapping[str, tuple[int, ...]]) -> Numbers:
-    inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
+    inputs = graph.input_types
     pairs = (pair for name, shape in given.items() for pair in zip(inputs[name].shape, shape, strict=False))
     return {size: number for size, number in pairs if not isinstance(size, int)}
 

@@ -76,7 +76,7 @@ def output_file(name: str) -> Callable[[click.Context, click.Parameter, str | No
     return lambda context, parameter, given: None if given is None else file_for(given, name)
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -89,7 +89,7 @@ def _many(*names: str, **settings: Any) -> Callable[[Any], Any]:
     return click.option(*names, multiple=True, **settings)
 
 
-model_flags = _together(
+model_flags = together(
     click.argument("model"),
     click.option("--params", metavar="FILE", help="Weights that do not lie beside the program."),
     _many(
@@ -115,7 +115,7 @@ model_flags = _together(
     ),
 )
 
-target_flags = _together(
+target_flags = together(
     click.option("--opset", type=click.IntRange(11, 23), help="[default: 17, or the lowest higher one that works]"),
     click.option("--target", metavar="NAME|FILE.toml", help="Fit the model to a target; see `canon targets`."),
     _many(
@@ -127,7 +127,7 @@ metadata_flag = _many(
     "--metadata", metavar="KEY=VALUE", callback=_pairs(_text_or_file), help="Add metadata; KEY=@FILE reads it."
 )
 
-conversion_flags = _together(
+conversion_flags = together(
     model_flags,
     target_flags,
     click.option("--fp16", is_flag=True, help="Halve the weights. Inputs and outputs stay float32."),

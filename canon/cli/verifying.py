@@ -7,33 +7,29 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from canon.cli.flags import Command, input_flag
+from canon.cli.flags import input_flag, together
 from canon.cli.terminal import say
-
-if TYPE_CHECKING:
-    from canon.options import Options
+from canon.options import Options
 
 VERIFYING_FLAGS = ("input_files", "against", "paddle_python", "rtol", "atol", "strict")
 # Seconds between two looks at the current step, and until one that goes on is told again.
 _GLANCE, _REMINDER = 1.0, 10.0
 
 
-def verifying_flags(command: Command) -> Command:
-    references = click.Choice(["interpreter", "paddle"])
-    for flag in (
-        click.option("--strict", is_flag=True, default=None, help="Exit with 1 if an output could not be judged."),
-        click.option("--atol", type=click.FloatRange(0), help="The absolute tolerance.  [default: by dtype]"),
-        click.option("--rtol", type=click.FloatRange(0), help="The relative tolerance.  [default: by dtype]"),
-        click.option("--paddle-python", metavar="PATH", help="A Python that has Paddle.  [default: this one]"),
-        click.option("--against", type=references, help="What runs the model.  [default: interpreter]"),
-        input_flag,
-    ):
-        command = flag(command)
-    return command
+verifying_flags = together(
+    input_flag,
+    click.option(
+        "--against", type=click.Choice(["interpreter", "paddle"]), help="What runs the model.  [default: interpreter]"
+    ),
+    click.option("--paddle-python", metavar="PATH", help="A Python that has Paddle.  [default: this one]"),
+    click.option("--rtol", type=click.FloatRange(0), help="The relative tolerance.  [default: by dtype]"),
+    click.option("--atol", type=click.FloatRange(0), help="The absolute tolerance.  [default: by dtype]"),
+    click.option("--strict", is_flag=True, default=None, help="Exit with 1 if an output could not be judged."),
+)
 
 
 def verify_and_say(model: str, converted: Path, options: Options, flags: Mapping[str, Any]) -> None:

@@ -18,6 +18,7 @@ import os
 import re
 import stat
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -26,10 +27,11 @@ from pathlib import Path
 from canon.errors import OutputError
 from canon.files import PathLike
 from canon.files.inputs import noted_inputs
-from canon.files.lock import locking
 
 # A model may have thousands of small weights, and each would otherwise cost a system call.
 _BUFFER_BYTES = 128 << 10
+# Seconds to wait for another writer of the same output, which needs only a few renames.
+_LOCK_PATIENCE = 60.0
 
 # The outputs whose `drafting` block has begun and not ended, such as a report round its model.
 _unfinished: ContextVar[tuple[Draft, ...]] = ContextVar("drafts", default=())
@@ -91,7 +93,7 @@ class Draft:
         if not self._companions and not self._outdated():
             self._hidden.replace(self.real_path)
             return
-        with locking(self.real_path):
+        with _locking(self.real_path):
             for companion in self._companions:
                 self._check_may_replace(companion)
             self._rename_all()
@@ -206,6 +208,19 @@ def reporting(path: Path) -> Iterator[None]:
             f"cannot write {path}: {error.strerror or error}",
             "check the folder's permissions and free space, and that no program has the file open",
         ) from None
+
+
+@contextmanager
+def _locking(output: Path) -> Iterator[None]:
+    """Let one writer at a time rename an output's files. The system frees the lock of one that is killed."""
+    from filelock import FileLock
+
+    path = output.with_name(f".canon-lock-{zlib.crc32(os.fsencode(output.name)):08x}.partial")
+    with FileLock(path, timeout=_LOCK_PATIENCE, poll_interval=0.005):
+        try:
+            yield
+        finally:
+            _remove(path)  # A writer that waits on the removed file notices that, and locks a new one.
 
 
 def _check_free(path: Path, inputs: Iterable[Path]) -> None:

@@ -21,7 +21,7 @@ from canon.frontend.parameters import Region, Unavailable
 from canon.frontend.quirks import OldScalars
 from canon.frontend.traces import Traces
 from canon.ir.dtypes import is_complex
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.graph import Graph, Node, Value, nodes_behind
 from canon.ir.ops import CAPTURED, Constant, FrontendOp, Input
 from canon.ir.types import UNTYPED
 from canon.primitives.base import Primitive, as_tuple
@@ -97,12 +97,8 @@ def _rank_hint(node: Node, operands: Sequence[Any]) -> str | None:
 
 def _needed(graph: Graph) -> list[Node]:
     """Give, in order, the nodes that an output depends on. No other op can change the result."""
-    nodes, wanted = graph.ordered(), set(graph.output_nodes)
-    for node in reversed(nodes):
-        if node in wanted:
-            for value in node.inputs:
-                wanted.add(value.producer)
-    return [node for node in nodes if node in wanted]
+    wanted = nodes_behind(graph.output_nodes)
+    return [node for node in graph.ordered() if node in wanted]
 
 
 # The result of an op whose problem is already on the list.

@@ -1,18 +1,25 @@
-"""The YAML files that the toolkits export beside a model: finding them, and parsing them."""
+"""The YAML files that the toolkits export beside a model: finding and parsing them, and the sizes that they list."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from canon.errors import ModelError
 from canon.files.source import File, Source
+from canon.ir.graph import SizeRange
 
 _USUAL_STEMS = ("inference", "infer_cfg")
 # Notepad adds ".txt", and wget numbers a second download.
 _YAML_NAME = re.compile(r"(?P<stem>.+)\.ya?ml(\.txt|\.\d+)?", re.IGNORECASE)
 _PROGRAM_NAME = re.compile(r"(?P<stem>.+)\.(json|pdmodel)", re.IGNORECASE)
+
+
+# Under these, a toolkit lists for TensorRT the sizes that it expects a model to serve.
+_RANGE_KEYS = ("trt_dynamic_shapes", "dynamic_shapes")
 
 
 class SideFile(NamedTuple):
@@ -51,3 +58,27 @@ def parse(file: File) -> SideFile:
     if not file.data:
         raise ModelError(f"{file.name} is empty")
     return SideFile(file.name, *load(bytes(file.data), file.name))
+
+
+def read_size_ranges(source: Source, rename: Mapping[str, str]) -> dict[str, SizeRange]:
+    """Give the ranges by the inputs' new names. What is not three ascending shapes is left out."""
+    own, _ = side_files(source)
+    for name in own:
+        with suppress(ModelError):  # Reading its labels has warned of that.
+            file = source.sibling(name)
+            for key, listed in parse(file).entries if file else ():
+                if key in _RANGE_KEYS and isinstance(listed, dict):
+                    ranges = {rename.get(own_name, own_name): _range(shapes) for own_name, shapes in listed.items()}
+                    return {new_name: found for new_name, found in ranges.items() if found}
+    return {}
+
+
+def _range(shapes: Any) -> SizeRange | None:
+    if not isinstance(shapes, list) or not all(isinstance(shape, list) for shape in shapes):
+        return None
+    try:
+        found = SizeRange(*(tuple(map(int, shape)) for shape in shapes))
+        is_ascending = all(0 <= low <= usual <= high for low, usual, high in zip(*found, strict=True))
+    except (TypeError, ValueError):
+        return None
+    return found if is_ascending else None

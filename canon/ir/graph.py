@@ -278,6 +278,14 @@ class Graph(_MultiDiGraph):
     def add_output(self, name: str, value: Value) -> None:
         self.output_nodes.append(self.add_op(Output(name), [value], ()))
 
+    def set_outputs(self, outputs: Iterable[tuple[str, Value]]) -> None:
+        self.remove_nodes_from([node.id for node in self.output_nodes])
+        self.output_nodes = [self.add_op(Output(name), [value], ()) for name, value in outputs]
+
+    def remove_input(self, value: Value) -> None:
+        self.inputs.remove(value)
+        self.remove_node(value.producer.id)
+
     def add_constant(self, array: Weight, name: str | None = None, origin: Origin | None = None) -> Value:
         type_ = TensorType(array.dtype, array.shape) if isinstance(array, LazyArray) else TensorType.of(array)
         (value,) = self.add_op(Constant(array), (), [type_], origin).outputs
@@ -416,6 +424,16 @@ class Graph(_MultiDiGraph):
         from canon.ir.printing import format_graph
 
         return format_graph(self)
+
+
+def nodes_behind(nodes: Iterable[Node]) -> set[Node]:
+    """Give these nodes, and all on which they depend."""
+    found, waiting = set[Node](), list(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += [value.producer for value in node.inputs]
+    return found
 
 
 def _with_own_regions(op: Op) -> Op:

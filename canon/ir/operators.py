@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from canon.builder import Builder, Operand
     from canon.ir.graph import Value
 
-active_builder: ContextVar[Builder] = ContextVar("active_builder")
+# The builder lies above the IR, which calls its methods by name.
+active_builder: ContextVar[object] = ContextVar("active_builder")
 
 
 def _call(form: str, *operands: object) -> Value:
@@ -21,7 +21,7 @@ def _call(form: str, *operands: object) -> Value:
     return result
 
 
-def _binary(form: str) -> tuple[Callable[[Any, Operand], Value], Callable[[Any, Operand], Value]]:
+def _binary(form: str) -> tuple[Callable[[Any, Any], Value], Callable[[Any, Any], Value]]:
     return lambda x, y: _call(form, x, y), lambda x, y: _call(form, y, x)
 
 

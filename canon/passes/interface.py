@@ -11,20 +11,15 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
-
-import networkx as nx
 
 from canon.errors import CanonWarning, CompileError, OptionError
 from canon.frontend.lowering import canonicalize
 from canon.ir import sizes
-from canon.ir.graph import Graph, Value
+from canon.ir.graph import Graph, Value, nodes_behind
 from canon.ir.ops import Output
 from canon.ir.types import UNTYPED, TensorType
+from canon.options import Options
 from canon.passes.input_sizes import InputShapes, keep_needed_sizes, set_input_shapes
-
-if TYPE_CHECKING:
-    from canon.options import Options
 
 
 def shape_interface(graph: Graph, options: Options) -> None:
@@ -67,23 +62,14 @@ def _find(graph: Graph, names: Sequence[str], side: str) -> dict[str, Value]:
 
 def cut(graph: Graph, names: Sequence[str]) -> None:
     """Make these tensors the outputs, and drop the ops and inputs that they do not need."""
-    set_outputs(graph, _find(graph, names, "output").items())
+    graph.set_outputs(_find(graph, names, "output").items())
     drop_unused_inputs(graph)
-
-
-def set_outputs(graph: Graph, outputs: Iterable[tuple[str, Value]]) -> None:
-    graph.remove_nodes_from([node.id for node in graph.output_nodes])
-    graph.output_nodes = []
-    for name, value in outputs:
-        graph.add_output(name, value)
-    graph.remove_dead()
 
 
 def drop_unused_inputs(graph: Graph) -> None:
     graph.remove_dead()
     for value in [value for value in graph.inputs if not value.is_used]:
-        graph.inputs.remove(value)
-        graph.remove_node(value.producer.id)
+        graph.remove_input(value)
 
 
 def _start_at(graph: Graph, names: Sequence[str], shapes: InputShapes) -> list[Value]:
@@ -91,7 +77,7 @@ def _start_at(graph: Graph, names: Sequence[str], shapes: InputShapes) -> list[V
     starts = _find(graph, names, "input")
     inner = {name: value for name, value in starts.items() if name not in graph.input_names}
     types = {name: _type_as_input(graph, name, shapes) for name in inner}
-    sources = set().union(*(nx.ancestors(graph, value.producer.id) for value in inner.values()))
+    sources = nodes_behind(value.producer for value in inner.values())
     others = [value for value in graph.inputs if value.name not in starts]
     for name, value in inner.items():
         graph.replace(value, graph.add_input(name, types[name]))
@@ -99,7 +85,7 @@ def _start_at(graph: Graph, names: Sequence[str], shapes: InputShapes) -> list[V
             value.name = None
     by_name = dict(zip(graph.input_names, graph.inputs, strict=True))
     graph.inputs = [*(by_name[name] for name in names), *others]
-    return [value for value in others if value.producer.id in sources]
+    return [value for value in others if value.producer in sources]
 
 
 def _type_as_input(graph: Graph, name: str, shapes: InputShapes) -> TensorType:

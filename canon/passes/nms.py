@@ -6,7 +6,6 @@ from canon.builder import Builder
 from canon.errors import OptionError
 from canon.ir.graph import Graph, Node, Value
 from canon.metadata import NMS_KEY
-from canon.passes.interface import set_outputs
 from canon.passes.nms_tail import Tail
 from canon.primitives.base import as_tuple
 from canon.primitives.detection_nms import NonMaxSuppression, count_coordinates
@@ -91,4 +90,5 @@ def _give_outputs(graph: Graph, outputs: list[tuple[str, Value]]) -> None:
         if owners.setdefault(name, value) is not value:
             message = f"--nms adds an output named {name!r}, but the model already uses that name"
             raise OptionError(message, f"--rename {name}=NEW")
-    set_outputs(graph, outputs)
+    graph.set_outputs(outputs)
+    graph.remove_dead()

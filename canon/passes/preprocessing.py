@@ -6,7 +6,6 @@ import functools
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from canon import limits
 from canon.builder import Builder
@@ -16,16 +15,13 @@ from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.ops import Input, Output
 from canon.ir.sizes import Atom, Expr, Size
 from canon.ir.types import TensorType
+from canon.options import Options
 from canon.passes.interface import shape_interface
 from canon.patterns.driver import apply_patterns
 from canon.pictures import PREPROCESSING_OP
-from canon.pictures.aiming import aim, find_roles, picture_graph
-from canon.pictures.own_size import note_own_steps
+from canon.pictures.aiming import aim, find_roles, note_own_steps, picture_graph
 from canon.pictures.preprocessing import Preprocessing
-
-if TYPE_CHECKING:
-    from canon.options import Options
-    from canon.registry import Pattern
+from canon.registry import Pattern
 
 _ORIGIN = Origin(PREPROCESSING_OP, 0)
 # The second is for steps that crop more than the first has.
@@ -116,8 +112,7 @@ def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern], veto: Callabl
         # The model's types speak of its own input's sizes, unless those were restated.
         new.name, new.type = prepared_name(name), old.type
         graph.replace(old, new)
-        graph.inputs.remove(old)
-        graph.remove_node(old.producer.id)
+        graph.remove_input(old)
     graph.remove_dead()
     graph.metadata |= preprocessing.model_copy(update={"embedded": True}).as_metadata()
 

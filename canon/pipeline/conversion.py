@@ -174,11 +174,11 @@ def _compile_or_advise(frontend: Graph, options: Options, target: BaseTarget, pr
     try:
         done = compile_graph(frontend, options, progress, target=target)
     except DynamicInputs as refusal:
-        from canon.pipeline.advice import advised
+        from canon.pipeline.ways_round import advised
 
         raise advised(refusal, frontend, options) from None
     if done.fit.illegal and options.target is not None:
-        from canon.pipeline.advice import refuse_with_flags
+        from canon.pipeline.ways_round import refuse_with_flags
 
         refuse_with_flags(frontend, done)
     return done

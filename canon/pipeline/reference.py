@@ -6,7 +6,7 @@ from canon.answers import Runnable
 from canon.errors import CompileError
 from canon.ir.graph import Graph
 from canon.options import Options
-from canon.pictures.own_size import at_own_size
+from canon.pictures.aiming import at_own_size
 from canon.pipeline.stages import compile_graph
 
 

@@ -14,7 +14,7 @@ from canon.files.source import Source
 from canon.frontend.lowering import canonicalize
 from canon.importers.labels import collect_metadata
 from canon.importers.loading import open_source, read
-from canon.importers.size_ranges import read_size_ranges
+from canon.importers.side_files import read_size_ranges
 from canon.ir.graph import Graph
 from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs, require_fixed_inputs
 from canon.legalization.passes import Fitting, run_passes

@@ -1,19 +1,22 @@
-"""Finds the flags with which a refused model would fit its target, by trying them."""
+"""Finds the flags with which a refused model would fit its target. They are tried, so they work when pasted."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
 from canon.analysis.input_axes import shape_flags
 from canon.analysis.typical_sizes import Shapes, likely_shapes
-from canon.errors import CanonError, CanonWarning
+from canon.errors import CanonError, CanonWarning, CompileError
 from canon.ir.graph import Graph
+from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs
 from canon.options import Options
 from canon.passes.nms import NMS_MODES
 from canon.pipeline.stages import Compilation, compile_graph, load_shaped
+from canon.primitives.base import Primitive
 from canon.primitives.nms import DetectorNms
 
 
@@ -22,7 +25,7 @@ class Way(NamedTuple):
 
     frontend: Graph
     options: Options
-    flags: str
+    flags: str = ""
 
 
 class Attempt(NamedTuple):
@@ -36,15 +39,19 @@ class Attempt(NamedTuple):
         return isinstance(done, Compilation) and not done.fit.illegal and not done.target.problems(done.graph, done.fit)
 
 
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """They would be about conversions that nobody asked for. The model's own were given as it was loaded."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CanonWarning)
+        yield
+
+
 def attempt(way: Way) -> Attempt:
     try:
         return Attempt(way, compile_graph(way.frontend, way.options))
     except CanonError as error:
         return Attempt(way, error)
-
-
-def fits(frontend: Graph, options: Options) -> bool:
-    return attempt(Way(frontend, options, "")).fits
 
 
 def way_that_fits(frontend: Graph, options: Options, shapes: Shapes | None = None) -> Way | None:
@@ -58,8 +65,7 @@ def best_attempt(frontend: Graph, options: Options, shapes: Shapes | None = None
     Sizes that have to be fixed become `shapes`, or else the likeliest that the model takes.
     """
     best = None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", CanonWarning)  # They would be about conversions that nobody asked for.
+    with without_warnings():
         # What fits in float is worth trying.
         for tried in map(attempt, _ways(frontend, replace(options, int8=None, int8_agreement=None), shapes)):
             if tried.fits:
@@ -100,8 +106,7 @@ def _with_picture_size(frontend: Graph) -> Iterator[tuple[Graph, str]]:
 
 def _with_fixed_sizes(frontend: Graph, candidates: Iterable[Shapes]) -> Iterator[tuple[Graph, str]]:
     """Yield the model at the first of these sizes that it takes, if it has dynamic ones."""
-    inputs = zip(frontend.input_names, frontend.inputs, strict=True)
-    dynamic = [name for name, value in inputs if value.type.fixed_shape is None]
+    dynamic = [name for name, type_ in frontend.input_types.items() if type_.fixed_shape is None]
     for candidate in candidates if dynamic else ():
         shapes = {name: shape for name, shape in candidate.items() if name in dynamic}
         try:
@@ -117,3 +122,29 @@ def _other_options(canonical: Graph, options: Options) -> Iterator[tuple[Options
     yield options, ""
     if any(isinstance(node.op, DetectorNms) for node in canonical.walk()):
         yield from ((replace(options, nms=form), f"--nms {form}") for form in NMS_MODES if form != options.nms)
+
+
+def refuse_with_flags(frontend: Graph, done: Compilation) -> None:
+    """This returns if no flags help. The target's own refusal then follows."""
+    if way := way_that_fits(frontend, done.options):
+        done.target.require_legal(done.graph, done.fit, _hint(way, frontend))
+
+
+def advised(refusal: DynamicInputs, frontend: Graph, options: Options) -> CanonError:
+    """Name all the flags that the model needs. If fixed sizes do not help, name what is in the way at those."""
+    if any(isinstance(node.op, Primitive) for node in frontend.walk()):  # It cannot be tried at other sizes.
+        return refusal
+    best = best_attempt(frontend, options)
+    if best is None:
+        return DynamicInputs(refusal.message, "--input-shape NAME=SIZES for each, with sizes that the model takes")
+    if best.fits:
+        return DynamicInputs(refusal.message, _hint(best.way, frontend))
+    done = best.outcome
+    if isinstance(done, CanonError):
+        return done
+    summary = f"{frontend.provenance.name} does not fit the target {done.target.name!r}, even at fixed sizes"
+    return CompileError(summary, done.target.problems(done.graph, done.fit))
+
+
+def _hint(way: Way, frontend: Graph) -> str:
+    return way.flags if way.frontend is frontend else f"{way.flags} {OR_OTHER_SIZES}"

@@ -41,14 +41,14 @@ def count_flops(graph: Graph, input_names: Sequence[str]) -> Flops:
         if isinstance(node.op, Primitive)
     ]
     shapes = shapes_for(graph, _USUAL_SIZES, stated_shapes(graph))
-    inputs = {name: value for name, value in zip(graph.input_names, graph.inputs, strict=True) if name in input_names}
-    known = {str(s): n for name, value in inputs.items() for s, n in zip(value.shape, shapes[name], strict=True)}
+    inputs = {name: type_ for name, type_ in graph.input_types.items() if name in input_names}
+    known = {str(s): n for name, type_ in inputs.items() for s, n in zip(type_.shape, shapes[name], strict=True)}
     on_data = any(node.op.regions for node in graph.ordered())
     on_data |= any(symbol.name not in known for count in counts for symbol in sizes.symbols(count))
     formula = "" if on_data or all(isinstance(count, int) for count in counts) else str(sum(counts))
     return Flops(
         count=sum(max(0, evaluate(count, lambda symbol: known.get(symbol.name or "", 1))) for count in counts),
-        at={name: shapes[name] for name, value in inputs.items() if value.type.fixed_shape is None},
+        at={name: shapes[name] for name, type_ in inputs.items() if type_.fixed_shape is None},
         formula=formula if 0 < len(formula) <= _LONGEST_FORMULA else None,
         depends_on_data=on_data,
     )

@@ -45,7 +45,7 @@ def fit_every_target(frontend: Graph, options: Options) -> list[TargetVerdict]:
 
 
 def fit_target(frontend: Graph, options: Options) -> TargetVerdict:
-    asked = attempt(Way(frontend, options, ""))
+    asked = attempt(Way(frontend, options))
     best = None if asked.fits or options.target is None else best_attempt(frontend, options)
     if best is None:
         return _describe(asked)

@@ -1,6 +1,7 @@
 import os
 import re
 import stat
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from canon.errors import OutputError
-from canon.files import lock
 from canon.files.atomic_write import check_writable, drafting
 from canon.files.inputs import as_input, recording_inputs
 
@@ -94,11 +94,26 @@ def test_of_two_writers_one_wins_whole(tmp_path):
             assert set(contents(tmp_path)) == {"index", *(f"{winner}{number}.part" for number in range(4))}
 
 
-def test_a_killed_writers_lock_is_taken_over(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "_ABANDONED_AFTER", 0.02)
-    with lock.locking(tmp_path / "a"):
-        write(tmp_path / "a", companions=["b"])
-        assert contents(tmp_path) == {"a": b"new", "b": b"new"}
+HOLDING = """
+import pathlib, sys
+from canon.files.atomic_write import _locking
+
+with _locking(pathlib.Path(sys.argv[1])):
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_a_lock_holds_until_its_writer_is_killed(tmp_path, monkeypatch):
+    command = [sys.executable, "-c", HOLDING, tmp_path / "a"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        with monkeypatch.context() as patch, pytest.raises(OutputError, match="cannot write"):
+            patch.setattr("canon.files.atomic_write._LOCK_PATIENCE", 0.02)
+            write(tmp_path / "a", companions=["b"])
+        writer.kill()
+    write(tmp_path / "a", companions=["b"])
+    assert contents(tmp_path) == {"a": b"new", "b": b"new"}
 
 
 @pytest.mark.parametrize("name", ["a", "b"])

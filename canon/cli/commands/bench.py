@@ -8,6 +8,7 @@ import click
 
 from canon.cli.flags import input_flag, model_flags
 from canon.cli.terminal import progress_bar, say
+from canon.options import Options
 
 # What files that come without their model can still be told.
 _FLAGS_FOR_FILES = ("input_shapes", "preprocess")
@@ -46,7 +47,6 @@ def command(
     by the MODEL, or without one by the first of them.
     """
     from canon.cli.arrays import read_inputs
-    from canon.options import Options
     from canon.tools.bench.driver import Request, bench
     from canon.tools.converted import is_converted
 

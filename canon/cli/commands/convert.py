@@ -9,6 +9,7 @@ from canon.cli.flags import conversion_flags
 from canon.cli.terminal import progress_bar, say
 from canon.cli.verifying import VERIFYING_FLAGS, verify_and_say, verifying_flags
 from canon.files.inputs import as_input
+from canon.options import Options
 
 
 @click.command("convert")
@@ -23,7 +24,6 @@ def command(model: str, output: str, explain: bool, verify: bool, report_path: s
 
     MODEL is its folder, its program or weights file, their common prefix, or a .tar, .tar.gz or .zip.
     """
-    from canon.options import Options
     from canon.pipeline.choice import choose_target, with_target_for
     from canon.pipeline.conversion import convert_with
 

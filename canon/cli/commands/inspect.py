@@ -8,6 +8,7 @@ import click
 
 from canon.cli.flags import model_flags, target_flags
 from canon.cli.terminal import say
+from canon.options import Options
 
 
 @click.command("inspect")
@@ -19,7 +20,6 @@ def command(model: str, as_json: bool, **flags: Any) -> None:
 
     This writes nothing, and works without the weights file. `--target all` gives one line for each target.
     """
-    from canon.options import Options
     from canon.tools.inspection import inspect_model
 
     inspection = inspect_model(model, Options(**flags))

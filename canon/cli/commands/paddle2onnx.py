@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from canon.cli.terminal import say
+from canon.options import Options
 from canon.version import __version__
 
 
@@ -20,7 +21,6 @@ def command(arguments: tuple[str, ...]) -> None:
     flags = parse_flags(arguments, __version__)
 
     from canon.compat.paddle2onnx import convert_as_paddle2onnx
-    from canon.options import Options
 
     folder, names = Path(flags["model_dir"]), flags.get("output_names")
     options = Options(

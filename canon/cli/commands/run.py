@@ -7,6 +7,7 @@ import click
 
 from canon.cli.flags import input_flag, metadata_flag, model_flags, output_file, target_flags
 from canon.files.inputs import noted_inputs
+from canon.options import Options
 
 # What a file that is already converted can still be told.
 _FLAGS_FOR_FILES = ("target", "preprocess", "metadata")
@@ -33,7 +34,6 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
     from canon.cli.answering import draw_answer, reader_for, say_answer, say_arrays
     from canon.cli.arrays import read_inputs, write_arrays
     from canon.files.atomic_write import check_apart
-    from canon.options import Options
     from canon.pictures.preprocessing import Preprocessing
     from canon.samples import Sample, split_inputs
     from canon.tools.converted import is_converted

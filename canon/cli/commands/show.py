@@ -8,11 +8,11 @@ import click
 from canon.cli.flags import conversion_flags, output_file
 from canon.cli.terminal import progress_bar, say
 from canon.errors import CompileError
+from canon.options import Options
 from canon.support.text import printable
 
 if TYPE_CHECKING:
     from canon.ir.graph import Graph
-    from canon.options import Options
     from canon.pipeline.stages import Compilation
 
 _STAGES = ("frontend", "canonical", "optimized", "fitted")
@@ -34,7 +34,6 @@ _STAGES = ("frontend", "canonical", "optimized", "fitted")
 @conversion_flags
 def command(model: str, stage: str | None, html: Path | None, **flags: Any) -> None:
     """Print a model's graph, or draw it in a web page."""
-    from canon.options import Options
     from canon.pipeline.stages import load_shaped
 
     options = Options(**flags)
@@ -69,7 +68,6 @@ def _compile(frontend: Graph, options: Options, stage: str) -> Compilation:
 
 
 def _draw(html: Path, model: str, frontend: Graph, stage: str, options: Options) -> None:
-    from canon.options import Options
     from canon.pipeline.stages import load_shaped
     from canon.tools.viewer import write_page
     from canon.tools.viewer.content import Page

@@ -7,6 +7,7 @@ import click
 
 from canon.cli.flags import model_flags, runtime_flag
 from canon.cli.verifying import VERIFYING_FLAGS, verify_and_say, verifying_flags
+from canon.options import Options
 
 
 @click.command("verify")
@@ -20,7 +21,6 @@ def command(model: str, converted: Path, **flags: Any) -> None:
     FILE runs on its target's own runtime. It may be ONNX from any converter, or a bundle's folder. The exit
     status is 1 on a mismatch.
     """
-    from canon.options import Options
 
     checking = {name: flags.pop(name) for name in VERIFYING_FLAGS}
     verify_and_say(model, converted, Options(**flags), checking)

@@ -73,17 +73,16 @@ def _partwise(b: Builder, node: Node) -> Results:
     return [from_parts(b, *pair) for pair in zip(*sides, strict=True)]
 
 
-def _product(b: Builder, times: Primitive, z: Value, w: Value) -> Value:
+def _product(b: Builder, op: Primitive, z: Value, w: Value) -> Value:
+    def times(*factors: Value) -> Value:
+        return b.create_base_op(op, factors)
+
     (x, y), (u, v) = parts(b, z), parts(b, w)
     if is_real(w):
-        return from_parts(b, b.create_base_op(times, [x, u]), b.create_base_op(times, [y, u]))
+        return from_parts(b, times(x, u), times(y, u))
     if is_real(z):
-        return from_parts(b, b.create_base_op(times, [x, u]), b.create_base_op(times, [x, v]))
-    return from_parts(
-        b,
-        b.create_base_op(times, [x, u]) - b.create_base_op(times, [y, v]),
-        b.create_base_op(times, [x, v]) + b.create_base_op(times, [y, u]),
-    )
+        return from_parts(b, times(x, u), times(x, v))
+    return from_parts(b, times(x, u) - times(y, v), times(x, v) + times(y, u))
 
 
 def _quotient(b: Builder, z: Value, w: Value) -> Value:

@@ -60,7 +60,7 @@ def _split_operands(b: Builder, node: Node) -> list[Value]:
     assert isinstance(node.op, Primitive)
     for region in node.op.regions:
         _split_inputs(region)
-        _split_outputs(region)
+        region.set_outputs([("", value) for value in _flattened(Builder(region), region.outputs)])
     types = [
         value.type.with_dtype(part_dtype(value.dtype)) if is_complex(value.dtype) else value.type
         for value in node.outputs
@@ -79,11 +79,3 @@ def _split_inputs(region: Graph) -> None:
             region.remove_node(value.producer.id)
         else:
             region.inputs.append(value)
-
-
-def _split_outputs(region: Graph) -> None:
-    values = _flattened(Builder(region), region.outputs)
-    region.remove_nodes_from(node.id for node in region.output_nodes)
-    region.output_nodes = []
-    for value in values:
-        region.add_output("", value)

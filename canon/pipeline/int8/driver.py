@@ -17,8 +17,7 @@ from canon.options import Options
 from canon.passes.int8.quantizer import Quantizer
 from canon.pipeline.int8.judging import AgreementMeter, DistortionMeter
 from canon.pipeline.int8.outcome import GoalMissed, Int8Outcome
-from canon.pipeline.int8.request import choose_trial_target, require_scheme
-from canon.pipeline.int8.samples import split_samples
+from canon.pipeline.int8.request import choose_trial_target, require_scheme, split_samples
 from canon.pipeline.int8.search import fewest_in_float, most_sensitive_first
 from canon.pipeline.int8.trials import Trials, Written
 from canon.pipeline.reference import reference_for

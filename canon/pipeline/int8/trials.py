@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,11 +33,10 @@ class Trials:
         """`folder` is private and temporary, and `on_run` hears of each run of a sample."""
         self.target, self.process, self._folder, self._on_run = target, process, folder, on_run
         self._options = options
-        self._numbers = itertools.count()
 
     def write(self, graph: Graph, target: BaseTarget | None = None) -> Written:
-        done, folder = fit_copy(graph, target or self.target, self._options), self._new_path()
-        folder.mkdir()
+        done = fit_copy(graph, target or self.target, self._options)
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
         path = folder / f"model{done.target.suffix}"
         return Written(path, total_size(done.target.write(done.graph, done.fit, path)))
 
@@ -50,8 +50,5 @@ class Trials:
 
         path = self.write(graph).path
         self.process.load(path)
-        yield Runnable(graph.input_types, graph.output_names, graph.metadata, run)
+        yield replace(Runnable.of(graph), run=run)
         shutil.rmtree(path.parent, ignore_errors=True)  # Windows keeps a file that is mapped.
-
-    def _new_path(self) -> Path:
-        return self._folder / str(next(self._numbers))

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from canon.analysis.typical_sizes import Shapes
-from canon.errors import CanonError, CanonWarning
+from canon.errors import CanonError
 from canon.ir.graph import Graph
 from canon.legalization.target import BaseTarget
 from canon.options import Options
@@ -18,7 +16,7 @@ from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
 from canon.pipeline.int8.outcome import GoalMissed
 from canon.pipeline.stages import compile_graph
-from canon.pipeline.ways_round import Way, fits, way_that_fits
+from canon.pipeline.ways_round import Way, attempt, way_that_fits, without_warnings
 from canon.runtimes.base import Runtime
 from canon.support.progress import StageProgress, part_of
 from canon.tools.bench.entrant import noting_failure
@@ -54,13 +52,16 @@ def convert_for_target(
         yield Row(runtime.name, target=name, why_not=f"not installed: {runtime.how_to_install()}"), folder
         return
     progress(name, 0)
-    way = _way_for(frontend, replace(options, int8=None), shapes)
+    way = Way(frontend, replace(options, int8=None))
+    with without_warnings():
+        if not attempt(way).fits:  # Where nothing helps, the conversion as it was asked for will say why.
+            way = way_that_fits(frontend, way.options, shapes) or way
     for number, precision in enumerate(precisions):
         row = Row(_runtime_name(target), precision, name, way.flags or None)
         path = folder / f"{precision}{target.suffix or ''}"
         asked = replace(way.options, fp16=precision == "float16", int8=options.int8 if precision == "int8" else None)
         part = part_of(progress, number / len(precisions), (number + 1) / len(precisions), f"{name} {precision}")
-        with noting_failure(row, path), _without_warnings():
+        with noting_failure(row, path), without_warnings():
             try:
                 done = compile_graph(way.frontend, asked, part)
             except GoalMissed as missed:  # The best file that can be had is still worth its row.
@@ -73,18 +74,3 @@ def convert_for_target(
 def _runtime_name(target: BaseTarget) -> str:
     name = runtime_of(target).name
     return f"{name}, in place of {target.stands_in_for}" if target.stands_in_for else name
-
-
-def _way_for(frontend: Graph, options: Options, shapes: Shapes) -> Way:
-    """Where nothing helps, the conversion as it was asked for will say why."""
-    with _without_warnings():
-        way = None if fits(frontend, options) else way_that_fits(frontend, options, shapes)
-    return way or Way(frontend, options, "")
-
-
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    """The model's own were given once, as it was loaded."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", CanonWarning)
-        yield

@@ -18,7 +18,7 @@ from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.metadata import PREPROCESSING_KEY
 from canon.options import Options
-from canon.pictures.own_size import own_preprocessing
+from canon.pictures.aiming import own_preprocessing
 from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
 from canon.pipeline.reference import reference_for

@@ -15,7 +15,7 @@ from canon.ir.graph import Graph
 from canon.options import Options
 from canon.pictures.feeds import prepare
 from canon.pictures.preprocessing import Preprocessing
-from canon.pipeline.int8.samples import split_samples
+from canon.pipeline.int8.request import split_samples
 from canon.samples import Sample, feeds_of, open_samples, split_inputs
 from canon.tools.verification.feeds import generate_feeds, generate_picture
 from canon.tools.verification.sizing import GUESSES, Search

@@ -21,7 +21,7 @@ from canon.ir.graph import Graph
 from canon.legalization.target import BaseTarget
 from canon.metadata import OWN_STEPS_KEY
 from canon.options import Options
-from canon.pictures.own_size import at_own_size
+from canon.pictures.aiming import at_own_size
 from canon.pipeline.reference import reference_for
 from canon.samples import Sample, split_inputs
 from canon.tools.converted import open_converted

@@ -12,13 +12,12 @@ import numpy as np
 
 from canon.errors import RunError
 from canon.ir.dtypes import Array
-from canon.ir.graph import Graph, Value
+from canon.ir.graph import Graph, Value, nodes_behind
 from canon.ir.types import TensorType
 from canon.passes.interface import named_tensors
 from canon.tools.verification.comparison import Tolerance, compare
-from canon.tools.verification.lineage import random_tensors, upstream
 from canon.tools.verification.matching import Match
-from canon.tools.verification.noise import spreads
+from canon.tools.verification.noise import random_tensors, spreads
 from canon.tools.verification.references import Interpreter, Reference
 from canon.tools.verification.results import Check, Run
 from canon.tools.verification.subject import Subject
@@ -126,7 +125,7 @@ class Judge:
         values = named_tensors(self.frontend)
         interface = {*self.match.inputs, *self.match.outputs, *self.frontend.input_names, *self.frontend.output_names}
         in_file = set(tensor_names).difference(interface, self._random)
-        causes = upstream(values[name].producer for name in outputs)
+        causes = nodes_behind(values[name].producer for name in outputs)
         writes = Counter(value.name for node in self.frontend.walk() if node.is_computation for value in node.outputs)
         return [
             name

@@ -1,4 +1,4 @@
-"""Measures how far rounding alone moves a result.
+"""What moves a result though nothing is wrong: rounding, and random numbers.
 
 Two right implementations round differently. A sort, a threshold or a quantizer can turn that into a large
 difference, which says nothing about either of them.
@@ -8,15 +8,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
+import networkx as nx
 import numpy as np
 
 from canon.errors import RunError
+from canon.ir import sizes
 from canon.ir.dtypes import Array, is_float
-from canon.ir.graph import Graph
+from canon.ir.graph import Graph, Node
 from canon.ir.ops import Op
+from canon.primitives.base import Primitive
 from canon.primitives.conv import Convolution
 from canon.primitives.custom import Custom
 from canon.primitives.elementwise import Exp, Sigmoid, Tanh
@@ -78,3 +81,23 @@ def _disturbed(graph: Graph, disturb: Callable[[Op, Array], Array]) -> Graph:
             for user, position in users:
                 node.graph.set_input(user, position, new)
     return graph
+
+
+def nodes_after(graph: Graph, nodes: Iterable[Node]) -> set[Node]:
+    """Give these nodes, and all that depend on them."""
+    return {graph.node(each) for layer in nx.bfs_layers(graph, [node.id for node in nodes]) for each in layer}
+
+
+def random_tensors(graph: Graph) -> dict[str, bool]:
+    """Give the tensors that depend on random numbers, and for each whether its shape is free of them."""
+    tainted = nodes_after(graph, filter(_is_random, graph.ordered()))
+    values = {value.name: value for node in tainted for value in node.outputs if value.name}
+    for name, value in zip(graph.output_names, graph.outputs, strict=True):
+        if value.producer in tainted:
+            values[name] = value
+    return {name: all(symbol.name for symbol in sizes.symbols(value.type.numel)) for name, value in values.items()}
+
+
+def _is_random(node: Node) -> bool:
+    nodes = [node, *(inner for region in node.op.regions for inner in region.walk())]
+    return any(isinstance(each.op, Primitive) and not each.op.deterministic for each in nodes)

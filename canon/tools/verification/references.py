@@ -62,7 +62,7 @@ class Paddle:
 
     def __init__(self, source: Source, saved: Graph, python: PathLike | None, scratch: Path) -> None:
         self._python, self._scratch = str(python or sys.executable), scratch
-        self._inputs, self._outputs = dict(zip(saved.input_names, saved.inputs, strict=True)), saved.output_names
+        self._inputs, self._outputs = saved.input_types, saved.output_names
         self._is_pir = saved.provenance.format.startswith("PIR")
         if not self._is_pir and saved.provenance.format != "legacy":
             raise OptionError(f"Paddle does not read the format {saved.provenance.format!r}", "leave out --against")

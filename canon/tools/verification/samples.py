@@ -14,9 +14,8 @@ from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.metadata import OWN_STEPS_KEY, PREPROCESSING_KEY
 from canon.options import Options
-from canon.pictures.aiming import aim, find_roles
+from canon.pictures.aiming import aim, find_roles, note_own_steps
 from canon.pictures.feeds import prepare
-from canon.pictures.own_size import note_own_steps
 from canon.pictures.preprocessing import Preprocessing
 from canon.samples import GivenPictures, Sample, naming, open_samples
 from canon.tools.verification.agreement import Answers

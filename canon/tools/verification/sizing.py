@@ -82,8 +82,7 @@ class Search(Generic[Outcome]):
 
     def _openings(self) -> Iterator[Guess]:
         """A dynamic size probably equals the same axis of an input in which it is known."""
-        inputs = zip(self._graph.input_names, self._graph.inputs, strict=True)
-        known = [self._given.get(name, value.shape) for name, value in inputs]
+        known = [self._given.get(name, type_.shape) for name, type_ in self._graph.input_types.items()]
         batch = next((shape[0] for shape in known if shape and isinstance(shape[0], int)), 1)
         lengths = [shape[1] for shape in known if len(shape) in (2, 3) and isinstance(shape[1], int)]
         if lengths and lengths[0] > 2:

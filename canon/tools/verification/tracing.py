@@ -7,11 +7,10 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from canon.ir.dtypes import Array, is_float
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.graph import Graph, Node, Value, nodes_behind
 from canon.passes.interface import named_tensors
 from canon.tools.verification.comparison import Tolerance, compare, distance
-from canon.tools.verification.lineage import downstream, upstream
-from canon.tools.verification.noise import MARGIN
+from canon.tools.verification.noise import MARGIN, nodes_after
 
 Arrays = Mapping[str, Array]
 _MOST_SUSPECTS = 5
@@ -36,14 +35,14 @@ class Trace:
         excused = {name for name, spread in spreads.items() if self._is_within(name, MARGIN * spread)}
         # Past a tensor that rounding has changed outright, as by another order in a sort, a difference proves nothing.
         changed = [name for name in excused.intersection(self.inner) if self._has_changed_outright(name)]
-        astray = downstream(self._frontend, self._producers(changed))
+        astray = nodes_after(self._frontend, self._producers(changed))
         faults = [name for name in self.differing if name not in excused and self._values[name].producer not in astray]
         place = {node: index for index, node in enumerate(self._frontend.ordered())}
         return sorted(faults, key=lambda name: (place[self._values[name].producer], name))
 
     def leading_to(self, outputs: Iterable[str], names: Iterable[str]) -> list[str]:
         """Give those of the names that these outputs are, or are computed from."""
-        causes = upstream(self._producers(outputs))
+        causes = nodes_behind(self._producers(outputs))
         return [name for name in names if self._values[name].producer in causes]
 
     def blame(self, name: str) -> str:

@@ -50,7 +50,7 @@ def describe(page: Page) -> dict[str, Any]:
     if page.graph is not None:
         sides.append(content.add_side(page.graph, "canon", page.stage))
     remarks = collect_remarks(frontend, fit, int8.float_layers if int8 else (), page.problems)
-    # The page lists every reason itself, so it leaves out `fit.reasons`.
+    # The page lists every reason itself, so it needs none of `fit.reasons`.
     notes = [*fit.summary, *(f"int8: {line}" for line in (int8.lines() if int8 else ()))]
     return {
         "name": printable(frontend.provenance.name),

@@ -25,9 +25,7 @@ class CutNames:
             return "a list of tensors"
         if value.name not in self._known:
             return "not a tensor of the model's main graph"
-        if self._writes[value.name] > 1 and self._known[value.name].producer.origin not in {
-            node.origin,
-            *node.absorbed,
-        }:
+        last_writer = self._known[value.name].producer.origin
+        if self._writes[value.name] > 1 and last_writer not in {node.origin, *node.absorbed}:
             return "a later op writes this name again"
         return None
