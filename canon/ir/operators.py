@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from canon.ir.graph import Value
 
 # The builder lies above the IR, which calls its methods by name.
-active_builder: ContextVar[object] = ContextVar("active_builder")
+active_builder: ContextVar[Any] = ContextVar("active_builder")
 
 
 def _call(form: str, *operands: object) -> Value:

@@ -14,11 +14,11 @@ from canon.ir.graph import Value
 from canon.ir.types import TensorType
 from canon.primitives.elementwise import FloatFunction
 from canon.primitives.erf import erf
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.transcendental import Transcendental
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 _GELU_LINEAR = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
@@ -38,7 +38,7 @@ class Gelu(FloatFunction):
         odd *= x
         return odd
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("Gelu", x, approximate="tanh" if self.approximate else None)
 
     def decompose(self, b: Builder, x: Value) -> Value:

@@ -14,10 +14,10 @@ from canon.ir.graph import Graph, Value
 from canon.ir.ops import Op
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # The name under which a `to_onnx` raises it.
 NoOnnxForm = NoLowering
@@ -50,7 +50,7 @@ class Primitive(BaseModel, Op):
     def evaluate(self, *operands: Any, **_: Any) -> Any:
         """Compute with numpy, leaving the operands unchanged. This is also the constant folder."""
 
-    def to_onnx(self, out: "OnnxWriter", *operands: Any, **_: Any) -> "Name | Sequence[Name]":
+    def to_onnx(self, out: NodeWriter, *operands: Any, **_: Any) -> Name | Sequence[Name]:
         """Write ONNX nodes, or raise `NoOnnxForm`, as `out.node` does for what the opset lacks."""
         raise NoOnnxForm(f"ONNX has no op for {self.kind}")
 

@@ -9,11 +9,11 @@ import numpy as np
 from canon.ir.dtypes import INT64, Array
 from canon.ir.graph import Value
 from canon.primitives.elementwise import Elementwise
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.reduce import Reduce
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Bitwise(Elementwise):
@@ -24,7 +24,7 @@ class Bitwise(Elementwise):
     def evaluate(self, x: Array, y: Array) -> Any:
         return getattr(np, f"bitwise_{self.how}")(x, y)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, y: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, y: Name) -> Name:
         return out.node(f"Bitwise{self.how.title()}", x, y)
 
     def decompose(self, b: Builder, x: Value, y: Value) -> Value:

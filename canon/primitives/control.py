@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from canon.errors import InvalidOp
 from canon.ir import sizes
@@ -13,9 +12,7 @@ from canon.ir.sizes import Size
 from canon.ir.types import UNKNOWN_RANK_HINT, TensorType
 from canon.primitives.base import Primitive
 from canon.primitives.interpreter import Schedule
-
-if TYPE_CHECKING:
-    from canon.formats.onnx.writer import Name, OnnxWriter
+from canon.primitives.onnx import Name, NodeWriter
 
 
 def join(a: TensorType, b: TensorType) -> TensorType:
@@ -59,7 +56,7 @@ class If(ControlFlow):
     def evaluate(self, condition: Array, *captured: Array) -> list[Array]:
         return Schedule(self.then if condition else self.otherwise).run(captured)
 
-    def to_onnx(self, out: OnnxWriter, condition: Name, *captured: Name) -> tuple[Name, ...]:
+    def to_onnx(self, out: NodeWriter, condition: Name, *captured: Name) -> tuple[Name, ...]:
         then, otherwise = (out.subgraph(region, captured) for region in self.regions)
         return out.nodes("If", condition, dtypes=out.dtypes, then_branch=then, else_branch=otherwise)
 
@@ -95,7 +92,7 @@ class While(ControlFlow):
             condition, *carried = body.run([*carried, *captured])
         return carried
 
-    def to_onnx(self, out: OnnxWriter, condition: Name, *operands: Name) -> tuple[Name, ...]:
+    def to_onnx(self, out: NodeWriter, condition: Name, *operands: Name) -> tuple[Name, ...]:
         counters = [TensorType(INT64, ()), TensorType(BOOL, ())]
         body = out.subgraph(self.body, operands[self.carried :], leading=counters)
         return out.nodes("Loop", None, condition, *operands[: self.carried], dtypes=out.dtypes, body=body)

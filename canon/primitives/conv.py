@@ -16,6 +16,7 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.windows import (
     Window,
     counts,
@@ -30,7 +31,6 @@ from canon.primitives.windows import (
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Convolution(Primitive):
@@ -88,7 +88,7 @@ class Conv(Convolution):
         result = (weight.reshape(self.groups, -1, depth) @ columns).reshape(len(x), len(weight), *spatial)
         return _add_bias(result, bias)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, weight: Name, bias: Name | None = None) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, weight: Name, bias: Name | None = None) -> Name:
         if self.same and not all(map(sizes.at_most, self.strides, weight.shape[2:])):
             raise NoOnnxForm("runtimes disagree on auto_pad where the stride exceeds the kernel")
         padding: dict[str, Any] = {"auto_pad": "SAME_UPPER"} if self.same else {"pads": self.pads}
@@ -139,7 +139,7 @@ class ConvTranspose(Convolution):
             view[key] += columns[key]
         return _add_bias(interior(result, windows), bias)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, weight: Name, bias: Name | None = None) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, weight: Name, bias: Name | None = None) -> Name:
         if any(map(sizes.at_most, self.strides, self.output_padding)):
             raise NoOnnxForm("ConvTranspose needs an output padding below the stride")
         extra = self.output_padding if any(self.output_padding) else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import InstanceOf
 
@@ -11,9 +11,7 @@ from canon.errors import RunError
 from canon.ir.dtypes import Array
 from canon.ir.types import TensorType
 from canon.primitives.base import Primitive
-
-if TYPE_CHECKING:
-    from canon.formats.onnx.writer import Name, OnnxWriter
+from canon.primitives.onnx import Name, NodeWriter
 
 Setting = int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
 
@@ -38,5 +36,5 @@ class Custom(Primitive):
             raise RunError(f"canon cannot run {self.domain}.{self.op_type}", "give b.custom(...) a numpy `meaning`")
         return self.meaning(*operands)
 
-    def to_onnx(self, out: OnnxWriter, *operands: Name) -> tuple[Name, ...]:
+    def to_onnx(self, out: NodeWriter, *operands: Name) -> tuple[Name, ...]:
         return out.custom(self.domain, self.op_type, operands, dict(self.settings), self.version)

@@ -13,12 +13,12 @@ from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, is_floa
 from canon.ir.graph import Value
 from canon.ir.types import TensorType
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.polygons import crosses_itself, polygon_overlap
 from canon.primitives.ragged import places
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # Runtimes read the limit as an int32, and some allocate by it.
 _NO_LIMIT = 2**31 - 1
@@ -121,12 +121,12 @@ class NonMaxSuppression(Primitive):
     def decays(self) -> bool:
         return self.decay != 1 and self.threshold > 0.5
 
-    def to_onnx(self, out: OnnxWriter, boxes: Name, eligible: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, boxes: Name, eligible: Name) -> Name:
         # Scores that fall along the row leave no ties for a runtime to break.
         ones = out.cast(eligible, FLOAT32)
         return self.by_scores(out, boxes, out.node("Mul", out.node("CumSum", ones, out.const(1), reverse=1), ones))
 
-    def by_scores(self, out: OnnxWriter, boxes: Name, scores: Name) -> Name:
+    def by_scores(self, out: NodeWriter, boxes: Name, scores: Name) -> Name:
         """Write ONNX's op, for scores that are 0 where a box is not eligible, and otherwise at least 1."""
         if not self.plain or self.inclusive or not self._has_kernel(boxes):
             raise NoOnnxForm("ONNX's NonMaxSuppression has another rule")

@@ -12,10 +12,10 @@ from canon.ir.dtypes import FLOAT32, INT64, Array, is_float
 from canon.ir.graph import Value
 from canon.ir.types import TensorType, common_dtype
 from canon.primitives.base import Primitive
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 def round_half_away(b: Builder, x: Value) -> Value:
@@ -69,7 +69,7 @@ class RoiAlign(RegionPool):
         tents = np.maximum(1 - np.abs(places[..., None] - np.arange(first, last + 1, dtype=step.dtype)), 0)
         return slice(first, last + 1), (tents * inside[..., None]).mean(1)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, boxes: Name, images: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, boxes: Name, images: Name) -> Name:
         if self.aligned:
             out.require(16, "an aligned RoiAlign")
         mode = "half_pixel" if self.aligned else "output_half_pixel"
@@ -136,7 +136,7 @@ class MaxRoiPool(RegionPool):
                     pooled[:, i, j] = pixels.max((1, 2))
         return result
 
-    def to_onnx(self, out: OnnxWriter, x: Name, boxes: Name, images: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, boxes: Name, images: Name) -> Name:
         owners = out.node("Unsqueeze", out.cast(images, FLOAT32), axes=[1])
         rois = out.node("Concat", owners, out.cast(boxes, FLOAT32), axis=1)
         return out.node("MaxRoiPool", x, rois, pooled_shape=self.bins, spatial_scale=self.scale, dtype=x.dtype)

@@ -17,10 +17,10 @@ from canon.ir.weights import holds_only
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.erf import erf, erf_by_series
 from canon.primitives.integers import floor_quotient, integer_power
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # Which dtypes an op takes, by the words that an error uses for them.
 _DOMAINS: dict[str, Callable[[DType], bool]] = {
@@ -57,7 +57,7 @@ class Elementwise(Primitive):
     def evaluate(self, *operands: Any, **_: Any) -> Any:
         return type(self).function(*operands)
 
-    def to_onnx(self, out: "OnnxWriter", *operands: Any, **_: Any) -> "Name":
+    def to_onnx(self, out: NodeWriter, *operands: Any, **_: Any) -> "Name":
         return out.node(self.kind, *operands, **vars(self))
 
 
@@ -138,7 +138,7 @@ class Mod(Elementwise):
     def on_sizes(x: Size, y: Size) -> Size | None:
         return x % y if y != 0 else None
 
-    def to_onnx(self, out: "OnnxWriter", x: "Name", y: "Name") -> "Name":
+    def to_onnx(self, out: NodeWriter, x: "Name", y: "Name") -> "Name":
         if is_integer(x.dtype):
             return out.node("Mod", x, y)
         # For floats ONNX has only the remainder with the dividend's sign.
@@ -154,7 +154,7 @@ class Pow(Elementwise):
         # A negative power of an integer is truncated like any other fraction.
         return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.abs(y)))
 
-    def to_onnx(self, out: "OnnxWriter", x: "Name", y: "Name") -> "Name":
+    def to_onnx(self, out: NodeWriter, x: "Name", y: "Name") -> "Name":
         if is_integer(x.dtype):
             raise NoOnnxForm("ONNX does not say how exact the power of an integer is")
         return out.node("Pow", x, y)
@@ -325,7 +325,7 @@ class Where(Primitive):
     def evaluate(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition, x, y)
 
-    def to_onnx(self, out: "OnnxWriter", condition: "Name", x: "Name", y: "Name") -> "Name":
+    def to_onnx(self, out: NodeWriter, condition: "Name", x: "Name", y: "Name") -> "Name":
         return out.node("Where", condition, x, y)
 
 
@@ -344,7 +344,7 @@ class Cast(Primitive):
     def evaluate(self, x: Array) -> Array:
         return x.astype(self.dtype)
 
-    def to_onnx(self, out: "OnnxWriter", x: "Name") -> "Name":
+    def to_onnx(self, out: NodeWriter, x: "Name") -> "Name":
         return out.cast(x, self.dtype)
 
     def shortcut(self, x: Value) -> Value | None:

@@ -8,10 +8,10 @@ from canon.ir.dtypes import Array
 from canon.ir.graph import Value
 from canon.ir.types import TensorType
 from canon.primitives.base import Primitive
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Fence(Primitive):
@@ -25,7 +25,7 @@ class Fence(Primitive):
     def evaluate(self, x: Array) -> Array:
         return x
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         # Optimizers drop an Identity, but not a sum of one term.
         return out.node("Sum", x)
 

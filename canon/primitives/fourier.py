@@ -15,10 +15,10 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, check_axes, common_dtype
 from canon.primitives.base import Primitive
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # A matrix with more elements than this is computed by the model, and not stored in it.
 _STORED = 1 << 20
@@ -53,7 +53,7 @@ class Dft(Primitive):
             spectrum = np.fft.fft(real.astype(FLOAT64) + 1j * imaginary, int(length), self.axis)
         return spectrum.real, spectrum.imag
 
-    def to_onnx(self, out: OnnxWriter, length: Name, *parts: Name) -> tuple[Name, ...]:
+    def to_onnx(self, out: NodeWriter, length: Name, *parts: Name) -> tuple[Name, ...]:
         # ONNX wants a batch axis first, and the parts side by side on a last axis.
         batch = [] if self.axis else [0]
         last = len(batch) + out.results[0].rank

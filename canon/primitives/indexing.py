@@ -13,11 +13,11 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType, check_axes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.shape import FIRST
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # How a scatter joins an update to what is already there. "none" overwrites it.
 Combination: TypeAlias = Literal["none", "add", "mul", "max", "min"]
@@ -52,7 +52,7 @@ def _scattered(x: Array, places: tuple[Array, ...], updates: Array, how: Combina
     return result
 
 
-def _onnx_reduction(out: OnnxWriter, how: Combination) -> str | None:
+def _onnx_reduction(out: NodeWriter, how: Combination) -> str | None:
     if how == "none":
         return None
     out.require(18 if how in ("max", "min") else 16, f"scattering with {how}")
@@ -86,7 +86,7 @@ class Gather(Primitive):
     def evaluate(self, x: Array, index: Array) -> Array:
         return x[(slice(None),) * self.axis + (index, ...)]
 
-    def to_onnx(self, out: OnnxWriter, x: Name, index: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, index: Name) -> Name:
         return out.node("Gather", x, index, axis=self.axis)
 
 
@@ -106,7 +106,7 @@ class GatherElements(Primitive):
     def evaluate(self, x: Array, index: Array) -> Array:
         return x[_places(index, self.axis)]
 
-    def to_onnx(self, out: OnnxWriter, x: Name, index: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, index: Name) -> Name:
         return out.node("GatherElements", x, index, axis=self.axis)
 
 
@@ -121,7 +121,7 @@ class GatherND(Primitive):
     def evaluate(self, x: Array, index: Array) -> Array:
         return x[(*np.moveaxis(index, -1, 0), ...)]
 
-    def to_onnx(self, out: OnnxWriter, x: Name, index: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, index: Name) -> Name:
         return out.node("GatherND", x, index)
 
 
@@ -139,7 +139,7 @@ class ScatterND(Primitive):
     def evaluate(self, x: Array, index: Array, updates: Array) -> Array:
         return _scattered(x, tuple(np.moveaxis(index, -1, 0)), updates, self.reduction)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, index: Name, updates: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, index: Name, updates: Name) -> Name:
         return out.node("ScatterND", x, index, updates, reduction=_onnx_reduction(out, self.reduction))
 
     def decompose(self, b: Builder, x: Value, index: Value, updates: Value) -> Value:
@@ -186,7 +186,7 @@ class ScatterElements(Primitive):
     def evaluate(self, x: Array, index: Array, updates: Array) -> Array:
         return _scattered(x, _places(index, self.axis), updates, self.reduction)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, index: Name, updates: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, index: Name, updates: Name) -> Name:
         reduction = _onnx_reduction(out, self.reduction)
         return out.node("ScatterElements", x, index, updates, axis=self.axis, reduction=reduction)
 
@@ -216,7 +216,7 @@ class NonZero(Primitive):
     def evaluate(self, x: Array) -> Array:
         return np.array(np.nonzero(x), INT64)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("NonZero", x)
 
     def decompose(self, b: Builder, x: Value) -> Value | None:
@@ -250,7 +250,7 @@ class TopK(Primitive):
         order = order.take(range(k.item()), self.axis)
         return np.take_along_axis(x, order, self.axis), order
 
-    def to_onnx(self, out: OnnxWriter, x: Name, k: Name) -> tuple[Name, ...]:
+    def to_onnx(self, out: NodeWriter, x: Name, k: Name) -> tuple[Name, ...]:
         if k.type is not None and k.type.elements[0] == 0:
             raise NoOnnxForm("TopK takes only a positive k")
         return out.nodes("TopK", x, k, count=2, axis=self.axis, largest=self.largest)

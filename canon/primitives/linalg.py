@@ -14,10 +14,10 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, broadcast_shapes, common_dtype
 from canon.primitives.base import Primitive
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 def matmul(x: Array, y: Array) -> Any:
@@ -42,7 +42,7 @@ class MatMul(Primitive):
     def evaluate(self, x: Array, y: Array) -> Any:
         return matmul(x, y)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, y: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, y: Name) -> Name:
         return out.node("MatMul", x, y)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
@@ -72,7 +72,7 @@ class Gemm(Primitive):
         product = self.alpha * matmul(x.T if self.transpose_x else x, y.T if self.transpose_y else y)
         return product if bias is None else product + self.beta * bias
 
-    def to_onnx(self, out: OnnxWriter, x: Name, y: Name, bias: Name | None = None) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, y: Name, bias: Name | None = None) -> Name:
         alpha, beta = (out.exact(factor, x.dtype) for factor in (self.alpha, self.beta))
         return out.node("Gemm", x, y, bias, alpha=alpha, beta=beta, transA=self.transpose_x, transB=self.transpose_y)
 

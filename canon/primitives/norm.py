@@ -15,10 +15,10 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, check_axes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 def working_dtype(dtype: DType) -> DType:
@@ -80,7 +80,7 @@ class BatchNorm(Primitive):
         y += bias - mean * factor
         return y
 
-    def to_onnx(self, out: OnnxWriter, x: Name, *vectors: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, *vectors: Name) -> Name:
         return out.node("BatchNormalization", x, *vectors, epsilon=out.exact(self.epsilon, x.dtype))
 
     def decompose(self, b: Builder, x: Value, *vectors: Value) -> Value:
@@ -112,7 +112,7 @@ class LayerNorm(Primitive):
             y += bias
         return y
 
-    def to_onnx(self, out: OnnxWriter, x: Name, scale: Name, bias: Name | None = None) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, scale: Name, bias: Name | None = None) -> Name:
         if x.dtype == FLOAT64:
             raise NoOnnxForm("LayerNormalization takes its statistics in float32")
         return out.node("LayerNormalization", x, scale, bias, axis=self.axis - len(x.shape), epsilon=self.epsilon)
@@ -136,7 +136,7 @@ class InstanceNorm(Primitive):
         y += _on_channels(bias, x)
         return y
 
-    def to_onnx(self, out: OnnxWriter, x: Name, scale: Name, bias: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, scale: Name, bias: Name) -> Name:
         return out.node("InstanceNormalization", x, scale, bias, epsilon=out.exact(self.epsilon, x.dtype))
 
     def decompose(self, b: Builder, x: Value, scale: Value, bias: Value) -> Value:
@@ -167,7 +167,7 @@ class LocalResponseNorm(Primitive):
         total = sum(squares[:, start : start + x.shape[1]] for start in range(self.size))
         return x / (self.bias + self.alpha / self.size * total) ** self.beta
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         if len(x.shape) < 3:
             raise NoOnnxForm("LRN needs a spatial axis")
         alpha, beta, bias = (out.exact(number, x.dtype) for number in (self.alpha, self.beta, self.bias))

@@ -10,10 +10,10 @@ from canon.ir.dtypes import Array
 from canon.ir.graph import Value
 from canon.ir.types import Shape, TensorType
 from canon.primitives.base import Primitive
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 _INTERLEAVE = (0, 1, 4, 2, 5, 3)
 
@@ -37,7 +37,7 @@ class DepthToSpace(Primitive):
         squares = x.reshape(batch, channels // block**2, block, block, height, width)
         return squares.transpose(_INTERLEAVE).reshape(batch, channels // block**2, height * block, width * block)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("DepthToSpace", x, blocksize=self.block, mode="CRD")
 
     def decompose(self, b: Builder, x: Value) -> Value:

@@ -17,11 +17,11 @@ from canon.ir.dtypes import FLOAT32, Array, DType, is_float
 from canon.ir.graph import Value
 from canon.ir.types import Shape, TensorType
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.windows import Window, counts, padded, patches, same_pads, windows_of, with_overhang
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Pool(Primitive):
@@ -61,7 +61,7 @@ class Pool(Primitive):
             x = functools.reduce(combine, taps)
         return x
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node(self.kind, x, **self.onnx_attributes())
 
     def onnx_attributes(self) -> dict[str, Any]:
@@ -119,7 +119,7 @@ class GlobalAveragePool(Primitive):
     def evaluate(self, x: Array) -> Any:
         return x.mean(tuple(range(2, x.ndim)), np.promote_types(x.dtype, FLOAT32), keepdims=True)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("GlobalAveragePool", x)
 
     def decompose(self, b: Builder, x: Value) -> Value:

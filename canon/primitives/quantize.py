@@ -17,10 +17,10 @@ from canon.ir.types import TensorType, check_axes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.fence import Fence as Fence
 from canon.primitives.norm import along, working_dtype
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class _Linear(Primitive):
@@ -62,7 +62,7 @@ class Quantize(_Linear):
         codes = np.rint(x.astype(scale.dtype, copy=False) / scale) + zero_point
         return np.clip(codes, lowest(zero_point.dtype), highest(zero_point.dtype))
 
-    def to_onnx(self, out: OnnxWriter, x: Name, scale: Name, zero_point: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, scale: Name, zero_point: Name) -> Name:
         if zero_point.dtype.itemsize > 1:
             out.require(21, f"quantizing to {zero_point.dtype.name}")
         if x.dtype != FLOAT32:
@@ -93,7 +93,7 @@ class Dequantize(_Linear):
         scale, zero_point = self._spread(x, scale, zero_point)
         return np.subtract(x, zero_point, dtype=working_dtype(scale.dtype)) * scale
 
-    def to_onnx(self, out: OnnxWriter, x: Name, scale: Name, zero_point: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, scale: Name, zero_point: Name) -> Name:
         if x.dtype.itemsize == 2:
             out.require(21, f"dequantizing {x.dtype.name}")
         if scale.dtype != FLOAT32:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from canon.errors import InvalidOp
 from canon.ir.dtypes import FLOAT32, FLOAT64, Array, DType
 from canon.ir.types import TensorType
 from canon.primitives.base import Primitive
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.shape import counts
-
-if TYPE_CHECKING:
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 
 class Random(Primitive):
@@ -34,7 +32,7 @@ class Random(Primitive):
         draw = generator.random if self.distribution == "uniform" else generator.standard_normal
         return np.asarray(draw(tuple(shape.tolist()), self.dtype))
 
-    def to_onnx(self, out: OnnxWriter, shape: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, shape: Name) -> Name:
         like = out.node("Expand", out.const(0, self.dtype), shape)
         seed = None if self.seed is None else float(self.seed)
         return out.node(f"Random{self.distribution.title()}Like", like, dtype=self.dtype, seed=seed)

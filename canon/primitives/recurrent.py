@@ -15,10 +15,10 @@ from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType, common_dtype
 from canon.primitives.base import Primitive
 from canon.primitives.norm import working_dtype
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 Cell: TypeAlias = Literal["lstm", "gru", "tanh", "relu"]
 Tensor = TypeVar("Tensor")
@@ -106,7 +106,7 @@ class Recurrent(Primitive):
                 finals[:, d, alive] = [state[alive] for state in states]
         return [y, *finals]
 
-    def to_onnx(self, out: OnnxWriter, x: Name, w: Name, r: Name, bias: Name, *rest: Name) -> tuple[Name, ...]:
+    def to_onnx(self, out: NodeWriter, x: Name, w: Name, r: Name, bias: Name, *rest: Name) -> tuple[Name, ...]:
         lengths, initial = self.lengths_and_states(rest)
         directions, _, hidden = r.shape
         both = directions == 2

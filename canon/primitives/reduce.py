@@ -18,11 +18,11 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType, check_axes
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.scan import running_product
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 Reduction: TypeAlias = Literal["sum", "mean", "max", "min", "prod"]
 
@@ -74,7 +74,7 @@ class Reduce(Primitive):
         """Tell whether this is a mean along an axis that may be empty, which gives NaN."""
         return self.how == "mean" and not all(sizes.at_most(1, shape[axis]) for axis in self.axes)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         if self.how == "mean" and any(x.shape[axis] == 0 for axis in self.axes):
             raise NoOnnxForm("ONNX does not say what the mean of nothing is")
         return out.node(f"Reduce{self.how.title()}", x, axes=self.axes, keepdims=self.keepdims)
@@ -122,7 +122,7 @@ class ArgReduce(Primitive):
     def evaluate(self, x: Array) -> Any:
         return (x.argmax if self.how == "max" else x.argmin)(self.axis, keepdims=self.keepdims)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node(f"Arg{self.how.title()}", x, axis=self.axis, keepdims=self.keepdims)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
@@ -145,7 +145,7 @@ class CumSum(Primitive):
             sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
         return np.moveaxis(sums[:: -1 if self.reverse else 1], 0, self.axis)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("CumSum", x, out.const(self.axis), exclusive=self.exclusive, reverse=self.reverse)
 
 
@@ -168,7 +168,7 @@ class Softmax(Primitive):
         total = powers.sum(self.axis, keepdims=True)
         return shifted - np.log(total) if self.log else np.divide(powers, total, out=powers)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         if out.opset < 13 and any(size != 1 for size in x.shape[self.axis + 1 :]):
             raise NoOnnxForm("before opset 13, Softmax takes all the axes from `axis` on as one")
         return out.node("LogSoftmax" if self.log else "Softmax", x, axis=self.axis)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from canon.errors import InvalidOp
 from canon.ir.dtypes import BOOL, FLOAT32, INT64, Array
 from canon.ir.graph import Value
 from canon.ir.types import TensorType
 from canon.primitives.base import Primitive
-
-if TYPE_CHECKING:
-    from canon.formats.onnx.writer import Name, OnnxWriter
+from canon.primitives.onnx import Name, NodeWriter
 
 
 class Require(Primitive):
@@ -41,7 +39,7 @@ class Require(Primitive):
             raise ValueError(self._complaint)
         return x
 
-    def to_onnx(self, out: OnnxWriter, x: Name, breaches: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, breaches: Name) -> Name:
         # Several ones cannot be reshaped into a scalar. Some runtimes let an index past the end go by, but none this.
         length = out.node("Reshape", out.node("Add", breaches, out.const(1)), out.const([1]))
         ones = out.node("Expand", out.const([1], FLOAT32), length)

@@ -31,10 +31,10 @@ from canon.primitives.interpolation import (
     tap_weights,
     total,
 )
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # A dynamic axis is taken to have at most this many pixels, where two ways of rounding are compared.
 _LONGEST_AXIS = 1 << 14
@@ -104,11 +104,11 @@ class Resize(Primitive):
             step = size / count if self.scales is None else 1 / self.scales[axis]
         return sources(np.arange(count, dtype=FLOAT32), np.float32(step), self.mode, self.coordinates)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, target: Name | None = None) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, target: Name | None = None) -> Name:
         attributes = self.onnx_attributes(out, x)
         return out.node("Resize", x, *self.onnx_settings(out, x, target), **attributes)
 
-    def onnx_attributes(self, out: OnnxWriter, x: Name) -> dict[str, Any]:
+    def onnx_attributes(self, out: NodeWriter, x: Name) -> dict[str, Any]:
         axes = zip(x.shape[2:], out.results[0].shape[2:], strict=True)
         if self.mode == "nearest" and not all(self._rounds_as_onnx(i, *axis) for i, axis in enumerate(axes)):
             raise NoOnnxForm("Resize may round to another pixel")
@@ -122,13 +122,13 @@ class Resize(Primitive):
             attributes["nearest_mode"] = "round_prefer_ceil" if coordinates == "align_corners" else "floor"
         return attributes
 
-    def onnx_scales(self, out: OnnxWriter, x: Name) -> list[float] | None:
+    def onnx_scales(self, out: NodeWriter, x: Name) -> list[float] | None:
         """Give the scale of each spatial axis, or None if ONNX must be told the sizes."""
         if self.scales is None:
             return _equivalent_scales(list(zip(x.shape[2:], out.results[0].shape[2:], strict=True)))
         return list(map(_float32_scale, x.shape[2:], self.scales))
 
-    def onnx_settings(self, out: OnnxWriter, x: Name, target: Name | None) -> list[Name | None]:
+    def onnx_settings(self, out: NodeWriter, x: Name, target: Name | None) -> list[Name | None]:
         """Give the inputs that follow the image: the region, the scales and the sizes."""
         absent = out.const([], FLOAT32) if out.opset < 13 else None
         if (scales := self.onnx_scales(out, x)) is not None:
@@ -203,7 +203,7 @@ def _equivalent_scales(axes: Sequence[tuple[Size, Size]]) -> list[float] | None:
     return scales
 
 
-def _leading_sizes(out: OnnxWriter, x: Name) -> Name:
+def _leading_sizes(out: NodeWriter, x: Name) -> Name:
     if out.opset >= 15:
         return out.node("Shape", x, end=2)
     return out.node("Slice", out.node("Shape", x), out.const([0]), out.const([2]))
@@ -268,7 +268,7 @@ class GridSample(Primitive):
 
         return np.moveaxis(self._sample(np, points, x.shape[2:], read), -1, 1)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, grid: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, grid: Name) -> Name:
         if len(x.shape) not in ((4, 5) if out.opset >= 20 else (4,)):
             raise NoOnnxForm(f"GridSample takes no input of rank {len(x.shape)} at opset {out.opset}")
         if self.mode == "nearest_away" or (self.mode, self.padding) == ("nearest", "reflection"):

@@ -14,10 +14,10 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType, broadcast_shapes, check_axes, common_dtype
 from canon.primitives.base import Primitive
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 FIRST, ALL = slice(0, 1), slice(None)
 
@@ -38,7 +38,7 @@ class ShapeOf(Primitive):
     def evaluate(self, x: Array) -> Array:
         return np.array(x.shape, INT64)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("Shape", x)
 
 
@@ -68,7 +68,7 @@ class Reshape(Primitive):
             target[target.index(-1)] = -np.prod([n for n in x.shape if n]) // np.prod([n for n in target if n])
         return x.reshape(target)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, shape: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, shape: Name) -> Name:
         return out.node("Reshape", x, shape, allowzero=1 if self.allow_zero else None)
 
     def decompose(self, b: Builder, x: Value, shape: Value) -> Value | None:
@@ -125,7 +125,7 @@ class Squeeze(Primitive):
     def evaluate(self, x: Array) -> Array:
         return x.squeeze(self.axes)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("Squeeze", x, axes=self.axes)
 
     def shortcut(self, x: Value) -> Value | None:
@@ -146,7 +146,7 @@ class Unsqueeze(Primitive):
     def evaluate(self, x: Array) -> Array:
         return np.expand_dims(x, self.axes)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("Unsqueeze", x, axes=self.axes)
 
     def shortcut(self, x: Value) -> Value | None:
@@ -167,7 +167,7 @@ class Transpose(Primitive):
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.perm)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("Transpose", x, perm=self.perm)
 
     def shortcut(self, x: Value) -> Value | None:
@@ -185,7 +185,7 @@ class Expand(Primitive):
     def evaluate(self, x: Array, shape: Array) -> Array:
         return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.tolist())))
 
-    def to_onnx(self, out: OnnxWriter, x: Name, shape: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, shape: Name) -> Name:
         return out.node("Expand", x, shape)
 
     def shortcut(self, x: Value, shape: Value) -> Value | None:
@@ -203,7 +203,7 @@ class Tile(Primitive):
     def evaluate(self, x: Array, repeats: Array) -> Array:
         return np.tile(x, repeats.tolist())
 
-    def to_onnx(self, out: OnnxWriter, x: Name, repeats: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, repeats: Name) -> Name:
         return out.node("Tile", x, repeats)
 
     def shortcut(self, x: Value, repeats: Value) -> Value | None:
@@ -232,5 +232,5 @@ class Range(Primitive):
         count = max(int(np.ceil(float(stop - start) / float(step))), 0)
         return np.asarray(start + np.arange(count).astype(start.dtype) * step)
 
-    def to_onnx(self, out: OnnxWriter, start: Name, stop: Name, step: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, start: Name, stop: Name, step: Name) -> Name:
         return out.node("Range", start, stop, step)

@@ -14,11 +14,11 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, check_axes, common_dtype
 from canon.primitives.base import Primitive
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.shape import ALL, FIRST
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 # A bound this far out means "to the end", whatever the size.
 FAR = 2**31 - 1
@@ -43,7 +43,7 @@ class Concat(Primitive):
     def evaluate(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
 
-    def to_onnx(self, out: OnnxWriter, *parts: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, *parts: Name) -> Name:
         return out.node("Concat", *parts, axis=self.axis)
 
     def shortcut(self, *parts: Value) -> Value | None:
@@ -67,7 +67,7 @@ class Split(Primitive):
     def evaluate(self, x: Array) -> list[Array]:
         return np.split(x, list(itertools.accumulate(self.sections[:-1])), self.axis)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> tuple[Name, ...]:
+    def to_onnx(self, out: NodeWriter, x: Name) -> tuple[Name, ...]:
         return out.nodes("Split", x, count=len(self.sections), axis=self.axis, split=self.sections)
 
     def decompose(self, b: Builder, x: Value) -> list[Value]:
@@ -102,7 +102,7 @@ class Slice(Primitive):
             key[axis] = slice(max(start, -x.shape[axis]), end, step)
         return x[tuple(key)]
 
-    def to_onnx(self, out: OnnxWriter, x: Name, starts: Name, ends: Name, steps: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, starts: Name, ends: Name, steps: Name) -> Name:
         unit = steps.constant is not None and (steps.constant == 1).all()
         return out.node("Slice", x, starts, ends, out.const(self.axes), None if unit else steps)
 
@@ -159,7 +159,7 @@ class Pad(Primitive):
             raise ValueError("a reflection must be shorter than its axis")
         return np.pad(x, widths, constant_values=fill) if self.mode == "constant" else np.pad(x, widths, self.mode)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, pads: Name, fill: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, pads: Name, fill: Name) -> Name:
         if self.mode == "wrap":
             out.require(19, "circular padding")
         return out.node("Pad", x, pads, fill if self.mode == "constant" else None, mode=self.mode)
@@ -200,7 +200,7 @@ class Triangle(Primitive):
     def evaluate(self, x: Array) -> Array:
         return (np.triu if self.upper else np.tril)(x, self.offset)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("Trilu", x, out.const(self.offset) if self.offset else None, upper=self.upper)
 
     def decompose(self, b: Builder, x: Value) -> Value:

@@ -10,10 +10,10 @@ import numpy as np
 from canon.ir.dtypes import FLOAT32, FLOAT64, Array
 from canon.ir.graph import Value
 from canon.primitives.elementwise import FloatFunction
+from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
 
 Function: TypeAlias = Literal[
     "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "expm1", "log1p"
@@ -28,7 +28,7 @@ class Transcendental(FloatFunction):
     def evaluate(self, x: Array) -> Any:
         return getattr(np, f"arc{self.name[1:]}" if self.name.startswith("a") else self.name)(x)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node(self.name.title(), x)
 
     def decompose(self, b: Builder, x: Value) -> Value | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from canon.errors import InvalidOp
@@ -11,9 +9,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import INT64, Array
 from canon.ir.types import TensorType
 from canon.primitives.base import Primitive
-
-if TYPE_CHECKING:
-    from canon.formats.onnx.writer import Name, OnnxWriter
+from canon.primitives.onnx import Name, NodeWriter
 
 
 class Unique(Primitive):
@@ -35,5 +31,5 @@ class Unique(Primitive):
         order = np.arange(len(first)) if self.ascending else np.argsort(first)
         return values[order], first[order], np.argsort(order)[inverse.ravel()], counts[order]
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> tuple[Name, ...]:
+    def to_onnx(self, out: NodeWriter, x: Name) -> tuple[Name, ...]:
         return out.nodes("Unique", x, dtypes=out.dtypes, axis=0 if len(x.shape) > 1 else None, sorted=self.ascending)

@@ -12,45 +12,18 @@ import numpy as np
 from canon.errors import Unsupported
 from canon.formats.base import Lowerings
 from canon.formats.onnx.signatures import Signature, dtype_name, signature
-from canon.ir.dtypes import FLOAT64, INT64, Array, DType, as_dtype
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.dtypes import FLOAT64, INT64, DType, as_dtype
+from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
-from canon.ir.types import Shape, TensorType
-from canon.ir.weights import Weight, load
+from canon.ir.types import TensorType
 from canon.primitives.base import NoOnnxForm, Primitive, as_tuple
+from canon.primitives.onnx import Name as Name
 
 _ELEMENT_NAMES = """
     float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128
     bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz
 """
 ELEMENT_TYPES = {name: code for code, name in enumerate(_ELEMENT_NAMES.split(), start=1)}
-
-
-@dataclass(eq=False, slots=True)
-class Name:
-    """A tensor in the file. Its final, unique name is chosen when the file is assembled."""
-
-    dtype: DType
-    # Known for a primitive's operands, but not for the steps within one `to_onnx`.
-    type: TensorType | None = None
-    weight: Weight | None = None
-    hint: str | None = None
-    # The op that computed it, not counting a Cast or Transpose since: runtimes fuse ops across those.
-    source: str | None = None
-
-    @property
-    def shape(self) -> Shape:
-        if self.type is None:
-            raise TypeError("only the operands of a primitive have a known shape")
-        return self.type.shape
-
-    @property
-    def constant(self) -> Array | None:
-        return None if self.weight is None else load(self.weight)
-
-    @classmethod
-    def of(cls, value: Value) -> Name:
-        return cls(value.type.dtype, value.type, value.weight, value.name)
 
 
 @dataclass(slots=True)

@@ -5,8 +5,6 @@ These ops cancel one another when complex tensors are split. They remain only at
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from canon.builder import Builder
@@ -16,9 +14,7 @@ from canon.ir.dtypes import FLOAT32, FLOAT64, Array, is_complex, part_dtype
 from canon.ir.graph import Value
 from canon.ir.types import TensorType, broadcast_shapes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
-
-if TYPE_CHECKING:
-    from canon.formats.onnx.writer import Name, OnnxWriter
+from canon.primitives.onnx import Name, NodeWriter
 
 
 class Complex(Primitive):
@@ -37,7 +33,7 @@ class Complex(Primitive):
         result.imag = imaginary
         return result
 
-    def to_onnx(self, out: OnnxWriter, *parts: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, *parts: Name) -> Name:
         raise NoOnnxForm("an output is complex, and runtimes have no complex tensors: end the model in paddle.as_real")
 
 
@@ -54,7 +50,7 @@ class Part(Primitive):
     def evaluate(self, z: Array) -> Array:
         return z.imag if self.imaginary else z.real
 
-    def to_onnx(self, out: OnnxWriter, z: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, z: Name) -> Name:
         raise NoOnnxForm("an input is complex, and runtimes have no complex tensors: begin with paddle.as_complex")
 
     def shortcut(self, z: Value) -> Value | None:

@@ -14,6 +14,7 @@ from canon.ir.sizes import Size
 from canon.ir.types import TensorType
 from canon.primitives import linalg
 from canon.primitives.base import Primitive
+from canon.primitives.onnx import NodeWriter
 from canon.targets.cpu.info import Activation, TensorInfo
 from canon.targets.cpu.matmul import MatMul
 from canon.targets.cpu.quantized import integer_sums
@@ -33,7 +34,7 @@ class Stage(Primitive):
     def evaluate(self, x: Array) -> Array:
         return x
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         return out.node("Identity", x)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
@@ -72,7 +73,7 @@ class FloatMatMul(Product):
         op.configure(TensorInfo(x.shape, x.dtype), TensorInfo(y.shape, y.dtype))
         return op.run(x, y)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, y: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, y: Name) -> Name:
         product = out.node("MatMul", x, y)
         if (self.low, self.high) == (0, math.inf):
             return out.node("Relu", product)
@@ -122,7 +123,7 @@ class QuantizedMatMul(Product):
             raise ValueError(error.message) from None
         return op.run(x, y)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, y: Name, *quantization: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, y: Name, *quantization: Name) -> Name:
         x_scale, x_zero, y_scale, y_zero, scale, zero = quantization
         if y_scale.shape:  # ONNX wants these in the shape of one row of y.
             assert y_scale.constant is not None and y_zero.constant is not None and isinstance(y.shape[0], int)

@@ -15,6 +15,7 @@ from canon.ir.sizes import Size
 from canon.ir.types import TensorType
 from canon.primitives.base import Primitive
 from canon.primitives.linalg import MatMul, matmul
+from canon.primitives.onnx import NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
@@ -57,7 +58,7 @@ class Pow2ScaledMatMul(Primitive):
             raise ValueError(_range_fault(int(log2_scale)))
         return np.ldexp(matmul(x.astype(FLOAT32), y.astype(FLOAT32)), log2_scale)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, y: Name, log2_scale: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, y: Name, log2_scale: Name) -> Name:
         out.require(FLOAT8_OPSET, "float8")
         product = out.node("MatMul", out.cast(x, FLOAT32), out.cast(y, FLOAT32))
         return out.cast(out.node("Mul", product, self._factor(out, log2_scale)), FLOAT16)

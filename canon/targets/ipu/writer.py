@@ -8,13 +8,14 @@ from typing import Any
 from canon.errors import InvalidOp
 from canon.formats.onnx.assembly import Assembly
 from canon.formats.onnx.format import Onnx
-from canon.formats.onnx.writer import Name, OnnxGraph, OnnxNode, OnnxWriter
+from canon.formats.onnx.writer import Name, OnnxGraph, OnnxNode
 from canon.ir.dtypes import Array, DType
 from canon.ir.graph import Graph, Node
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType
 from canon.primitives.base import Primitive
 from canon.primitives.linalg import MatMul, matmul
+from canon.primitives.onnx import NodeWriter
 from canon.targets.ipu.float8 import Pow2ScaledMatMul
 from canon.targets.ipu.options import IpuOptions, OpOptions
 from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
@@ -34,7 +35,7 @@ class GroupedMatMul(Primitive):
     def evaluate(self, x: Array, y: Array) -> Any:
         return matmul(x, y)
 
-    def to_onnx(self, out: OnnxWriter, x: Name, y: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name, y: Name) -> Name:
         # For PopART the cast does nothing, since `__output_type` has done it. Other runtimes need it.
         return out.cast(out.node("MatMul", x, y), self.dtype)
 

@@ -10,13 +10,14 @@ from canon.analysis.quantization import is_round_trip, quantization_of
 from canon.analysis.reach import downstream
 from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
-from canon.formats.onnx.writer import Name, OnnxWriter
+from canon.formats.onnx.writer import Name
 from canon.ir.dtypes import FLOAT32, Array, highest, lowest
 from canon.ir.graph import Node
 from canon.ir.types import TensorType
 from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives.base import Primitive
+from canon.primitives.onnx import NodeWriter
 from canon.primitives.quantize import Dequantize
 
 # A float32 this large has no fraction, so adding it rounds halves to even. MNN's Round does not.
@@ -36,7 +37,7 @@ class Snap(Primitive):
     def evaluate(self, x: Array) -> Any:
         return np.rint(np.clip(x / self.step, self.low, self.high)) * self.step
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         step, low, high, large = (out.const(n, FLOAT32) for n in (self.step, self.low, self.high, _NO_FRACTION))
         steps = out.node("Clip", out.node("Div", x, step), low, high)
         return out.node("Mul", out.node("Sub", out.node("Add", steps, large), large), step)

@@ -13,7 +13,7 @@ import numpy as np
 
 from canon.analysis.reach import downstream, upstream
 from canon.builder import Builder
-from canon.formats.onnx.writer import Name, OnnxWriter
+from canon.formats.onnx.writer import Name
 from canon.ir.dtypes import FLOAT16, FLOAT32, Array, is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.types import TensorType
@@ -29,6 +29,7 @@ from canon.primitives.fence import Fence
 from canon.primitives.indexing import Gather
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import LayerNorm
+from canon.primitives.onnx import NodeWriter
 from canon.primitives.pool import GlobalAveragePool, Pool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.recurrent import Recurrent
@@ -57,7 +58,7 @@ class Rotary(Primitive):
     def evaluate(self, x: Array) -> Any:
         return x * np.cos(x) + np.concatenate([-x[..., 2:], x[..., :2]], -1) * np.sin(x)
 
-    def to_onnx(self, out: OnnxWriter, x: Name) -> Name:
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
         first, second = out.nodes("Split", x, count=2, split=[2, 2], axis=3)
         turned = out.node("Concat", out.node("Mul", second, out.const(-1, FLOAT32)), first, axis=-1)
         return out.node("Add", out.node("Mul", x, out.node("Cos", x)), out.node("Mul", turned, out.node("Sin", x)))
