@@ -17,10 +17,13 @@ if TYPE_CHECKING:
         CanonError as CanonError,
         CanonWarning as CanonWarning,
         InvalidOp as InvalidOp,
+        NoLowering as NoLowering,
         Unsupported as Unsupported,
     )
+    from canon.files.atomic_write import drafting as drafting
     from canon.files.source import Source as Source
-    from canon.formats.base import Progress as Progress
+    from canon.formats.base import Format as Format, Lowerings as Lowerings, Progress as Progress
+    from canon.formats.interface import Interface as Interface, Port as Port
     from canon.frontend.builder import FrontendBuilder as FrontendBuilder
     from canon.frontend.lowering import canonicalize as canonicalize
     from canon.frontend.parameters import PaddleDType as PaddleDType, Scalar as Scalar
@@ -29,7 +32,9 @@ if TYPE_CHECKING:
     from canon.ir.sizes import Size as Size
     from canon.ir.types import TensorType as TensorType
     from canon.legalization.fit import Fit as Fit
-    from canon.legalization.onnx_target import OnnxTarget as OnnxTarget
+    from canon.legalization.rules import Rules as Rules
+    from canon.legalization.settings import Settings as Settings
+    from canon.legalization.target import BaseTarget as BaseTarget, OnnxTarget as OnnxTarget
     from canon.options import Options as Options
     from canon.patterns.driver import optimize as optimize
     from canon.patterns.rewriting import Declined as Declined
@@ -56,7 +61,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "builder": ("Builder",),
     "pipeline.conversion": ("Report", "convert", "export"),
-    "errors": ("CanonError", "CanonWarning", "InvalidOp", "Unsupported"),
+    "errors": ("CanonError", "CanonWarning", "InvalidOp", "NoLowering", "Unsupported"),
     "frontend.builder": ("FrontendBuilder",),
     "frontend.parameters": ("PaddleDType", "Scalar"),
     "files.source": ("Source",),
@@ -73,9 +78,13 @@ _HOMES = {
     "options": ("Options",),
     "runtimes.base": ("Runtime",),
     "legalization.fit": ("Fit",),
-    "formats.base": ("Progress",),
+    "formats.base": ("Format", "Lowerings", "Progress"),
+    "formats.interface": ("Interface", "Port"),
+    "files.atomic_write": ("drafting",),
+    "legalization.rules": ("Rules",),
+    "legalization.settings": ("Settings",),
     "targets.onnxruntime": ("Target",),
-    "legalization.onnx_target": ("OnnxTarget",),
+    "legalization.target": ("BaseTarget", "OnnxTarget"),
     "tools.inspection": ("Inspection", "inspect"),
     "bundles.bundle": ("open_bundle",),
     "tools.running": ("prepare_picture",),

@@ -146,7 +146,7 @@ def tidy(work: Fitting) -> None:
 
 @target_pass
 def lower(work: Fitting) -> None:
-    """Say the graph in the format's own terms, for later passes to report on. They must leave the graph as it is."""
+    """Say the graph in the format's own terms. Later passes may report on that, but not change the graph."""
     try:
         work.fit.program = work.target.format.lower(work.graph, work.target, work.fit)
     except NoLowering as error:

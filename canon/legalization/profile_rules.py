@@ -42,9 +42,9 @@ class ProfileRules:
         for value in (*node.inputs, *node.outputs):
             if is_float(value.dtype) and not self.profile.takes_dtype(dtype_name(value.dtype)):
                 return f"{self._name} has no {value.dtype.name}"
-        return self.size_objection(node)
+        return self._size_objection(node)
 
-    def size_objection(self, node: Node) -> str | None:
+    def _size_objection(self, node: Node) -> str | None:
         dynamic = [size for value in (*node.inputs, *node.outputs) for size in value.shape if type(size) is not int]
         if self.profile.fixed_sizes and not follow_from_inputs(node.graph, dynamic):
             return f"{self._name} needs fixed sizes, and one here depends on the data"
@@ -54,7 +54,7 @@ class ProfileRules:
         return None
 
     def objection(self, node: Node, writer: type[OnnxWriter], opset: int) -> str | None:
-        if reason := self.size_objection(node):
+        if reason := self._size_objection(node):
             return reason
         if not self.profile.empty_tensors and has_empty_tensor(node):
             return "it has an empty tensor"

@@ -247,6 +247,10 @@ class BaseTarget:
         return self.runtime
 
 
+class OnnxTarget(BaseTarget):
+    """A runtime that reads ONNX. A subclass names its `profile_file` and its `runtime`."""
+
+
 @functools.cache
 def _own_rules(path: Path, ignored_fault: str | None = None) -> ProfileRules:
     from canon.legalization.profile_rules import ProfileRules

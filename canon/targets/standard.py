@@ -1,7 +1,7 @@
 """ONNX by its specification alone."""
 
 from canon import registry
-from canon.legalization.onnx_target import OnnxTarget
+from canon.legalization.target import OnnxTarget
 from canon.runtimes.reference import OnnxReference
 
 

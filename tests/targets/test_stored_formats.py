@@ -1,11 +1,13 @@
-"""The first release read the option file in `samples/`, and wrote the reports. tests/targets/npu has the rest."""
+"""Releases read the TOML files in `samples/`, and wrote the reports. tests/targets/npu has the rest."""
 
 import json
 from pathlib import Path
 
+import onnx
 import pytest
 
 import canon
+from canon.legalization.profile import read_profile
 from tests.support.cases import DIGITS
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -28,3 +30,10 @@ def test_a_report_still_says_all_that_version_1_did(tmp_path, target, settings):
     canon.convert(DIGITS / "model", tmp_path / "model", report=tmp_path / "report.json", **options)
     old = json.loads((SAMPLES / f"{target}-report-v1.json").read_bytes())
     assert as_far_as(old, json.loads((tmp_path / "report.json").read_bytes())) == old
+
+
+def test_a_profile_of_version_3_still_holds(tmp_path):
+    profile = SAMPLES / "profile-v3.toml"
+    assert [(fault.name, fault.seen_on) for fault in read_profile(profile).faults] == [("gemm_drops_its_bias", "2.1")]
+    written = canon.convert(DIGITS / "model", tmp_path / "model.onnx", target=profile).output
+    assert [node.op_type for node in onnx.load(written).graph.node][-3:] == ["MatMul", "Add", "Softmax"]

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import glob
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-from canon.errors import NoLowering
 from canon.formats.base import Format, Progress
 from canon.formats.interface import Interface
 from canon.formats.onnx import streaming
 from canon.formats.onnx.assembly import Assembly
-from canon.formats.onnx.legality import why_no_form
 from canon.formats.onnx.reading import read_onnx_interface
-from canon.ir.graph import Graph, Node
+from canon.formats.onnx.writer import OnnxWriter
+from canon.ir.graph import Graph, Node, Value
+from canon.ir.weights import load
+
+# A model has the same few ops at every layer, so those that were found to have a lowering are remembered.
+_probed: set[Hashable] = set()
+_MOST_PROBED = 4096
 
 
 class Onnx(Format[Assembly]):
@@ -21,9 +26,16 @@ class Onnx(Format[Assembly]):
     has_opset = computes_in_half = True
 
     def probe(self, node: Node, target: Any) -> None:
-        # A profile has every op written, to look at its nodes.
-        if not target.profiles and (reason := why_no_form(node, target.writer, target.opset)):
-            raise NoLowering(reason)
+        if target.profiles:  # Each has the op written, to look at its nodes.
+            return
+        writer, opset = target.writer, target.opset
+        if (case := _case_of(node, writer, opset)) in _probed:
+            return
+        writer.steps(node, opset)
+        if len(_probed) >= _MOST_PROBED:
+            _probed.clear()
+        if case is not None:
+            _probed.add(case)
 
     def lower(self, graph: Graph, target: Any, fit: Any) -> Assembly:
         return Assembly(graph, target.writer(target.opset), target.metadata)
@@ -42,3 +54,18 @@ class Float32Onnx(Onnx):
     """For a runtime that computes in float32. What `--fp16` then means is up to the target's passes."""
 
     computes_in_half = False
+
+
+def _case_of(node: Node, writer: type[OnnxWriter], opset: int) -> Hashable:
+    """Give all that decides whether an op has a lowering, or None if that cannot be told."""
+    kind = type(node.op)
+    if node.op.regions or not kind.__module__.startswith("canon.primitives."):
+        return None
+    return writer, opset, kind, *vars(node.op).values(), *map(_essence, node.inputs + node.outputs)
+
+
+def _essence(value: Value) -> Hashable:
+    """To decide whether they exist, canon's own lowerings read no constants but scalars and the integers in a type."""
+    if (weight := value.weight) is None:
+        return value.type
+    return value.type, load(weight).tobytes() if weight.size == 1 else None

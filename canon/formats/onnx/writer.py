@@ -53,7 +53,7 @@ class _Plan(NamedTuple):
 
 
 class OnnxWriter:
-    """Writes by the specification. A target's subclass may narrow the signatures, and have forms of its own."""
+    """Writes by the specification. A target's subclass may narrow the signatures, and have lowerings of its own."""
 
     # Whose kernels `signature` stands for.
     reader = "ONNX"

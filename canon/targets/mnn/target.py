@@ -7,8 +7,8 @@ from pathlib import Path
 from canon import registry
 from canon.ir.graph import Graph, Node
 from canon.legalization.narrow import NarrowSettings, note_int64, refuse_wide_inputs, refuse_wide_values
-from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, target_pass, tidy
+from canon.legalization.target import OnnxTarget
 from canon.legalization.whole_results import mend_quotients
 from canon.passes.narrow_integers import keep_integers_right
 from canon.primitives.elementwise import Mul

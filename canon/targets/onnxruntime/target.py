@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from canon import registry
 from canon.legalization.bridging import Bridge
-from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import Fitting, Pass, legalize, speedups
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
-from canon.legalization.target import DEFAULT_OPSET
+from canon.legalization.target import DEFAULT_OPSET, OnnxTarget
 from canon.options import Options
 from canon.passes.int8.scheme import Scheme
 from canon.runtimes.base import Runtime

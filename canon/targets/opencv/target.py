@@ -9,8 +9,8 @@ from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, FLOAT64
 from canon.ir.graph import Graph, Node, Value
 from canon.legalization.fences import add_unfolded
-from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, rewrite_once, target_pass, tidy
+from canon.legalization.target import OnnxTarget
 from canon.primitives.elementwise import Elementwise, Where
 from canon.primitives.indexing import GatherElements, ScatterElements, ScatterND
 from canon.primitives.linalg import MatMul

@@ -8,8 +8,8 @@ from canon import registry
 from canon.analysis.quantization import LARGEST_SAFE_WEIGHT
 from canon.legalization.bridges.reductions import keep_infinite_extremes
 from canon.legalization.narrow import NarrowSettings, note_int64, refuse_wide_values
-from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
+from canon.legalization.target import OnnxTarget
 from canon.legalization.whole_results import keep_steps_apart, mend_quotients
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.passes.narrow_integers import keep_integers_right, require_int32_inputs

@@ -13,9 +13,9 @@ from canon.ir.dtypes import INT16, UINT8, is_float
 from canon.ir.graph import Graph, Node
 from canon.ir.weights import holds_only
 from canon.legalization.fit import Objection
-from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, target_pass, tidy
 from canon.legalization.settings import Settings
+from canon.legalization.target import OnnxTarget
 from canon.passes.int8.scheme import Scheme
 from canon.passes.interface import drop_unused_inputs
 from canon.passes.quantized_scales import fold_into_scales

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from canon import registry
-from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import legalize, tidy
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
+from canon.legalization.target import OnnxTarget
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.runtimes.onnxruntime import AsWritten
 from canon.targets.tensorrt.rules import RULES, TensorRtWriter

@@ -14,9 +14,9 @@ from canon.ir.dtypes import INT64, DType
 from canon.ir.graph import Graph, Node
 from canon.ir.sizes import Size
 from canon.legalization.bridges.reductions import keep_infinite_extremes
-from canon.legalization.onnx_target import OnnxTarget
 from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
+from canon.legalization.target import OnnxTarget
 from canon.primitives.conv import Conv
 from canon.primitives.pool import Pool
 from canon.runtimes.tract import Tract
