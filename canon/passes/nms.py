@@ -1,4 +1,4 @@
-"""Gives a detector's NMS the form that `--nms` asks for. It runs on the canonical graph, before the patterns."""
+"""Gives a detector's NMS the mode that `--nms` asks for. It runs on the canonical graph, before the patterns."""
 
 from __future__ import annotations
 
@@ -21,22 +21,22 @@ _MOST_FIXED_ROWS = 1000
 _CUT = "--nms exact, or cut the model with --outputs"
 
 
-def set_nms_mode(graph: Graph, form: str) -> None:
-    """Change the graph in place, or raise `OptionError` if it cannot take this form."""
-    if form not in NMS_MODES:
-        raise OptionError(f"there is no form of NMS named {form!r}", "exact, fixed or none")
-    if form == "exact":
+def set_nms_mode(graph: Graph, mode: str) -> None:
+    """Change the graph in place, or raise `OptionError` if it cannot take this mode."""
+    if mode not in NMS_MODES:
+        raise OptionError(f"there is no form of NMS named {mode!r}", "exact, fixed or none")
+    if mode == "exact":
         return
     nodes = [node for node in graph.walk() if isinstance(node.op, DetectorNms)]
     if not nodes:
-        raise OptionError(f"--nms {form} is given, but the model has no multi-class or matrix NMS", "leave it out")
+        raise OptionError(f"--nms {mode} is given, but the model has no multi-class or matrix NMS", "leave it out")
     if inner := [node for node in nodes if node.graph is not graph]:
-        raise OptionError(f"--nms {form} cannot reach an NMS inside a branch or a loop ({inner[0].origin})", _CUT)
-    if form == "fixed":
+        raise OptionError(f"--nms {mode} cannot reach an NMS inside a branch or a loop ({inner[0].origin})", _CUT)
+    if mode == "fixed":
         _fix_sizes(graph, nodes)
     else:
         _end_before(graph, nodes)
-    graph.metadata[NMS_KEY] = form
+    graph.metadata[NMS_KEY] = mode
 
 
 def _fix_sizes(graph: Graph, nodes: list[Node]) -> None:

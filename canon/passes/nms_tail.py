@@ -24,8 +24,8 @@ _ELEMENT_BY_ELEMENT = (Elementwise, Where, Cast)
 class Tail:
     """All that is computed from an NMS's results. `OptionError` is raised unless it goes row by row."""
 
-    def __init__(self, nms: Node, form: str) -> None:
-        self._nms, self._form = nms, form
+    def __init__(self, nms: Node, mode: str) -> None:
+        self._nms, self._mode = nms, mode
         self._coordinates = count_coordinates(nms.inputs[0].type)
         rows, index, counts = nms.outputs
         # For each value with a row for each detection, one row of bit masks: the columns that each element comes from.
@@ -118,7 +118,7 @@ class Tail:
 
     def _refusal(self, reason: str) -> OptionError:
         hint = "--nms exact, or end the model at its NMS with --outputs; `canon show MODEL` prints the names"
-        return OptionError(f"the model cannot take --nms {self._form}: {reason}", hint)
+        return OptionError(f"the model cannot take --nms {self._mode}: {reason}", hint)
 
 
 def _keeps_rows(node: Node) -> bool:

@@ -121,7 +121,7 @@ def _with_fixed_sizes(frontend: Graph, candidates: Iterable[Shapes]) -> Iterator
 def _other_options(canonical: Graph, options: Options) -> Iterator[tuple[Options, str]]:
     yield options, ""
     if any(isinstance(node.op, DetectorNms) for node in canonical.walk()):
-        yield from ((replace(options, nms=form), f"--nms {form}") for form in NMS_MODES if form != options.nms)
+        yield from ((replace(options, nms=mode), f"--nms {mode}") for mode in NMS_MODES if mode != options.nms)
 
 
 def refuse_with_flags(frontend: Graph, done: Compilation) -> None:

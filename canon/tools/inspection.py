@@ -29,7 +29,7 @@ from canon.pipeline.stages import compile_graph, load_shaped
 from canon.support.text import format_bytes, format_rows
 from canon.targets.onnxruntime.target import OnnxRuntimeTarget
 from canon.tools.flops import Flops, count_flops
-from canon.tools.verdicts import TargetVerdict, fit_every_target, fit_target
+from canon.tools.verdicts import TargetVerdict, verdict_of, verdicts_of_all
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Inspection:
             rows += [("target", f"{self.target.name}: {self.target.verdict}")]
             rows += [("", line) for text in self.target.summary for line in text.splitlines()]
             problems += self.target.problems
-        rows += [(fit.name, fit.in_one_line) for fit in self.targets]
+        rows += [(each.name, each.in_one_line) for each in self.targets]
         table = format_rows(rows, 12)
         return "\n\n".join([table, *(indent(str(problem), "  ") for problem in problems)])
 
@@ -118,9 +118,9 @@ def inspect_model(model: PathLike | bytes | Graph, options: Options) -> Inspecti
     if graph is not None:
         found.lowest_opset, found.problems = _lowest_opset(optimize(graph))
         if asks_all:
-            found.targets = fit_every_target(frontend, options)
+            found.targets = verdicts_of_all(frontend, options)
         elif options.target is not None or options.opset is not None:
-            found.target = fit_target(frontend, options)
+            found.target = verdict_of(frontend, options)
     has_bad_weights = weights_fault is not None and not isinstance(weights_fault, NoWeights)
     if found.problems or has_bad_weights:
         found.convertible = False

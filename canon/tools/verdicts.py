@@ -40,11 +40,11 @@ class TargetVerdict:
         return f"{self.verdict}: {obstacle}"
 
 
-def fit_every_target(frontend: Graph, options: Options) -> list[TargetVerdict]:
-    return [fit_target(frontend, replace(options, target=name)) for name in sorted(registry.targets)]
+def verdicts_of_all(frontend: Graph, options: Options) -> list[TargetVerdict]:
+    return [verdict_of(frontend, replace(options, target=name)) for name in sorted(registry.targets)]
 
 
-def fit_target(frontend: Graph, options: Options) -> TargetVerdict:
+def verdict_of(frontend: Graph, options: Options) -> TargetVerdict:
     asked = attempt(Way(frontend, options))
     best = None if asked.fits or options.target is None else best_attempt(frontend, options)
     if best is None:

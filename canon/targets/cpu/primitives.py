@@ -20,7 +20,7 @@ from canon.targets.cpu.matmul import MatMul
 from canon.targets.cpu.quantized import integer_sums
 
 if TYPE_CHECKING:
-    from canon.formats.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name
 
 
 class Stage(Primitive):
@@ -97,7 +97,7 @@ class IntegerMatMul(Product):
         return integer_sums(x, y, lhs, rhs).astype(FLOAT32) * (x_scale * y_scale)
 
     def to_onnx(
-        self, out: OnnxWriter, x: Name, y: Name, x_scale: Name, x_zero: Name, y_scale: Name, y_zero: Name
+        self, out: NodeWriter, x: Name, y: Name, x_scale: Name, x_zero: Name, y_scale: Name, y_zero: Name
     ) -> Name:
         assert x_scale.constant is not None and y_scale.constant is not None
         sums = out.node("MatMulInteger", x, y, x_zero, y_zero, dtype=INT32)

@@ -19,7 +19,7 @@ from canon.primitives.onnx import NodeWriter
 
 if TYPE_CHECKING:
     from canon.builder import Builder
-    from canon.formats.onnx.writer import Name, OnnxWriter
+    from canon.formats.onnx.writer import Name
 
 # The first opset that has float8.
 FLOAT8_OPSET = 19
@@ -63,7 +63,7 @@ class Pow2ScaledMatMul(Primitive):
         product = out.node("MatMul", out.cast(x, FLOAT32), out.cast(y, FLOAT32))
         return out.cast(out.node("Mul", product, self._factor(out, log2_scale)), FLOAT16)
 
-    def _factor(self, out: OnnxWriter, log2_scale: Name) -> Name:
+    def _factor(self, out: NodeWriter, log2_scale: Name) -> Name:
         if log2_scale.constant is not None:
             with np.errstate(over="ignore"):
                 return out.const(np.ldexp(np.float32(1), log2_scale.constant), FLOAT32)

@@ -54,12 +54,12 @@ class Answers:
         self._agreements: list[Agreement] = []
         self._worst: _Sample | None = None
         # The file's own promise. A tolerance that the user gave comes before it.
-        self._promised = None if judge.tolerance.is_given else _stored_goal(judge.subject.metadata)
+        self._promised = None if judge.tolerance.is_given else _stored_goal(judge.candidate.metadata)
 
     @property
     def is_coarse(self) -> bool:
         """Whether the file computes in less than float32."""
-        return self._judge.subject.precision.rtol > SINGLE.rtol
+        return self._judge.candidate.precision.rtol > SINGLE.rtol
 
     @property
     def agreement(self) -> Agreement | None:
@@ -153,11 +153,11 @@ class Answers:
         """Give the file's float tensors as the model has them."""
         judge = self._judge
         assert judge.interpreter is not None
-        in_file = {name.removesuffix(EQUALIZED): name for name in judge.subject.tensor_names}
-        names = judge.inner_tensors(judge.frontend.output_names, in_file) if judge.subject.is_canons else []
+        in_file = {name.removesuffix(EQUALIZED): name for name in judge.candidate.tensor_names}
+        names = judge.inner_tensors(judge.frontend.output_names, in_file) if judge.candidate.is_canons else []
         if not names:
             return {}
-        probed = judge.subject.probe(judge.for_file(feeds), [in_file[name] for name in names])
+        probed = judge.candidate.probe(judge.for_file(feeds), [in_file[name] for name in names])
         found = {}
         for name, want in judge.interpreter.run(feeds, names).items():
             got = probed.get(in_file.get(name, ""))

@@ -26,8 +26,8 @@ from canon.pipeline.reference import reference_for
 from canon.samples import Sample, split_inputs
 from canon.tools.converted import open_converted
 from canon.tools.verification.agreement import Answers
+from canon.tools.verification.candidate import Candidate, EmbeddedCandidate, candidate_for
 from canon.tools.verification.comparison import Tolerance
-from canon.tools.verification.embedded import EmbeddedSubject, subject_for
 from canon.tools.verification.feeds import generate_feeds
 from canon.tools.verification.judge import Judge
 from canon.tools.verification.matching import given_feeds, match_interface
@@ -35,7 +35,6 @@ from canon.tools.verification.references import Interpreter, Paddle, Reference, 
 from canon.tools.verification.results import Run, Verification
 from canon.tools.verification.samples import SampleRuns, metadata_for
 from canon.tools.verification.sizing import Search
-from canon.tools.verification.subject import Subject
 
 
 @dataclass(frozen=True)
@@ -108,22 +107,22 @@ def verify_with(
     source = open_source(model, options.params)
     saved = read(source)
     with open_converted(converted, options) as file:
-        return _compare(source, saved, subject_for(file), options, checking, progress)
+        return _compare(source, saved, candidate_for(file), options, checking, progress)
 
 
 def _compare(
     source: Source,
     saved: Graph,
-    subject: Subject,
+    candidate: Candidate,
     options: Options,
     checking: Checking,
     progress: Callable[[str], None],
 ) -> Verification:
-    tolerance = Tolerance(subject.precision, checking.rtol, checking.atol)
+    tolerance = Tolerance(candidate.precision, checking.rtol, checking.atol)
     frontend = saved.clone()
-    if isinstance(subject, EmbeddedSubject):
-        options = subject.options_for_model(options)
-    match = match_interface(frontend, subject, options)
+    if isinstance(candidate, EmbeddedCandidate):
+        options = candidate.options_for_model(options)
+    match = match_interface(frontend, candidate, options)
     arrays, pictures = split_inputs(checking.feeds)
     if match.graph is frontend:
         interpreter = _interpreter_for(frontend, is_needed=checking.against == "interpreter")
@@ -138,9 +137,9 @@ def _compare(
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="canon-")))
             reference = Paddle(source, saved, checking.paddle_python, scratch)
         assert reference is not None
-        judge = Judge(match.graph, interpreter, reference, subject, match, tolerance, progress)
-        has_samples = pictures is not None or isinstance(subject, EmbeddedSubject)
-        metadata = metadata_for(source, saved, frontend, subject, options) if has_samples else subject.metadata
+        judge = Judge(match.graph, interpreter, reference, candidate, match, tolerance, progress)
+        has_samples = pictures is not None or isinstance(candidate, EmbeddedCandidate)
+        metadata = metadata_for(source, saved, frontend, candidate, options) if has_samples else candidate.metadata
         is_resized = has_samples and OWN_STEPS_KEY in metadata
         model = _at_own_size(frontend, metadata, match.nms, reference) if is_resized else None
         answers = Answers(judge, metadata, model, generated=not checking.feeds)
@@ -156,7 +155,7 @@ def _compare(
         tuple(runs),
         (*match.notes, *notes),
         judge.departure,
-        subject.file.runtime.name,
+        candidate.file.runtime.name,
         answers.agreement if has_samples or answers.is_coarse else None,
         answers.goal,
         answers.first_loss(),

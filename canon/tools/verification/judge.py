@@ -15,12 +15,12 @@ from canon.ir.dtypes import Array
 from canon.ir.graph import Graph, Value, nodes_behind
 from canon.ir.types import TensorType
 from canon.passes.interface import named_tensors
+from canon.tools.verification.candidate import Candidate
 from canon.tools.verification.comparison import Tolerance, compare
 from canon.tools.verification.matching import Match
 from canon.tools.verification.noise import random_tensors, spreads
 from canon.tools.verification.references import Interpreter, Reference
 from canon.tools.verification.results import Check, Run
-from canon.tools.verification.subject import Subject
 from canon.tools.verification.tracing import Arrays, Trace
 
 
@@ -32,7 +32,7 @@ class Judge:
     # None if canon cannot convert the model, and only Paddle can run it.
     interpreter: Interpreter | None
     reference: Reference
-    subject: Subject
+    candidate: Candidate
     match: Match
     tolerance: Tolerance
     # Hears what is being done.
@@ -60,7 +60,7 @@ class Judge:
 
     def _run_file(self, feeds: Arrays) -> Arrays:
         self.progress("running the file")
-        results = self.subject.run(self.for_file(feeds))
+        results = self.candidate.run(self.for_file(feeds))
         return dict(zip(self.match.outputs.values(), map(np.asarray, results), strict=True))
 
     def _check(self, name: str, got: Array, want: Array) -> Check:
@@ -73,8 +73,8 @@ class Judge:
     def _trace(self, doubtful: Sequence[str], feeds: Arrays, got: Arrays, want: Arrays) -> Trace:
         """Run both sides again, for the inner tensors that lead to these outputs."""
         self.progress("comparing inner tensors")
-        inner = self.inner_tensors(doubtful, self.subject.tensor_names) if self.subject.is_canons else []
-        probed = self.subject.probe(self.for_file(feeds), inner) if inner else {}
+        inner = self.inner_tensors(doubtful, self.candidate.tensor_names) if self.candidate.is_canons else []
+        probed = self.candidate.probe(self.for_file(feeds), inner) if inner else {}
         if probed:
             with suppress(RunError):
                 want = {**self.reference.run(feeds, [*probed, *got]), **want}
@@ -90,7 +90,7 @@ class Judge:
                 reason = f"{checks[name].detail}, but rounding alone does as much here"
                 checks[name] = replace(checks[name], status="unchecked", detail=reason)
         if causes := trace.leading_to(differing, faults):
-            if self.subject.is_canons and self.departure is None:
+            if self.candidate.is_canons and self.departure is None:
                 self.departure = self._describe_departure(causes[0], trace, exact)
             return []
         return [trace.summary()] if trace.inner else []
@@ -138,7 +138,7 @@ class Judge:
         """The tensors that depend on random numbers, and for each whether its shape is free of them."""
         if self.interpreter is not None:
             return random_tensors(self.interpreter.graph)
-        return dict.fromkeys(self.frontend.output_names, False) if self.subject.is_random else {}
+        return dict.fromkeys(self.frontend.output_names, False) if self.candidate.is_random else {}
 
 
 def _is_only_read(value: Value) -> bool:

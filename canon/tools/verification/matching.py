@@ -19,7 +19,7 @@ from canon.metadata import NMS_KEY
 from canon.options import Options
 from canon.passes.interface import named_tensors, rename, shape_interface
 from canon.pipeline.stages import compile_graph
-from canon.tools.verification.subject import Subject
+from canon.tools.verification.candidate import Candidate
 
 
 @dataclass(frozen=True)
@@ -33,36 +33,36 @@ class Match:
     nms: str
 
 
-def match_interface(frontend: Graph, subject: Subject, options: Options) -> Match:
+def match_interface(frontend: Graph, candidate: Candidate, options: Options) -> Match:
     """Give the frontend graph, in place, the file's two ends and fixed sizes. It keeps the model's own names."""
     notes: list[str] = []
     saved = {new: old for old, new in options.rename.items()}
-    if subject.is_canons:
-        options = _with_the_files_nms(subject, options, notes)
-        options = _with_the_files_cut(frontend, subject, options, saved, notes)
+    if candidate.is_canons:
+        options = _with_the_files_nms(candidate, options, notes)
+        options = _with_the_files_cut(frontend, candidate, options, saved, notes)
     shape_interface(frontend, replace(options, rename={}))
     if options.rename:
         rename(frontend.clone(), options.rename)  # It refuses names that do not fit.
 
-    inputs = _pair("input", list(subject.inputs), frontend.input_names, saved, notes)
+    inputs = _pair("input", list(candidate.inputs), frontend.input_names, saved, notes)
     values = dict(zip(frontend.input_names, frontend.inputs, strict=True))
     for theirs, ours in inputs.items():
-        if (declared := subject.inputs[theirs]) is not None:
+        if (declared := candidate.inputs[theirs]) is not None:
             notes += _take_fixed_sizes(values[ours], theirs, declared, is_asked=ours in options.input_shapes)
-    if subject.is_canons:
-        notes += _unpromised_ties(subject, {theirs: values[ours] for theirs, ours in inputs.items()})
+    if candidate.is_canons:
+        notes += _unpromised_ties(candidate, {theirs: values[ours] for theirs, ours in inputs.items()})
 
     graph = frontend
     if options.nms != "exact":
         graph = compile_graph(frontend, Options(nms=options.nms), last="canonical").graph
-    if len(subject.output_names) != len(graph.outputs):
-        raise _unmatched("output", subject.output_names, graph.output_names)
-    outputs = _pair("output", subject.output_names, graph.output_names, saved, notes)
+    if len(candidate.output_names) != len(graph.outputs):
+        raise _unmatched("output", candidate.output_names, graph.output_names)
+    outputs = _pair("output", candidate.output_names, graph.output_names, saved, notes)
     return Match(graph, inputs, outputs, notes, options.nms)
 
 
-def _with_the_files_nms(subject: Subject, options: Options, notes: list[str]) -> Options:
-    form = subject.metadata.get(NMS_KEY)
+def _with_the_files_nms(candidate: Candidate, options: Options, notes: list[str]) -> Options:
+    form = candidate.metadata.get(NMS_KEY)
     if options.nms != "exact" or form not in ("fixed", "none"):
         return options
     notes.append(f"the file was converted with --nms {form}, so the model is given that form")
@@ -70,16 +70,16 @@ def _with_the_files_nms(subject: Subject, options: Options, notes: list[str]) ->
 
 
 def _with_the_files_cut(
-    frontend: Graph, subject: Subject, options: Options, saved: dict[str, str], notes: list[str]
+    frontend: Graph, candidate: Candidate, options: Options, saved: dict[str, str], notes: list[str]
 ) -> Options:
     """A file that canon wrote has the model's names, so they tell where it was cut."""
     tensors = set(named_tensors(frontend))
     inner = tensors.difference(frontend.input_names)
-    starts = [name for theirs in subject.inputs if (name := saved.get(theirs, theirs)) in inner]
+    starts = [name for theirs in candidate.inputs if (name := saved.get(theirs, theirs)) in inner]
     if starts and not options.inputs:
         options = replace(options, inputs=starts)
         notes.append(f"the file starts at {', '.join(starts)}, so the model is cut there")
-    ends = [saved.get(name, name) for name in subject.output_names]
+    ends = [saved.get(name, name) for name in candidate.output_names]
     if (
         options.nms == "exact"
         and not options.outputs
@@ -106,10 +106,10 @@ def _take_fixed_sizes(value: Value, name: str, declared: Sequence[int | str], *,
     return [] if value.shape == was.shape else [f"the file fixes {name} at {value.type}; the model has {was}"]
 
 
-def _unpromised_ties(subject: Subject, values: Mapping[str, Value]) -> list[str]:
+def _unpromised_ties(candidate: Candidate, values: Mapping[str, Value]) -> list[str]:
     """The file's word is not taken for it that two sizes are equal: that may be its very fault."""
     ours: dict[str, set[Size]] = {}
-    for name, declared in subject.inputs.items():
+    for name, declared in candidate.inputs.items():
         for theirs, size in zip(declared or (), values[name].shape, strict=False):
             if isinstance(theirs, str) and theirs:
                 ours.setdefault(theirs, set()).add(size)

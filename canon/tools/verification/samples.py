@@ -19,19 +19,18 @@ from canon.pictures.feeds import prepare
 from canon.pictures.preprocessing import Preprocessing
 from canon.samples import GivenPictures, Sample, naming, open_samples
 from canon.tools.verification.agreement import Answers
-from canon.tools.verification.embedded import EmbeddedSubject
+from canon.tools.verification.candidate import Candidate, EmbeddedCandidate
 from canon.tools.verification.feeds import generate_picture
 from canon.tools.verification.judge import Judge
 from canon.tools.verification.matching import given_feeds
 from canon.tools.verification.results import Run
-from canon.tools.verification.subject import Subject
 
 _GENERATED_SIZES = ((300, 421), (517, 340))
 
 
-def metadata_for(source: Source, saved: Graph, shaped: Graph, subject: Subject, options: Options) -> dict[str, str]:
+def metadata_for(source: Source, saved: Graph, shaped: Graph, candidate: Candidate, options: Options) -> dict[str, str]:
     """Give the file's metadata, with steps for the model's inputs: those asked for, the file's, or the model's."""
-    metadata = dict(subject.metadata)
+    metadata = dict(candidate.metadata)
     if options.preprocess is not None:
         metadata.pop(OWN_STEPS_KEY, None)
         metadata |= collect_metadata(None, {}, options.preprocess)
@@ -71,27 +70,27 @@ class SampleRuns:
             yield sample
 
     def _unnamed_pictures(self) -> Iterator[Sample]:
-        subject = self._judge.subject
-        assert isinstance(subject, EmbeddedSubject)
-        if subject.image_name in self._arrays:
+        candidate = self._judge.candidate
+        assert isinstance(candidate, EmbeddedCandidate)
+        if candidate.image_name in self._arrays:
             yield Sample("the given array", self._arrays)
             return
         for number, size in enumerate(_GENERATED_SIZES):
-            picture = generate_picture(*(subject.preprocessing.picture_size or size), number)
+            picture = generate_picture(*(candidate.preprocessing.picture_size or size), number)
             yield Sample("a generated picture", self._arrays, picture)
 
     def _run(self, sample: Sample, *, looks_closer: bool) -> Run:
-        subject = self._judge.subject
-        if not isinstance(subject, EmbeddedSubject):
+        candidate = self._judge.candidate
+        if not isinstance(candidate, EmbeddedCandidate):
             return self._answers.judge(self._in_own_names(sample), looks_closer=looks_closer)
-        arrays = ({} if sample.picture is None else {subject.image_name: sample.pixels()}) | sample.arrays
+        arrays = ({} if sample.picture is None else {candidate.image_name: sample.pixels()}) | sample.arrays
         with naming(sample.name):
-            picture = subject.take_picture(arrays)
+            picture = candidate.take_picture(arrays)
             made = prepare(picture, Preprocessing.required_in(self._metadata), self._judge.frontend.input_types)
-            made, faults = subject.show(picture, made, arrays, self._judge.match.inputs)
+            made, faults = candidate.show(picture, made, arrays, self._judge.match.inputs)
         sample = self._in_own_names(Sample(sample.name, arrays, picture))
         run = self._answers.judge(sample, shown=made | sample.arrays, looks_closer=looks_closer)
-        inputs = {subject.image_name: str(TensorType(picture.dtype, picture.shape))}
+        inputs = {candidate.image_name: str(TensorType(picture.dtype, picture.shape))}
         return replace(run, inputs=inputs, checks=(*run.checks, *faults))
 
     def _in_own_names(self, sample: Sample) -> Sample:

@@ -63,7 +63,7 @@ def test_an_archive_is_checked_against_paddle(judged, tmp_path):
 
 
 def test_a_wrong_handler_is_named(judged):
-    departure = judged(STAND_IN % "cos", inputs={"x": [[0.0, 0.5, 1.0]]}).departure
+    departure = judged(STAND_IN % "cos", feeds={"x": [[0.0, 0.5, 1.0]]}).departure
     assert "first at op 2, pd_op.sin" in departure and "handler is the likely cause" in departure
 
 

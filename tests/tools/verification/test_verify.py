@@ -9,7 +9,7 @@ import canon
 from canon.cli import main
 from canon.errors import ModelError, OptionError, RunError
 from canon.tools.verification import verify
-from canon.tools.verification.subject import Subject
+from canon.tools.verification.candidate import Candidate
 from tests.support.cases import DIGITS
 from tests.support.programs import Pir, linear_model
 
@@ -143,7 +143,7 @@ def test_only_a_tie_that_rounding_decides_is_excused(tmp_path, gap, status):
         return model.output(model.op("argmax", scores, model.ints(1), dtype="int64"), "best").save(folder)
 
     path = converted(ranking(tmp_path / "a", [1, 1 + gap]), tmp_path)
-    assert verify(ranking(tmp_path / "b", [1 + gap, 1]), path, inputs={"x": [[1.0]]}).status == status
+    assert verify(ranking(tmp_path / "b", [1 + gap, 1]), path, feeds={"x": [[1.0]]}).status == status
 
 
 def test_bad_input_is_refused(tmp_path):
@@ -153,9 +153,9 @@ def test_bad_input_is_refused(tmp_path):
     with pytest.raises(ModelError, match="cannot read"):
         verify(MODEL, tmp_path / "absent.onnx")
     with pytest.raises(OptionError, match="no input named 'x'"):
-        verify(MODEL, path, inputs={"x": np.ones(3)})
+        verify(MODEL, path, feeds={"x": np.ones(3)})
     with pytest.raises(RunError, match=r"is float64\[3\]"):
-        verify(MODEL, path, inputs={"image": np.ones(3)})
+        verify(MODEL, path, feeds={"image": np.ones(3)})
     with pytest.raises(OptionError, match="rtol is nan"):
         verify(MODEL, path, rtol=float("nan"))
     assert command("convert", MODEL, "-o", path, "--rtol", 0).exit_code == 2
@@ -166,6 +166,9 @@ def test_a_file_that_starts_inside_the_model(tmp_path):
     result = command("convert", folder, "-o", tmp_path / "out.onnx", "--inputs", "v2", "--verify")
     assert result.exit_code == 0 and "ok: every" in result.output
     assert verify(folder, tmp_path / "out.onnx", inputs=["v2"])
+    assert verify(folder, tmp_path / "out.onnx", inputs=["v2"], feeds={"v2": np.ones(9, np.float32)})
+    with pytest.raises(OptionError, match="give them all as feeds"):
+        verify(folder, tmp_path / "out.onnx", inputs={"v2": np.ones(9)}, feeds={})
     verification = verify(folder, tmp_path / "out.onnx", inputs={"v2": np.ones(9, np.float32)})
     assert verification and "the file starts at v2" in str(verification)
 
@@ -209,13 +212,13 @@ def test_the_root_of_a_sigmoid_near_zero_is_excused_only_for_its_last_bit(tmp_pa
 
     folder = unary(tmp_path / "m", "sigmoid", "sqrt", shape=[50])
     path = edit(converted(folder, tmp_path), add_shift)
-    verification = verify(folder, path, inputs={"x": np.linspace(-25, -15, 50, dtype=np.float32)})
+    verification = verify(folder, path, feeds={"x": np.linspace(-25, -15, 50, dtype=np.float32)})
     assert verification.status == ("mismatch" if is_wrong else "unchecked")
 
 
 def test_a_slow_step_is_told_while_it_lasts_though_stderr_is_no_terminal(tmp_path, monkeypatch):
     heard = threading.Event()
-    run = Subject.run
+    run = Candidate.run
 
     def say(text, err=False):
         if err and "running the file" in text:
@@ -227,5 +230,5 @@ def test_a_slow_step_is_told_while_it_lasts_though_stderr_is_no_terminal(tmp_pat
 
     monkeypatch.setattr("canon.cli.verifying._GLANCE", 0.01)
     monkeypatch.setattr("canon.cli.verifying.say", say)
-    monkeypatch.setattr(Subject, "run", run_once_told)
+    monkeypatch.setattr(Candidate, "run", run_once_told)
     assert command("verify", MODEL, converted(MODEL, tmp_path)).exit_code == 0

@@ -1,5 +1,6 @@
-"""A file that prepares its pictures itself is judged in two parts: its steps, and the model behind them.
+"""What is being judged: a file from any converter, on its own runtime.
 
+A file that prepares its pictures itself is judged in two parts: its steps, and the model behind them.
 Two runtimes may round a resized pixel to different levels, which moves the outputs by more than float32's tolerance.
 So the steps are held to one level, and the reference is fed what the file's own steps gave.
 """
@@ -7,29 +8,65 @@ So the steps are held to one level, and the reference is fed what the file's own
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from canon.errors import OptionError
-from canon.ir.dtypes import Array
+from canon.errors import OptionError, RunError
+from canon.formats.interface import Port
+from canon.ir.dtypes import INT64, Array
 from canon.ir.feeds import Feeds
+from canon.metadata import narrowed_feeds, narrowed_names
 from canon.options import Options
 from canon.passes.preprocessing import prepared_name
 from canon.pictures.aiming import prepared_shapes
 from canon.pictures.preprocessing import Preprocessing
+from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.tools.converted import Converted
 from canon.tools.verification.comparison import coarsest, precision_named
 from canon.tools.verification.results import Check
-from canon.tools.verification.subject import Subject
 
 
-def subject_for(file: Converted) -> Subject:
+class Candidate:
+    def __init__(self, file: Converted) -> None:
+        self.file, interface = file, file.interface
+        # Each input's sizes, with a name for a dynamic one; or None if the file does not give its rank.
+        self.inputs = {port.name: _sizes(port) for port in interface.inputs}
+        self.output_names, self.metadata = file.output_names, interface.metadata
+        self.is_canons, self.is_random = interface.is_canons, interface.is_random
+        names = (*(interface.precisions or ["float32"]), file.runtime.precision)
+        self.precision = coarsest(*map(precision_named, names))
+        # Only onnxruntime is asked for inner tensors: others change what they fuse, or fail, when one is an output.
+        self.tensor_names = interface.tensor_names if issubclass(file.runtime, OnnxRuntime) else frozenset()
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        """Take and give the model's own dtypes, where the file says that it has narrowed them."""
+        results = self.file.process.run(narrowed_feeds(self.metadata, {name: feeds[name] for name in self.inputs}))
+        narrowed = narrowed_names(self.metadata)
+        named = zip(self.output_names, results, strict=True)
+        return [array.astype(INT64) if name in narrowed else array for name, array in named]
+
+    def probe(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        """Give those of these inner tensors that can be reached."""
+        with suppress(RunError):
+            return self.file.process.inner_tensors(narrowed_feeds(self.metadata, feeds), names)
+        return {}
+
+
+def _sizes(port: Port) -> list[int | str] | None:
+    if port.shape is None:
+        return None
+    names = port.size_names or ("",) * len(port.shape)
+    return [name if size is None else size for size, name in zip(port.shape, names, strict=True)]
+
+
+def candidate_for(file: Converted) -> Candidate:
     preprocessing = Preprocessing.stored_in(file.interface.metadata)
-    return EmbeddedSubject(file, preprocessing) if preprocessing and preprocessing.embedded else Subject(file)
+    return EmbeddedCandidate(file, preprocessing) if preprocessing and preprocessing.embedded else Candidate(file)
 
 
-class EmbeddedSubject(Subject):
+class EmbeddedCandidate(Candidate):
     """It poses as a file with the model's inputs, and feeds the picture that it was last shown in their place."""
 
     def __init__(self, file: Converted, preprocessing: Preprocessing) -> None:
