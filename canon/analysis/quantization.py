@@ -35,10 +35,7 @@ def quantization_of(node: Node) -> Quantization | None:
     if not isinstance(node.op, Quantize | Dequantize):
         return None
     scales, zeros = node.inputs[1].constant, node.inputs[2].constant
-    if scales is None or zeros is None:
-        return None
-    axis = node.op.axis if scales.size != 1 else None
-    return Quantization(zeros.dtype, tuple(scales.ravel().tolist()), tuple(zeros.ravel().tolist()), axis)
+    return None if scales is None or zeros is None else Quantization.of(scales, zeros, node.op.axis)
 
 
 def is_round_trip(codes: Value) -> bool:

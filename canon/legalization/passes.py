@@ -55,6 +55,9 @@ class Pass:
     def on(self, stage: Stage) -> Pass:
         return replace(self, stage=stage)
 
+    def only_if(self, condition: Callable[[Graph], bool]) -> Pass:
+        return replace(self, run=lambda work: self.run(work) if condition(work.graph) else None)
+
 
 def target_pass(function: Callable[[Fitting], None]) -> Pass:
     """Make a pass of `function(work)`, with its name and the first line of its docstring."""

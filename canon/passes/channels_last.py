@@ -8,21 +8,21 @@ the order of axes, until it meets its inverse, and the ordinary patterns cancel 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from canon import registry
+from canon.analysis.reach import readers
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.types import TensorType
-from canon.passes.permuting import ON_ALL_OPERANDS, Perm, inverse, permuted, to_channels_first, to_channels_last
 from canon.patterns.driver import apply_patterns
+from canon.patterns.permuting import ON_ALL_OPERANDS, Perm, inverse, permuted, to_channels_first, to_channels_last
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.patterns.transposes import merge_transposes
-from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, ConvTranspose
+from canon.primitives.fused import Wrapper
 from canon.primitives.pool import AveragePool, MaxPool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import Reduce
@@ -35,18 +35,12 @@ _KEEP_AN_IMAGE = (*ON_ALL_OPERANDS, Quantize, Dequantize, Pad, Slice, Split, Red
 _CANCELLING = ("merge_transposes", "merge_reshapes", "merge_equal_ops")
 
 
-class ChannelsLast(Primitive):
+class ChannelsLast(Wrapper):
     """An op on images, whose first operand and whose result have their channels last. Its weights are as ever."""
-
-    op: Primitive
 
     @property
     def kind(self) -> str:
         return f"{self.op.kind}ChannelsLast"
-
-    @property
-    def attributes(self) -> Mapping[str, Any]:
-        return self.op.attributes
 
     def infer(self, x: TensorType, *others: TensorType) -> TensorType:
         result = self.op.infer(_transposed(x, to_channels_first(x.rank)), *others)
@@ -158,16 +152,11 @@ def _is_larger(x: Value, y: Value) -> bool:
 
 
 def _feeds_image_op(start: Value) -> bool:
-    waiting, seen = [start], set()
-    while waiting:
-        x = waiting.pop()
-        for user, position in x.uses() if x.rank == 4 else ():
-            if isinstance(user.op, IMAGE_OPS) and position == 0:
-                return True
-            if isinstance(user.op, _KEEP_AN_IMAGE) and user not in seen:
-                seen.add(user)
-                waiting += user.outputs
-    return False
+    def keeps_an_image(user: Node, position: int) -> bool:
+        return isinstance(user.op, _KEEP_AN_IMAGE) and user.outputs[0].rank == 4
+
+    ends = readers(start, keeps_an_image) if start.rank == 4 else ()
+    return any(isinstance(user.op, IMAGE_OPS) and position == 0 for user, position in ends)
 
 
 def _transposed(type_: TensorType, perm: Perm) -> TensorType:

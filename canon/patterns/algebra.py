@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
-from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_integer
-from canon.ir.graph import Node
-from canon.patterns.matching import NEEDED_ELSEWHERE, is_power_of_two, made_by, with_constant
+from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, Array, is_integer
+from canon.ir.graph import Node, Value
+from canon.patterns.matching import (
+    AFFINE_STEPS,
+    LAST_DIGIT_MATTERS,
+    NEEDED_ELSEWHERE,
+    affine,
+    is_power_of_two,
+    made_by,
+    with_constant,
+)
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.patterns.sensitivity import LAST_DIGIT_MATTERS, is_sensitive
+from canon.patterns.weights import in_range
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import HardSigmoid
 from canon.primitives.base import Primitive
+from canon.primitives.norm import BatchNorm
 from canon.registry import rewrite
 
 _OWN_INVERSE = (ew.Neg, ew.Not)
@@ -84,3 +94,25 @@ def residual_gate(b: Builder, node: Node) -> Replacement:
             return LAST_DIGIT_MATTERS
         return x * (gate + 1) if gated.has_one_use else NEEDED_ELSEWHERE
     return NO_MATCH
+
+
+@rewrite(root=AFFINE_STEPS, default=False)
+def one_affine_step(b: Builder, node: Node) -> Replacement:
+    """(x * a + c) * d + e -> one step by channel, which a batch norm stands for."""
+    if (second := channel_affine(node)) is None or not second[0].has_one_use:
+        return NO_MATCH
+    if (first := channel_affine(second[0].producer)) is None:
+        return NO_MATCH
+    if is_sensitive(node):
+        return LAST_DIGIT_MATTERS
+    x, scale, shift = first[0], first[1] * second[1], first[2] * second[1] + second[2]
+    vectors = (scale, shift, np.zeros_like(scale), np.ones_like(scale))
+    return b.create_base_op(BatchNorm, [x, *(in_range(b, vector, x) for vector in vectors)], epsilon=0)
+
+
+def channel_affine(node: Node) -> tuple[Value, Array, Array] | None:
+    """Read an op on images as x * scale + shift, with one number of each for a channel."""
+    step = affine(node)
+    if step is None or step.x.dtype != FLOAT32 or step.x.rank < 3 or (vectors := step.along(1)) is None:
+        return None
+    return step.x, *vectors

@@ -1,13 +1,17 @@
-"""Rewrites of legal ops into others that XNNPACK runs faster.
+"""Rewrites of layers with few output channels.
 
-Its products compute 8 to 32 output channels at once, so a layer with fewer wastes most of the work.
+A runtime's products compute 8 to 32 output channels at once, so a layer with fewer wastes most of the work.
 """
 
 from __future__ import annotations
 
+import numpy as np
+
+from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Node
+from canon.patterns.matching import LAST_DIGIT_MATTERS
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.pixels import DepthToSpace
@@ -17,16 +21,25 @@ _FEW_CHANNELS = 8
 
 
 @rewrite(root=Conv, default=False)
-def one_channel_by_depthwise(b: Builder, node: Node[Conv]) -> Replacement:
-    """conv(x) with one output channel -> the sum over the channels of a depthwise conv(x)"""
+def one_channel_by_depthwise(
+    b: Builder, node: Node[Conv], fewest_inputs: int = 16, multiple_of: int = 1, by_reduction: bool = False
+) -> Replacement:
+    """conv(x) with one output channel -> the sum over the channels of a depthwise conv(x)
+
+    With fewer inputs than a vector register holds, that gains nothing. The sum is a reduction, or a layer of ones.
+    """
     op, (x, weight, *bias) = node.op, node.inputs
     if weight.weight is None or x.rank != 4 or x.dtype != FLOAT32:
         return NO_MATCH
     outputs, inputs, *kernel = weight.weight.shape
-    if outputs != 1 or inputs < _FEW_CHANNELS or kernel == [1, 1]:
+    if outputs != 1 or inputs < fewest_inputs or inputs % multiple_of or kernel == [1, 1]:
         return NO_MATCH
+    if is_sensitive(node):
+        return LAST_DIGIT_MATTERS
     by_channel = b.create_base_op(op, [x, b.swap_axes(weight, 0, 1)], groups=inputs)
-    return sum(bias, b.reduce("sum", by_channel, [1], keepdims=True))
+    if by_reduction:
+        return sum(bias, b.reduce("sum", by_channel, [1], keepdims=True))
+    return b.create_base_op(one_tap(4), [by_channel, b.create_const(np.ones((1, inputs, 1, 1)), FLOAT32), *bias])
 
 
 @rewrite(root=ConvTranspose, default=False)
@@ -41,5 +54,10 @@ def upsampling_by_one_product(b: Builder, node: Node[ConvTranspose]) -> Replacem
         return NO_MATCH
     filters = b.reshape(b.move_axis(weight, 0, -1), [-1, inputs, 1, 1])
     offsets = [b.flatten(b.expand(vector[:, None], [outputs, block * block])) for vector in bias]
-    pixels = b.create_base_op(Conv, [x, filters, *offsets], strides=(1, 1), pads=(0,) * 4, dilations=(1, 1))
+    pixels = b.create_base_op(one_tap(4), [x, filters, *offsets])
     return b.create_base_op(DepthToSpace, [pixels], block=block)
+
+
+def one_tap(rank: int, groups: int = 1) -> Conv:
+    ones = (1,) * (rank - 2)
+    return Conv(strides=ones, pads=(0, 0) * len(ones), dilations=ones, groups=groups)

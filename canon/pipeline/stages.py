@@ -97,7 +97,9 @@ def _quantize(work: Compilation) -> None:
     if work.options.int8 is not None or work.options.int8_agreement is not None:
         from canon.pipeline.int8.driver import quantize
 
-        work.graph, work.int8 = quantize(work.graph, work.model, work.options, work.target, work.progress)
+        work.graph, work.int8 = quantize(
+            work.graph, work.model, work.options, work.target, work.progress, work.explanation
+        )
 
 
 def _halve(work: Compilation) -> None:

@@ -78,6 +78,11 @@ class Quantization:
     zero_points: tuple[int, ...]
     axis: int | None = None
 
+    @classmethod
+    def of(cls, scales: Array, zero_points: Array, axis: int | None) -> Quantization:
+        own_axis = None if scales.size == 1 else axis
+        return cls(zero_points.dtype, tuple(scales.ravel().tolist()), tuple(zero_points.ravel().tolist()), own_axis)
+
     @property
     def operands(self) -> tuple[Array, Array]:
         """The scale and the zero point, as Quantize and Dequantize take them."""

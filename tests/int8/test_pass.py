@@ -11,8 +11,8 @@ from canon import registry
 from canon.passes.int8 import equalization
 from canon.passes.int8.quantizer import Quantizer
 from canon.passes.int8.ranges import Grid
-from canon.passes.int8.rounding import round_weight
 from canon.passes.int8.scheme import Scheme
+from canon.passes.int8.weight_codes import round_weight
 from canon.primitives.quantize import Dequantize, Quantize
 from tests.int8.models import BLOCKS, constant, conv, graph_of, layer, relative_error, samples_for
 from tests.support.graphs import assert_same, kinds, random_feeds, run_onnx

@@ -16,6 +16,7 @@ from canon.ir.dtypes import FLOAT32, INT32, Array, DType
 from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.types import Shape, TensorType
 from canon.primitives.base import as_tuple
+from canon.primitives.fused import Quantization
 
 form = Lowerings("LiteRT has no operator")
 
@@ -30,7 +31,11 @@ class Emitter:
         self.results: Sequence[TensorType] = ()
         self._origin: Origin | None = None
         self._descend = descend
+        # Each is made once, so that a shared weight is stored once.
         self._transposed: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
+        self._scaled: dict[tuple[Tensor, Quantization], Tensor] = {}
+        # For a tensor that is another with its last two axes swapped, that other.
+        self.unswapped: dict[Tensor, Tensor] = {}
 
     # Primitives and graphs
 
@@ -139,11 +144,21 @@ class Emitter:
         if x.codes is not None:
             return self.dequantize(self.transpose(x.codes, perm))
         if x.weight is None:
-            return self.op("TRANSPOSE", x, self.const(perm), shape=shape, dtype=x.dtype)
+            y = self.op("TRANSPOSE", x, self.const(perm), shape=shape, dtype=x.dtype)
+            if perm == (*range(x.rank - 2), x.rank - 1, x.rank - 2):
+                self.unswapped[y] = x
+            return y
         scaling = x.quantization
         if scaling is not None and scaling.axis is not None:
             scaling = replace(scaling, axis=perm.index(scaling.axis))
         return replace(x, shape=shape, weight=weights.transpose(x.weight, perm), quantization=scaling)
+
+    def scaled(self, codes: Tensor, quantization: Quantization) -> Tensor:
+        """Give the tensor that has this quantization. A constant may have several, and what is computed only one."""
+        if codes.weight is not None:
+            return self._scaled.setdefault((codes, quantization), replace(codes, quantization=quantization))
+        codes.quantization = quantization
+        return codes
 
     def dequantize(self, codes: Tensor) -> Tensor:
         floats = Tensor(FLOAT32, codes.shape, codes=None if codes.weight is None else codes)

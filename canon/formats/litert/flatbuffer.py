@@ -14,12 +14,13 @@ from typing import Any, BinaryIO
 import flatbuffers
 import numpy as np
 
-from canon.formats.litert.program import Operator, Quantization, Subgraph, Tensor
+from canon.formats.litert.program import Operator, Subgraph, Tensor
 from canon.formats.litert.schema import BUILTINS, IDENTIFIER, TABLES, TENSOR_TYPES, VERSION, slots
 from canon.formats.litert.versions import version_of
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, INT32, INT64, UINT8, DType
 from canon.ir.weights import Weight
+from canon.primitives.fused import Quantization
 
 SIGNATURE = "serving_default"
 # A flatbuffer's limit, less room for the tables. Past it, buffers give their place in the file as a number.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from canon.formats.litert.program import Operator, Subgraph, Tensor
+from canon.formats.litert.program import LAYERS, Operator, Subgraph, Tensor
 from canon.ir.dtypes import FLOAT16, FLOAT32
 from canon.passes.float16 import WEIGHT_ELEMENTS, Half
 
-_LAYERS = {"CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
+_LAYERS = {*LAYERS, "CONV_3D"}
 
 
 def halve_weights(subgraph: Subgraph) -> None:

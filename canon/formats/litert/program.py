@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,15 +10,15 @@ from canon.ir.dtypes import DType
 from canon.ir.graph import Origin
 from canon.ir.types import Shape, TensorType
 from canon.ir.weights import Weight
+from canon.primitives.fused import Quantization
 
-
-@dataclass(frozen=True)
-class Quantization:
-    """An integer stands for (code - zero_point) * scale. With an axis, each of its indices has its own of both."""
-
-    scales: tuple[float, ...]
-    zero_points: tuple[int, ...]
-    axis: int | None = None
+# The axis of each layer's weight that has the result's channels. The weight is operand 1.
+LAYERS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0}
+# These only copy codes, so their result is quantized as their data is.
+MOVES = {
+    "CONCATENATION", "GATHER", "MAX_POOL_2D", "PAD", "PADV2", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "SLICE",
+    "STRIDED_SLICE", "TRANSPOSE",
+}  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -61,6 +60,15 @@ class Operator:
         (tensor,) = self.outputs
         return tensor
 
+    @property
+    def rank(self) -> int:
+        return max(tensor.rank for tensor in (*self.inputs, *self.outputs))
+
+    @property
+    def data(self) -> Tensor:
+        """The operand whose dtype chooses the kernel."""
+        return self.inputs[{"SELECT_V2": 1, "TRANSPOSE_CONV": 2}.get(self.code, 0)]
+
 
 @dataclass(eq=False)
 class Subgraph:
@@ -76,16 +84,8 @@ class Subgraph:
                 if isinstance(option, Subgraph):
                     yield from option.walk()
 
-    def sole_readers(self) -> dict[Tensor, Operator]:
-        """Give the reader of each tensor that is read just once, and is no output."""
-        readers = defaultdict(list)
-        for operator in self.operators:
-            for tensor in operator.inputs:
-                readers[tensor].append(operator)
-        outputs = set(self.outputs)
-        return {tensor: found[0] for tensor, found in readers.items() if len(found) == 1 and tensor not in outputs}
-
     def remove_dead(self) -> None:
+        """Drop the operators for what no form read, such as a weight that another stores transposed."""
         needed, kept = set(self.outputs), []
         for operator in reversed(self.operators):
             if needed.intersection(operator.outputs):

@@ -83,7 +83,7 @@ _ADDED: dict[str, dict[int, Condition]] = {
     "MINIMUM": {3: _broadcasts_above_rank_4},
     "MUL": {2: _on(INT8), 3: _scales_up, 5: _on(INT64)},
     "PAD": {2: _on(INT8), 4: _above_rank(4)},
-    "PADV2": {4: _above_rank(4)},
+    "PADV2": {2: _on(INT8), 4: _above_rank(4)},
     "RANGE": {2: _on(INT64)},
     "RESIZE_BILINEAR": {2: _on(INT8), 3: _with("half_pixel")},
     "RESIZE_NEAREST_NEIGHBOR": {2: _on(INT8)},

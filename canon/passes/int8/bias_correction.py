@@ -10,10 +10,9 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from canon.ir.dtypes import FLOAT32, Array
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph, Node
 from canon.primitives.interpreter import Schedule
-
-Feeds = Mapping[str, Array]
 
 
 def channel_means(graph: Graph, layers: Collection[Node], samples: Sequence[Feeds]) -> dict[Node, Array]:

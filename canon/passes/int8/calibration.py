@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from canon.analysis.quantization import is_depthwise
 from canon.ir.dtypes import FLOAT32, Array
 from canon.ir.graph import Graph, Node, Value
 from canon.passes.int8.layers import Layer, channel_axis
@@ -61,7 +62,7 @@ class Observed:
 def observe(
     graph: Graph, values: Collection[Value], layers: Iterable[Layer], samples: Iterable[Mapping[str, Array]]
 ) -> dict[Value, Observed]:
-    mixed = {layer.x for layer in layers if not layer.is_depthwise}
+    mixed = {layer.x for layer in layers if not is_depthwise(layer.node)}
     observed = {value: Observed(value, with_covariance=value in mixed) for value in values}
     random, schedule = np.random.default_rng(0), Schedule(graph)
 

@@ -16,9 +16,8 @@ from canon.ir.dtypes import Array
 from canon.ir.graph import Graph, Node, Value
 from canon.passes.int8.layers import Layer, along_channels, as_layer, channel_axis
 from canon.passes.int8.ranges import Range
-from canon.passes.int8.regions import clamp_of, data
+from canon.passes.int8.regions import clamp_of, data, is_gate, is_swish_gate
 from canon.passes.int8.scheme import Scheme
-from canon.passes.int8.spelling import is_gate, is_swish_gate
 from canon.patterns.matching import affine, made_by
 from canon.primitives.activation import HardSwish, LeakyRelu
 from canon.primitives.conv import Conv

@@ -43,10 +43,6 @@ class Layer:
         outputs, inputs, *_ = stored(self.weight).shape
         return max(outputs, inputs * self.groups)
 
-    @property
-    def is_depthwise(self) -> bool:
-        return self.groups > 1 and self.weight.shape[:2] == (self.groups, 1)
-
     def read_weight(self) -> Array:
         """Give it as [groups, outputs of a group, inputs of a group, taps]."""
         array = np.moveaxis(readable(self.weight), self.output_axis, 0)

@@ -6,18 +6,23 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from canon.ir.dtypes import Array
+from canon.analysis.quantization import is_depthwise
+from canon.ir.dtypes import FLOAT32, Array
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph, Node, Value
-from canon.passes.int8.bias_correction import Feeds, channel_means, correct_biases
+from canon.options import Options
+from canon.passes.int8.bias_correction import channel_means, correct_biases
 from canon.passes.int8.calibration import observe
 from canon.passes.int8.equalization import add_scaling_step, equalize
 from canon.passes.int8.layers import Layer, as_layer, channel_axis
 from canon.passes.int8.ranges import Range, choose_grids, useful_range
 from canon.passes.int8.regions import Regions
 from canon.passes.int8.rewriting import Rewriter, scaled_constants
-from canon.passes.int8.rounding import Rounded, round_weight
 from canon.passes.int8.scheme import Scheme
-from canon.passes.int8.spelling import respell_for_integers
+from canon.passes.int8.weight_codes import Rounded, round_weight
+from canon.patterns.driver import Explanation, apply_patterns, named_patterns
+from canon.patterns.rewriting import replace_node
+from canon.primitives.activation import HardSigmoid
 from canon.primitives.conv import Conv, ConvTranspose
 
 # Bias correction has all its samples in memory at once, so it stops taking them at either of these.
@@ -50,11 +55,21 @@ def narrow_stem(graph: Graph, layers: Mapping[Node, Layer], scheme: Scheme) -> l
     return stem
 
 
+def _restate(graph: Graph, scheme: Scheme, options: Options) -> Explanation:
+    """Say a float graph in the ops that suit integers. It computes the same afterwards, but for rounding."""
+    for node in graph.ordered():
+        # A layer takes in a hard sigmoid's line, and its quantizer does the clipping.
+        if isinstance(node.op, HardSigmoid) and node.output.dtype == FLOAT32:
+            replace_node(node, lambda b, gate: gate.op.decompose(b, *gate.inputs))
+    names = ["fold_into_conv", "one_affine_step", *(["one_channel_by_depthwise"] if scheme.between_layers else [])]
+    return apply_patterns(graph, named_patterns(names, options))
+
+
 class Quantizer:
-    def __init__(self, graph: Graph, scheme: Scheme, samples: Iterable[Feeds]) -> None:
+    def __init__(self, graph: Graph, scheme: Scheme, samples: Iterable[Feeds], options: Options | None = None) -> None:
         """The graph is left unchanged, and the samples are read once."""
         self.graph, self.scheme = graph.clone(), scheme
-        respell_for_integers(self.graph, scheme)
+        self.explanation = _restate(self.graph, scheme, options or Options())
         layers = quantizable_layers(self.graph, scheme)
         self.stem = narrow_stem(self.graph, layers, scheme)
         layers = {node: layer for node, layer in layers.items() if node not in self.stem}
@@ -128,7 +143,7 @@ class Quantizer:
 
     def _round(self, layer: Layer) -> Rounded:
         weight, bias = scaled_constants(layer, self._factors)
-        largest = 127 if layer.is_depthwise else self.scheme.largest_weight
+        largest = 127 if is_depthwise(layer.node) else self.scheme.largest_weight
         observed, step = self._observed[layer.x], self._grids[layer.x].scale
         if channel_axis(layer.x) != layer.input_axis:  # Nothing is known of its channels.
             return round_weight(weight, bias, largest, step)

@@ -11,9 +11,8 @@ import numpy as np
 from canon.ir.dtypes import Array
 from canon.ir.graph import Node, Value
 from canon.passes.int8.calibration import Observed
-from canon.passes.int8.regions import clamp_of, data
+from canon.passes.int8.regions import clamp_of, data, is_gate, is_swish_gate
 from canon.passes.int8.scheme import Scheme
-from canon.passes.int8.spelling import is_gate, is_swish_gate
 from canon.primitives.activation import HardSwish
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Mul, Sigmoid

@@ -8,10 +8,10 @@ from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Graph, Node, Value
 from canon.passes.int8.layers import channel_axis
 from canon.passes.int8.scheme import Scheme
-from canon.passes.int8.spelling import channel_affine
-from canon.patterns.matching import affine, number
+from canon.patterns.algebra import channel_affine
+from canon.patterns.matching import affine, made_by, number
 from canon.primitives.activation import HardSwish
-from canon.primitives.elementwise import Add, Clip, Mul, Relu
+from canon.primitives.elementwise import Add, Clip, Mul, Relu, Sigmoid
 from canon.primitives.linalg import MatMul
 from canon.primitives.resize import Resize
 from canon.primitives.slicing import Concat
@@ -92,6 +92,20 @@ def clamp_of(node: Node) -> tuple[float, float] | None:
         return None
     low, high = map(number, node.inputs[1:])
     return None if low is None or high is None else (low, high)
+
+
+def is_gate(value: Value) -> bool:
+    """Whether a value is bounded by its own nature, as the one that a squeeze-excite block multiplies by."""
+    step = affine(value.producer)
+    return made_by(value if step is None else step.x, Sigmoid, Clip)
+
+
+def is_swish_gate(node: Node) -> bool:
+    """Whether this is the sigmoid of x * sigmoid(x)."""
+    if not isinstance(node.op, Sigmoid) or not node.output.has_one_use:
+        return False
+    (user,) = node.output.users
+    return isinstance(user.op, Mul) and node.inputs[0] in user.inputs
 
 
 def _is_tail(node: Node, scheme: Scheme) -> bool:

@@ -12,10 +12,10 @@ from canon.ir.graph import Graph, Node, Value
 from canon.passes.int8 import EQUALIZED
 from canon.passes.int8.layers import Layer, along_channels, as_layer
 from canon.passes.int8.ranges import Grid
-from canon.passes.int8.regions import Regions, clamp_of
-from canon.passes.int8.rounding import Rounded, round_weight
+from canon.passes.int8.regions import Regions, clamp_of, is_swish_gate
 from canon.passes.int8.scheme import Scheme
-from canon.passes.int8.spelling import is_swish_gate, one_tap
+from canon.passes.int8.weight_codes import Rounded, round_weight
+from canon.patterns.few_channels import one_tap
 from canon.patterns.matching import affine
 from canon.primitives.activation import HardSigmoid, HardSwish
 from canon.primitives.base import Primitive

@@ -15,6 +15,7 @@ from canon.legalization.target import BaseTarget
 from canon.metadata import GOAL_KEY
 from canon.options import Options
 from canon.passes.int8.quantizer import Quantizer
+from canon.patterns.driver import Explanation
 from canon.pipeline.int8.judging import AgreementMeter, DistortionMeter
 from canon.pipeline.int8.outcome import GoalMissed, Int8Outcome
 from canon.pipeline.int8.request import choose_trial_target, require_scheme, split_samples
@@ -33,17 +34,18 @@ _USUAL_RUNS = 300
 
 
 def quantize(
-    graph: Graph, model: Graph, options: Options, target: BaseTarget, progress: StageProgress
+    graph: Graph, model: Graph, options: Options, target: BaseTarget, progress: StageProgress, explanation: Explanation
 ) -> tuple[Graph, Int8Outcome | None]:
     """Give the quantized graph. One that does not fit the target even in float comes back, for the target to refuse.
 
-    `model` is what the graph was made from, and gives the right answers.
+    `model` is what the graph was made from, and gives the right answers. `explanation` gains the patterns that fire.
     """
     scheme = require_scheme(graph, options, target)
     trial_target, samples = choose_trial_target(target), split_samples(options, graph)
     if fit_copy(graph, target, options).fit.illegal:
         return graph, None
-    quantizer = Quantizer(graph, scheme, _announced(samples.calibration, graph, progress))
+    quantizer = Quantizer(graph, scheme, _announced(samples.calibration, graph, progress), options)
+    explanation.fired += quantizer.explanation.fired
     if not quantizer.layers and quantizer.unbounded:
         message = "on these samples every layer meets a value that is not finite, which no integer can hold"
         raise OptionError(message, "samples in the range that the model takes, or --fp16 in place of --int8")

@@ -9,8 +9,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from canon.formats.litert.program import Operator, Tensor
+from canon.errors import NoLowering
+from canon.formats.litert.format import LiteRtFormat
+from canon.formats.litert.program import LAYERS, MOVES, Operator
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
+from canon.ir.graph import Node
+from canon.primitives.fused import Quantization
 
 DTYPES = (FLOAT32, INT32, INT64, BOOL, INT8, UINT8, INT16, FLOAT16)
 HIGHEST_RANK = 8
@@ -20,8 +24,8 @@ XNNPACK_RANK = 6
 class Kernel(NamedTuple):
     # Of its data. On 8 and 16 bits, LiteRT's arithmetic is for quantized tensors, and does not wrap.
     dtypes: tuple[DType, ...]
-    # Past its own limit, XNNPACK still claims some operators, and the file then fails to load.
-    rank: int = XNNPACK_RANK
+    # None if the only limit is XNNPACK's.
+    rank: int | None = None
     # The highest rank at which its operands may differ in shape.
     broadcast_rank: int = HIGHEST_RANK
 
@@ -71,22 +75,65 @@ _XNNPACK_FLOAT = _XNNPACK_INT8 | {
 }  # fmt: skip
 # The operands that XNNPACK needs when the file is loaded.
 _STATIC = {"CONV_2D": (1, 2), "DEPTHWISE_CONV_2D": (1, 2), "TRANSPOSE_CONV": (1, 3), "PRELU": (1,)}
+# The only quantization that LiteRT allows the results of these.
+_FIXED_RESULTS = {"LOGISTIC": Quantization(INT8, (1 / 256,), (-128,)), "TANH": Quantization(INT8, (1 / 128,), (0,))}
+
+
+class WithKernels(LiteRtFormat):
+    """The format can hold operators for which LiteRT has no kernel."""
+
+    def probe(self, node: Node, target: object) -> list[Operator]:
+        operators = super().probe(node, target)
+        for operator in operators:
+            kernel, data = kernel_of(operator), operator.data
+            on_codes = data.quantization and operator.code != "DEQUANTIZE"
+            if not (_has_int8_kernel(operator) if on_codes else data.dtype in kernel.dtypes):
+                raise NoLowering(f"LiteRT has no {operator.code} on {data.dtype.name}")
+            if kernel.rank and operator.rank > kernel.rank:
+                raise NoLowering(f"LiteRT's {operator.code} takes rank {kernel.rank} at most, not {operator.rank}")
+        return operators
 
 
 def kernel_of(operator: Operator) -> Kernel:
     return KERNELS.get(operator.code, _ON_FLOATS)
 
 
-def data_of(operator: Operator) -> Tensor:
-    """Give the operand whose dtype chooses the kernel."""
-    return operator.inputs[1 if operator.code in ("SELECT_V2", "TRANSPOSE_CONV") else 0]
+def _has_int8_kernel(operator: Operator) -> bool:
+    """The limits are those of XNNPACK's delegate, and of the kernels that LiteRT prepares before it."""
+    code, result = operator.code, operator.output.quantization
+    operands = [x.quantization for x in operator.inputs if x.quantization and x.dtype != INT32]
+    if result is None or any(scaling.dtype != INT8 for scaling in (*operands, result)):
+        return False
+    if code in LAYERS and len(operands) == 2:
+        weight, x = operands if code == "TRANSPOSE_CONV" else operands[::-1]
+        is_packable = (
+            operator.inputs[1].is_static and not any(weight.zero_points) and weight.axis in (None, LAYERS[code])
+        )
+        return is_packable and x.axis is None and x.scales[0] * max(weight.scales) / result.scales[0] < 2**8
+    if any(scaling.axis is not None for scaling in operands):
+        return False
+    if code in MOVES or code == "RESIZE_BILINEAR":
+        return set(operands) == {result}
+    ratios = [scaling.scales[0] / result.scales[0] for scaling in operands]
+    match code:
+        case "ADD" | "SUB":
+            return all(2**-10 <= ratio < 2**8 for ratio in ratios)
+        case "MUL":
+            return 2**-16 <= ratios[0] * operands[-1].scales[0] < 2**8
+        case "BATCH_MATMUL":
+            return ratios[0] * operands[-1].scales[0] < 2**8 and operands[-1].zero_points == (0,)
+        case "MEAN":
+            return 2**-8 <= ratios[0] < 2**8
+        case "QUANTIZE":  # XNNPACK rounds the ratio of two scales to eight bits, so unequal ones go through floats.
+            return ratios == [1]
+    return _FIXED_RESULTS.get(code) == result
 
 
 def runs_on_xnnpack(operator: Operator) -> bool:
-    data = data_of(operator)
+    data = operator.data
     if operator.code == "DEQUANTIZE" and data.is_static:
         return True
-    if any(tensor.rank > XNNPACK_RANK for tensor in (*operator.inputs, *operator.outputs)):
+    if operator.rank > XNNPACK_RANK:
         return False
     if not all(operator.inputs[position].is_static for position in _STATIC.get(operator.code, ())):
         return False

@@ -6,8 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from canon.formats.litert.integers import LAYERS
-from canon.formats.litert.program import Operator
+from canon.formats.litert.program import LAYERS, Operator
 from canon.ir.dtypes import INT8
 from canon.legalization.passes import Fitting, target_pass
 from canon.metadata import CHANNELS_LAST_KEY

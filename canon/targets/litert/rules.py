@@ -1,22 +1,32 @@
-"""An op is legal if it has a form, and LiteRT's kernels take each operator of that form."""
+"""What LiteRT lacks or gets wrong, beyond the operators that its format and its kernels have."""
 
 from __future__ import annotations
 
+import contextlib
+
 import numpy as np
 
+from canon.analysis.quantization import is_round_trip
+from canon.builder import Builder
 from canon.errors import NoLowering, OptionError
 from canon.formats.litert.format import LiteRtFormat
 from canon.formats.litert.program import Operator
 from canon.ir.dtypes import FLOAT64, INT8, INT16, UINT8, UINT64
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.graph import Graph, Node
+from canon.legalization.bridges.indexing import indices_from_start, range_towards_its_stop
 from canon.legalization.rules import Rules
+from canon.patterns.matching import number
+from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.primitives.activation import LeakyRelu, PRelu
 from canon.primitives.base import Primitive
 from canon.primitives.control import While
+from canon.primitives.elementwise import Exp
+from canon.primitives.indexing import Gather, GatherND
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import Reduce
-from canon.primitives.shape import Expand, Reshape
+from canon.primitives.shape import Expand, Range, Reshape
 from canon.primitives.slicing import Concat
-from canon.targets.litert.kernels import DTYPES, HIGHEST_RANK, data_of, kernel_of
+from canon.targets.litert.kernels import DTYPES, HIGHEST_RANK, XNNPACK_RANK, kernel_of
 
 RULES = Rules()
 
@@ -55,44 +65,62 @@ def empty_tensor(node: Node) -> bool:
     return any(0 in value.shape for value in tensors)
 
 
-@RULES.rule(Dequantize, "LiteRT dequantizes only what it has quantized with the same scale")
-def lone_dequantizer(node: Node[Dequantize]) -> bool:
+@empty_tensor.cure
+def without_elements(b: Builder, node: Node[Primitive]) -> Replacement:
+    """What is computed from empty tensors and constants alone, such as an empty sum, is a constant."""
+    empty = {x: np.empty(shape, x.dtype) for x in node.inputs if 0 in (shape := x.type.fixed_shape or ())}
+    computed = [x for x in node.inputs if not x.is_constant]
+    if node.op.regions or not computed or not all(x in empty for x in computed):
+        return NO_MATCH
+    return b.create_base_op(node.op, [b.create_const(empty[x]) if x in empty else x for x in node.inputs])
+
+
+@RULES.rule((Quantize, Dequantize), "LiteRT's quantized tensors are only for dequantizing, and with the same scale")
+def lone_quantizer(node: Node) -> bool:
     """A tensor of codes has one scale, which both its producer and its readers must mean."""
-    return not node.inputs[0].is_constant and not _are_a_pair(node.inputs[0].producer, node)
+    codes = node.output if isinstance(node.op, Quantize) else node.inputs[0]
+    return not codes.is_constant and not is_round_trip(codes)
 
 
-@RULES.rule(Quantize, "LiteRT's quantized tensors are only for dequantizing")
-def lone_quantizer(node: Node[Quantize]) -> bool:
-    return not all(_are_a_pair(node, user) for user in node.output.users)
+RULES.rewrite((Gather, GatherND), "LiteRT's GATHER and GATHER_ND take no negative index")(indices_from_start)
 
 
-class WithKernels(LiteRtFormat):
-    """The format can hold operators for which LiteRT has no kernel."""
-
-    def probe(self, node: Node, target: object) -> list[Operator]:
-        operators = super().probe(node, target)
-        if reason := next(filter(None, map(_kernel_objection, operators)), None):
-            raise NoLowering(reason)
-        return operators
+# Bugs
 
 
-def _kernel_objection(operator: Operator) -> str | None:
-    kernel, data = kernel_of(operator), data_of(operator)
-    if data.dtype not in kernel.dtypes:
-        return f"LiteRT has no {operator.code} on {data.dtype.name}"
-    rank = max(tensor.rank for tensor in (*operator.inputs, *operator.outputs))
-    if rank > kernel.rank:
-        return f"LiteRT's {operator.code} takes rank {kernel.rank} at most, not {rank}"
-    if rank > kernel.broadcast_rank and len({tensor.shape for tensor in operator.inputs}) > 1:
-        return f"LiteRT's {operator.code} broadcasts at rank {kernel.broadcast_rank} at most, not {rank}"
-    return None
+@RULES.rule(Primitive, "XNNPACK claims operators above rank 6, and the file then fails to load", seen_on="2.4.1")
+def beyond_xnnpack(node: Node) -> bool:
+    return any(each.rank > XNNPACK_RANK and not kernel_of(each).rank for each in _operators_above(XNNPACK_RANK, node))
 
 
-def _are_a_pair(first: Node, second: Node) -> bool:
-    if not (isinstance(first.op, Quantize) and isinstance(second.op, Dequantize) and first.op.axis == second.op.axis):
-        return False
-    return all(map(_same_constant, first.inputs[1:], second.inputs[1:]))
+@RULES.rule(Primitive, "tflite-runtime aborts on MUL, LESS and the like that broadcast above rank 4", seen_on="2.14")
+def high_rank_broadcast(node: Node) -> bool:
+    broadcasts = (each for each in _operators_above(4, node) if len({x.shape for x in each.inputs}) > 1)
+    return any(each.rank > kernel_of(each).broadcast_rank for each in broadcasts)
 
 
-def _same_constant(x: Value, y: Value) -> bool:
-    return x.constant is not None and y.constant is not None and np.array_equal(x.constant, y.constant)
+def _operators_above(rank: int, node: Node) -> list[Operator]:
+    """Give what an op becomes, if it has such a rank."""
+    with contextlib.suppress(NoLowering):
+        if any(value.rank > rank for value in (*node.inputs, *node.outputs)):
+            return LiteRtFormat().probe(node, None)
+    return []
+
+
+@RULES.rule(PRelu, "XNNPACK's PRELU reads a slope for each channel, even where there is only one", seen_on="2.14")
+def single_slope(node: Node) -> bool:
+    return number(node.inputs[1]) is not None
+
+
+@single_slope.cure
+def as_leaky_relu(b: Builder, node: Node) -> Replacement:
+    return b.create_base_op(LeakyRelu, node.inputs[:1], alpha=number(node.inputs[1]))
+
+
+@RULES.rewrite(Exp, "XNNPACK's EXP gives 0 for NaN", seen_on="2.4.1")
+def exp_of_nan(b: Builder, node: Node) -> Replacement:
+    """No number is above its exponential, and this maximum passes the NaN on."""
+    return b.maximum(b.exp(node.inputs[0]), node.inputs[0])
+
+
+RULES.rewrite(Range, "LiteRT's RANGE fails where it would be empty", seen_on="2.4.1")(range_towards_its_stop)

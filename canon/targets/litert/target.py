@@ -6,7 +6,19 @@ import json
 from typing import Literal
 
 from canon import registry
-from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, lower, speedups, target_pass, tidy
+from canon.analysis.quantization import is_quantized
+from canon.legalization.passes import (
+    Fitting,
+    fusions,
+    graph_pass,
+    legalize,
+    lower,
+    rewrite_once,
+    speedups,
+    target_pass,
+    tidy,
+)
+from canon.legalization.run_time_checks import guard_angles
 from canon.legalization.settings import Settings
 from canon.legalization.target import BaseTarget
 from canon.metadata import CHANNELS_LAST_KEY
@@ -14,10 +26,12 @@ from canon.passes.channels_last import move_channels_last
 from canon.passes.int8.scheme import Scheme
 from canon.runtimes.litert import LiteRt
 from canon.targets.litert.bridges import BRIDGES
-from canon.targets.litert.guards import guard_angles
-from canon.targets.litert.quantized import prepare_for_integers
+from canon.targets.litert.kernels import WithKernels
 from canon.targets.litert.report import describe
-from canon.targets.litert.rules import RULES, WithKernels, check_interface
+from canon.targets.litert.rules import RULES, check_interface
+
+# Up to here XNNPACK's sine and cosine are within 1e-4.
+_LARGEST_ANGLE = 2**26
 
 
 class LiteRtSettings(Settings):
@@ -45,13 +59,18 @@ class LiteRtTarget(BaseTarget):
     bridges = BRIDGES
     passes = (
         graph_pass(check_interface),
-        graph_pass(guard_angles).because("SIN and COS leave -1 to 1 on angles past 2**26", seen_on="2.4.1"),
-        graph_pass(prepare_for_integers),
-        speedups("one_channel_by_depthwise", "upsampling_by_one_product"),
+        graph_pass(guard_angles, largest=_LARGEST_ANGLE).because(
+            "XNNPACK's SIN and COS leave -1 to 1 on angles past 2**26", seen_on="2.4.1"
+        ),
+        speedups("fold_into_scales", "clip_by_saturation").only_if(is_quantized),
+        speedups("one_channel_by_depthwise", fewest_inputs=8, by_reduction=True),
+        speedups("upsampling_by_one_product"),
         legalize,
         tidy,
         channels_last,
-        legalize_again,
+        rewrite_once,
+        fusions("transpose_codes", "fuse_bias", "fuse_activation", "quantize_early"),
+        fusions("dequantize_late", "compute_on_codes").only_if(is_quantized),
         lower,
         describe,
     )

@@ -78,7 +78,7 @@ class NcnnTarget(BaseTarget):
         one_sample.on("frontend"),
         check_interface,
         note_quantization,
-        speedups("split_lone_filter"),
+        speedups("one_channel_by_depthwise", multiple_of=4),
         graph_pass(mend_quotients, by_reciprocal=lambda node: True),
         legalize,
         tidy,

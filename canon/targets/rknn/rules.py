@@ -16,8 +16,8 @@ from canon.ir.graph import Node, Value
 from canon.legalization.bridges.ranks import one_axis_fewer
 from canon.legalization.bridging import bridging
 from canon.legalization.rules import Rules
-from canon.passes.quantized_scales import is_zero
 from canon.patterns.matching import made_by
+from canon.patterns.quantized_scales import is_zero
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.patterns.weights import stored
 from canon.primitives.base import Primitive

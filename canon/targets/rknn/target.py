@@ -13,12 +13,11 @@ from canon.ir.dtypes import INT16, UINT8, is_float
 from canon.ir.graph import Graph, Node
 from canon.ir.weights import holds_only
 from canon.legalization.fit import Objection
-from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, target_pass, tidy
+from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, speedups, target_pass, tidy
 from canon.legalization.settings import Settings
 from canon.legalization.target import OnnxTarget
 from canon.passes.int8.scheme import Scheme
 from canon.passes.interface import drop_unused_inputs
-from canon.passes.quantized_scales import fold_into_scales
 from canon.primitives.elementwise import Equal, Less, LessOrEqual, Mul
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.shape import ShapeOf
@@ -103,7 +102,7 @@ class Rknn(OnnxTarget):
     rules = RULES
     bridges = (or_by_and, running_sum_by_product)
     passes = (
-        graph_pass(fold_into_scales),
+        speedups("fold_into_scales"),
         graph_pass(count_in_integers),
         graph_pass(keep_powers_in_range),
         graph_pass(sums_as_means),

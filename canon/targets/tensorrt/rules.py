@@ -12,8 +12,8 @@ from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT8, is_float
 from canon.ir.graph import Node, Value
 from canon.legalization.rules import Rules
-from canon.passes.quantized_scales import rescaled_codes
 from canon.patterns.matching import made_by
+from canon.patterns.quantized_scales import rescaled_codes
 from canon.patterns.rewriting import Replacement
 from canon.primitives.control import While
 from canon.primitives.detection_nms import NonMaxSuppression

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import canon
-from canon.formats.litert.lowering import lower
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.norm import BatchNorm
 from canon.primitives.pool import MaxPool
@@ -70,7 +69,9 @@ BLOCKS = {
 
 
 def float_operators(done):
-    return [op.code for op in lower(done.graph).operators if op.output.dtype == np.float32 and op.code != "DEQUANTIZE"]
+    return [
+        op.code for op in done.fit.program.main.operators if op.output.dtype == np.float32 and op.code != "DEQUANTIZE"
+    ]
 
 
 @pytest.mark.parametrize("name", BLOCKS)

@@ -154,7 +154,7 @@ def test_a_gate_keeps_the_last_digit_where_that_is_rounded(tmp_path):
     assert_runs(graph, converted(graph, tmp_path), feeds, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("options", [{"optimize": False}, {"disable_patterns": ["split_lone_filter"]}])
+@pytest.mark.parametrize("options", [{"optimize": False}, {"disable_patterns": ["one_channel_by_depthwise"]}])
 def test_a_speedup_can_be_switched_off(tmp_path, options):
     graph = build(lambda b, x: conv(b, x, 1, kernel=5), x=IMAGE)
     assert layers(converted(graph, tmp_path, **options)) == {"Convolution": 1}

@@ -7,7 +7,7 @@ import math
 from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, form
 from canon.formats.litert.program import Tensor
-from canon.ir.dtypes import BOOL, is_float
+from canon.ir.dtypes import is_float
 from canon.ir.weights import load
 from canon.primitives import activation, elementwise as ew
 from canon.primitives.base import Primitive
@@ -20,27 +20,15 @@ _SAME_MEANING: dict[type, str] = {
     ew.Ceil: "CEIL", ew.Round: "ROUND", ew.Sqrt: "SQRT", ew.Log: "LOG", ew.Sin: "SIN", ew.Cos: "COS",
     ew.Tanh: "TANH", ew.Sigmoid: "LOGISTIC", ew.Relu: "RELU", ew.Equal: "EQUAL", ew.Less: "LESS",
     ew.LessOrEqual: "LESS_EQUAL", ew.And: "LOGICAL_AND", ew.Or: "LOGICAL_OR", ew.Not: "LOGICAL_NOT",
-    ew.Where: "SELECT_V2", activation.HardSwish: "HARD_SWISH",
+    ew.Where: "SELECT_V2", ew.Cast: "CAST", ew.Exp: "EXP", activation.HardSwish: "HARD_SWISH",
+    activation.PRelu: "PRELU",
 }  # fmt: skip
-_CLAMPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+_CLAMPS: dict[tuple[float | None, ...], str] = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
 
 @form(*_SAME_MEANING)
 def same_meaning(op: Primitive, out: Emitter, *operands: Tensor) -> Tensor:
     return out.op(_SAME_MEANING[type(op)], *operands)
-
-
-@form(ew.Cast)
-def cast(op: ew.Cast, out: Emitter, x: Tensor) -> Tensor:
-    if op.dtype == BOOL and is_float(x.dtype):
-        return out.op("LOGICAL_NOT", out.op("EQUAL", x, out.const(0, x.dtype)))
-    return out.op("CAST", x)
-
-
-@form(ew.Exp)
-def exp(op: ew.Exp, out: Emitter, x: Tensor) -> Tensor:
-    """XNNPACK's gives 0 for NaN. No number is above its exponential, and this maximum passes the NaN on."""
-    return out.op("MAXIMUM", out.op("EXP", x), x)
 
 
 @form(ew.Pow)
@@ -53,10 +41,13 @@ def power(op: ew.Pow, out: Emitter, x: Tensor, y: Tensor) -> Tensor:
 
 @form(ew.Clip)
 def clip(op: ew.Clip, out: Emitter, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    for bounds, code in _CLAMPS.items():
-        if is_float(x.dtype) and bounds == (_number(low), _number(high)):
-            return out.op(code, x)
+    if is_float(x.dtype) and (code := clamp_code(op, (_number(low), _number(high)))):
+        return out.op(code, x)
     return out.op("MINIMUM", out.op("MAXIMUM", x, low), high)
+
+
+def clamp_code(op: Primitive | None, bounds: tuple[float | None, ...]) -> str | None:
+    return "RELU" if isinstance(op, ew.Relu) else _CLAMPS.get(bounds)
 
 
 @form(activation.Gelu)
@@ -67,14 +58,6 @@ def gelu(op: activation.Gelu, out: Emitter, x: Tensor) -> Tensor:
 @form(activation.LeakyRelu)
 def leaky_relu(op: activation.LeakyRelu, out: Emitter, x: Tensor) -> Tensor:
     return out.op("LEAKY_RELU", x, alpha=op.alpha) if op.alpha else out.op("RELU", x)
-
-
-@form(activation.PRelu)
-def prelu(op: activation.PRelu, out: Emitter, x: Tensor, slope: Tensor) -> Tensor:
-    """The XNNPACK of tflite-runtime 2.14 reads a slope for each channel, even where there is only one."""
-    if (alpha := _number(slope)) is not None:
-        return out.apply(activation.LeakyRelu(alpha=alpha), [x], out.results)[0]
-    return out.op("PRELU", x, slope)
 
 
 @form(activation.Elu)

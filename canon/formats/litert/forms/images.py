@@ -9,12 +9,12 @@ import numpy as np
 
 from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, fixed, form
-from canon.formats.litert.forms.movement import padded, window_of
+from canon.formats.litert.forms.movement import padded, repeated, window_of
 from canon.formats.litert.program import Tensor
 from canon.formats.litert.schema import SAME, VALID
-from canon.ir.dtypes import FLOAT32
+from canon.ir.dtypes import FLOAT32, lowest
 from canon.passes.channels_last import IMAGE_OPS, ChannelsLast
-from canon.passes.permuting import to_channels_first, to_channels_last
+from canon.patterns.permuting import to_channels_first, to_channels_last
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.pool import AveragePool, MaxPool, Pool, empty_maximum
@@ -93,7 +93,7 @@ def _pool(out: Emitter, op: Pool, x: Tensor) -> Tensor:
         raise NoLowering("LiteRT's padded pooling takes no stride above the kernel")
     kernel = _by_axis("kernel", op.kernel)
     if isinstance(op, MaxPool):
-        x, options = _sliding(out, x, windows, empty_maximum(x.dtype))
+        x, options = _sliding(out, x, windows, lowest(x.dtype) if x.quantization else empty_maximum(x.dtype))
         return out.op("MAX_POOL_2D", x, **options, **kernel)
     assert isinstance(op, AveragePool)
     wider, options = _sliding(out, x, windows, may_be_same=not op.include_pads)
@@ -108,22 +108,26 @@ def _resize(out: Emitter, op: Resize, x: Tensor) -> Tensor:
     before, after = fixed(x)[1:3], out.shape[1:3]
     if op.mode == "nearest":
         return _nearest(out, op, x)
-    exact_scales = op.scales is None or all(s * m == n for s, m, n in zip(op.scales, before, after, strict=True))
-    if op.mode != "linear" or 1 in after or not (exact_scales or op.coordinates == "align_corners"):
+    has_ratio = op.scales_exactly(before, after) or op.coordinates == "align_corners"
+    if op.mode != "linear" or 1 in after or not has_ratio:
         raise NoLowering("LiteRT's resizing reads at other positions")
     corners, centres = op.coordinates == "align_corners", op.coordinates.startswith("half_pixel")
     return out.op("RESIZE_BILINEAR", x, out.const(after), align_corners=corners, half_pixel=centres)
 
 
 def _nearest(out: Emitter, op: Resize, x: Tensor) -> Tensor:
-    after = out.shape[1:3]
-    for axis, (size, count) in enumerate(zip(fixed(x)[1:3], after, strict=True)):
+    (batch, height, width, _), after = fixed(x), out.shape[1:3]
+    for axis, (size, count) in enumerate(zip((height, width), after, strict=True)):
         taken = op.nearest_pixels(axis, size, count)
-        repeated = np.arange(count) * size // count
+        evenly = np.arange(count) * size // count
         in_float = np.floor(np.arange(count, dtype=FLOAT32) * (np.float32(size) / np.float32(count)))
-        if (taken != repeated).any() or (taken != in_float).any():
+        if (taken != evenly).any() or (taken != in_float).any():
             raise NoLowering("LiteRT's resizing may round to another pixel")
-    return out.op("RESIZE_NEAREST_NEIGHBOR", x, out.const(after), align_corners=False)
+    if x.dtype != FLOAT32 or after[0] % height or after[1] % width:
+        return out.op("RESIZE_NEAREST_NEIGHBOR", x, out.const(after), align_corners=False)
+    # XNNPACK has no nearest resizing, but on floats and by whole factors that is two products with ones.
+    wide = repeated(out, x, batch * height * width, after[1] // width)
+    return out.reshape(repeated(out, wide, batch * height, after[0] // height), out.shape)
 
 
 def _sliding(

@@ -1,4 +1,4 @@
-"""Ops that read or write where an index says. LiteRT takes no negative index."""
+"""Ops that read or write where an index says."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _SEGMENT_KERNELS = {"add": "SUM", "mul": "PROD", "max": "MAX", "min": "MIN"}
 
 @form(Gather)
 def gather(op: Gather, out: Emitter, x: Tensor, index: Tensor) -> Tensor:
-    index = _from_start(out, index, x, op.axis)
+    index = _index(out, index, x, op.axis)
     if index.weight is not None and x.fixed_shape is not None:
         places = known(index, "").ravel()
         if np.array_equal(places, np.arange(places[0], places[0] + places.size)):
@@ -32,27 +32,17 @@ def gather_nd(op: GatherND, out: Emitter, x: Tensor, index: Tensor) -> Tensor:
     depth = index.shape[-1]
     if not isinstance(depth, int) or depth == 0:
         raise NoLowering("LiteRT's GATHER_ND needs a fixed number of coordinates")
-    return out.op("GATHER_ND", x, _from_start(out, index, x, list(range(depth))))
+    return out.op("GATHER_ND", x, _index(out, index, x, slice(depth)))
 
 
-def _from_start(out: Emitter, index: Tensor, x: Tensor, axes: int | list[int]) -> Tensor:
-    """An index that is out of range stays so, and fails the run."""
-    extents = np.array(x.shape, object)[axes]
-    is_fixed = all(isinstance(size, int) for size in np.ravel([extents]).tolist())
-    if index.weight is not None and is_fixed:
-        places = known(index, "").astype(INT64)
-        places = np.where(places < 0, places + extents, places)
-        if ((places < 0) | (places >= extents)).any():
-            raise NoLowering("a constant index is out of range")
-        return out.const(places)
-    index = index if index.dtype == INT32 else out.cast(index, INT64)
-    if is_fixed:
-        sizes = out.const(extents, index.dtype)
-    else:
-        sizes = out.op("GATHER", out.shape_of(x), out.const(axes), shape=np.shape(axes), dtype=INT32, axis=0)
-    is_negative = out.op("LESS", index, out.const(0, index.dtype), shape=index.shape, dtype=BOOL)
-    wrapped = out.like(index, "ADD", index, out.cast(sizes, index.dtype))
-    return out.like(index, "SELECT_V2", is_negative, wrapped, index)
+def _index(out: Emitter, index: Tensor, x: Tensor, axes: int | slice) -> Tensor:
+    """A constant one is checked, and stored as int32. The target sees to it that no other is negative."""
+    if index.weight is None or x.fixed_shape is None:
+        return index
+    places, extents = known(index, "").astype(INT64), np.array(x.shape)[axes]
+    if ((places < -extents) | (places >= extents)).any():
+        raise NoLowering("a constant index is out of range")
+    return out.const(places % extents)
 
 
 @form(NonZero)

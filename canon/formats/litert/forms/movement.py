@@ -60,10 +60,7 @@ def shape_of(op: ShapeOf, out: Emitter, x: Tensor) -> Tensor:
 def range_(op: Range, out: Emitter, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
     if out.results[0].fixed_shape is not None:
         raise NoLowering("LiteRT's RANGE has no fixed length")
-    # The kernel fails where the range would be empty.
-    rises = out.op("LESS", out.const(0, step.dtype), step, shape=(), dtype=BOOL)
-    ends = (out.like(stop, code, start, stop) for code in ("MAXIMUM", "MINIMUM"))
-    return out.op("RANGE", start, out.like(stop, "SELECT_V2", rises, *ends), step)
+    return out.op("RANGE", start, stop, step)
 
 
 @form(Expand)
@@ -108,7 +105,7 @@ def concat(op: Concat, out: Emitter, *parts: Tensor) -> Tensor:
     def joined(parts: Sequence[Tensor]) -> Tensor:
         if len(parts) == 1:
             return parts[0]
-        if len(parts) > _MOST_PARTS and parts[0].dtype == FLOAT32:
+        if len(parts) > _MOST_PARTS and (parts[0].dtype == FLOAT32 or parts[0].quantization):
             step = math.ceil(len(parts) / _MOST_PARTS)
             parts = [joined(parts[start : start + step]) for start in range(0, len(parts), step)]
         shape = out.results[0].with_size(op.axis, sum(part.shape[op.axis] for part in parts)).shape

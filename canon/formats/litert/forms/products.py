@@ -1,32 +1,67 @@
-"""Matrix products. One with a weight is a FULLY_CONNECTED, for which XNNPACK packs the weight once."""
+"""Matrix products, and operators with a bias and an activation.
+
+A product with a weight is a FULLY_CONNECTED, for which XNNPACK packs the weight once.
+"""
 
 from __future__ import annotations
 
 from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, fixed, form
-from canon.formats.litert.program import Tensor
+from canon.formats.litert.forms.elementwise import clamp_code
+from canon.formats.litert.program import Operator, Tensor
+from canon.formats.litert.schema import ACTIVATIONS, BUILTINS
+from canon.primitives.fused import Fused
 from canon.primitives.linalg import Gemm, MatMul
 
 
 @form(MatMul)
 def matmul(op: MatMul, out: Emitter, x: Tensor, y: Tensor) -> Tensor:
-    shape = out.shape
+    fixed(out.results[0])
     if x.rank == 1 or y.rank == 1:
-        x = out.reshape(x, (1, *fixed(x))) if x.rank == 1 else x
-        y = out.reshape(y, (*fixed(y), 1)) if y.rank == 1 else y
-        types = (out.results[0].with_shape(operand.shape) for operand in (x, y))
-        return out.reshape(out.apply(op, [x, y], [op.infer(*types)])[0], shape)
+        raise NoLowering("LiteRT's products take no vectors")
     if y.rank == 2 and y.is_static:
         return out.op("FULLY_CONNECTED", x, out.transpose(y, (1, 0)), keep_dims=x.rank > 2)
-    return out.op("BATCH_MATMUL", x, y, transpose_x=False, transpose_y=False)
+    return out.op("BATCH_MATMUL", x, out.unswapped.get(y, y), transpose_x=False, transpose_y=y in out.unswapped)
 
 
 @form(Gemm)
 def gemm(op: Gemm, out: Emitter, x: Tensor, y: Tensor, *bias: Tensor) -> Tensor:
-    """The fusions take the transposes and the bias back in."""
     if op.alpha != 1 or op.beta != 1:
         raise NoLowering("LiteRT's products have no factors")
     x = out.transpose(x, (1, 0)) if op.transpose_x else x
     y = out.transpose(y, (1, 0)) if op.transpose_y else y
     (product,) = out.apply(MatMul(), [x, y], out.results)
-    return out.op("ADD", product, *bias) if bias else product
+    return out.op("ADD", product, *bias) if bias and not _takes_bias(out, *bias) else product
+
+
+@form(Fused)
+def fused(op: Fused, out: Emitter, *operands: Tensor) -> Tensor:
+    """The bias and the activation go to the last operator of the op's own form."""
+    activation = clamp_code(op.activation, op.bounds)
+    if op.activation and not activation:
+        raise NoLowering(f"no operator of LiteRT's takes in this {op.activation.kind}")
+    first = len(out.operators)
+    (y,) = out.apply(op.op, op.own_operands(operands), out.results)
+    if len(out.operators) == first or (op.has_bias and not _takes_bias(out, operands[-1])):
+        raise NoLowering(f"LiteRT has no operator for {op.kind}")
+    if activation:
+        if not _takes_activation(out.operators[-1]):
+            raise NoLowering(f"LiteRT's {out.operators[-1].code} takes no activation")
+        out.operators[-1].options["activation"] = ACTIVATIONS[activation]
+    return y
+
+
+def _takes_bias(out: Emitter, bias: Tensor) -> bool:
+    """Give the operator that was just written this bias, if it can have it."""
+    layer, width = out.operators[-1], out.shape[-1]
+    if layer.code != "FULLY_CONNECTED" or bias.weight is None or bias.shape not in ((width,), (1, width)):
+        return False
+    layer.inputs.append(out.reshape(bias, [width]))
+    return True
+
+
+def _takes_activation(operator: Operator) -> bool:
+    # That would take a version which the GPU delegate lacks. Only a layer that may run on int8 gains by it.
+    if operator.code == "TRANSPOSE_CONV" and not (operator.inputs[1].codes or operator.inputs[1].quantization):
+        return False
+    return "activation" in BUILTINS[operator.code].options and "activation" not in operator.options

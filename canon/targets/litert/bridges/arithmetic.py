@@ -2,39 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from canon.builder import Builder
-from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, is_integer
+from canon.ir.dtypes import FLOAT32, INT64
 from canon.ir.graph import Node
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.activation import HardSigmoid
-from canon.primitives.base import Primitive
-from canon.primitives.elementwise import Abs, Div, Erf
+from canon.primitives.elementwise import Div, Erf
 from canon.primitives.erf import erf_by_fit
-from canon.primitives.reduce import ArgReduce, Reduce
 from canon.primitives.require import Require
-from canon.primitives.slicing import Pad
-
-
-@bridging(Reduce, ArgReduce, Pad)
-def bools_as_int32(b: Builder, node: Node[Primitive]) -> Replacement:
-    if node.inputs[0].dtype != BOOL:
-        return NO_MATCH
-    operands = (b.create_cast(x, INT32) if x.dtype == BOOL else x for x in node.inputs)
-    result = b.create_base_op(node.op, operands)
-    return result > 0 if node.output.dtype == BOOL else result
-
-
-@bridging(Primitive)
-def without_elements(b: Builder, node: Node[Primitive]) -> Replacement:
-    """What is computed from empty tensors and constants alone, such as an empty sum, is a constant."""
-    empty = {x: np.empty(shape, x.dtype) for x in node.inputs if 0 in (shape := x.type.fixed_shape or ())}
-    computed = [x for x in node.inputs if not x.is_constant]
-    if node.op.regions or not computed or not all(x in empty for x in computed):
-        return NO_MATCH
-    return b.create_base_op(node.op, [b.create_const(empty[x]) if x in empty else x for x in node.inputs])
 
 
 @bridging(Require)
@@ -52,12 +28,6 @@ def hard_sigmoid_by_relu6(b: Builder, node: Node[HardSigmoid]) -> Replacement:
 @bridging(Erf)
 def erf_by_tanh(b: Builder, node: Node) -> Replacement:
     return erf_by_fit(b, node.inputs[0])
-
-
-@bridging(Abs)
-def abs_by_maximum(b: Builder, node: Node) -> Replacement:
-    (x,) = node.inputs
-    return b.maximum(x, -x) if is_integer(x.dtype) else NO_MATCH
 
 
 @bridging(Div)

@@ -1,16 +1,16 @@
-"""Scatters, and the gather that mirrors one. LiteRT's own scatter only adds to zeros, so these reduce segments."""
+"""Scatters. LiteRT's own scatter only adds to zeros, so these reduce segments."""
 
 from __future__ import annotations
 
 from canon.builder import Builder
 from canon.formats.litert.primitives import SegmentReduce, UpdateSlice
 from canon.ir import sizes
-from canon.ir.dtypes import INT32, INT64
+from canon.ir.dtypes import INT32
 from canon.ir.graph import Node, Value
-from canon.ir.types import Shape
+from canon.legalization.bridges.indexing import flat_places, flat_rows
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.primitives.indexing import GatherElements, ScatterElements, ScatterND, from_start
+from canon.primitives.indexing import ScatterElements, ScatterND
 
 
 @bridging(ScatterND)
@@ -21,9 +21,7 @@ def scatter_rows(b: Builder, node: Node[ScatterND]) -> Replacement:
         return NO_MATCH
     if 0 in index.shape[:-1]:
         return x
-    row = b.full(index.shape[:-1], 0, INT64)
-    for axis, size in enumerate(x.shape[:depth]):
-        row = row * size + from_start(b, index[..., axis], size)
+    row = flat_rows(b, x.shape[:depth], index)
     count, width = sizes.product(x.shape[:depth]), sizes.product(x.shape[depth:])
     table, rows = b.reshape(x, [count, width]), b.create_cast(b.flatten(row), INT32)
     updates = b.reshape(updates, [row.type.numel, width])
@@ -50,19 +48,5 @@ def scatter_elements_flat(b: Builder, node: Node[ScatterElements]) -> Replacemen
     op, (x, index, updates) = node.op, node.inputs
     if op.reduction != "none" and x.dtype.itemsize != 4:
         return NO_MATCH
-    places = b.flatten(_flat_places(b, x.shape, index, op.axis))[:, None]
+    places = b.flatten(flat_places(b, x.shape, index, op.axis))[:, None]
     return b.reshape(b.scatter_nd(b.flatten(x), places, b.flatten(updates), op.reduction), x.shape)
-
-
-@bridging(GatherElements)
-def gather_elements_flat(b: Builder, node: Node[GatherElements]) -> Replacement:
-    x, index = node.inputs
-    return b.gather(b.flatten(x), _flat_places(b, x.shape, index, node.op.axis))
-
-
-def _flat_places(b: Builder, shape: Shape, index: Value, axis: int) -> Value:
-    places = from_start(b, index, shape[axis]) * sizes.product(shape[axis + 1 :])
-    for other, size in enumerate(index.shape):
-        if other != axis and size != 1:
-            places += b.unsqueeze(b.arange(size), range(1, index.rank - other)) * sizes.product(shape[other + 1 :])
-    return places

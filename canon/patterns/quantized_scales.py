@@ -1,29 +1,26 @@
-"""Changes the scales of quantized weights, so that what follows a layer becomes part of it."""
+"""Changes quantizers and the scales of quantized weights, so that what follows a layer becomes part of it."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from canon.analysis.quantization import quantization_of
 from canon.builder import Builder
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, INT8, Array, lowest
-from canon.ir.graph import Graph, Node, Value
-from canon.patterns.driver import apply_patterns
-from canon.patterns.matching import AFFINE_STEPS, affine, made_by
+from canon.ir.graph import Node, Value
+from canon.patterns.matching import AFFINE_STEPS, affine, made_by, number
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.patterns.weights import new_bias, readable, redone
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
-from canon.primitives.quantize import Dequantize
-from canon.registry import Pattern
+from canon.primitives.elementwise import Clip
+from canon.primitives.fused import Quantization
+from canon.primitives.quantize import Dequantize, Quantize
+from canon.registry import rewrite
 
 
-def fold_into_scales(graph: Graph) -> None:
-    """Take batch norms, scales and biases into the quantized convolutions before them, in place."""
-    if any(isinstance(node.op, Dequantize) for node in graph.throughout()):
-        apply_patterns(graph, [Pattern("fold_into_scales", _fold, AFFINE_STEPS, default=True, mandatory=True)])
-
-
-def _fold(b: Builder, node: Node) -> Replacement:
+@rewrite(root=AFFINE_STEPS, default=False)
+def fold_into_scales(b: Builder, node: Node) -> Replacement:
     """batch_norm(conv(x, dequantize(w))) -> conv(x, dequantize(w)), with other scales and a bias."""
     if not any(made_by(value, Conv, ConvTranspose) for value in node.inputs) or (step := affine(node)) is None:
         return NO_MATCH
@@ -37,6 +34,26 @@ def _fold(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     offset = shift + factor * readable(bias[0]) if bias else shift
     return redone(b, step.x, op, x, scaled, *new_bias(b, offset, x))
+
+
+@rewrite(root=Dequantize, default=False)
+def clip_by_saturation(b: Builder, node: Node) -> Replacement:
+    """requantize(clip(x), 0) -> requantize(requantize(x, 0), -1), whose second step never leaves int8.
+
+    Paddle clips to the codes from -127 to 127. With a zero point of -1, -127 is where int8 itself ends.
+    """
+    quantizer = node.inputs[0].producer
+    if not isinstance(quantizer.op, Quantize) or not made_by(quantizer.inputs[0], Clip):
+        return NO_MATCH
+    step = number(node.inputs[1])
+    if not step or not quantization_of(node) == quantization_of(quantizer) == Quantization(INT8, (step,), (0,)):
+        return NO_MATCH
+    x, *bounds = quantizer.inputs[0].producer.inputs
+    if x.dtype != FLOAT32 or [np.rint((number(bound) or 0) / step) for bound in bounds] != [-127, 127]:
+        return NO_MATCH
+    for scaling in (Quantization(INT8, (step,), (offset,)) for offset in (0, -1)):
+        x = scaling.dequantize(b, scaling.quantize(b, x))
+    return x
 
 
 def rescaled_codes(b: Builder, weight: Value, factor: Array, axis: int | None) -> Value | None:
