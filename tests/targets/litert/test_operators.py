@@ -134,7 +134,7 @@ def test_nms_is_the_built_in_one_with_paddles_rule(tmp_path, normalized):
 def test_an_angle_of_billions_fails_the_run(tmp_path, op):
     done = converted(build(lambda b, x: b.create_base_op(op, [x]), x="float32[3]"), tmp_path)
     done.assert_unchanged({"x": np.float32([-1e5, 0.5, np.nan])})
-    with pytest.raises(canon.CanonError, match="GATHER"):
+    with pytest.raises(RuntimeError, match="GATHER"):
         done.load().run({"x": np.float32([1, -3e9, 2])})
 
 
@@ -148,7 +148,7 @@ def test_any_tensor_can_rest_on_an_assumption(tmp_path, type_):
     done = converted(build(lambda b, x, y: b.require(x, y > 0, "y is positive"), x=type_, y="float32[2]"), tmp_path)
     feeds = random_feeds(done.original)
     done.assert_unchanged(feeds | {"y": np.float32([1, 2])})
-    with pytest.raises(canon.CanonError, match="GATHER"):
+    with pytest.raises(RuntimeError, match="GATHER"):
         done.load().run(feeds | {"y": np.float32([1, -2])})
 
 
