@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 
-import canon
 from canon.primitives.activation import HardSigmoid
 from canon.primitives.base import as_tuple
 from canon.primitives.conv import ConvTranspose

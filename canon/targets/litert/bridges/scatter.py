@@ -7,10 +7,10 @@ from canon.formats.litert.primitives import SegmentReduce, UpdateSlice
 from canon.ir import sizes
 from canon.ir.dtypes import INT32
 from canon.ir.graph import Node, Value
-from canon.legalization.bridges.indexing import flat_places, flat_rows
+from canon.legalization.bridges.indexing import flat_places
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.primitives.indexing import ScatterElements, ScatterND
+from canon.primitives.indexing import ScatterElements, ScatterND, flat_rows
 
 
 @bridging(ScatterND)
