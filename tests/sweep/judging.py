@@ -38,7 +38,8 @@ class Judge:
 
     def __init__(self, target, *, dynamic=False, patience=120, runtime=None, **options):
         self.dynamic, self.options = dynamic, {"target": target, **options}
-        chosen = choose_target(canon.Options(target=target, target_options=options.get("target_options", {})))
+        choice = {key: options[key] for key in ("opset", "target_options") if key in options}
+        chosen = choose_target(canon.Options(target=target, **choice))
         self.least_tolerance = _least_tolerance(chosen.runtime.precision)
         self.suffix, self.runtime = chosen.suffix, Isolated(runtime or chosen.runtime, patience)
         self.target = chosen

@@ -7,7 +7,7 @@ A witness is one of:
     "ops/pool2d.max.pir"                a single-op case, with " dynamic" after it to keep its saved sizes
     "draw_edge Conv 3"                  a draw of drawn.py
     "tests.targets.faults:FAULTS round" an entry (function, *arrays) of a table
-    "tests.targets.test_mnn:wide_sum"   a function that gives a graph and the feeds of its runs
+    "tests.targets.test_mnn:wide_sum"   a function, of any words after it, that gives a graph and its runs
 
 or a table with that as `case`, and with the `options` of canon.convert or the `runtime` adapter that it needs.
 """
@@ -51,8 +51,8 @@ def outcome(judge, target, case, single_ops):
         judge.dynamic = rest == "dynamic"
         return judge(single_ops / head)
     found = pkgutil.resolve_name(head)
-    if not rest:
-        return drawn.judge_graph(judge, *found())
+    if callable(found):
+        return drawn.judge_graph(judge, *(found(rest) if rest else found()))
     graph, feeds = faults.traced(*found[rest])
     return drawn.judge_graph(judge, graph, [feeds])
 

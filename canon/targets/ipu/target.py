@@ -10,7 +10,6 @@ from canon.ir.graph import Graph, Node
 from canon.legalization.bridges.grouping import grouped_matmul, unexpanded
 from canon.legalization.bridges.indexing import indices_from_start
 from canon.legalization.passes import Fitting, legalize, target_pass
-from canon.legalization.rules import Rules
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.options import Options
 from canon.patterns.rewriting import Replacement
@@ -25,7 +24,8 @@ from canon.targets.ipu.writer import IpuOnnx
 from canon.targets.onnxruntime.target import OnnxRuntimeBase
 
 POPART_OPSET = 11
-RULES = Rules(*OnnxRuntimeBase.rules)
+# Grouping takes vectors as they are.
+RULES = OnnxRuntimeBase.rules.without("product_with_a_vector")
 # `popx/op/gatherx.cpp` and `scatterutilx.cpp`
 RULES.rewrite((Gather, ScatterElements), "PopART reads an index as unsigned")(indices_from_start)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from canon.builder import Builder
 from canon.formats.onnx.writer import Name, OnnxWriter
-from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, is_float, is_integer
 from canon.ir.graph import Node, Value
 from canon.legalization.bridges.products import vectors_as_matrices
@@ -13,7 +12,7 @@ from canon.legalization.bridging import bridging
 from canon.legalization.rules import Rules
 from canon.legalization.target import BaseTarget
 from canon.patterns.matching import made_by
-from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.patterns.rewriting import Replacement
 from canon.primitives.activation import Gelu, twice_gelu_gate
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Div, Relu, Sigmoid
@@ -32,12 +31,15 @@ RULES = Rules()
 _SHORT_SIGNAL = 512
 
 
-@bridging(Gelu)
-def gelu_with_its_own_half(b: Builder, node: Node[Gelu]) -> Replacement:
-    """With a scalar 0.5, onnxruntime would merge the product with any other x * 0.5, and then fuse that away."""
+@RULES.rule(Gelu, "onnxruntime merges the x * 0.5 of Gelu's formula with any other, and fuses it away", seen_on="1.32")
+def tanh_gelu(node: Node[Gelu], target: BaseTarget) -> bool:
+    has_kernel = target.opset >= 20 and target.has("Gelu") and node.output.dtype != FLOAT64
+    return node.op.approximate and not has_kernel
+
+
+@tanh_gelu.cure
+def with_its_own_half(b: Builder, node: Node[Gelu]) -> Value:
     (x,) = node.inputs
-    if not node.op.approximate:
-        return NO_MATCH
     # The kernel that it fuses the formula into fails on a scalar.
     vector = x if x.rank else b.unsqueeze(x, [0])
     result = vector * b.create_const([0.5], x.dtype) * twice_gelu_gate(b, vector)
@@ -49,7 +51,7 @@ def double_sigmoid(node: Node[Sigmoid]) -> bool:
     return node.output.dtype == FLOAT64
 
 
-@RULES.rule(Relu, "onnxruntime cannot load a Relu on float64 or integers that a Clip follows", seen_on="1.23")
+@RULES.rule(Relu, "onnxruntime cannot load a Relu on float64 or integers that a Clip follows", seen_on="1.32")
 def relu_before_clip(node: Node[Relu]) -> bool:
     return node.output.dtype == FLOAT64 or is_integer(node.output.dtype)
 
@@ -70,11 +72,6 @@ def unusual_lrn(node: Node[LocalResponseNorm]) -> bool:
     return node.output.rank != 4 or node.op.size % 2 == 0 or min(node.op.alpha, node.op.beta) <= 0
 
 
-@RULES.rule(LocalResponseNorm, "onnxruntime's LRN fails on a window that is wider than the channels", seen_on="1.32")
-def wide_lrn(node: Node[LocalResponseNorm]) -> bool:
-    return not sizes.at_most(node.op.size // 2 + 1, node.output.shape[1])
-
-
 @RULES.rule(AveragePool, "onnxruntime's AveragePool mixes up the axes of pads that count", seen_on="1.23")
 def counted_pads(node: Node[AveragePool], target: BaseTarget) -> bool:
     return node.op.include_pads and target.opset >= 19 and (node.op.same or len(set(node.op.pads)) > 1)
@@ -85,7 +82,7 @@ def double_recurrent(node: Node[Recurrent]) -> bool:
     return node.inputs[0].dtype == FLOAT64
 
 
-@RULES.rule(Reduce, "onnxruntime rounds integer sums and products to 53 bits", seen_on="1.23")
+@RULES.rule(Reduce, "onnxruntime rounds integer sums and products to 53 bits", seen_on="1.32")
 def huge_sum(node: Node[Reduce]) -> bool:
     return node.op.huge
 
@@ -137,7 +134,7 @@ def empty_bools(node: Node[Reduce]) -> bool:
 @RULES.rule(
     MatMul,
     "onnxruntime folds a Transpose wrongly into MatMul with a vector",
-    seen_on="1.23",
+    seen_on="1.32",
     cures=[vectors_as_matrices],
 )
 def product_with_a_vector(node: Node[MatMul]) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from canon import registry
-from canon.legalization.bridging import Bridge
 from canon.legalization.passes import Fitting, Pass, legalize, speedups
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.legalization.target import DEFAULT_OPSET, OnnxTarget
@@ -18,14 +17,14 @@ from canon.targets.onnxruntime.int64 import compare_int64_rightly
 from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
 from canon.targets.onnxruntime.precision import keep_precision
 from canon.targets.onnxruntime.quantized import SCHEME, guard_quantized_ops
-from canon.targets.onnxruntime.rules import RULES, gelu_with_its_own_half
+from canon.targets.onnxruntime.rules import RULES
 
-ROUGH_SIGMOID = keep_sigmoid_tails.because("Sigmoid loses its digits below -12, and is 0 below -18", seen_on="1.32")
+ROUGH_SIGMOID = keep_sigmoid_tails.because("onnxruntime's Sigmoid loses its digits below -12", seen_on="1.32")
 # These come last, for every target whose files onnxruntime runs.
 GUARDS = (
-    keep_precision.because("its optimizer merges factors into layers, which changes a last digit", seen_on="1.32"),
+    keep_precision.because("onnxruntime merges factors into layers, which changes a last digit", seen_on="1.32"),
     compare_int64_rightly.because("Max, Min, Clip and Sign read the low half of an int64 as signed", seen_on="1.23"),
-    guard_quantized_ops.because("its optimizer fuses quantizers into ops that give other results", seen_on="1.32"),
+    guard_quantized_ops.because("onnxruntime fuses quantizers into ops that give other results", seen_on="1.32"),
 )
 _BLOCKED_LAYOUT = speedups("stay_in_blocked_layout")
 
@@ -41,7 +40,6 @@ class OnnxRuntimeBase(OnnxTarget):
 
     onnx_writer = OnnxRuntimeWriter
     rules = RULES
-    bridges: Sequence[Bridge] = (gelu_with_its_own_half,)
     # It does not tidy: onnxruntime looks for decompositions as they are spelt.
     passes: Sequence[Pass] = (ROUGH_SIGMOID, legalize, *GUARDS)
     runtime: type[Runtime] = OnnxRuntime

@@ -11,7 +11,6 @@ from canon.formats.onnx.signatures import Signature
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT8, is_float
 from canon.ir.graph import Node, Value
-from canon.legalization.rules import Rules
 from canon.patterns.matching import made_by
 from canon.patterns.quantized_scales import rescaled_codes
 from canon.patterns.rewriting import Replacement
@@ -24,7 +23,8 @@ from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
 from canon.targets.onnxruntime.rules import RULES as ONNXRUNTIME_RULES
 
 # The file is checked on onnxruntime, so it keeps to that one's rules and kernels too.
-RULES = Rules(*ONNXRUNTIME_RULES)
+# Gelu keeps its usual formula, since the optimizer is off for that check.
+RULES = ONNXRUNTIME_RULES.without("tanh_gelu")
 
 # The parser's page on its operators: K "must be less than 3840".
 _LARGEST_K = 3839

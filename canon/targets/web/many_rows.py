@@ -9,15 +9,13 @@ import math
 
 from canon.builder import Builder
 from canon.ir import sizes
+from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.sizes import Size
 from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.rewriting import replace_node
 from canon.primitives.reduce import Reduce, Softmax
-from canon.targets.web.webgpu import is_on_gpu
-
-# Along one axis of a dispatch.
-_MOST_WORKGROUPS = 65535
+from canon.targets.web.webgpu import MOST_WORKGROUPS
 
 
 @target_pass
@@ -27,15 +25,20 @@ def guard_many_rows(work: Fitting) -> None:
     A spare row costs two copies. One check serves all the ops that have as many rows.
     """
     checked: set[tuple[Graph, Size]] = set()
-    for node in [node for node in work.graph.throughout() if isinstance(node.op, Reduce | Softmax)]:
+    for node in [node for node in work.graph.throughout() if _has_such_a_shader(node)]:
         rows = _row_count(node)
-        if not is_on_gpu(node.output) or sizes.at_most(rows, _MOST_WORKGROUPS) or (node.graph, rows) in checked:
+        if sizes.at_most(rows, MOST_WORKGROUPS) or (node.graph, rows) in checked:
             continue
         if _likely_has_many_rows(node):
             replace_node(node, _with_spare_rows)
         else:
             checked.add((node.graph, rows))
             replace_node(node, _if_rows_are_few)
+
+
+def _has_such_a_shader(node: Node) -> bool:
+    is_softmax = isinstance(node.op, Softmax) and not node.op.log
+    return (is_softmax or isinstance(node.op, Reduce)) and node.output.dtype == FLOAT32
 
 
 def _row_sizes(node: Node[Reduce | Softmax]) -> dict[int, Size]:
@@ -51,7 +54,7 @@ def _likely_has_many_rows(node: Node[Reduce | Softmax]) -> bool:
     """With dynamic sizes, that is taken to hold for the pixels of an image."""
     counts, batch = _row_sizes(node).values(), node.inputs[0].shape[0]
     dynamic = [size for size in counts if not isinstance(size, int) and size != batch]
-    return len(dynamic) > 1 or math.prod(size for size in counts if isinstance(size, int)) > _MOST_WORKGROUPS
+    return len(dynamic) > 1 or math.prod(size for size in counts if isinstance(size, int)) > MOST_WORKGROUPS
 
 
 def _with_spare_rows(b: Builder, node: Node[Reduce | Softmax]) -> Value:
@@ -62,5 +65,5 @@ def _with_spare_rows(b: Builder, node: Node[Reduce | Softmax]) -> Value:
 
 
 def _if_rows_are_few(b: Builder, node: Node[Reduce | Softmax]) -> Value:
-    assumption = f"a softmax or a reduction has at most {_MOST_WORKGROUPS:,} rows"
-    return b.require_at_least(b.create_base_op(node.op, node.inputs), _MOST_WORKGROUPS, _row_count(node), assumption)
+    assumption = f"a softmax or a reduction has at most {MOST_WORKGROUPS:,} rows"
+    return b.require_at_least(b.create_base_op(node.op, node.inputs), MOST_WORKGROUPS, _row_count(node), assumption)

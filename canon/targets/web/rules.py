@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 from canon.analysis.assumptions import may_be_empty
@@ -10,21 +11,21 @@ from canon.analysis.axes import around
 from canon.builder import Builder
 from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, highest, is_integer, lowest
+from canon.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, highest, lowest
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size
 from canon.legalization.bridges.indexing import range_towards_its_stop
 from canon.legalization.bridges.reductions import with_neutral_element
-from canon.legalization.bridges.widening import computed_in, in_32_bits
+from canon.legalization.bridges.widening import in_32_bits
 from canon.legalization.fences import add_unfolded
 from canon.legalization.rules import Rules
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
 from canon.primitives.detection_nms import NonMaxSuppression
-from canon.primitives.elementwise import Cast, Cos, Pow, Sin, Where
-from canon.primitives.indexing import Gather, GatherElements
-from canon.primitives.norm import along
+from canon.primitives.elementwise import Cast, Cos, Sin, Where
+from canon.primitives.indexing import GatherElements
+from canon.primitives.norm import InstanceNorm, along
 from canon.primitives.pool import GlobalAveragePool, Pool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import CumSum, Reduce
@@ -33,7 +34,7 @@ from canon.primitives.shape import Range, Reshape, ShapeOf, Squeeze, Unsqueeze
 from canon.primitives.slicing import FAR, Pad, Slice, Split
 from canon.targets.onnxruntime.rules import RULES as ONNXRUNTIME_RULES
 from canon.targets.web.domains import sine_by_polynomial
-from canon.targets.web.webgpu import VERSION, is_on_gpu
+from canon.targets.web.webgpu import MOST_WORKGROUPS, VERSION, is_on_gpu
 
 RULES = Rules(*ONNXRUNTIME_RULES)
 bug = functools.partial(RULES.rule, seen_on=VERSION)
@@ -44,6 +45,7 @@ _ROUNDER = 1.5 * 2**23
 _FEW_RESULTS = 1024
 # An adapter need allow a shader only eight buffers.
 _MOST_PIECES = 7
+_THREADS_IN_A_WORKGROUP = 64
 
 
 # Dtypes
@@ -64,16 +66,6 @@ def float16_only_on_wasm(b: Builder, node: Node) -> Replacement | None:
         return in_32_bits(b, node)
     (x,) = node.inputs
     return b.reshape(add_unfolded(node, node.op, b.create_cast(b.flatten(x), FLOAT64)), x.shape)
-
-
-@bug((Reduce, Pow), "WebGPU computes reductions and Pow of int32 in float32")
-def rounded_integers(node: Node) -> bool:
-    return is_integer(node.output.dtype) and is_on_gpu(node.output)
-
-
-@rounded_integers.cure
-def integers_on_wasm(b: Builder, node: Node[Primitive]) -> Replacement:
-    return computed_in(b, node, INT64)
 
 
 @bug(Dequantize, "WebGPU's DequantizeLinear misplaces codes, and subtracts the zero point without a sign")
@@ -185,27 +177,13 @@ def slice_or_gather_each_axis(b: Builder, node: Node[Slice]) -> Value:
         if _runs_forwards(*(bound.type.elements[0] for bound in bounds)):
             x = b.create_base_op(Slice, [x, *bounds], axes=(axis,))
         else:
-            x = b.gather(x, _places(b, x.shape[axis], bounds), axis)
+            x = b.gather(x, b.create_base_op(Slice, [b.arange(x.shape[axis]), *bounds], axes=(0,)), axis)
     return x
 
 
 @bug(Split, f"WebGPU's Split may fail with more than {_MOST_PIECES} results")
 def many_results(node: Node) -> bool:
     return is_on_gpu(node.inputs[0]) and len(node.outputs) > _MOST_PIECES
-
-
-@bug((Slice, Gather), "onnxruntime merges many Slice and Gather ops into a Split that is too wide for WebGPU")
-def one_of_many_pieces(node: Node) -> bool:
-    x = node.inputs[0]
-    return is_on_gpu(x) and _is_piece(node) and sum(map(_is_piece, x.users)) > _MOST_PIECES
-
-
-@one_of_many_pieces.cure
-def by_a_table_of_indices(b: Builder, node: Node[Slice | Gather]) -> Value:
-    op, (x, *others) = node.op, node.inputs
-    axis = op.axis if isinstance(op, Gather) else op.axes[0]
-    places = others[0] if isinstance(op, Gather) else _places(b, x.shape[axis], others)
-    return b.reshape(b.gather(x, b.flatten(places)[None], axis), node.output.shape)
 
 
 @bug(Slice, "WebGPU's Slice is right only from a start to a later end", cures=[slice_or_gather_each_axis])
@@ -223,16 +201,6 @@ def _runs_forwards(start: Size | None, end: Size | None, step: Size | None) -> b
     if start is None or end is None:
         return False
     return sizes.at_most(start, end) and (sizes.is_count(start) or sizes.at_most(end, -1))
-
-
-def _places(b: Builder, length: Size, bounds: list[Value]) -> Value:
-    return b.create_base_op(Slice, [b.arange(length), *bounds], axes=(0,))
-
-
-def _is_piece(node: Node) -> bool:
-    if not isinstance(node.op, Slice | Gather) or not all(x.is_constant for x in node.inputs[1:]):
-        return False
-    return isinstance(node.op, Slice) or node.inputs[1].shape in ((), (1,))
 
 
 @bug(GatherElements, "WebGPU's GatherElements gives zeros above rank 4")
@@ -318,6 +286,15 @@ def _on_planes(op: Conv | Pool) -> Primitive:
 def uneven_transposed_pads(node: Node[ConvTranspose]) -> bool:
     axes = len(node.op.strides)
     return node.op.pads[:axes] != node.op.pads[axes:]
+
+
+@bug(InstanceNorm, "WebGPU's InstanceNormalization lets its spare threads write to the last element")
+def spare_threads(node: Node) -> bool:
+    """A thread takes up to four channels of a pixel. None is spare if they fill one row of workgroups exactly."""
+    if (shape := node.output.type.fixed_shape) is None:
+        return True
+    workgroups, rest = divmod(math.prod(shape) // math.gcd(shape[1], 4), _THREADS_IN_A_WORKGROUP)
+    return rest > 0 or max(workgroups, shape[0] * shape[1]) > MOST_WORKGROUPS
 
 
 @bug(Resize, "WebGPU's Resize rounds a scaled size to the nearest, and not down")

@@ -7,6 +7,8 @@ from canon.ir.graph import Value
 
 # The release that this table is from, and that showed each bug.
 VERSION = "1.31"
+# Along one axis of a dispatch.
+MOST_WORKGROUPS = 65535
 _OPS = frozenset(
     """
     Abs Acos Acosh Add ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Clip Concat Conv

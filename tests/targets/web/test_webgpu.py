@@ -9,13 +9,16 @@ from canon.primitives.base import as_tuple
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.elementwise import Pow
 from canon.primitives.nms import MultiClassNms
+from canon.primitives.norm import InstanceNorm
 from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.resize import Resize
 from canon.primitives.shape import Range
+from canon.primitives.transcendental import Transcendental
 from tests.int8.models import BLOCKS, graph_of, relative_error, samples_for
 from tests.support.cases import DIGITS
 from tests.support.graphs import build, conv, kinds, random_feeds
+from tests.sweep.judging import Run
 from tests.targets.fitting import fitted
 from tests.targets.quantized import quantized_conv, requantized
 
@@ -62,11 +65,14 @@ def cropped(b, x):
     return conv(b, conv(b, x, 6, 1)[:, 1:4, 2:5], 2, 1)
 
 
+def instance_norm(b, x):
+    return b.create_base_op(InstanceNorm, [x, weight(b, 1), weight(b, 1)], epsilon=1e-5)
+
+
 GRAPHS = {
     "a quantized layer": (lambda b, x: requantized(b, quantized_conv(b, x), 2**-10), "float32[n, 1, 2, 2]"),
     "codes below their zero point, and ties": (unsigned, "float32[n, 16]"),
     "a sum that runs backwards": (lambda b, x: b.cumsum(x, 1, reverse=True), "float32[n, 4]"),
-    "empty operands": (of_the_huge, "float32[6]"),
     "a max pool in 3-D": (lambda b, x: b.create_base_op(MaxPool, [x], kernel=(2, 2, 3), **UNEVEN), VOLUME),
     "an average pool in 3-D": (lambda b, x: b.create_base_op(AveragePool, [x], kernel=(2, 2, 3), **UNEVEN), VOLUME),
     "a global pool in 3-D": (lambda b, x: b.create_base_op(GlobalAveragePool, [x]), VOLUME),
@@ -107,6 +113,16 @@ GRAPHS = {
     "elements of rank 5": (lambda b, x: b.gather_elements(x, b.create_cast(x[:, :1, :2] > 0, "int64"), 2), VOLUME),
     "twelve pieces": (lambda b, x: (*b.split(x, [1] * 12, 1), *columns(x * 2)), "float32[n, 12]"),
     "more rows than workgroups": (lambda b, x: b.reduce("sum", x, [1]), "float32[131072, 2]"),
+    "an instance norm of few elements": (instance_norm, "float32[4, 1, 2, 2]"),
+    "float16": (lambda b, x: b.floor(x[:, 1:] * 4), "float16[n, 3]"),
+    "an empty reduction": (lambda b, x: of_the_huge(b, x)[:2], "float32[6]"),
+    "an empty pad": (lambda b, x: of_the_huge(b, x)[2], "float32[6]"),
+    "an empty scatter": (lambda b, x: of_the_huge(b, x)[3], "float32[6]"),
+    "an empty piece": (lambda b, x: b.split(x, [2, 0, 3], 1), "float32[n, 5]"),
+    "an atanh that does not exist": (
+        lambda b, x: b.create_base_op(Transcendental, [x * 3], name="atanh"),
+        "float32[n, 9]",
+    ),
     "sines": (lambda b, x: (b.sin(x * 3), b.cos(x * 3), b.sin(x * 4096), b.cos(x * 4096)), "float32[n, 500]"),
     "a scaled size that is rounded": (
         lambda b, x: b.create_base_op(Resize, [x], mode="linear", coordinates="asymmetric", scales=(1.5, 1.5)),
@@ -123,11 +139,9 @@ GRAPHS = {
         lambda b, x: b.create_base_op(Range, [b.abs(x) + 3, b.scalar(0, x.dtype), b.scalar(1, x.dtype)]),
         "float32[]",
     ),
-    "coordinates of int64": (lambda b, x: b.gather_nd(x, b.create_const([[1, 0], [0, 2]])), "int64[n, 3]"),
-    "large int32": (
-        lambda b, x: (b.reduce("max", x + 2**30 + 1), b.create_base_op(Pow, [x % 3 + 1001, b.scalar(3, x.dtype)])),
-        "int32[n]",
-    ),
+    "no coordinates": (lambda b, x: b.gather_nd(x, b.transpose(b.nonzero(x > 100), [1, 0])), "float32[n, 3]"),
+    "large int32": (lambda b, x: (b.reduce("max", x + 2**30 + 1), b.reduce("sum", x + 2**27 + 1)), "int32[n]"),
+    "no int32": (lambda b, x: of_the_huge(b, x % 9)[0], "int32[6]"),
     "numbers that do not exist": (
         lambda b, x: (b.log(x), b.log(b.relu(x)), b.create_base_op(Pow, [x, b.scalar(0.3, x.dtype)])),
         "float32[n, 4]",
@@ -137,6 +151,19 @@ GRAPHS = {
 
 def runs_of(graph):
     return [(feeds, canon.run(graph, feeds)) for feeds in (random_feeds(graph, n=2), random_feeds(graph, 1, n=7))]
+
+
+def witness(name):
+    function, x = GRAPHS[name]
+    graph = build(function, x=x)
+    return graph, [feeds for feeds, _ in runs_of(graph)]
+
+
+def small_map():
+    """Paddle's pooling takes what is there."""
+    graph = build(lambda b, x: b.create_base_op(POOL, [b.relu(x)]), x="float32[1, 2, n, 4]")
+    feeds = random_feeds(graph, n=1)
+    return graph, [Run(feeds, canon.run(graph, feeds), may_fail=True)]
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -157,6 +184,14 @@ def test_a_map_below_its_window_fails_the_run(tmp_path, judge):
     assert judge.failure(done.path, runs_of(done.original), CLOSE) is None
     with pytest.raises(canon.CanonError, match="Reshape"):
         judge.runtime.run(random_feeds(done.original, n=1))
+
+
+def test_too_many_rows_fail_the_run(tmp_path, either_judge):
+    done = fitted(build(lambda b, x: b.create_softmax(b.create_softmax(x) * 9), x="float32[n, 4, 2]"), tmp_path, "web")
+    assert kinds(done.graph).count("Require") == 1
+    assert either_judge.failure(done.path, runs_of(done.original), CLOSE) is None
+    with pytest.raises(canon.CanonError, match="Reshape"):
+        either_judge.runtime.run(random_feeds(done.original, n=2**14))
 
 
 def test_a_pool_after_a_relu_stays_one_op(tmp_path):
@@ -185,11 +220,6 @@ def test_fp16_halves_the_weights_and_needs_no_float16_of_the_gpu(tmp_path, eithe
     assert half.stat().st_size < 0.65 * whole.stat().st_size
     run = {"image": np.load(DIGITS / "seven.npy")}, [np.load(DIGITS / "seven_expected.npy")]
     assert either_judge.failure(half, [run], {"rtol": 1e-2, "atol": 1e-3}) is None
-
-
-def test_a_model_in_float16(tmp_path, judge):
-    done = fitted(build(lambda b, x: b.floor(x[:, 1:] * 4), x="float16[n, 3]"), tmp_path, "web")
-    assert judge.failure(done.path, runs_of(done.original), CLOSE) is None
 
 
 @pytest.mark.parametrize("form", ["exact", "fixed"])
