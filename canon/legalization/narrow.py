@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from canon.analysis.reach import downstream
+from canon.analysis.upper_bits import readers_of_wide_inputs
 from canon.ir import weights
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, highest, is_float, lowest
 from canon.ir.graph import Graph, Node, Value
@@ -19,7 +20,6 @@ from canon.legalization.passes import Fitting, target_pass
 from canon.legalization.rules import Rules
 from canon.legalization.settings import Settings
 from canon.legalization.target import BaseTarget
-from canon.passes.upper_bits import readers_of_wide_inputs
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.bits import Bitwise

@@ -3,10 +3,9 @@ import pytest
 
 import canon
 from canon.errors import CompileError
+from canon.formats.onnx.writer import OnnxWriter
 from canon.primitives.activation import Gelu, HardSigmoid, LeakyRelu
 from canon.primitives.conv import Conv
-from canon.primitives.detection_nms import NonMaxSuppression
-from canon.primitives.pool import AveragePool, MaxPool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.mnn import Mnn
@@ -14,8 +13,10 @@ from canon.runtimes.openvino import OpenVino
 from tests.support.graphs import assert_same, build, conv, kinds
 from tests.sweep.drawn import draw_graph, judge_graph
 from tests.sweep.judging import Judge
+from tests.sweep.needed import outcome as outcome_on
 from tests.targets.faults import FAULTS, LOOPS_AND_SETS, floats, traced, weight
 from tests.targets.fitting import fitted
+from tests.targets.narrow_witnesses import CASES, attention, equal_overlaps
 from tests.targets.quantized import quantized_conv
 
 RUNTIMES = {"openvino": OpenVino, "mnn": Mnn}
@@ -40,7 +41,7 @@ def is_refused(name, target):
 
 
 @pytest.mark.parametrize("name", GRAPHS)
-def test_a_detour_keeps_the_meaning(name, target, tmp_path):
+def test_a_workaround_keeps_the_meaning(name, target, tmp_path):
     graph, feeds = traced(*GRAPHS[name])
     if is_refused(name, target):
         with pytest.raises(CompileError, match="MNN has no Unique"):
@@ -54,6 +55,24 @@ def test_a_fault_is_avoided(name, target, judge):
     graph, feeds = traced(*GRAPHS[name])
     outcome, detail = judge_graph(judge, graph, [feeds])
     assert outcome == ("refused" if is_refused(name, target) else "pass"), detail
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_witness_of_either_runtime_gives_the_right_answer_on_both(name, judge):
+    assert judge_graph(judge, *CASES[name]()) == ("pass", "")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "tests.targets.faults:FAULTS comparisons",
+        "tests.targets.faults:FAULTS where that broadcasts",
+        "tests.targets.narrow_witnesses:large_constant",
+    ],
+)
+def test_mnn_needs_its_own_writer(case):
+    with Judge.or_skip("mnn") as judge:
+        assert outcome_on(judge, judge.target.replace(onnx_writer=OnnxWriter), case, None)[0] in ("wrong", "broken")
 
 
 @pytest.mark.parametrize("kind", ["Chain", "Conv", "Dft", "Quantize", "Recurrent", "Resize"])
@@ -84,13 +103,6 @@ def test_openvino_keeps_weights_of_8_bits_off_integers(tmp_path, largest, vnni, 
     assert kinds(done.graph).count("Fence") == len(done.fit.summary) == fences
 
 
-def test_the_largest_codes_do_not_saturate(judge):
-    """Without its guard, this fails on a processor that lacks VNNI."""
-    signs = np.sign(floats(1, 16, 6, 6))
-    graph, feeds = traced(quantized_conv, signs * np.float32(127 * 0.03))
-    assert judge_graph(judge, graph, [feeds]) == ("pass", "")
-
-
 def test_a_divisor_follows_a_dynamic_batch(judge):
     graph = build(lambda b, x: x / b.scalar(x.shape[0], x.dtype), x="float32[n, 3]")
     assert judge_graph(judge, graph, [{"x": floats(2, 3)}, {"x": floats(5, 3)}]) == ("pass", "")
@@ -107,51 +119,9 @@ def test_an_attribute_of_0_is_not_taken_for_unset(op, judge):
     assert judge_graph(judge, graph, [feeds]) == ("pass", "")
 
 
-@pytest.mark.parametrize("kind", [MaxPool, AveragePool])
-def test_pooling_a_dynamic_size_below_its_window(kind, judge):
-    pool = kind(kernel=(3, 2), strides=(3, 2), pads=(0,) * 4)
-    graph = build(lambda b, x: b.create_base_op(pool, [x]), x="float32[1, 2, h, w]")
-    runs = [{"x": floats(1, 2, h, w)} for h, w in [(1, 1), (7, 5), (2, 4), (6, 1)]]
-    assert judge_graph(judge, graph, runs) == ("pass", "")
-
-
-def test_extremes_that_are_infinite_or_nearly(judge):
-    lowest = np.finfo("float32").min
-    x = np.array([[-np.inf, -np.inf], [lowest, -np.inf], [1, -np.inf]], "float32")
-    graph, feeds = traced(lambda b, x: (b.reduce("max", x, [1]), b.reduce("min", -x, [1])), x)
-    assert judge_graph(judge, graph, [feeds]) == ("pass", "")
-
-
-def test_the_mean_of_nothing(judge):
-    graph = build(lambda b, x: b.reduce("mean", b.gather(x, b.nonzero(x > 100)[0])), x="float32[5]")
-    assert judge_graph(judge, graph, [{"x": floats(5)}, {"x": floats(5) + 200}]) == ("pass", "")
-
-
 @pytest.mark.parametrize("threshold", [0, 0.25, 0.5, 1])
 def test_a_box_whose_overlap_equals_the_threshold_stays(threshold, judge):
-    boxes = np.array([[[0, 0, 4, 4], [0, 0, 4, 2], [2, 2, 4, 4], [0, 0, 4, 4], [9, 9, 10, 10]]], "float32")
-    suppress = NonMaxSuppression(threshold=threshold, plain=True)
-    graph, feeds = traced(lambda b, *operands: b.create_base_op(suppress, operands), boxes, np.ones((1, 5), bool))
-    assert judge_graph(judge, graph, [feeds]) == ("pass", "")
-
-
-def test_tiling_a_dynamic_image(judge):
-    graph = build(lambda b, x: b.tile(x, [3, 3, 1, 3]), x="float32[1, 1, n, n]")
-    assert judge_graph(judge, graph, [{"x": floats(1, 1, n, n)} for n in (1, 4, 2)]) == ("pass", "")
-
-
-def test_a_layer_after_branches_of_different_sizes(judge):
-    def branching(b, x):
-        (y,) = b.cond(b.reduce("sum", x) > 0, lambda: [b.concat([x, x], 0)], lambda: [x * 3])
-        return conv(b, y, 4, 3)
-
-    x = abs(floats(2, 3, 4, 4))
-    assert judge_graph(judge, build(branching, x="float32[2, 3, 4, 4]"), [{"x": x}, {"x": -x}]) == ("pass", "")
-
-
-def attention(b, x):
-    q, k, v = (b.swap_axes(b.reshape(x @ weight(b, 32, 32), [1, -1, 2, 16]), 1, 2) for _ in "qkv")
-    return b.create_softmax(q @ b.swap_axes(k, 2, 3) * 0.01) @ v
+    assert judge_graph(judge, *equal_overlaps(threshold)) == ("pass", "")
 
 
 @pytest.mark.parametrize("fast_math", [False, True])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from canon.analysis.upper_bits import readers_of_overflows, readers_of_wide_inputs
 from canon.formats.onnx.signatures import dtype_name
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Node
@@ -11,7 +12,6 @@ from canon.legalization.passes import Fitting, graph_pass, legalize_again, rewri
 from canon.legalization.target import BaseTarget
 from canon.metadata import narrowed_names
 from canon.passes.int32 import to_int32
-from canon.passes.upper_bits import readers_of_overflows, readers_of_wide_inputs
 from canon.primitives.elementwise import Cast
 
 _GIVE_POSITIONS = ("ArgMax", "ArgMin", "TopK")

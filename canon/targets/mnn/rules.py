@@ -35,7 +35,7 @@ from canon.primitives.reduce import ArgReduce, Reduce
 from canon.primitives.require import Require
 from canon.primitives.shape import Range, Reshape, Transpose
 from canon.primitives.slicing import FAR, Pad, Slice
-from canon.targets.mnn.trial_sizes import is_known_on_trial
+from canon.targets.mnn.converter import is_known_on_trial
 
 RULES = Rules(*NARROW_RULES)
 
@@ -182,14 +182,29 @@ def computed_groups(node: Node[ConvTranspose]) -> bool:
     return node.op.groups > 1 and not node.inputs[1].is_constant
 
 
+@RULES.rule(ConvTranspose, "MNN's depthwise ConvTranspose crashes on padding wider than the kernel", seen_on="3.6.1")
+def wide_padding(node: Node[ConvTranspose]) -> bool:
+    inputs, outputs, *kernel = node.inputs[1].shape
+    is_wide = not all(map(sizes.at_most, node.op.pads, kernel * 2))
+    return (inputs, outputs) == (node.op.groups, 1) and is_wide
+
+
+@wide_padding.cure
+def crop_afterwards(b: Builder, node: Node[ConvTranspose]) -> Value:
+    pads, rank = node.op.pads, len(node.op.strides)
+    whole = b.create_base_op(node.op, node.inputs, pads=(0,) * len(pads))
+    return b.slice(whole, {axis + 2: slice(pads[axis], -pads[axis + rank] or None) for axis in range(rank)})
+
+
 @RULES.rule(Gemm, "MNN's Gemm takes any bias for a constant with one element for each column", seen_on="3.6.1")
 def unusual_bias(node: Node[Gemm]) -> bool:
     return any(not bias.is_constant or bias.shape != node.output.shape[1:] for bias in node.inputs[2:])
 
 
-@RULES.rule(MatMul, "MNN's MatMul squeezes the wrong axis of a vector", seen_on="3.6.1", cures=[vectors_as_matrices])
+@RULES.rule(
+    MatMul, "MNN's MatMul fails on a vector, or writes past its result", seen_on="3.6.1", cures=[vectors_as_matrices]
+)
 def vector_product(node: Node[MatMul]) -> bool:
-    """With two vectors, it writes past the end of its result."""
     return any(x.rank == 1 for x in node.inputs)
 
 
@@ -218,9 +233,10 @@ def unrolled_on_trial(node: Node) -> bool:
 # Reductions
 
 
-@RULES.rule(Reduce, "MNN's ReduceMax, ReduceMin and ReduceProd die on an empty axis", seen_on="3.6.1")
+@RULES.rule(Reduce, "MNN's reductions die on an empty axis, but for a ReduceSum along that alone", seen_on="3.6.1")
 def empty_axis(node: Node[Reduce]) -> bool:
-    return node.op.how in ("max", "min", "prod") and bool(_emptiable_axes(node))
+    is_safe = node.op.how == "mean" or (node.op.how == "sum" and len(node.op.axes) == 1)
+    return not is_safe and bool(_emptiable_axes(node))
 
 
 @empty_axis.cure

@@ -5,30 +5,29 @@ from __future__ import annotations
 from pathlib import Path
 
 from canon import registry
-from canon.ir.graph import Graph, Node
 from canon.legalization.narrow import NarrowSettings, note_int64, refuse_wide_inputs, refuse_wide_values
+from canon.legalization.narrow_integers import keep_integers_right
 from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, target_pass, tidy
-from canon.legalization.target import OnnxTarget
+from canon.legalization.target import BaseTarget
 from canon.legalization.whole_results import mend_quotients
-from canon.passes.narrow_integers import keep_integers_right
 from canon.primitives.elementwise import Mul
 from canon.primitives.indexing import ScatterElements
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.shape import Range
 from canon.runtimes.mnn import Mnn
-from canon.targets.mnn.fusions import guard_erf, guard_norms, guard_outputs
+from canon.targets.mnn.converter import (
+    guard_erf,
+    guard_norms,
+    guard_outputs,
+    hide_from_trial,
+    refuse_unrolled_in_regions,
+)
 from canon.targets.mnn.quantized import merge_quantizers
 from canon.targets.mnn.rules import RULES, gelu_that_stays_exact
-from canon.targets.mnn.trial_sizes import hide_from_trial, refuse_unrolled_in_regions
 from canon.targets.mnn.writer import MnnWriter
 
 # What the `mnnconvert` command does before it uploads a usage log.
 CONVERT_COMMAND = 'python -c "import sys, _tools; _tools.mnnconvert(sys.argv)"'
-_EMPTY_OUTPUT = "MNN's converter dies on an output that is always empty"
-
-
-def refuse_empty_outputs(graph: Graph) -> dict[Node, str]:
-    return {value.producer: _EMPTY_OUTPUT for value in graph.outputs if value.is_constant and 0 in value.shape}
 
 
 @target_pass
@@ -38,7 +37,7 @@ def note_next_step(work: Fitting) -> None:
 
 
 @registry.target("mnn")
-class MnnTarget(OnnxTarget):
+class MnnTarget(BaseTarget):
     """ONNX for MNN's converter, with workarounds for its known bugs."""
 
     name = "mnn"
@@ -56,7 +55,6 @@ class MnnTarget(OnnxTarget):
         graph_pass(refuse_unrolled_in_regions).because(
             "MNN's converter takes the first size of a recurrent op or NMS in a branch or a loop for 1", seen_on="3.6.1"
         ),
-        graph_pass(refuse_empty_outputs).because(_EMPTY_OUTPUT, seen_on="3.6.1"),
         tidy,
         graph_pass(keep_integers_right, through_float32=(Mul, ArgReduce, ScatterElements, Range)).because(
             "MNN wraps int64 at 32 bits, and rounds integers in Mul, ArgMax, ScatterElements and Range", seen_on="3.6.1"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from canon.analysis.reach import downstream, upstream
+from canon.analysis.reach import downstream, only, sources, upstream
 from canon.builder import Builder
 from canon.formats.onnx.writer import Name
 from canon.ir.dtypes import FLOAT16, FLOAT32, Array, is_float
@@ -37,8 +37,8 @@ from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.resize import Resize
 from canon.primitives.shape import Reshape, ShapeOf, Squeeze, Transpose, Unsqueeze
 from canon.primitives.slicing import Concat, Slice, Split
+from canon.targets.openvino.fusions import attention_weights, graphs_within, tap
 from canon.targets.openvino.products import POINTWISE, is_fixed, respell_products
-from canon.targets.openvino.taps import attention_weights, graphs_within, tap
 
 # What follows the last of these stays in float32 anyway.
 _LAYERS = (Conv, Gemm, MatMul, Recurrent, RegionPool, Resize)
@@ -113,18 +113,9 @@ def _unmarked_ahead_of_layers(graph: Graph) -> list[Value]:
     nodes = graph.ordered()
     seeds = [value for node in nodes if _may_lose_its_mark(node) for value in node.outputs]
     exposed = downstream(graph, seeds, lambda node, _: not isinstance(node.op, (*_LAYERS, ShapeOf, Quantize)))
-    waiting = [x for node in nodes if isinstance(node.op, _LAYERS) for x in node.inputs]
-    found = []
-    while waiting:
-        x = waiting.pop()
-        if x not in exposed or is_fixed(x):
-            continue
-        if isinstance(x.producer.op, _FOLDED_INTO_LAYERS):
-            exposed.remove(x)
-            waiting += x.producer.inputs
-        else:
-            found.append(x)
-    return found
+    operands = [x for node in nodes if isinstance(node.op, _LAYERS) for x in node.inputs]
+    ahead = (source for x in operands[::-1] for source in sources(x, only(*_FOLDED_INTO_LAYERS)))
+    return [x for x in ahead if x in exposed and not is_fixed(x) and not made_by(x, *_FOLDED_INTO_LAYERS)]
 
 
 def _may_lose_its_mark(node: Node) -> bool:

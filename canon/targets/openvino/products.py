@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from canon.analysis.quantization import dequantizer_of
+from canon.analysis.reach import sources
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
@@ -31,9 +32,8 @@ def respell_products(graph: Graph) -> None:
 
 def is_fixed(x: Value) -> bool:
     """Tell whether OpenVINO will make a constant of this, as it does of a quantized weight."""
-    while (operands := x.producer.inputs) and all(other.is_constant for other in operands[1:]):
-        x = operands[0]
-    return x.is_constant
+    way = sources(x, lambda node, position: position == 0 and all(other.is_constant for other in node.inputs[1:]))
+    return any(source.is_constant for source in way)
 
 
 def _product_that_stays_marked(b: Builder, node: Node) -> Replacement:

@@ -22,13 +22,14 @@ from canon.primitives.base import as_tuple
 from canon.primitives.conv import Conv
 from canon.primitives.detection_nms import NonMaxSuppression
 from canon.primitives.detection_roi import MaxRoiPool
-from canon.primitives.elementwise import Cast, Clip, Elementwise, Mul, Relu
+from canon.primitives.elementwise import Cast, Clip, Elementwise, Mul, Where
 from canon.primitives.fourier import Dft
 from canon.primitives.indexing import GatherElements, ScatterElements, TopK
 from canon.primitives.linalg import MatMul
 from canon.primitives.norm import BatchNorm
 from canon.primitives.pool import GlobalAveragePool, Pool
 from canon.primitives.quantize import Quantize
+from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import Reduce
 from canon.primitives.require import Require
 from canon.primitives.resize import Resize
@@ -49,11 +50,6 @@ def float_to_bool(node: Node[Cast]) -> bool:
 @RULES.rule(HardSigmoid, "OpenVINO's HardSigmoid takes an attribute of 0 for its default", seen_on="2026.5")
 def zero_attribute(node: Node[HardSigmoid]) -> bool:
     return 0 in (node.op.alpha, node.op.beta)
-
-
-@RULES.rule(Relu, "OpenVINO's Relu rounds integers to float32", seen_on="2026.5")
-def integer_relu(node: Node[Relu]) -> bool:
-    return is_integer(node.output.dtype)
 
 
 @RULES.rule(Clip, "OpenVINO's Clip rounds integer bounds to float32", seen_on="2026.5")
@@ -79,6 +75,17 @@ def infinite_double(node: Node[Mul]) -> bool:
 @infinite_double.cure
 def in_float32(b: Builder, node: Node) -> Replacement:
     return computed_in(b, node, FLOAT32)
+
+
+@RULES.rule(Where, "OpenVINO folds a Where that is always false, and cannot load a NonZero of it", seen_on="2026.5")
+def never_true(node: Node[Where]) -> bool:
+    condition = node.inputs[0].constant
+    return condition is not None and not condition.any()
+
+
+@never_true.cure
+def other_choice(b: Builder, node: Node[Where]) -> Value:
+    return b.expand(node.inputs[2], node.output.shape)
 
 
 @RULES.rule(Quantize, "OpenVINO's QuantizeLinear may miss a half by a step, which shows in the codes", seen_on="2026.5")
@@ -156,6 +163,19 @@ def scale_within_its_size(node: Node[Resize]) -> bool:
     """A scale a little above 1 may add no pixel. Only a short axis is as small as that needs."""
     axes = zip(node.op.scales or (), node.inputs[0].shape[2:], node.output.shape[2:], strict=False)
     return any(scale > 1 and (size == count if isinstance(size, int) else scale < 1.5) for scale, size, count in axes)
+
+
+@RULES.rule(Recurrent, "OpenVINO cannot load a recurrent op with a fixed state and a dynamic batch", seen_on="2026.5")
+def fixed_state(node: Node[Recurrent]) -> bool:
+    _, states = node.op.lengths_and_states(node.inputs[4:])
+    return not isinstance(node.inputs[0].shape[1], int) and any(state.is_constant for state in states)
+
+
+@fixed_state.cure
+def with_fixed_batch(b: Builder, node: Node[Recurrent]) -> Replacement:
+    x, *others = node.inputs
+    batch = next(state.shape[1] for state in others[::-1] if state.is_constant)
+    return b.create_base_op(node.op, [b.reshape(x, x.type.with_size(1, batch).shape), *others])
 
 
 @RULES.rule(MaxRoiPool, "OpenVINO's MaxRoiPool takes only float32 images", cures=[in_float32])

@@ -8,19 +8,18 @@ from canon import registry
 from canon.analysis.quantization import LARGEST_SAFE_WEIGHT
 from canon.legalization.bridges.reductions import keep_infinite_extremes
 from canon.legalization.narrow import NarrowSettings, note_int64, refuse_wide_values
+from canon.legalization.narrow_integers import keep_integers_right, require_int32_inputs
 from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
-from canon.legalization.target import OnnxTarget
+from canon.legalization.target import BaseTarget
 from canon.legalization.whole_results import keep_steps_apart, mend_quotients
 from canon.passes.int8.scheme import LAYERS, Scheme
-from canon.passes.narrow_integers import keep_integers_right, require_int32_inputs
 from canon.primitives.elementwise import Div, Mod
 from canon.primitives.linalg import MatMul
 from canon.primitives.reduce import Reduce
 from canon.runtimes.openvino import OpenVino
+from canon.targets.openvino.fusions import keep_off_integers, unfuse_dynamic_attention
 from canon.targets.openvino.precision import keep_float32
-from canon.targets.openvino.quantized import keep_off_integers
 from canon.targets.openvino.rules import RULES
-from canon.targets.openvino.taps import unfuse_dynamic_attention
 from canon.targets.openvino.writer import OpenVinoWriter, compute_empty_constants
 
 
@@ -30,7 +29,7 @@ class OpenVinoSettings(NarrowSettings):
 
 
 @registry.target("openvino")
-class OpenVinoTarget(OnnxTarget):
+class OpenVinoTarget(BaseTarget):
     """ONNX for OpenVINO, with workarounds for its known bugs."""
 
     name = "openvino"

@@ -6,13 +6,12 @@ it only serves as one of those: it indexes, it meets a small number, or it chang
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from canon.analysis.ranges import Interval
-from canon.analysis.reach import downstream, upstream
-from canon.ir.dtypes import INT64, is_float
+from canon.analysis.ranges import Interval, Ranges, value_ranges
+from canon.analysis.reach import downstream, moves, upstream
+from canon.ir.dtypes import INT32, INT64, is_float
 from canon.ir.graph import Graph, Node, Value
-from canon.passes.narrow_integers import narrowed_ranges, overflows
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND, TopK
@@ -27,6 +26,40 @@ _COMPARISONS = (ew.Equal, ew.Less, ew.LessOrEqual)
 _SHOWING = (ew.Div, ew.FloorDiv, ew.Mod, ArgReduce, TopK, Unique)
 _RESHAPING = (Reshape, Squeeze, Transpose, Unsqueeze)
 _SMALL = Interval(-(2**24), 2**24)
+_INT32 = Interval.of(INT32)
+# What a run is taken to stay below: in the length of a sum, an index or a loop, and in a size that is computed with.
+LONGEST, LONGEST_SIDE = 2**22, 2**16
+_GROWING = (ew.Add, ew.Sub, ew.Mul, ew.Neg, ew.Abs, ew.Max, ew.Min, ew.Clip, MatMul, CumSum)
+
+
+def narrowed_ranges(graph: Graph, longest: int = LONGEST, known: Mapping[Value, Interval] | None = None) -> Ranges:
+    """Bound each value as if no int64 had overflowed before it. One that may do so itself just passes int32."""
+    wide = [value for node in graph.throughout() for value in node.outputs if value.dtype == INT64]
+    just_past = Interval(_INT32.low - 1, _INT32.high + 1)
+    given = {value: just_past if may_overflow(value.producer) else _INT32 for value in wide if not value.is_constant}
+    return value_ranges(graph, {**given, **(known or {})}, longest)
+
+
+def overflows(node: Node, ranges: Ranges) -> bool:
+    """Tell whether an int64 result may not fit int32. The sizes of a tensor do."""
+    return may_overflow(node) and not is_sizes(node.output) and not ranges[node.output].within(_INT32)
+
+
+def is_sizes(value: Value) -> bool:
+    return value.type.content is not None and None not in value.type.content
+
+
+def may_overflow(node: Node) -> bool:
+    if len(node.outputs) != 1 or node.output.dtype != INT64:
+        return False
+    match node.op:
+        case ew.Cast():
+            return is_float(node.inputs[0].dtype)
+        case Reduce(how=how):
+            return how in ("sum", "prod")
+        case ScatterElements(reduction=how) | ScatterND(reduction=how):
+            return how in ("add", "mul")
+    return isinstance(node.op, _GROWING)
 
 
 def readers_of_wide_inputs(graph: Graph) -> list[Node]:
@@ -59,7 +92,7 @@ def _carried(graph: Graph, seeds: Iterable[Value], indices: set[Value]) -> set[V
         if node.inputs[position] in indices or node.outputs[0].dtype != INT64 or is_lookup:
             return False
         if isinstance(node.op, Primitive) and node.op.moves:
-            return position in range(len(node.inputs))[node.op.moves]
+            return moves(node, position)
         kinds = (ew.Elementwise, ew.Where, Reduce, CumSum, MatMul, ScatterElements, ScatterND, Pad, Triangle, Require)
         return isinstance(node.op, kinds)
 

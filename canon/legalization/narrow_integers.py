@@ -7,12 +7,13 @@ ranges of its values show that it is safe.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
-from canon.analysis.ranges import Interval, Ranges, value_ranges
+from canon.analysis.ranges import Ranges
+from canon.analysis.upper_bits import LONGEST, LONGEST_SIDE, is_sizes, may_overflow, narrowed_ranges, overflows
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT32, INT32, INT64, is_float, is_integer
+from canon.ir.dtypes import FLOAT32, INT64, is_integer
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.rewriting import replace_node
 from canon.primitives import elementwise as ew
@@ -23,30 +24,26 @@ from canon.primitives.linalg import MatMul
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce
 from canon.primitives.shape import Range
 
-Mend: TypeAlias = Callable[[Builder, Node], Value]
+Mend: TypeAlias = Callable[[Builder, Node[Any]], Value]
 
-_INT32 = Interval.of(INT32)
 _EXACT = 2**24
 # With room for the rounding of the floats that are held against it.
 _NEARLY_TOO_LARGE = 2.0**31 * 0.999
-# What a run is taken to stay below: in the length of a sum, an index or a loop, and in a size that is computed with.
-_LONGEST, _LONGEST_SIDE = 2**22, 2**16
-_GROWING = (ew.Add, ew.Sub, ew.Mul, ew.Neg, ew.Abs, ew.Max, ew.Min, ew.Clip, MatMul, CumSum)
 
 
 def keep_integers_right(graph: Graph, through_float32: tuple[type, ...]) -> None:
     """Rewrite, in place, a legal graph whose int64 inputs fit int32. The new ops may need legalizing."""
-    nodes = [node for node in graph.walk() if _may_overflow(node) or _is_integer_kernel(node, through_float32)]
+    nodes = [node for node in graph.walk() if may_overflow(node) or _is_integer_kernel(node, through_float32)]
     if not nodes:
         return
-    ranges, size_ranges = (narrowed_ranges(graph, longest) for longest in (_LONGEST, _LONGEST_SIDE))
+    ranges, size_ranges = (narrowed_ranges(graph, longest) for longest in (LONGEST, LONGEST_SIDE))
     plans = []
     for node in nodes:
-        known = size_ranges if _is_sizes(node.output) else ranges
+        known = size_ranges if is_sizes(node.output) else ranges
         is_rounded = _is_integer_kernel(node, through_float32) and _passes_2_to_24(node, known)
         # What goes through floats cannot wrap as an int32 should.
         must_wrap = is_rounded and isinstance(node.op, ew.Mul) and node.output in known.wrapping
-        plans.append((node, is_rounded, overflows(node, known) or (must_wrap and not _is_sizes(node.output))))
+        plans.append((node, is_rounded, overflows(node, known) or (must_wrap and not is_sizes(node.output))))
     for node, is_rounded, is_too_large in plans:
         compute = _exact_way(node) if is_rounded else _as_it_is
         if is_too_large:
@@ -66,36 +63,6 @@ def require_int32_inputs(graph: Graph) -> None:
                 graph.set_input(user, position, checked)
 
 
-def narrowed_ranges(graph: Graph, longest: int = _LONGEST, known: Mapping[Value, Interval] | None = None) -> Ranges:
-    """Bound each value as if no int64 had overflowed before it. One that may do so itself just passes int32."""
-    wide = [value for node in graph.throughout() for value in node.outputs if value.dtype == INT64]
-    just_past = Interval(_INT32.low - 1, _INT32.high + 1)
-    given = {value: just_past if _may_overflow(value.producer) else _INT32 for value in wide if not value.is_constant}
-    return value_ranges(graph, {**given, **(known or {})}, longest)
-
-
-def overflows(node: Node, ranges: Ranges) -> bool:
-    """Tell whether an int64 result may not fit int32. The sizes of a tensor do."""
-    return _may_overflow(node) and not _is_sizes(node.output) and not ranges[node.output].within(_INT32)
-
-
-def _is_sizes(value: Value) -> bool:
-    return value.type.content is not None and None not in value.type.content
-
-
-def _may_overflow(node: Node) -> bool:
-    if len(node.outputs) != 1 or node.output.dtype != INT64:
-        return False
-    match node.op:
-        case ew.Cast():
-            return is_float(node.inputs[0].dtype)
-        case Reduce(how=how):
-            return how in ("sum", "prod")
-        case ScatterElements(reduction=how) | ScatterND(reduction=how):
-            return how in ("add", "mul")
-    return isinstance(node.op, _GROWING)
-
-
 def _is_integer_kernel(node: Node, kinds: tuple[type, ...]) -> bool:
     match node.op:
         case ScatterElements(reduction="none") | Reduce(how="prod"):  # No runtime rounds these.
@@ -107,8 +74,7 @@ def _passes_2_to_24(node: Node, ranges: Ranges) -> bool:
     return any(ranges[value].magnitude > _EXACT for value in (*node.inputs, node.output))
 
 
-def _as_it_is(b: Builder, node: Node) -> Value:
-    assert isinstance(node.op, Primitive)
+def _as_it_is(b: Builder, node: Node[Primitive]) -> Value:
     return b.create_base_op(node.op, node.inputs)
 
 
@@ -123,10 +89,9 @@ def _within_int32(compute: Mend) -> Mend:
     return checked
 
 
-def _rough_size(b: Builder, node: Node) -> Value:
+def _rough_size(b: Builder, node: Node[Primitive]) -> Value:
     """Give the magnitude of an op's result, computed in floats. The terms of a sum do not cancel."""
     op, operands = node.op, list(node.inputs)
-    assert isinstance(op, Primitive)
     for position in (0, 2) if isinstance(op, ScatterElements | ScatterND) else range(len(operands)):
         operands[position] = b.create_cast(operands[position], FLOAT32)
         if _sums(op):
