@@ -24,13 +24,13 @@ from canon.legalization.passes import Pass, legalize, tidy
 from canon.legalization.rules import Rules
 from canon.legalization.settings import Settings, validated
 from canon.metadata import TARGET_KEY
+from canon.options import Options
 from canon.pictures import PREPROCESSING_OP
 from canon.runtimes.base import Runtime
 from canon.runtimes.onnxruntime import OnnxRuntime
 
 if TYPE_CHECKING:
     from canon.legalization.profile_rules import ProfileRules
-    from canon.options import Options
     from canon.passes.int8.scheme import Scheme
 
 DEFAULT_OPSET = 17

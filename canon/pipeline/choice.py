@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from canon import registry
 from canon.errors import OptionError
@@ -15,10 +14,8 @@ from canon.files.atomic_write import file_for
 from canon.formats.onnx.signatures import OPSETS
 from canon.formats.suffixes import SUFFIXES
 from canon.legalization.target import BaseTarget
+from canon.options import Options
 from canon.targets.onnxruntime.target import OnnxRuntimeTarget
-
-if TYPE_CHECKING:
-    from canon.options import Options
 
 
 def choose_target(options: Options) -> BaseTarget:

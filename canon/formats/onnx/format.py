@@ -56,7 +56,7 @@ class Float32Onnx(Onnx):
     computes_in_half = False
 
 
-def _case_of(node: Node, writer: type[OnnxWriter], opset: int) -> Hashable:
+def _case_of(node: Node, writer: type[OnnxWriter], opset: int) -> tuple[Any, ...] | None:
     """Give all that decides whether an op has a lowering, or None if that cannot be told."""
     kind = type(node.op)
     if node.op.regions or not kind.__module__.startswith("canon.primitives."):

@@ -23,7 +23,8 @@ def describe(work: Fitting) -> None:
     rows: list[dict[str, Any]] = [
         {"device": part.side, "ops": len(part.nodes), "flops": sum(map(flops, part.nodes))} for part in parts
     ]
-    fit.report = report = {"version": REPORT_VERSION}
+    report = fit.report
+    report["version"] = REPORT_VERSION
     for key in ("ops", "flops"):
         total, on_device = sum(row[key] for row in rows), sum(row[key] for row in rows if row["device"] == "npu")
         report[key] = {"total": total, "device": on_device, "device_share": on_device / total if total else 0.0}

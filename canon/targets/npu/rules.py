@@ -8,11 +8,13 @@ from typing import Any
 from canon.formats.onnx.signatures import dtype_name
 from canon.ir import sizes
 from canon.ir.graph import Node
+from canon.legalization.bridges.products import matmul_without_broadcasting
 from canon.legalization.input_sizes import holds_sizes
 from canon.legalization.profile_rules import has_empty_tensor
 from canon.legalization.rules import Rules
 from canon.primitives.base import Primitive
 from canon.primitives.conv import ConvTranspose
+from canon.primitives.linalg import MatMul
 from canon.primitives.resize import Resize
 from canon.primitives.slicing import Pad
 
@@ -33,6 +35,13 @@ def computes_sizes(node: Node, target: Any) -> bool:
 def foreign_result(node: Node, target: Any) -> str | None:
     lacking = (value.dtype for value in node.outputs if not target.device.takes_dtype(dtype_name(value.dtype)))
     return next((f"{target.device.name} has no {dtype.name}" for dtype in lacking), None)
+
+
+@ANY_DEVICE.rule(MatMul, "a product with a vector needs Squeeze", cures=[matmul_without_broadcasting])
+def vector_without_squeeze(node: Node[MatMul], target: Any) -> bool:
+    """This goes before onnxruntime's workaround for a vector, whose Squeeze would be left to the host."""
+    x, y = node.inputs
+    return (x.rank == 1) != (y.rank == 1) and not target.has("Squeeze")
 
 
 ANY_DEVICE.rule(Primitive, "it has an empty tensor", is_final=True)(has_empty_tensor)

@@ -220,7 +220,7 @@ def test_says_why_an_op_is_on_the_host(function, spec, rules, reason):
 def test_a_primitive_of_several_nodes_goes_where_all_are_legal():
     rules = device("MatMul", "Unsqueeze", "Squeeze", max_rank=2)
     layout, _ = through_npu(build(lambda b, x: x @ weight(b, 3), x="float32[2, 3]"), rules)
-    assert layout == [("npu", ["Unsqueeze", "MatMul", "Squeeze"])]
+    assert layout == [("npu", ["MatMul", "Squeeze"])]
     layout, _ = through_npu(build(lambda b, x: x @ weight(b, 3), x="float32[2, 3]"), device("MatMul"))
     assert layout == [("npu", ["MatMul"]), ("host", ["Reshape"])]
 
