@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from canon.builder import Builder
 from canon.errors import InvalidOp, Unsupported
 from canon.frontend.spelling import Spelling
-from canon.handlers.quantized_codes import Grid, dequantize, largest_code, per_axis, quantize
+from canon.handlers.quantized_codes import CodeRange, dequantize, largest_code, per_axis, quantize
 from canon.handlers.quantized_layers import dequantize_output
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Value
@@ -35,7 +35,7 @@ def _require_saved_scale(is_test: bool) -> None:
 
 
 def _fake_quantize(
-    b: Builder, x: Value, scale: Value, axis: int | None, grid: Grid, restores: bool, *, within_scale: bool = False
+    b: Builder, x: Value, scale: Value, axis: int | None, grid: CodeRange, restores: bool, *, within_scale: bool = False
 ) -> Value:
     codes = quantize(b, x, scale, axis, grid, within_scale=within_scale)
     if not restores:
@@ -66,7 +66,7 @@ def quantize_linear(
     if only_observer:
         return x
     _require_saved_scale(is_test)
-    return quantize(b, x, scale, None if quant_axis < 0 else quant_axis, Grid.of(bit_length, round_type, qmax))
+    return quantize(b, x, scale, None if quant_axis < 0 else quant_axis, CodeRange.of(bit_length, round_type, qmax))
 
 
 @handler(
@@ -114,7 +114,7 @@ def quantize_by_measured_scale(
         )
     axis = None if quant_axis is None else normalize_axis(quant_axis, x.rank)
     scale = b.flatten(b.reduce("max", b.abs(x), [i for i in range(x.rank) if i != axis]))
-    return _fake_quantize(b, x, scale, axis, Grid.of(bit_length, round_type), restores, within_scale=True), scale
+    return _fake_quantize(b, x, scale, axis, CodeRange.of(bit_length, round_type), restores, within_scale=True), scale
 
 
 @handler(
@@ -134,7 +134,7 @@ def quantize_by_saved_scale(
 ) -> tuple[Value, Value]:
     """The scale is given back because a model names one variable for both, which a later op reads."""
     _require_saved_scale(is_test)
-    return _fake_quantize(b, x, in_scale, None, Grid.of(bit_length, round_type), restores), in_scale
+    return _fake_quantize(b, x, in_scale, None, CodeRange.of(bit_length, round_type), restores), in_scale
 
 
 @handler(*_both("moving_average_abs_max_scale"))

@@ -31,7 +31,7 @@ _JUST_UNDER_ONE = 1 - 2**-24
 
 
 @dataclass(frozen=True)
-class Grid:
+class CodeRange:
     """The codes that a quantizer may give, and how it rounds."""
 
     low: int
@@ -39,7 +39,7 @@ class Grid:
     halves_away: bool
 
     @classmethod
-    def of(cls, bit_length: int, round_type: int, qmax: int | None = None) -> Grid:
+    def of(cls, bit_length: int, round_type: int, qmax: int | None = None) -> CodeRange:
         top = largest_code(bit_length) if qmax is None else qmax
         if top != largest_code(top.bit_length() + 1):
             raise Unsupported(f"qmax={qmax} stands for a float8 format, and only integer codes are supported")
@@ -73,7 +73,9 @@ def _zero_point(b: Builder, step: Value, dtype: DType) -> Value:
     return b.create_const(np.zeros(shape, dtype))
 
 
-def quantize(b: Builder, x: Value, scale: Value, axis: int | None, grid: Grid, *, within_scale: bool = False) -> Value:
+def quantize(
+    b: Builder, x: Value, scale: Value, axis: int | None, grid: CodeRange, *, within_scale: bool = False
+) -> Value:
     """Give x's codes in x's dtype. `within_scale` promises that no magnitude in x is above its scale."""
     wide = b.create_cast(x, working_dtype(x.dtype))
     scale = per_axis(b, b.create_cast(scale, wide.dtype), axis)
@@ -105,7 +107,7 @@ def _lower_bound(x: Value) -> float:
     return 0.0 if isinstance(node.op, Relu | Sigmoid | HardSigmoid | Softmax) else -np.inf
 
 
-def _rounded_weights(b: Builder, x: Value, divisor: Value, scale: Value, axis: int | None, grid: Grid) -> Value:
+def _rounded_weights(b: Builder, x: Value, divisor: Value, scale: Value, axis: int | None, grid: CodeRange) -> Value:
     """In Paddle's own order of operations, since a weight on the other side of a half is a whole step off."""
     floats, divisors, limits = x.weight, divisor.constant, spread(b, scale, axis, x.rank).constant
     assert floats is not None and divisors is not None and limits is not None
