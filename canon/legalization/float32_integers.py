@@ -63,7 +63,8 @@ def _needs_every_digit(node: Node, ranges: Ranges) -> bool:
         return all(ranges[x].magnitude >= _EXACT // 2 for x in node.inputs)
     if isinstance(op, ew.Cast):
         return node.output in ranges.wrapping
-    return isinstance(op, ew.Div | ew.Mod | ArgReduce | TopK | CumSum) or (isinstance(op, Reduce) and op.how == "sum")
+    is_sum = isinstance(op, Reduce) and op.how == "sum"
+    return is_sum or isinstance(op, ew.Div | ew.FloorDiv | ew.Mod | ArgReduce | TopK | CumSum)
 
 
 def _rough_sources(graph: Graph, ranges: Ranges, values: Iterable[Value]) -> set[Value]:

@@ -1,21 +1,26 @@
 """The files beside a .param, which knows each by a checksum. ncnn itself would load any .bin that is long enough.
 
 The first layer has one more parameter, which ncnn reads and ignores: a checksum for each role, or -1 for no such file.
+ncnn's files have no place for metadata, so it lies beside them: each list of labels as text, the rest as JSON.
 """
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
+from canon.errors import ModelError
 from canon.files.atomic_write import companion_of
 from canon.files.checksum import crc32_of
-from canon.formats.ncnn import side_files
 
 PARAMETER = 28
 # By role, in the order of the record. A new role goes last.
-SUFFIXES = {"weights": ".bin", **side_files.SUFFIXES}
+SUFFIXES = {"weights": ".bin", "character": ".character.txt", "labels": ".labels.txt", "metadata": ".metadata.json"}
+# The keys of the metadata that have a text file of their own.
+_LISTS = ("character", "labels")
+_METADATA_VERSION = 1
 _ABSENT = -1
 # ncnn reads a parameter as an int32.
 _LARGEST = 2**31 - 1
@@ -50,3 +55,26 @@ def decode(param: Path, numbers: Sequence[int]) -> dict[str, Companion]:
         raise ValueError("every net has a file of weights")
     recorded = zip(SUFFIXES, numbers, strict=False)
     return {role: Companion(path_for(param, role), number) for role, number in recorded if number != _ABSENT}
+
+
+def texts(metadata: Mapping[str, str]) -> dict[str, str]:
+    """Give the text of each file that this metadata needs."""
+    files = {key: f"{metadata[key]}\n" for key in _LISTS if key in metadata}
+    if rest := {key: value for key, value in metadata.items() if key not in _LISTS}:
+        content = {"version": _METADATA_VERSION, "metadata": rest}
+        files["metadata"] = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+    return files
+
+
+def read_text(role: str, path: Path) -> dict[str, str]:
+    try:
+        text = path.read_bytes().decode()
+        return {role: text.removesuffix("\n")} if role in _LISTS else _entries(path, json.loads(text))
+    except (OSError, ValueError, LookupError, TypeError):
+        raise ModelError(f"{path} cannot be read, or is damaged", "convert the model again") from None
+
+
+def _entries(path: Path, content: Any) -> dict[str, str]:
+    if content["version"] != _METADATA_VERSION:
+        raise ModelError(f"{path} was written by a later canon", "upgrade canon")
+    return dict(content["metadata"])

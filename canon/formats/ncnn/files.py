@@ -3,49 +3,45 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from canon.errors import ModelError
 from canon.files.atomic_write import drafting
-from canon.formats.ncnn import companions, side_files
-from canon.formats.ncnn.net import Blob, Layer, Setting
+from canon.formats.base import Progress
+from canon.formats.ncnn import companions
+from canon.formats.ncnn.net import Blob, Layer, Parameter
 from canon.formats.ncnn.reading import ARRAY_KEYS, MAGIC, read_companions
 from canon.ir import weights
 from canon.ir.weights import Weight
 from canon.passes.float16 import Half
 
 _TAGS = {"<f4": 0, "<f2": 0x01306B47}
-# A layer's `featmask`, with no float16 arithmetic or storage, no bfloat16 and no GPU. On a phone, ncnn would compute
-# in float16, which overflows in trained models. And it uploads a blob to the GPU as float16 whatever the mask says.
-_FLOAT32_ONLY = {31: 1 | 2 | 4 | 16}
 _LONGEST_LABEL = 200
 
 
-def save(
-    layers: Sequence[Layer],
-    metadata: Mapping[str, str],
-    output: Path,
-    inputs: Iterable[Path],
-    *,
-    halved: bool,
-    progress: Callable[[int, int], None] | None = None,
-) -> list[Path]:
-    checksums = {}
+class Net(NamedTuple):
+    layers: list[Layer]
+    metadata: Mapping[str, str]
+    half_weights: bool
+
+
+def save(net: Net, output: Path, inputs: Iterable[Path], progress: Progress | None) -> list[Path]:
+    checksums, (first, *others) = {}, net.layers
     with drafting(output, inputs) as draft:
         with draft.beside(companions.path_for(output, "weights").name) as binary:
-            _write_weights(binary.file, layers, halved, progress)
+            _write_weights(binary.file, net, progress)
             checksums["weights"] = companions.checksum_of(binary.file)
-        for role, text in side_files.texts(metadata).items():
+        for role, text in companions.texts(net.metadata).items():
             with draft.beside(companions.path_for(output, role).name) as side:
                 side.file.write(text.encode())
                 checksums[role] = companions.checksum_of(side.file)
-        first = replace(layers[0], params=layers[0].params | {companions.PARAMETER: companions.encode(checksums)})
-        draft.file.writelines(f"{line}\n".encode() for line in _lines([first, *layers[1:]]))
+        first = replace(first, params=first.params | {companions.PARAMETER: companions.encode(checksums)})
+        draft.file.writelines(f"{line}\n".encode() for line in _lines([first, *others]))
         draft.supersede(_older_files(output, draft.paths))
     return draft.paths
 
@@ -66,11 +62,10 @@ def _lines(layers: Sequence[Layer]) -> Iterator[str]:
     yield f"{len(layers)} {len(names)}"
     for number, layer in enumerate(layers):
         label = re.sub(r"[^\w./]", "_", layer.label or layer.kind, flags=re.ASCII)[-_LONGEST_LABEL:]
-        params = layer.params | _FLOAT32_ONLY
         words = [
             f"{layer.kind:24} {f'{label}_{number}':32} {len(layer.inputs)} {len(layer.outputs)}",
             *(names[blob] for blob in (*layer.inputs, *layer.outputs)),
-            *(_parameter(key, params[key]) for key in sorted(params)),
+            *(_parameter(key, layer.params[key]) for key in sorted(layer.params)),
         ]
         yield " ".join(words)
 
@@ -81,12 +76,12 @@ def _name_blobs(blobs: Sequence[Blob]) -> dict[Blob, str]:
     return {blob: blob.name or next(numbers) for blob in blobs}
 
 
-def _parameter(key: int, setting: Setting) -> str:
-    if isinstance(setting, str):
-        return f'{key}="{setting}"'
-    if isinstance(setting, int | float):
-        return f"{key}={_number(setting)}"
-    return f"{ARRAY_KEYS - key}={','.join(map(_number, [len(setting), *setting]))}"
+def _parameter(key: int, parameter: Parameter) -> str:
+    if isinstance(parameter, str):
+        return f'{key}="{parameter}"'
+    if isinstance(parameter, int | float):
+        return f"{key}={_number(parameter)}"
+    return f"{ARRAY_KEYS - key}={','.join(map(_number, [len(parameter), *parameter]))}"
 
 
 def _number(number: float) -> str:
@@ -94,16 +89,11 @@ def _number(number: float) -> str:
     return str(int(number)) if isinstance(number, int) else f"{number:.8e}"
 
 
-def _write_weights(
-    file: IO[bytes],
-    layers: Sequence[Layer],
-    halved: bool,
-    progress: Callable[[int, int], None] | None,
-) -> None:
-    arrays = [(layer, stored) for layer in layers for stored in layer.weights]
+def _write_weights(file: IO[bytes], net: Net, progress: Progress | None) -> None:
+    arrays = [(layer, stored) for layer in net.layers for stored in layer.weights]
     done, total = 0, sum(stored.weight.size for _, stored in arrays)
     for layer, (weight, tagged) in arrays:
-        dtype = "<f2" if halved and tagged and _bears_halving(layer, weight) else "<f4"
+        dtype = "<f2" if net.half_weights and tagged and _bears_halving(layer, weight) else "<f4"
         if tagged:
             file.write(_TAGS[dtype].to_bytes(4, "little"))
         for block in weights.blocks(weight):

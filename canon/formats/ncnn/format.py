@@ -2,41 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from canon.formats.base import Format, Progress
 from canon.formats.interface import Interface, Port
-from canon.formats.ncnn import companions, files, side_files
-from canon.formats.ncnn.assembly import Assembly
-from canon.formats.ncnn.net import Layer
+from canon.formats.ncnn import companions
+from canon.formats.ncnn.assembly import assemble
+from canon.formats.ncnn.files import Net, save
 from canon.formats.ncnn.reading import read_metadata, read_ports
-from canon.formats.ncnn.writer import Probe
+from canon.formats.ncnn.writer import LoneOpWriter, NcnnWriter
 from canon.ir.graph import Graph, Node
 from canon.metadata import TARGET_KEY
-
-
-class Net(NamedTuple):
-    layers: list[Layer]
-    metadata: Mapping[str, str]
-    half_weights: bool
 
 
 class NcnnFormat(Format[Net]):
     suffix = ".param"
 
+    def __init__(self, *without_depth: str) -> None:
+        """These kinds of layers never get a blob of four axes."""
+        self.without_depth = without_depth
+
     def probe(self, node: Node, target: Any) -> None:
-        Probe(node)
+        LoneOpWriter(self.without_depth).write(node)
 
     def lower(self, graph: Graph, target: Any, fit: Any) -> Net:
         coarseness = {"float16": fit.half_weights, "quantized": fit.was_quantized}
-        traits = frozenset([*filter(coarseness.get, coarseness), *side_files.texts(graph.metadata)])
-        return Net(Assembly(graph, traits, has_batch=target.settings.batch).layers, graph.metadata, fit.half_weights)
+        traits = frozenset([*filter(coarseness.get, coarseness), *companions.texts(graph.metadata)])
+        layers = assemble(NcnnWriter(self.without_depth), graph, traits, has_batch=target.settings.batch)
+        return Net(layers, graph.metadata, fit.half_weights)
 
     def save(self, program: Net, output: Path, inputs: frozenset[Path], progress: Progress | None) -> list[Path]:
-        layers, metadata, halved = program
-        return files.save(layers, metadata, output, inputs, halved=halved, progress=progress)
+        return save(program, output, inputs, progress)
 
     def describe(self, path: Path) -> Interface:
         ports = read_ports(path)

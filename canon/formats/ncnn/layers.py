@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from canon.analysis.axes import around, resized
 from canon.errors import NoLowering
 from canon.formats.ncnn.expressions import Expressions
-from canon.formats.ncnn.frames import around, resized
 from canon.formats.ncnn.net import MAX_RANK, Blob, Layer, Params, Stored, by_axis
 from canon.ir import sizes
 from canon.ir.sizes import Size
@@ -38,14 +38,14 @@ UNARY = {
 _BINARY = {"add": 0, "sub": 1, "mul": 2, "div": 3, "max": 4, "min": 5, "pow": 6}
 _REVERSED = _BINARY | {"sub": 7, "div": 8, "pow": 9}
 _REDUCTIONS = {"sum": 0, "mean": 3, "max": 4, "min": 5, "prod": 6}
-# Releases before 20260526 pass over all but the first plane of each channel in these.
-_WITHOUT_DEPTH = ("BNLL", "Dequantize", "Erf", "Exp", "HardSigmoid", "HardSwish", "Threshold")
 # A constant this large is a weight, which may be stored halved.
 _WEIGHT_ELEMENTS = 1024
 
 
-class Layers:
-    def __init__(self) -> None:
+class LayerWriter:
+    def __init__(self, without_depth: Collection[str]) -> None:
+        """These kinds of layers never get a blob of four axes."""
+        self.without_depth = without_depth
         self.written: list[Layer] = []
         # What new layers are named after.
         self.label = ""
@@ -135,7 +135,7 @@ class Layers:
 
     def each(self, kind: str, x: Blob, params: Params | None = None, stored: Sequence[Stored] = ()) -> Blob:
         """Add a layer that treats all elements alike."""
-        if x.rank == MAX_RANK and kind in _WITHOUT_DEPTH:
+        if x.rank == MAX_RANK and kind in self.without_depth:
             return self.view(self.each(kind, self.view(x, (sizes.product(x.shape),)), params, stored), x.shape)
         return self.layer(kind, [x], x.shape, params, stored)
 
@@ -198,6 +198,6 @@ class Layers:
 
     def _tile(self, x: Blob, axis: int, count: int) -> Blob:
         shape = resized(x.shape, axis, count)
-        if x.rank == MAX_RANK and axis == 1:  # Releases up to 20250916 do not repeat the depth.
+        if x.rank == MAX_RANK and axis == 1 and "Tile" in self.without_depth:
             return self.view(self._tile(self.view(x, around(x.shape, axis)), axis, count), shape)
         return self.layer("Tile", [x], shape, {0: axis, 1: count})

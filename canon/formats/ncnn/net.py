@@ -11,10 +11,12 @@ from canon.ir.types import Shape
 from canon.ir.weights import Weight
 
 MAX_RANK = 4
+# The releases that files need. Nothing older is tested.
+_OLDEST, _WITH_FORMULAS, _WITH_FLIP = "20241226", "20250428", "20250916"
 
-Setting: TypeAlias = int | float | str | Sequence[int] | Sequence[float]
+Parameter: TypeAlias = int | float | str | Sequence[int] | Sequence[float]
 # By the numbers that ncnn's docs/developer-guide/operators.md gives each layer's parameters.
-Params: TypeAlias = dict[int, Setting]
+Params: TypeAlias = dict[int, Parameter]
 
 
 class Stored(NamedTuple):
@@ -31,8 +33,6 @@ class Blob:
     layer: Layer = field(repr=False)
     # Only the model's inputs and outputs have one.
     name: str | None = None
-    # Whether several of the model's ops read it, so that none may be fused into its layer.
-    is_shared: bool = False
 
     @property
     def rank(self) -> int:
@@ -57,6 +57,12 @@ class Layer:
         self.outputs.append(Blob(shape, self))
         return self.outputs[-1]
 
+    @property
+    def least_release(self) -> str:
+        """An older ncnn does not load it."""
+        has_formula = any(isinstance(parameter, str) for parameter in self.params.values())
+        return _WITH_FLIP if self.kind == "Flip" else _WITH_FORMULAS if has_formula else _OLDEST
+
 
 def by_axis(shape: Sequence[int]) -> Params:
     """Give a blob's sizes as Input, MemoryData and Reshape take them."""
@@ -64,9 +70,9 @@ def by_axis(shape: Sequence[int]) -> Params:
     return dict(zip(keys, shape, strict=True))
 
 
-def needed(layers: Sequence[Layer], ends: Sequence[Layer]) -> list[Layer]:
+def needed(layers: Sequence[Layer], ends: Sequence[Blob]) -> list[Layer]:
     """Leave out the layers on which none of these ends depends."""
-    alive = set(ends)
+    alive = {blob.layer for blob in ends}
     for layer in reversed(layers):
         if layer in alive:
             alive.update(blob.layer for blob in layer.inputs)

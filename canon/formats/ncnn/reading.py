@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from canon.errors import ModelError
-from canon.formats.ncnn import companions, ports, side_files
+from canon.formats.ncnn import companions, ports
 from canon.formats.ncnn.companions import Companion
 from canon.formats.ncnn.ports import PortRecord
 
@@ -57,11 +57,8 @@ def read_companions(path: Path) -> dict[str, Companion]:
 def read_metadata(path: Path) -> dict[str, str]:
     """A foreign companion is an error. One that was not copied along is none, since the net runs without labels."""
     present = {role: _own(path, each) for role, each in read_companions(path).items() if each.path.exists()}
-    metadata: dict[str, str] = {}
-    for role, file in present.items():
-        if role in side_files.SUFFIXES:
-            metadata |= side_files.read_one(role, file)
-    return metadata
+    parts = (companions.read_text(role, file) for role, file in present.items() if role != "weights")
+    return {key: text for part in parts for key, text in part.items()}
 
 
 def find_weights(path: Path) -> Path:

@@ -1,74 +1,79 @@
 """Turns primitives into layers.
 
-A value's blob has the value's elements in their order, but in whatever shape its layer gave. Each form asks for the
-shape that its own layer needs. So a reshape costs nothing until then, the batch is one more axis of size 1 that no form
-asks for, wherever it has moved, and a tensor may have any rank as long as each op needs only four axes at once.
+A value's blob has the value's elements in their order, but in whatever shape its layer gave. Each lowering asks for
+the shape that its own layer needs. So a reshape costs nothing until then, the batch is one more axis of size 1 that
+none asks for, wherever it has moved, and a tensor may have any rank as long as each op needs only four axes at once.
 Every blob holds float32: a bool is 0 or 1, and an integer is a whole number.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from canon.errors import NoLowering
+from canon.analysis.axes import Frame, at_rank, resized
+from canon.errors import NoLowering, Unsupported
 from canon.formats.base import Lowerings
-from canon.formats.ncnn.frames import Frame, resized
-from canon.formats.ncnn.layers import Layers
+from canon.formats.ncnn.layers import LayerWriter
 from canon.formats.ncnn.net import Blob
 from canon.ir import weights
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size, symbols
 from canon.ir.types import Shape
 from canon.ir.weights import Weight
-from canon.patterns.matching import is_read_once
+from canon.primitives.base import as_tuple
 
 # Each gives a blob for each result.
-form = Lowerings("ncnn has no layer")
+lowering = Lowerings("ncnn has no layer")
 
 
-class NcnnWriter(Layers):
+class NcnnWriter(LayerWriter):
     # The op that is being written.
     node: Node
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._blobs: dict[Value, Blob] = {}
+    def __init__(self, without_depth: Collection[str]) -> None:
+        super().__init__(without_depth)
+        self.blobs: dict[Value, Blob] = {}
 
     @property
     def result(self) -> Value:
         return self.node.output
 
-    def write(self, node: Node) -> None:
-        if all(map(is_sizes, node.outputs)):
-            return
-        self.node, self.label = node, node.origin.label if node.origin else ""
-        results = form.apply(node.op, self, *node.inputs)
-        for value, blob in zip(node.outputs, [results] if isinstance(results, Blob) else results, strict=True):
-            self.bind(value, blob)
+    @contextmanager
+    def writing(self, node: Node, label: str) -> Iterator[None]:
+        """Name new layers after this label, and lay each refusal at this node."""
+        self.node, self.label = node, label
+        try:
+            yield
+        except Unsupported as error:
+            refusal = NoLowering(error.message)
+            refusal.node = node
+            raise refusal from error
 
-    def bind(self, value: Value, blob: Blob) -> None:
-        self._blobs[value] = blob
-        if not is_read_once(value):
-            blob.is_shared = blob.viewed.is_shared = True
+    def write(self, node: Node) -> None:
+        if not all(map(is_sizes, node.outputs)):
+            with self.writing(node, node.origin.label if node.origin else ""):
+                results = as_tuple(lowering.apply(node.op, self, *node.inputs))
+            self.blobs.update(zip(node.outputs, results, strict=True))
 
     def blob(self, value: Value, shape: Shape | None = None) -> Blob:
         """Give a value in this shape, or else in the one that costs nothing."""
-        if value in self._blobs:
-            return self.view(self._blobs[value], shape or self._blobs[value].shape)
+        if value in self.blobs:
+            return self.view(self.blobs[value], shape or self.blobs[value].shape)
         shape = shape or Frame.along(value.shape).shape(value.shape)
         if value.weight is not None:
             return self.constant(weights.reshape(value.weight, fixed(shape, "a constant's sizes")))
         if is_sizes(value):
             numbers = [self.number(size) for size in self.sizes(value)]
-            self._blobs[value] = numbers[0] if len(numbers) == 1 else self.concat(numbers, 0)
+            self.blobs[value] = numbers[0] if len(numbers) == 1 else self.concat(numbers, 0)
             return self.blob(value, shape)
         return self._unwritten(value, shape)
 
     def expanded(self, value: Value, shape: Shape) -> Blob:
         """Give a value broadcast to a tensor of this shape."""
-        own = (1,) * (len(shape) - value.rank) + value.shape
+        own = at_rank(value.shape, len(shape))
         blob = self.blob(value)
         for axis, size in reversed(list(enumerate(shape))):
             if own[axis] != size:
@@ -84,21 +89,23 @@ class NcnnWriter(Layers):
             raise NoLowering(f"ncnn needs {what} to be constant")
         return value.weight
 
+    def bias(self, value: Value | None) -> Weight | None:
+        return None if value is None else self.weight(value, "a bias")
+
     def sizes(self, value: Value) -> list[Size]:
         if value.type.content is None or not is_sizes(value):
             raise NoLowering("ncnn has no sizes or bounds that depend on data")
         return [size for size in value.type.content if size is not None]
 
 
-class Probe(NcnnWriter):
-    """Tries one op alone, to learn whether it has a form."""
+class LoneOpWriter(NcnnWriter):
+    """Tries one op alone, to learn whether it has a lowering."""
 
-    def __init__(self, node: Node) -> None:
-        super().__init__()
+    def write(self, node: Node) -> None:
         # Stands for the model's inputs, from which each dynamic size follows.
         for size in {size for value in node.graph.inputs for size in value.shape if not isinstance(size, int)}:
             self.layer("Input", [], (size,))
-        self.write(node)
+        super().write(node)
 
     def _unwritten(self, value: Value, shape: Shape) -> Blob:
         return self.layer("Input", [], shape)

@@ -5,31 +5,36 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from canon.analysis.assumptions import Assumption, at_least, size_assumptions
-from canon.analysis.ranges import value_ranges
-from canon.analysis.reach import downstream
+from canon.analysis.reach import downstream, readers
 from canon.builder import Builder
-from canon.formats.ncnn.forms.indexing import is_embedding
-from canon.formats.ncnn.forms.windows import bears_overhang
+from canon.formats.ncnn.lowerings.indexing import is_embedding
+from canon.formats.ncnn.lowerings.windows import bears_overhang
 from canon.formats.ncnn.writer import is_sizes
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, INT64
 from canon.ir.graph import Graph, Node, Value
+from canon.ir.ops import Output
 from canon.ir.sizes import Size
 from canon.patterns.rewriting import replace_node
-from canon.primitives.base import Primitive
+from canon.primitives.attention import Attention
 from canon.primitives.conv import ConvTranspose
-from canon.primitives.elementwise import Clip, Cos, Mod, Sin
+from canon.primitives.elementwise import Clip, Elementwise, Mod, Where
+from canon.primitives.fused import Fused
 from canon.primitives.indexing import Gather, GatherElements
 from canon.primitives.pool import Pool
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.require import Require
 from canon.primitives.resize import Resize
 from canon.primitives.shape import Expand, Range, ShapeOf, Tile
-from canon.primitives.slicing import Slice
-from canon.primitives.transcendental import Transcendental
+from canon.primitives.shifted import Shifted
+from canon.primitives.slicing import Concat, Slice
 
-# Up to here, ncnn's sines are off by 2e-5 at most. At a billion they are no longer between -1 and 1.
-_LARGEST_ANGLE = 2**24
+
+def unfuse(graph: Graph) -> None:
+    """Take fused ops apart, since the rules and the checks know only plain ones. Fusion comes after them."""
+    for kind in (Fused, Shifted, Attention):
+        for node in [node for node in graph.throughout() if type(node.op) is kind]:
+            replace_node(node, lambda b, node: node.op.decompose(b, *node.inputs))
 
 
 def guard_sizes(graph: Graph) -> None:
@@ -46,10 +51,8 @@ def guard_sizes(graph: Graph) -> None:
             for position, breaches, text in (*size_assumptions(node), *_own_assumptions(node)):
                 if breaches not in given and breaches not in known:
                     b.turn_to(node)
-                    checked = b.create_base_op(
-                        Require, [node.inputs[position], b.scalar(breaches, INT64)], assumption=text
-                    )
-                    graph.set_input(node, position, checked)
+                    operands = node.inputs[position], b.scalar(breaches, INT64)
+                    graph.set_input(node, position, b.create_base_op(Require, operands, assumption=text))
                     known |= {breaches}
             settled.update(dict.fromkeys(node.outputs, known))
 
@@ -70,6 +73,12 @@ def _own_assumptions(node: Node) -> Iterator[Assumption]:
                 yield at_least(0, size, window.span - window.before - window.after)
 
 
+def stays_a_size(value: Value) -> bool:
+    """Tell whether only layers' formulas read this integer, which are exact. In a blob it would be a float32."""
+    ends = readers(value, lambda node, position: all(map(is_sizes, node.outputs)))
+    return is_sizes(value) and not any(isinstance(node.op, Output | Elementwise | Where | Concat) for node, _ in ends)
+
+
 def guard_indices(graph: Graph) -> None:
     """Require that each index which the app's data decides is in range."""
     free = downstream(graph, graph.inputs, lambda node, position: not _bounds_its_result(node))
@@ -88,20 +97,3 @@ def _with_index_checked(b: Builder, node: Node[Gather | GatherElements]) -> Valu
     # Embed reads row 0 for a negative id, which Paddle's embedding rejects.
     is_in_range = (places < size) & (places > (-1 if is_embedding(node) else -1 - size))
     return b.require(b.create_base_op(op, [x, index]), is_in_range, "each index is in range")
-
-
-def guard_angles(graph: Graph) -> None:
-    periodic = [node for node in graph.ordered() if _is_periodic(node)]
-    ranges = value_ranges(graph) if periodic else {}
-    for node in [node for node in periodic if ranges[node.inputs[0]].magnitude > _LARGEST_ANGLE]:
-        replace_node(node, _with_angle_checked)
-
-
-def _is_periodic(node: Node) -> bool:
-    return isinstance(node.op, Sin | Cos) or (isinstance(node.op, Transcendental) and node.op.name == "tan")
-
-
-def _with_angle_checked(b: Builder, node: Node[Primitive]) -> Value:
-    op, (angle,) = node.op, node.inputs
-    is_too_large = b.abs(b.create_cast(angle, FLOAT32)) > _LARGEST_ANGLE
-    return b.create_base_op(op, [b.require(angle, b.logical_not(is_too_large), "no angle is past 2 ** 24")])

@@ -6,21 +6,39 @@ from collections import Counter
 
 from canon import registry
 from canon.formats.ncnn.format import NcnnFormat
-from canon.formats.ncnn.releases import least_release
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph
-from canon.legalization.passes import Fitting, graph_pass, legalize, lower, rewrite_once, speedups, target_pass, tidy
+from canon.legalization.float32_integers import guard_integers
+from canon.legalization.passes import (
+    Fitting,
+    Pass,
+    fusions,
+    graph_pass,
+    legalize,
+    lower,
+    rewrite_once,
+    speedups,
+    target_pass,
+    tidy,
+)
 from canon.legalization.rules import Rules
+from canon.legalization.run_time_checks import guard_angles
 from canon.legalization.settings import Settings
 from canon.legalization.target import BaseTarget
-from canon.passes.rounding import mend_quotients
+from canon.legalization.whole_results import mend_quotients
 from canon.primitives.quantize import Quantize
 from canon.runtimes.ncnn import Ncnn
 from canon.targets.ncnn import functions, rules
 from canon.targets.ncnn.bridges import BRIDGES
-from canon.targets.ncnn.guards import guard_angles, guard_indices, guard_sizes
-from canon.targets.ncnn.integers import guard_integers
+from canon.targets.ncnn.guards import guard_indices, guard_sizes, stays_a_size, unfuse
 from canon.targets.ncnn.interface import check_interface, one_sample
+
+_LATEST = "20261020"
+# Up to here, ncnn's sines are off by 2e-5 at most. At a billion they are no longer between -1 and 1.
+_LARGEST_ANGLE = 2**24
+# A layer's `featmask`, with no float16 arithmetic or storage, no bfloat16 and no GPU. ncnn uploads a blob to the GPU as
+# float16 whatever the mask says.
+_FLOAT32_ONLY = {31: 1 | 2 | 4 | 16}
 
 
 class NcnnSettings(Settings):
@@ -37,14 +55,41 @@ def note_quantization(work: Fitting) -> None:
         work.fit.summary.append("the model is quantized, but ncnn will compute it in float, rounding as int8 would")
 
 
+def _without_depth(name: str, *kinds: str, bug: str, seen_on: str) -> Pass:
+    """Keep these layers from blobs of four axes. No primitive can say that, since only the format shapes blobs."""
+
+    def run(work: Fitting) -> None:
+        work.target = work.target.replace(format=NcnnFormat(*work.target.format.without_depth, *kinds))
+
+    return Pass(name, f"On a blob of four axes, {bug}", run, seen_on=seen_on)
+
+
+_DEPTH_BUGS = (
+    _without_depth("softmax_depth", "Softmax", bug="Softmax does nothing", seen_on="20241226"),
+    _without_depth("tile_depth", "Tile", bug="Tile does not repeat the depth", seen_on="20250916"),
+    _without_depth(
+        "skipped_planes",
+        *("BNLL", "Dequantize", "Erf", "Exp", "HardSigmoid", "HardSwish", "Threshold"),
+        bug="Exp, Erf, HardSwish, Threshold and others skip all but the first plane of each channel",
+        seen_on="20260114",
+    ),
+)
+
+
+@target_pass
+def keep_float32(work: Fitting) -> None:
+    for layer in work.fit.program.layers:
+        layer.params |= _FLOAT32_ONLY
+
+
 @target_pass
 def describe(work: Fitting) -> None:
     """Count the layers, and say what an app must know."""
     fit, has_batch = work.fit, work.target.settings.batch
     layers = fit.program.layers
-    work.take_as_checked()
+    work.take_as_checked()  # Lowering is the proof. A probe of one check lacks the blobs that hold its sizes.
     fit.report["layers"] = dict(Counter(layer.kind for layer in layers).most_common())
-    fit.report["least_release"] = release = least_release(layers)
+    fit.report["least_release"] = release = max(layer.least_release for layer in layers)
     fit.summary += [f"{len(layers)} layers, for ncnn {release} or later", *_notes(work.graph, has_batch)]
 
 
@@ -78,16 +123,20 @@ class NcnnTarget(BaseTarget):
         one_sample.on("frontend"),
         check_interface,
         note_quantization,
+        graph_pass(unfuse),
         speedups("one_channel_by_depthwise", multiple_of=4),
-        graph_pass(mend_quotients, by_reciprocal=lambda node: True),
+        graph_pass(mend_quotients).because("BinaryOp divides inexactly, so that 41 / 41 is below 1", seen_on=_LATEST),
+        *_DEPTH_BUGS,
         legalize,
         tidy,
-        graph_pass(guard_integers),
-        graph_pass(guard_angles),
-        graph_pass(guard_indices),
-        graph_pass(guard_sizes),
+        graph_pass(guard_integers, runtime="ncnn", is_exact=stays_a_size),
+        graph_pass(guard_angles, largest=_LARGEST_ANGLE).because("Sin and Cos of huge angles pass 1", seen_on=_LATEST),
+        graph_pass(guard_indices).because("GridSample and Embed clamp an index that is out of range", seen_on=_LATEST),
         rewrite_once,
-        speedups("attention"),
+        graph_pass(guard_sizes).because("Layers read past a blob that is too small for them", seen_on=_LATEST),
+        fusions("attention"),
+        fusions("fuse_shift", "fuse_bias", "activate_before_reshape", "fuse_activation"),
         lower,
+        keep_float32.because("On a phone, layers compute in float16, which overflows", seen_on="20261020, on Arm"),
         describe,
     )

@@ -67,10 +67,10 @@ class OnBuild(Ncnn):
                 return list(results.values())
 
 
-class OnArm(OnBuild):
-    """For a witness that needs one build, and is skipped without it."""
+class OnOneBuild(OnBuild):
+    """For a witness that needs a certain build, and is skipped without it."""
 
-    build = "arm"
+    build = None
 
     def __init__(self, path):
         super().__init__(path, self.build)
@@ -84,5 +84,21 @@ class OnArm(OnBuild):
         return f"$NCNN_BUILDS has no build {cls.build}: see tools/ncnn_builds.py"
 
 
-class OnOldest(OnArm):
+class OnArm(OnOneBuild):
+    build = "arm"
+
+
+class On20241226(OnOneBuild):
     build = "20241226"
+
+
+class On20250916(OnOneBuild):
+    build = "20250916"
+
+
+class On20260114(OnOneBuild):
+    build = "20260114"
+
+
+class On20260526(OnOneBuild):
+    build = "20260526"

@@ -90,6 +90,13 @@ def test_an_integer_that_float32_would_round(tmp_path):
     assert_fails(path, {"x": np.array([[1, 2**26]], "float32")})
 
 
+def test_an_integer_input_that_float32_would_round(tmp_path):
+    graph = build(lambda b, x: (x + 1, x // 3), x="int32[1, 2]")
+    path = converted(graph, tmp_path)
+    assert_runs(graph, path, {"x": np.array([[-7, 2**24 - 2]], "int32")})
+    assert_fails(path, {"x": np.array([[1, 2**24 + 1]], "int32")})
+
+
 def test_an_angle_that_ncnn_cannot_reduce(tmp_path):
     graph = build(lambda b, x: b.sin(x), x="float32[1, 32]")
     path, x = converted(graph, tmp_path), np.linspace(-1e6, 1e6, 32, dtype="float32")[None]

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 import canon
-from canon.primitives.activation import HardSwish
+from canon.primitives.activation import HardSwish, PRelu
+from canon.primitives.conv import Conv
 from canon.primitives.pool import GlobalAveragePool, MaxPool
 from canon.primitives.resize import Resize
 from canon.primitives.transcendental import Transcendental
-from tests.support.graphs import build, random_feeds
+from tests.support.graphs import assert_same, build, random_feeds, run_onnx
 from tests.targets.ncnn.converting import assert_runs, conv, converted, layers, weight
 
 IMAGE = "float32[n, 16, h, w]"
+LINE = Conv(strides=(1,), pads=(1, 1), dilations=(1,))
 
 
 def shuffle(b, x):
@@ -49,6 +51,37 @@ def test_fusions(tmp_path, model, wanted):
     path = converted(graph, tmp_path)
     assert layers(path) == wanted
     assert_runs(graph, path)
+
+
+@pytest.mark.parametrize(
+    ("model", "wanted"),
+    [
+        (lambda b, x: b.relu(x[:, 0] @ weight(b, 6, 4) + weight(b, 4)), {"InnerProduct"}),
+        (lambda b, x: b.relu(x @ weight(b, 6, 4) + weight(b, 4)), {"Gemm", "ReLU"}),
+        # The bias lies along the rows here.
+        (lambda b, x: x @ weight(b, 6) + weight(b, 3), {"Gemm", "BinaryOp"}),
+        (lambda b, x: b.relu(b.create_base_op(LINE, [x, weight(b, 4, 3, 3)])), {"Convolution"}),
+        (lambda b, x: b.create_base_op(PRelu, [conv(b, x[:, None], 4), weight(b, 1)]), {"Convolution"}),
+    ],
+)
+def test_what_a_layer_takes_in(tmp_path, model, wanted):
+    graph = build(model, x="float32[1, 3, 6]")
+    path = converted(graph, tmp_path)
+    assert set(layers(path)) - {"Reshape", "Crop"} == wanted
+    assert_runs(graph, path)
+
+
+def test_a_layer_that_was_fused_early_still_takes_one_sample(tmp_path):
+    graph = build(lambda b, x: b.relu(conv(b, x + 0.5, 4)), x="float32[2, 3, 5, 5]")
+    options = {"enable_patterns": ["fuse_shift", "fuse_activation"], "target_options": {"batch": False}}
+    assert_runs(graph, converted(graph, tmp_path, **options))
+
+
+def test_any_target_can_name_the_pattern_for_attention():
+    graph = build(lambda b, x: attend(b, x, joint=True), x="float32[1, w, 8]")
+    fused, feeds = canon.optimize(graph, enable=["attention"]), random_feeds(graph, w=5)
+    assert [node.op.kind for node in fused.ordered() if node.is_computation] == ["Attention"]
+    assert_same(run_onnx(fused, feeds), canon.run(graph, feeds))
 
 
 def attend(b, x, *, joint, mask=None, shares_too=False):

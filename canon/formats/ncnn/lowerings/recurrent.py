@@ -8,7 +8,7 @@ import numpy as np
 
 from canon.errors import NoLowering
 from canon.formats.ncnn.net import Blob, Stored
-from canon.formats.ncnn.writer import NcnnWriter, form
+from canon.formats.ncnn.writer import NcnnWriter, lowering
 from canon.ir import weights
 from canon.ir.dtypes import Array
 from canon.ir.graph import Value
@@ -19,11 +19,11 @@ from canon.primitives.recurrent import Recurrent
 _CELLS = {"lstm": ("LSTM", (0, 2, 1, 3)), "gru": ("GRU", (1, 0, 2)), "tanh": ("RNN", (0,))}
 
 
-@form(Recurrent)
+@lowering(Recurrent)
 def recurrent(op: Recurrent, out: NcnnWriter, x: Value, *operands: Value) -> list[Blob]:
-    time, batch, width = x.shape
-    if op.padded or op.cell not in _CELLS or batch != 1:
-        raise NoLowering("ncnn's recurrent layers take one sequence without a length, and have no ReLU")
+    time, _, width = x.shape
+    if op.padded or op.cell not in _CELLS:
+        raise NoLowering("ncnn's recurrent layers take no lengths, and have no ReLU")
     w, r, bias = (out.weight(value, "a recurrent layer's weights") for value in operands[:3])
     (kind, gates), (directions, _, hidden) = _CELLS[op.cell], r.shape
     arrays = [_reordered(w, gates), _biases(weights.load(bias), gates, op.cell), _reordered(r, gates)]

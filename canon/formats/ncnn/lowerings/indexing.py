@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.analysis.axes import Frame, around
 from canon.errors import NoLowering
-from canon.formats.ncnn.forms.checks import with_zero_size
-from canon.formats.ncnn.forms.movement import permute
-from canon.formats.ncnn.frames import Frame, around
+from canon.formats.ncnn.lowerings.checks import with_zero_size
+from canon.formats.ncnn.lowerings.movement import permute
 from canon.formats.ncnn.net import Blob, Stored
-from canon.formats.ncnn.writer import NcnnWriter, form, is_sizes
+from canon.formats.ncnn.writer import NcnnWriter, is_sizes, lowering
 from canon.ir import sizes
 from canon.ir.dtypes import is_integer
 from canon.ir.graph import Node, Value
@@ -50,7 +50,7 @@ def _positions(out: NcnnWriter, index: Value, size: Size, shape: tuple[Size, Siz
     return out.binary("add", blob, out.binary("mul", is_negative, out.number(size, rank=2)))
 
 
-@form(Gather)
+@lowering(Gather)
 def gather(op: Gather, out: NcnnWriter, x: Value, index: Value) -> Blob:
     before, size, after = around(x.shape, op.axis)
     if run := _neighbours(out, index, size):
@@ -102,7 +102,7 @@ def _embed(out: NcnnWriter, table: Value, index: Value, width: Size) -> Blob | N
     return out.layer("Embed", [ids], (count, width), dict(params), [Stored(table.weight, tagged=True)])
 
 
-@form(GatherElements)
+@lowering(GatherElements)
 def gather_elements(op: GatherElements, out: NcnnWriter, x: Value, index: Value) -> Blob:
     if any(axis != op.axis and size != index.shape[axis] for axis, size in enumerate(x.shape)):
         raise NoLowering("ncnn needs the index to be as large as the data on the other axes")
@@ -115,7 +115,7 @@ def gather_elements(op: GatherElements, out: NcnnWriter, x: Value, index: Value)
     return sample(out, out.blob(x, (1, before * size, after)), rows, columns)
 
 
-@form(Range)
+@lowering(Range)
 def arange(op: Range, out: NcnnWriter, start: Value, stop: Value, step: Value) -> Blob:
     steps = out.binary("mul", out.ramp(out.result.shape[0]), out.blob(step, (1,)))
     return out.binary("add", steps, out.blob(start, (1,)))

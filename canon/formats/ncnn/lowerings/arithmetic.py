@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from canon.errors import NoLowering
-from canon.formats.ncnn.forms.products import add_bias
-from canon.formats.ncnn.frames import Frame
+from canon.analysis.axes import Frame, at_rank, broadcast_roles
+from canon.errors import NoLowering, Unsupported
 from canon.formats.ncnn.layers import UNARY
 from canon.formats.ncnn.net import Blob, Stored
-from canon.formats.ncnn.writer import NcnnWriter, form, number
+from canon.formats.ncnn.writer import NcnnWriter, lowering, number
 from canon.ir import sizes, weights
 from canon.ir.dtypes import BOOL, is_float, is_integer
 from canon.ir.graph import Value
-from canon.ir.types import Shape
 from canon.patterns.matching import is_read_once, made_by, with_constant
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import Softplus
@@ -37,52 +35,39 @@ def aligned(out: NcnnWriter, *operands: Value) -> list[Blob | float]:
 
 def _of_one_rank(out: NcnnWriter, tensors: Sequence[Value]) -> dict[Value, Blob]:
     full = out.result.shape
-    shapes = {value: _padded(value.shape, len(full)) for value in tensors}
+    shapes = {value: at_rank(value.shape, len(full)) for value in tensors}
     whole = [value for value in tensors if shapes[value] == full]
     if whole and all(value in whole or (value.is_constant and value.type.numel == 1) for value in tensors):
         held = out.blob(min(whole, key=lambda value: value.is_constant)).shape
         return {value: out.blob(value, held if value in whole else (1,) * len(held)) for value in tensors}
-    roles = [_role(axis, full, shapes.values()) for axis in range(len(full))]
     try:
-        frame = Frame.by_roles(full, roles)
-    except NoLowering:
+        frame = Frame.by_roles(full, broadcast_roles(full, shapes.values()))
+    except Unsupported:
         return {value: out.view(out.expanded(value, full), (sizes.product(full),)) for value in tensors}
     return {value: out.blob(value, frame.shape(shape)) for value, shape in shapes.items()}
 
 
-def _role(axis: int, full: Shape, shapes: Iterable[Shape]) -> object:
-    """Axes may be merged where the same operands repeat. A dynamic size may turn out 1, so it is like no other."""
-    if full[axis] == 1:
-        return None
-    own = [shape[axis] for shape in shapes]
-    return [size == 1 for size in own] if all(isinstance(size, int) for size in own) else axis
-
-
-def _padded(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
-
-
-@form(ew.Abs, ew.Neg, ew.Floor, ew.Ceil, ew.Round, ew.Sqrt, ew.Log, ew.Sin, ew.Cos)
+@lowering(ew.Abs, ew.Neg, ew.Floor, ew.Ceil, ew.Round, ew.Sqrt, ew.Log, ew.Sin, ew.Cos)
 def function(op: ew.Elementwise, out: NcnnWriter, x: Value) -> Blob:
     return out.unary(op.kind.lower(), out.blob(x))
 
 
-@form(ew.Sign)
+@lowering(ew.Sign)
 def sign(op: ew.Sign, out: NcnnWriter, x: Value) -> Blob:
     blob = out.blob(x)
     return out.binary("sub", out.exceeds(blob), out.exceeds(out.unary("neg", blob)))
 
 
-@form(ew.Sub, ew.Max, ew.Min)
+@lowering(ew.Sub, ew.Max, ew.Min)
 def plain_binary(op: ew.Elementwise, out: NcnnWriter, x: Value, y: Value) -> Blob:
     return out.binary(op.kind.lower(), *aligned(out, x, y))
 
 
-@form(ew.Add)
+@lowering(ew.Add)
 def add(op: ew.Add, out: NcnnWriter, x: Value, y: Value) -> Blob:
     operands = with_constant(out.node) if is_float(x.dtype) else None
-    if operands and (fused := add_bias(out, *operands) or _scale_and_shift(out, *operands)):
-        return fused
+    if operands and (scaled := _scale_and_shift(out, *operands)):
+        return scaled
     return out.binary("add", *aligned(out, x, y))
 
 
@@ -92,7 +77,7 @@ def _scale_and_shift(out: NcnnWriter, product: Value, shift: Value) -> Blob | No
         return None
     (x, scale), frame = factors, Frame.along(product.shape)
     shape = frame.shape(x.shape)
-    spreads = [frame.shape(_padded(constant.shape, x.rank)) for constant in (scale, shift)]
+    spreads = [frame.shape(at_rank(constant.shape, x.rank)) for constant in (scale, shift)]
     if len(shape) != 3 or not isinstance(shape[0], int) or any(spread[1:] != (1, 1) for spread in spreads):
         return None
     vectors = [weights.load(out.weight(constant, "a factor")).ravel() for constant in (scale, shift)]
@@ -100,7 +85,7 @@ def _scale_and_shift(out: NcnnWriter, product: Value, shift: Value) -> Blob | No
     return out.layer("Scale", [out.blob(x, shape)], shape, {0: shape[0], 1: 1}, stored)
 
 
-@form(ew.Mul)
+@lowering(ew.Mul)
 def multiply(op: ew.Mul, out: NcnnWriter, x: Value, y: Value) -> Blob:
     if x is y:
         return out.unary("square", out.blob(x))
@@ -119,13 +104,7 @@ def _gated(x: Value, gate: Value) -> str | None:
     return None
 
 
-@form(Softplus)
-def softplus(op: Softplus, out: NcnnWriter, x: Value) -> Blob:
-    """ncnn's own Softplus overflows."""
-    return out.each("BNLL", out.blob(x))
-
-
-@form(ew.Cast)
+@lowering(ew.Cast)
 def cast(op: ew.Cast, out: NcnnWriter, x: Value) -> Blob:
     if op.dtype == BOOL:
         return out.is_nonzero(out.blob(x))
@@ -134,7 +113,7 @@ def cast(op: ew.Cast, out: NcnnWriter, x: Value) -> Blob:
     return out.blob(x)
 
 
-@form(ew.Div)
+@lowering(ew.Div)
 def divide(op: ew.Div, out: NcnnWriter, x: Value, y: Value) -> Blob:
     if not is_float(x.dtype):
         raise NoLowering("ncnn has no division of integers")
@@ -144,7 +123,7 @@ def divide(op: ew.Div, out: NcnnWriter, x: Value, y: Value) -> Blob:
     return out.binary("div", dividend, divisor)
 
 
-@form(ew.FloorDiv, ew.Mod)
+@lowering(ew.FloorDiv, ew.Mod)
 def divide_integers(op: ew.FloorDiv | ew.Mod, out: NcnnWriter, x: Value, y: Value) -> Blob:
     divisor = number(y)
     if not is_integer(x.dtype) or divisor is None or divisor <= 0:
@@ -161,7 +140,7 @@ def _divided(out: NcnnWriter, x: Blob, divisor: float) -> tuple[Blob, Blob]:
     return quotient, out.binary("sub", x, out.binary("mul", quotient, divisor))
 
 
-@form(ew.Exp)
+@lowering(ew.Exp)
 def exponential(op: ew.Exp, out: NcnnWriter, x: Value) -> Blob:
     """UnaryOp's exp is faster, but stops at 2.4e38."""
     blob = out.blob(x)
@@ -170,14 +149,14 @@ def exponential(op: ew.Exp, out: NcnnWriter, x: Value) -> Blob:
     return out.unary("exp", blob) if is_bounded else out.each("Exp", blob)
 
 
-@form(Transcendental)
+@lowering(Transcendental)
 def transcendental(op: Transcendental, out: NcnnWriter, x: Value) -> Blob:
     if op.name not in UNARY:
         raise NoLowering(f"ncnn's {op.name} is not accurate enough")
     return out.unary(op.name, out.blob(x))
 
 
-@form(ew.Pow)
+@lowering(ew.Pow)
 def power(op: ew.Pow, out: NcnnWriter, x: Value, y: Value) -> Blob:
     if not is_float(x.dtype):
         raise NoLowering("ncnn has no powers of integers")

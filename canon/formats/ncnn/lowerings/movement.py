@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from canon.analysis.axes import Frame, around, neighbour_runs, resized
 from canon.errors import NoLowering
-from canon.formats.ncnn.frames import Frame, around, resized
-from canon.formats.ncnn.layers import Layers
+from canon.formats.ncnn.layers import LayerWriter
 from canon.formats.ncnn.net import MAX_RANK, Blob
-from canon.formats.ncnn.writer import NcnnWriter, fixed, form, number
+from canon.formats.ncnn.writer import NcnnWriter, fixed, lowering, number
 from canon.ir import sizes
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
@@ -21,27 +21,27 @@ from canon.primitives.slicing import FAR, Concat, Pad, Slice, Split, slice_lengt
 _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}
 
 
-@form(Reshape, Squeeze, Unsqueeze)
+@lowering(Reshape, Squeeze, Unsqueeze)
 def reshape(op: Reshape | Squeeze | Unsqueeze, out: NcnnWriter, x: Value, *shape: Value) -> Blob:
     return out.blob(x)
 
 
-@form(Transpose)
+@lowering(Transpose)
 def transpose(op: Transpose, out: NcnnWriter, x: Value) -> Blob:
     return transposed(out, out.blob(x), x.shape, op.perm)
 
 
-def permute(out: Layers, x: Blob, perm: Sequence[int]) -> Blob:
+def permute(out: LayerWriter, x: Blob, perm: Sequence[int]) -> Blob:
     return out.view(transposed(out, x, x.shape, perm), tuple(x.shape[axis] for axis in perm))
 
 
-def transposed(out: Layers, x: Blob, shape: Shape, perm: Sequence[int]) -> Blob:
+def transposed(out: LayerWriter, x: Blob, shape: Shape, perm: Sequence[int]) -> Blob:
     """Reorder the axes of a tensor of any rank, whose elements x holds. An axis of size 1 need not move."""
     wanted = [axis for axis in perm if shape[axis] != 1]
     order = sorted(wanted)
     if wanted == order:
         return x
-    blocks = _blocks(order, wanted)
+    blocks = neighbour_runs(order, wanted)
     if shuffled := _shuffle_channels(out, x, shape, blocks):
         return shuffled
     if x.shape == tuple(shape[axis] for axis in order):
@@ -51,25 +51,19 @@ def transposed(out: Layers, x: Blob, shape: Shape, perm: Sequence[int]) -> Blob:
         done = next(i for i, axis in enumerate(order) if axis != wanted[i])
         moved = next(block for block in blocks if block[0] == wanted[done])
         following = [*order[:done], *moved, *(axis for axis in order[done:] if axis not in moved)]
-        x, order = _move_blocks(out, x, shape, _blocks(order, following), order), following
-        blocks = _blocks(order, wanted)
+        x, order = _move_blocks(out, x, shape, neighbour_runs(order, following), order), following
+        blocks = neighbour_runs(order, wanted)
     return _move_blocks(out, x, shape, blocks, order)
 
 
-def _blocks(order: Sequence[int], wanted: Sequence[int]) -> list[list[int]]:
-    """Cut the wanted order into runs of axes that are neighbours already."""
-    runs = itertools.groupby(enumerate(wanted), lambda pair: order.index(pair[1]) - pair[0])
-    return [[axis for _, axis in run] for _, run in runs]
-
-
-def _move_blocks(out: Layers, x: Blob, shape: Shape, blocks: Sequence[list[int]], order: Sequence[int]) -> Blob:
+def _move_blocks(out: LayerWriter, x: Blob, shape: Shape, blocks: Sequence[list[int]], order: Sequence[int]) -> Blob:
     source = sorted(blocks, key=lambda block: order.index(block[0]))
     # Permute numbers the orders of the axes as a dictionary would list them.
     kind = list(itertools.permutations(range(len(blocks)))).index(tuple(map(source.index, blocks)))
     return out.layer("Permute", [out.view(x, Frame(source).shape(shape))], Frame(blocks).shape(shape), {0: kind})
 
 
-def _shuffle_channels(out: Layers, x: Blob, shape: Shape, blocks: Sequence[list[int]]) -> Blob | None:
+def _shuffle_channels(out: LayerWriter, x: Blob, shape: Shape, blocks: Sequence[list[int]]) -> Blob | None:
     """Two axes that were cut out of an image's channels, and are swapped."""
     if x.rank != 3 or len(blocks) != 3 or not blocks[1] < blocks[0] < blocks[2]:
         return None
@@ -79,14 +73,14 @@ def _shuffle_channels(out: Layers, x: Blob, shape: Shape, blocks: Sequence[list[
     return out.layer("ShuffleChannel", [x], x.shape, {0: groups})
 
 
-@form(Concat)
+@lowering(Concat)
 def concat(op: Concat, out: NcnnWriter, *parts: Value) -> Blob:
     shape, frame = out.result.shape, Frame.along(out.result.shape, [op.axis])
     blobs = [out.blob(part, frame.shape(resized(shape, op.axis, part.shape[op.axis]))) for part in parts]
     return out.concat(blobs, frame.axis(op.axis))
 
 
-@form(Split)
+@lowering(Split)
 def split(op: Split, out: NcnnWriter, x: Value) -> list[Blob]:
     frame = Frame.along(x.shape, [op.axis])
     shapes = [frame.shape(part.shape) for part in out.node.outputs]
@@ -94,7 +88,7 @@ def split(op: Split, out: NcnnWriter, x: Value) -> list[Blob]:
     return out.layer_of_many("Slice", [whole], shapes, {0: op.sections, 1: frame.axis(op.axis)})
 
 
-@form(Slice)
+@lowering(Slice)
 def cut(op: Slice, out: NcnnWriter, x: Value, *bounds: Value) -> Blob:
     blob, shape = out.blob(x), x.shape
     starts, _, steps = map(out.sizes, bounds)
@@ -120,7 +114,7 @@ def _first_taken(size: Size, start: Size, step: int) -> Size:
     return skipped if step > 0 else sizes.minimum(skipped, size - 1)
 
 
-@form(Pad)
+@lowering(Pad)
 def pad(op: Pad, out: NcnnWriter, x: Value, pads: Value, fill: Value) -> Blob:
     scalar = number(fill)
     if op.mode == "constant" and (scalar is None or not pads.is_constant):
@@ -154,7 +148,7 @@ def _pad_by_joining(out: NcnnWriter, x: Value, amounts: Sequence[Size], fill: Va
 
 
 def _pad_planes(
-    out: Layers, x: Blob, shape: Shape, down: list[int] | None, across: list[int] | None, how: dict[int, float]
+    out: LayerWriter, x: Blob, shape: Shape, down: list[int] | None, across: list[int] | None, how: dict[int, float]
 ) -> Blob:
     widths = [*(down or (0, 0)), *(across or (0, 0))]
     planes, height, width = sizes.product(shape[:-2]), *shape[-2:]
@@ -162,12 +156,12 @@ def _pad_planes(
     return out.layer("Padding", [out.view(x, (planes, height, width))], padded, {**dict(enumerate(widths)), **how})
 
 
-@form(Expand)
+@lowering(Expand)
 def expand(op: Expand, out: NcnnWriter, x: Value, shape: Value) -> Blob:
     return out.expanded(x, out.result.shape)
 
 
-@form(Tile)
+@lowering(Tile)
 def tile(op: Tile, out: NcnnWriter, x: Value, repeats: Value) -> Blob:
     blob, shape = out.blob(x), x.shape
     for axis, count in enumerate(out.sizes(repeats)):
@@ -178,7 +172,7 @@ def tile(op: Tile, out: NcnnWriter, x: Value, repeats: Value) -> Blob:
     return blob
 
 
-@form(DepthToSpace)
+@lowering(DepthToSpace)
 def depth_to_space(op: DepthToSpace, out: NcnnWriter, x: Value) -> Blob:
     source, target = (around(shape, 2) for shape in (x.shape, out.result.shape))
     return out.layer("PixelShuffle", [out.blob(x, source)], target, {0: op.block})

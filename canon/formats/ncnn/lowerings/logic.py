@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
-from canon.formats.ncnn.forms.arithmetic import aligned
-from canon.formats.ncnn.forms.indexing import sample
+from canon.analysis.reach import sources
+from canon.formats.ncnn.lowerings.arithmetic import aligned
+from canon.formats.ncnn.lowerings.indexing import sample
 from canon.formats.ncnn.net import Blob
-from canon.formats.ncnn.writer import NcnnWriter, form
+from canon.formats.ncnn.writer import NcnnWriter, lowering
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
-from canon.ir.graph import Value
+from canon.ir.graph import Node, Value
 from canon.ir.ops import Input
 from canon.patterns.matching import made_by
 from canon.primitives import elementwise as ew
@@ -18,22 +21,22 @@ from canon.primitives.base import Primitive
 from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.transcendental import Transcendental
 
-# How many ops back a branch of a choice is searched for a source of NaN.
-_HORIZON = 8
+# How many values are searched for a source of NaN. An unrolled loop has thousands before each choice.
+_HORIZON = 64
 _PASSING_NAN = (ew.Elementwise, ew.Where, Reduce, Softmax)
 
 
-@form(ew.And, ew.Or)
+@lowering(ew.And, ew.Or)
 def connective(op: ew.And | ew.Or, out: NcnnWriter, x: Value, y: Value) -> Blob:
     return out.binary("min" if isinstance(op, ew.And) else "max", *aligned(out, x, y))
 
 
-@form(ew.Not)
+@lowering(ew.Not)
 def negation(op: ew.Not, out: NcnnWriter, x: Value) -> Blob:
     return out.binary("sub", 1, out.blob(x))
 
 
-@form(ew.Less)
+@lowering(ew.Less)
 def less(op: ew.Less, out: NcnnWriter, x: Value, y: Value) -> Blob:
     return _is_less(out, *aligned(out, x, y))
 
@@ -45,7 +48,7 @@ def _is_less(out: NcnnWriter, x: Blob | float, y: Blob | float) -> Blob:
     return out.exceeds(out.binary("sub", y, x))
 
 
-@form(ew.Equal, ew.LessOrEqual)
+@lowering(ew.Equal, ew.LessOrEqual)
 def equal_or_less(op: ew.Equal | ew.LessOrEqual, out: NcnnWriter, x: Value, y: Value) -> Blob:
     left, right = operands = aligned(out, x, y)
     fails = out.is_nonzero(out.binary("sub", left, right)) if isinstance(op, ew.Equal) else _is_less(out, right, left)
@@ -57,7 +60,7 @@ def equal_or_less(op: ew.Equal | ew.LessOrEqual, out: NcnnWriter, x: Value, y: V
     return holds
 
 
-@form(ew.Where)
+@lowering(ew.Where)
 def where(op: ew.Where, out: NcnnWriter, condition: Value, x: Value, y: Value) -> Blob:
     if _tests_for_nan(condition) or _may_be_nan(x) or _may_be_nan(y):
         return _pick(out, condition, x, y)
@@ -77,19 +80,22 @@ def _tests_for_nan(condition: Value) -> bool:
     return made_by(condition, ew.Equal) and operands[0] is operands[1]
 
 
-def _may_be_nan(value: Value, horizon: int = _HORIZON) -> bool:
+def _may_be_nan(branch: Value) -> bool:
     """Tell whether a choice may be there to guard against NaN in this branch."""
-    op, operands = value.producer.op, value.producer.inputs
-    if not is_float(value.dtype):
-        return False
+    nearest = itertools.islice(sources(branch, _passes_nan), _HORIZON)
+    return is_float(branch.dtype) and any(map(_gives_nan, nearest))
+
+
+def _passes_nan(node: Node, position: int) -> bool:
+    passes_on = isinstance(node.op, _PASSING_NAN) or (isinstance(node.op, Primitive) and node.op.moves is not None)
+    return passes_on and is_float(node.inputs[position].dtype)
+
+
+def _gives_nan(value: Value) -> bool:
     if value.constant is not None:
-        return bool((value.constant != value.constant).any())
-    if made_by(value, Input, ew.Log, ew.Sqrt, ew.Pow, Transcendental):
-        return True
-    if made_by(value, ew.Div) and not operands[1].is_constant:
-        return True
-    passes_on = isinstance(op, _PASSING_NAN) or (isinstance(op, Primitive) and op.moves is not None)
-    return passes_on and horizon > 0 and any(_may_be_nan(operand, horizon - 1) for operand in operands)
+        return bool(np.isnan(value.constant).any())
+    divides = made_by(value, ew.Div) and not value.producer.inputs[1].is_constant
+    return divides or made_by(value, Input, ew.Log, ew.Sqrt, ew.Pow, Transcendental)
 
 
 def _pick(out: NcnnWriter, *operands: Value) -> Blob:

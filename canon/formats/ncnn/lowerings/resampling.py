@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from canon.errors import NoLowering
-from canon.formats.ncnn.layers import Layers
+from canon.formats.ncnn.layers import LayerWriter
 from canon.formats.ncnn.net import Blob, Params
-from canon.formats.ncnn.writer import NcnnWriter, form
+from canon.formats.ncnn.writer import NcnnWriter, lowering
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Value
@@ -20,7 +20,7 @@ _MODES = {"nearest": 1, "linear": 2, "cubic": 3}
 _PADDINGS = {"zeros": 1, "border": 2, "reflection": 3}
 
 
-def _interpolate(out: Layers, image: Blob, spatial: Sequence[Size], how: Params) -> Blob:
+def _interpolate(out: LayerWriter, image: Blob, spatial: Sequence[Size], how: Params) -> Blob:
     (height, width), shape = spatial, (image.shape[0], *spatial)
     if shape == image.shape:
         return image
@@ -29,7 +29,7 @@ def _interpolate(out: Layers, image: Blob, spatial: Sequence[Size], how: Params)
     return out.sized_layer("Interp", image, shape, how, {9: [width, height]})
 
 
-def at_least(out: Layers, image: Blob, least: Sequence[Size]) -> Blob:
+def at_least(out: LayerWriter, image: Blob, least: Sequence[Size]) -> Blob:
     """Repeat the pixels of an image that is smaller than this. For any other, the layer does nothing."""
     spatial = [
         size if sizes.at_most(bound, 1) else sizes.maximum(size, bound)
@@ -38,19 +38,16 @@ def at_least(out: Layers, image: Blob, least: Sequence[Size]) -> Blob:
     return _interpolate(out, image, spatial, {0: _MODES["nearest"]})
 
 
-@form(Resize)
+@lowering(Resize)
 def resize(op: Resize, out: NcnnWriter, x: Value, *target: Value) -> Blob:
     if x.rank != 4:
         raise NoLowering("ncnn resizes two axes")
     image, spatial = out.blob(x, (x.shape[0] * x.shape[1], *x.shape[2:])), out.result.shape[2:]
-    axes = list(zip(x.shape[2:], spatial, strict=True))
     if op.mode == "nearest":
-        return _nearest(out, op, image, axes)
+        return _nearest(out, op, image, spatial)
     is_aligned = op.coordinates == "align_corners"
-    if op.coordinates == "asymmetric" or not (is_aligned or _steps_follow_sizes(op, axes)):
+    if op.coordinates == "asymmetric" or not (is_aligned or op.scales_exactly(x.shape[2:], spatial)):
         raise NoLowering("ncnn's Interp reads at other positions")
-    if op.mode == "cubic" and not all(sizes.at_most(4, size) and sizes.at_most(2, count) for size, count in axes):
-        raise NoLowering("ncnn's cubic Interp reads past a small image")
     if op.coordinates != "half_pixel":
         image = _first_for_one(out, image, spatial)
     if image.shape[1:] == (1, 1):
@@ -61,13 +58,7 @@ def resize(op: Resize, out: NcnnWriter, x: Value, *target: Value) -> Blob:
     return out.crop(out.crop(result, 1, 0, spatial[0]), 2, 0, spatial[1])
 
 
-def _steps_follow_sizes(op: Resize, axes: Sequence[tuple[Size, Size]]) -> bool:
-    """Tell whether the distance between two results is the ratio of the sizes, as it always is for ncnn."""
-    ratios = [scale.as_integer_ratio() for scale in op.scales or ()]
-    return all(size * above == count * below for (size, count), (above, below) in zip(axes, ratios, strict=False))
-
-
-def _first_for_one(out: Layers, image: Blob, spatial: Sequence[Size]) -> Blob:
+def _first_for_one(out: LayerWriter, image: Blob, spatial: Sequence[Size]) -> Blob:
     """A result of one pixel is the first pixel, not the middle one. For any other, the layer does nothing."""
     for axis, count in enumerate(spatial, 1):
         size = image.shape[axis]
@@ -76,10 +67,9 @@ def _first_for_one(out: Layers, image: Blob, spatial: Sequence[Size]) -> Blob:
     return image
 
 
-def _nearest(out: Layers, op: Resize, image: Blob, axes: Sequence[tuple[Size, Size]]) -> Blob:
-    if not all(_takes_same_pixels(op, axis, *pair) for axis, pair in enumerate(axes)):
+def _nearest(out: LayerWriter, op: Resize, image: Blob, spatial: Sequence[Size]) -> Blob:
+    if not all(_takes_same_pixels(op, axis, image.shape[1 + axis], count) for axis, count in enumerate(spatial)):
         raise NoLowering("ncnn's Interp takes other pixels")
-    spatial = [count for _, count in axes]
     if op.scales is not None and all(scale.is_integer() for scale in op.scales):
         params = {0: _MODES["nearest"], 1: op.scales[0], 2: op.scales[1]}
         return out.layer("Interp", [image], (image.shape[0], *spatial), dict(params))
@@ -95,10 +85,10 @@ def _takes_same_pixels(op: Resize, axis: int, size: Size, count: Size) -> bool:
     return op.scales is None or op.scales[axis].is_integer()
 
 
-@form(GridSample)
+@lowering(GridSample)
 def grid_sample(op: GridSample, out: NcnnWriter, x: Value, grid: Value) -> Blob:
-    if x.rank != 4 or x.shape[0] != 1 or op.mode != "linear" or op.padding == "reflection":
-        raise NoLowering("ncnn's GridSample is only taken for one image, bilinear, and without reflection")
+    if x.rank != 4 or op.mode != "linear":
+        raise NoLowering("ncnn's GridSample is only taken for images, and bilinear")
     operands = [out.blob(value, value.shape[1:]) for value in (x, grid)]
     return out.layer(
         "GridSample", operands, out.result.shape[1:], {0: 1, 1: _PADDINGS[op.padding], 2: op.align_corners}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.analysis.axes import Frame, around, resized
 from canon.errors import NoLowering
-from canon.formats.ncnn.frames import Frame, around, resized
 from canon.formats.ncnn.net import MAX_RANK, Blob, Stored
-from canon.formats.ncnn.writer import NcnnWriter, form
+from canon.formats.ncnn.writer import NcnnWriter, lowering
 from canon.ir import sizes
 from canon.ir.graph import Value
 from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm
@@ -26,12 +26,12 @@ def _global_pool(out: NcnnWriter, x: Value, how: str) -> Blob:
     return out.layer("Pooling", [planes], planes.shape[:1], {0: int(how == "mean"), 4: 1})
 
 
-@form(GlobalAveragePool)
+@lowering(GlobalAveragePool)
 def global_average(op: GlobalAveragePool, out: NcnnWriter, x: Value) -> Blob:
     return _global_pool(out, x, "mean")
 
 
-@form(Reduce)
+@lowering(Reduce)
 def reduce(op: Reduce, out: NcnnWriter, x: Value) -> Blob:
     if x.rank == 4 and op.axes == (2, 3) and op.how in ("mean", "max"):  # Pooling works on packed channels.
         return _global_pool(out, x, op.how)
@@ -42,7 +42,7 @@ def reduce(op: Reduce, out: NcnnWriter, x: Value) -> Blob:
     return out.reduce(op.how, out.blob(x, frame.shape(x.shape)), sorted(set(map(frame.axis, axes))))
 
 
-@form(ArgReduce)
+@lowering(ArgReduce)
 def arg_reduce(op: ArgReduce, out: NcnnWriter, x: Value) -> Blob:
     """The least position among the extremes. Every other position is first put out of the running."""
     frame = Frame.along(x.shape, [op.axis])
@@ -52,7 +52,7 @@ def arg_reduce(op: ArgReduce, out: NcnnWriter, x: Value) -> Blob:
     return out.reduce("min", out.binary("add", out.binary("mul", misses, 2.0**31), positions), [axis])
 
 
-@form(CumSum)
+@lowering(CumSum)
 def cumsum(op: CumSum, out: NcnnWriter, x: Value) -> Blob:
     shape = around(x.shape, op.axis)
     blob = out.blob(x, shape)
@@ -64,19 +64,19 @@ def cumsum(op: CumSum, out: NcnnWriter, x: Value) -> Blob:
     return out.layer("Flip", [blob], shape, {0: [1]}) if op.reverse else blob
 
 
-@form(Softmax)
+@lowering(Softmax)
 def softmax(op: Softmax, out: NcnnWriter, x: Value) -> Blob:
     frame = Frame.along(x.shape, [op.axis])
     blob, axis = out.blob(x, frame.shape(x.shape)), frame.axis(op.axis)
     if not op.log:
-        if blob.rank == MAX_RANK:  # In 20241226, Softmax leaves such a blob as it is.
+        if blob.rank == MAX_RANK and "Softmax" in out.without_depth:
             blob, axis = out.blob(x, around(x.shape, op.axis)), 1
         return out.layer("Softmax", [blob], blob.shape, {0: axis, 1: 1})
     shifted = out.binary("sub", blob, out.reduce("max", blob, [axis]))
     return out.binary("sub", shifted, out.unary("log", out.reduce("sum", out.unary("exp", shifted), [axis])))
 
 
-@form(LayerNorm)
+@lowering(LayerNorm)
 def layer_norm(op: LayerNorm, out: NcnnWriter, x: Value, scale: Value, bias: Value | None = None) -> Blob:
     factors = out.weight(scale, "a norm's scale")
     offsets = np.zeros(factors.size) if bias is None else out.weight(bias, "a norm's bias")
@@ -85,7 +85,7 @@ def layer_norm(op: LayerNorm, out: NcnnWriter, x: Value, scale: Value, bias: Val
     return out.layer("LayerNorm", [rows], rows.shape, dict(params), [Stored(factors), Stored(offsets)])
 
 
-@form(BatchNorm, InstanceNorm)
+@lowering(BatchNorm, InstanceNorm)
 def channel_norm(op: BatchNorm | InstanceNorm, out: NcnnWriter, x: Value, *vectors: Value) -> Blob:
     batch = x.shape[0]
     if not isinstance(batch, int) or (batch > 1 and isinstance(op, BatchNorm)):

@@ -1,0 +1,7 @@
+"""The layers that each primitive becomes, one file a family. Importing this registers them."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
