@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from canon.ir.graph import Node, Value
 from canon.ir.ops import Op
 from canon.ir.weights import load
 from canon.patterns.rewriting import Declined
-from canon.primitives.elementwise import Add, Div, Mul, Neg, Sub
+from canon.primitives.elementwise import Add, Clip, Div, Mul, Neg, Relu, Sub
 from canon.primitives.norm import BatchNorm
 from canon.primitives.shape import ShapeOf
 
@@ -37,6 +38,14 @@ def number(value: Value) -> float | None:
     """Give the number that a constant of one element holds."""
     weight = value.weight
     return load(weight).item() if weight is not None and weight.size == 1 and weight.dtype in FLOATS else None
+
+
+def clamp_of(node: Node) -> tuple[float, float] | None:
+    """Give the bounds of an op that only holds its operand between two numbers."""
+    if type(node.op) is not Clip:
+        return (0, math.inf) if type(node.op) is Relu else None
+    low, high = map(number, node.inputs[1:])
+    return None if low is None or high is None or math.isnan(low) or math.isnan(high) else (low, high)
 
 
 def is_near(actual: float | None, wanted: float, dtype: DType) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +16,16 @@ from canon.formats.litert import (
     forms,  # noqa: F401
 )
 from canon.formats.litert.emitter import Emitter, tensor_of
-from canon.formats.litert.float16 import halve_weights
-from canon.formats.litert.program import Operator, Subgraph, Tensor
+from canon.formats.litert.program import LAYERS, Operator, Subgraph, Tensor
 from canon.formats.litert.reading import read_interface
+from canon.ir.dtypes import FLOAT16, FLOAT32
 from canon.ir.graph import Graph, Node, Value
+from canon.passes.float16 import WEIGHT_ELEMENTS, Half
 from canon.primitives.quantize import Dequantize
 
 # LiteRT's libraries for apps read these from a zip archive at the file's end.
 _PACKED = ("labels", "character")
+_FILTERING = {*LAYERS, "CONV_3D"}
 
 
 class Program(NamedTuple):
@@ -48,7 +51,7 @@ class LiteRtFormat(Format[Program]):
 
     def save(self, program: Program, output: Path, inputs: frozenset[Path], progress: Progress | None) -> list[Path]:
         for subgraph in program.main.walk() if program.half_weights else ():
-            halve_weights(subgraph)
+            _halve_weights(subgraph)
         with drafting(output, inputs) as draft:
             flatbuffer.write(program.main, program.metadata, draft.file, progress)
             if packed := {key: program.metadata[key] for key in _PACKED if key in program.metadata}:
@@ -67,3 +70,25 @@ def _stand_in(value: Value) -> Tensor:
     if isinstance(node.op, Dequantize) and node.inputs[0].is_constant:
         tensor.codes = tensor_of(node.inputs[0])
     return tensor
+
+
+def _halve_weights(subgraph: Subgraph) -> None:
+    """Store weights as float16. LiteRT widens them as it loads the file, and computes in float32."""
+    widening: list[Operator] = []
+    stand_ins: dict[Tensor, Tensor] = {}
+    for operator in subgraph.operators:
+        for position, tensor in enumerate(operator.inputs):
+            if tensor not in stand_ins and (half := _halved(tensor, operator.code in _FILTERING and position == 1)):
+                stand_ins[tensor] = Tensor(FLOAT32, tensor.shape, codes=half)
+                widening.append(Operator("DEQUANTIZE", [half], [stand_ins[tensor]]))
+            operator.inputs[position] = stand_ins.get(tensor, tensor)
+    subgraph.operators[:0] = widening
+
+
+def _halved(tensor: Tensor, is_filter: bool) -> Tensor | None:
+    if tensor.weight is None or tensor.dtype != FLOAT32 or (tensor.weight.size < WEIGHT_ELEMENTS and not is_filter):
+        return None
+    half = Half(tensor.weight)
+    if half.weight is None or not (is_filter or half.keeps_meaning):
+        return None
+    return replace(tensor, dtype=FLOAT16, weight=half.weight)

@@ -54,6 +54,8 @@ def indices_from_start(
     if isinstance(op, GatherND | ScatterND):
         index = b.create_cast(index, INT64)
         counted = b.where(index < 0, index + b.size_tensor(x.shape[: depth_of(x.type, index.type)]), index)
+    elif isinstance(op, Gather):  # It may keep an int32 index, which is all that some devices have.
+        counted = b.where(index < 0, index + x.shape[op.axis], index)
     else:
         counted = from_start(b, index, x.shape[op.axis])
     return b.create_base_op(op, [x, counted, *updates])

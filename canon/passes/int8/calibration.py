@@ -10,7 +10,7 @@ import numpy as np
 from canon.analysis.quantization import is_depthwise
 from canon.ir.dtypes import FLOAT32, Array
 from canon.ir.graph import Graph, Node, Value
-from canon.passes.int8.layers import Layer, channel_axis
+from canon.passes.int8.layers import FloatLayer, channel_axis
 from canon.primitives.interpreter import Schedule
 
 # Moments are taken over so many places of a sample, and the covariance only of so many channels.
@@ -60,7 +60,7 @@ class Observed:
 
 
 def observe(
-    graph: Graph, values: Collection[Value], layers: Iterable[Layer], samples: Iterable[Mapping[str, Array]]
+    graph: Graph, values: Collection[Value], layers: Iterable[FloatLayer], samples: Iterable[Mapping[str, Array]]
 ) -> dict[Value, Observed]:
     mixed = {layer.x for layer in layers if not is_depthwise(layer.node)}
     observed = {value: Observed(value, with_covariance=value in mixed) for value in values}

@@ -14,11 +14,11 @@ import numpy as np
 
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph, Node, Value
-from canon.passes.int8.layers import Layer, along_channels, as_layer, channel_axis
-from canon.passes.int8.ranges import Range
-from canon.passes.int8.regions import clamp_of, data, is_gate, is_swish_gate
+from canon.passes.int8.layers import FloatLayer, along_channels, as_layer, channel_axis
+from canon.passes.int8.ranges import ChannelRange
+from canon.passes.int8.regions import data, is_gate, is_swish_gate
 from canon.passes.int8.scheme import Scheme
-from canon.patterns.matching import affine, made_by
+from canon.patterns.matching import affine, clamp_of, made_by
 from canon.primitives.activation import HardSwish, LeakyRelu
 from canon.primitives.conv import Conv
 from canon.primitives.elementwise import Add, Mul, Relu
@@ -46,7 +46,7 @@ class _Link(NamedTuple):
     start: int = 0
 
 
-def add_scaling_step(layer: Layer) -> None:
+def add_scaling_step(layer: FloatLayer) -> None:
     """Multiply a layer's operand by ones. This float op can bring in factors where nothing earlier could."""
     x, node, graph = layer.x, layer.node, layer.node.graph
     source = x.producer.inputs[0] if made_by(x, Relu) else x
@@ -57,7 +57,7 @@ def add_scaling_step(layer: Layer) -> None:
         graph.set_input(node, 0, graph.add_op(Mul(), [x, ones], [x.type], node.origin, node.device).output)
 
 
-def equalize(graph: Graph, ranges: Mapping[Value, Range], scheme: Scheme) -> list[dict[Value, Array]]:
+def equalize(graph: Graph, ranges: Mapping[Value, ChannelRange], scheme: Scheme) -> list[dict[Value, Array]]:
     """Give the factors of each group of values that must be scaled together."""
     links, pinned = _follow_channels(graph)
     joined: nx.Graph[Value] = nx.Graph()
@@ -77,7 +77,7 @@ def equalize(graph: Graph, ranges: Mapping[Value, Range], scheme: Scheme) -> lis
     return groups
 
 
-def _gate_opening(node: Node, ranges: Mapping[Value, Range]) -> Array | None:
+def _gate_opening(node: Node, ranges: Mapping[Value, ChannelRange]) -> Array | None:
     """For layer(x * clip(conv(s), 0, 1)), as squeeze-excite is, give how far each channel of the gate may open."""
     if not isinstance(node.op, Mul) or node.output not in ranges or not _handed_on(node):
         return None
@@ -144,7 +144,7 @@ def _handed_on(node: Node) -> list[_Link]:
     return [_Link(part, result) for part in parts] if fit else []
 
 
-def _extents(range_: Range, scheme: Scheme) -> Array:
+def _extents(range_: ChannelRange, scheme: Scheme) -> Array:
     """Give the length that a grid must have for each channel, when all have their zero at the one best place."""
     shares = np.array([[0.5]]) if scheme.symmetric else _SHARES
     extents = np.maximum(-range_.low / shares, range_.high / (1 - shares))

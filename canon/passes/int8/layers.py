@@ -14,7 +14,7 @@ from canon.primitives.linalg import Gemm, MatMul
 
 
 @dataclass(frozen=True)
-class Layer:
+class FloatLayer:
     node: Node
     # The axis of the stored weight that has the result's channels.
     output_axis: int
@@ -62,7 +62,7 @@ class Layer:
         return np.broadcast_to(bias, stored(self.weight).shape[self.output_axis])
 
 
-def as_layer(node: Node) -> Layer | None:
+def as_layer(node: Node) -> FloatLayer | None:
     if not isinstance(node.op, Conv | ConvTranspose | Gemm | MatMul) or node.output.dtype != FLOAT32:
         return None
     x, weight, *bias = node.inputs
@@ -70,13 +70,13 @@ def as_layer(node: Node) -> Layer | None:
         return None
     match node.op:
         case Conv(groups=groups):
-            return Layer(node, 0, groups)
+            return FloatLayer(node, 0, groups)
         case ConvTranspose(groups=1):
-            return Layer(node, 1)
+            return FloatLayer(node, 1)
         case MatMul() if weight.rank == 2:
-            return Layer(node, 1)
+            return FloatLayer(node, 1)
         case Gemm(transpose_x=False, alpha=1, beta=1) if all(value.shape[:-1] in ((), (1,)) for value in bias):
-            return Layer(node, 0 if node.op.transpose_y else 1)
+            return FloatLayer(node, 0 if node.op.transpose_y else 1)
     return None
 
 

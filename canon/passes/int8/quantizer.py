@@ -14,8 +14,8 @@ from canon.options import Options
 from canon.passes.int8.bias_correction import channel_means, correct_biases
 from canon.passes.int8.calibration import observe
 from canon.passes.int8.equalization import add_scaling_step, equalize
-from canon.passes.int8.layers import Layer, as_layer, channel_axis
-from canon.passes.int8.ranges import Range, choose_grids, useful_range
+from canon.passes.int8.layers import FloatLayer, as_layer, channel_axis
+from canon.passes.int8.ranges import ChannelRange, choose_grids, useful_range
 from canon.passes.int8.regions import Regions
 from canon.passes.int8.rewriting import Rewriter, scaled_constants
 from canon.passes.int8.scheme import Scheme
@@ -31,13 +31,13 @@ _FEW_SAMPLES, _FEW_ELEMENTS = 16, 4_000_000
 _STEM_WEIGHTS = 0.005
 
 
-def quantizable_layers(graph: Graph, scheme: Scheme) -> dict[Node, Layer]:
+def quantizable_layers(graph: Graph, scheme: Scheme) -> dict[Node, FloatLayer]:
     """Give them in the graph's order. Those in loops and branches are not among them."""
     found = (as_layer(node) for node in graph.ordered() if node.op.kind in scheme.layers)
     return {layer.node: layer for layer in found if layer}
 
 
-def narrow_stem(graph: Graph, layers: Mapping[Node, Layer], scheme: Scheme) -> list[Node]:
+def narrow_stem(graph: Graph, layers: Mapping[Node, FloatLayer], scheme: Scheme) -> list[Node]:
     """Give the first convolutions, as far as they are narrow, and hold too few weights for their size to matter."""
     allowance = _STEM_WEIGHTS * sum(layer.size for layer in layers.values())
     stem: list[Node] = []
@@ -111,7 +111,7 @@ class Quantizer:
                 factors |= group
         return Rewriter(self.scheme, regions, factors, self._grids, self._rounded)
 
-    def _calibrate(self, layers: Mapping[Node, Layer], samples: Iterable[Feeds]) -> None:
+    def _calibrate(self, layers: Mapping[Node, FloatLayer], samples: Iterable[Feeds]) -> None:
         self._few: list[Feeds] = []
         values = Regions(self.graph, self.scheme, layers).values
         self._observed = observe(self.graph, values, layers.values(), self._keeping_a_few(samples))
@@ -130,7 +130,7 @@ class Quantizer:
         self._groups = equalize(self.graph, ranges, self.scheme)
         self._factors = {value: factors for group in self._groups for value, factors in group.items()}
         for value in ranges.keys() & self._factors:
-            ranges[value] = Range(*(end / self._factors[value] for end in ranges[value]))
+            ranges[value] = ChannelRange(*(end / self._factors[value] for end in ranges[value]))
         self._grids = choose_grids(ranges, regions.ops, self.scheme)
 
     def _keeping_a_few(self, samples: Iterable[Feeds]) -> Iterator[Feeds]:
@@ -141,7 +141,7 @@ class Quantizer:
                 elements += sum(array.size for array in feeds.values())
             yield feeds
 
-    def _round(self, layer: Layer) -> Rounded:
+    def _round(self, layer: FloatLayer) -> Rounded:
         weight, bias = scaled_constants(layer, self._factors)
         largest = 127 if is_depthwise(layer.node) else self.scheme.largest_weight
         observed, step = self._observed[layer.x], self._grids[layer.x].scale

@@ -11,8 +11,9 @@ import numpy as np
 from canon.ir.dtypes import Array
 from canon.ir.graph import Node, Value
 from canon.passes.int8.calibration import Observed
-from canon.passes.int8.regions import clamp_of, data, is_gate, is_swish_gate
+from canon.passes.int8.regions import data, is_gate, is_swish_gate
 from canon.passes.int8.scheme import Scheme
+from canon.patterns.matching import clamp_of
 from canon.primitives.activation import HardSwish
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Mul, Sigmoid
@@ -26,7 +27,7 @@ _FEW_NUMBERS, _HEADROOM = 500, 1.5
 _ANYTHING = (-np.inf, np.inf)
 
 
-class Range(NamedTuple):
+class ChannelRange(NamedTuple):
     """By channel. It holds 0."""
 
     low: Array
@@ -57,12 +58,12 @@ class Grid(NamedTuple):
         return low - slack <= first and last <= high + slack
 
 
-def useful_range(value: Value, observed: Observed) -> Range:
+def useful_range(value: Value, observed: Observed) -> ChannelRange:
     """No code is spent on numbers that every reader treats alike, such as those below -3 ahead of a hard-swish."""
     bounds = [_told_apart(user, value) for user in value.users] or [_ANYTHING]
     low, high = min(0, *(low for low, _ in bounds)), max(0, *(high for _, high in bounds))
     headroom = _HEADROOM if observed.count < _FEW_NUMBERS and not is_gate(value) else 1
-    return Range((observed.low * headroom).clip(low, 0), (observed.high * headroom).clip(0, high))
+    return ChannelRange((observed.low * headroom).clip(low, 0), (observed.high * headroom).clip(0, high))
 
 
 def _told_apart(reader: Node, value: Value) -> tuple[float, float]:
@@ -76,7 +77,7 @@ def _told_apart(reader: Node, value: Value) -> tuple[float, float]:
     return clamp_of(reader) or _ANYTHING
 
 
-def choose_grids(ranges: Mapping[Value, Range], ops: Iterable[Node], scheme: Scheme) -> dict[Value, Grid]:
+def choose_grids(ranges: Mapping[Value, ChannelRange], ops: Iterable[Node], scheme: Scheme) -> dict[Value, Grid]:
     """An op that only picks elements has one grid for its operands and its result, and so copies codes."""
     alike: nx.Graph[Value] = nx.Graph()
     alike.add_nodes_from(ranges)

@@ -9,9 +9,9 @@ from canon.ir.graph import Graph, Node, Value
 from canon.passes.int8.layers import channel_axis
 from canon.passes.int8.scheme import Scheme
 from canon.patterns.algebra import channel_affine
-from canon.patterns.matching import affine, made_by, number
+from canon.patterns.matching import affine, clamp_of, made_by
 from canon.primitives.activation import HardSwish
-from canon.primitives.elementwise import Add, Clip, Mul, Relu, Sigmoid
+from canon.primitives.elementwise import Add, Clip, Mul, Sigmoid
 from canon.primitives.linalg import MatMul
 from canon.primitives.resize import Resize
 from canon.primitives.slicing import Concat
@@ -82,16 +82,6 @@ class Regions:
 def data(node: Node) -> list[Value]:
     """Give the operands that are computed floats."""
     return [value for value in node.inputs if value.dtype == FLOAT32 and not value.is_constant]
-
-
-def clamp_of(node: Node) -> tuple[float, float] | None:
-    """Give the bounds of an op that only holds its operand between two numbers."""
-    if isinstance(node.op, Relu):
-        return 0, float("inf")
-    if not isinstance(node.op, Clip):
-        return None
-    low, high = map(number, node.inputs[1:])
-    return None if low is None or high is None else (low, high)
 
 
 def is_gate(value: Value) -> bool:

@@ -10,13 +10,13 @@ from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, INT8, Array
 from canon.ir.graph import Graph, Node, Value
 from canon.passes.int8 import EQUALIZED
-from canon.passes.int8.layers import Layer, along_channels, as_layer
+from canon.passes.int8.layers import FloatLayer, along_channels, as_layer
 from canon.passes.int8.ranges import Grid
-from canon.passes.int8.regions import Regions, clamp_of, is_swish_gate
+from canon.passes.int8.regions import Regions, is_swish_gate
 from canon.passes.int8.scheme import Scheme
 from canon.passes.int8.weight_codes import Rounded, round_weight
 from canon.patterns.few_channels import one_tap
-from canon.patterns.matching import affine
+from canon.patterns.matching import affine, clamp_of
 from canon.primitives.activation import HardSigmoid, HardSwish
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Sigmoid
@@ -27,7 +27,7 @@ _SIGMOID_OPERAND = (-8.0, 8.0)
 Factors = Mapping[Value, Array]
 
 
-def scaled_constants(layer: Layer, factors: Factors) -> tuple[Array, Array | None]:
+def scaled_constants(layer: FloatLayer, factors: Factors) -> tuple[Array, Array | None]:
     """Give the weight and the bias of a layer whose operand and result are divided by their factors."""
     weight, bias = layer.read_weight(), layer.read_bias()
     if layer.x in factors:
@@ -158,7 +158,7 @@ class Rewriter:
             scale, shift = scale / divisors, shift / divisors
         return x, scale, shift
 
-    def _layer(self, layer: Layer, weight: Value, bias: Array | None) -> Value:
+    def _layer(self, layer: FloatLayer, weight: Value, bias: Array | None) -> Value:
         assert isinstance(layer.node.op, Primitive)
         biases = [] if bias is None else [self.b.create_const(bias, FLOAT32)]
         result = self.b.create_base_op(layer.node.op, [self._operand(layer.node, layer.x), weight, *biases])

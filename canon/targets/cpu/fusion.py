@@ -10,13 +10,15 @@ import numpy as np
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, Array
 from canon.ir.graph import Graph, Node, Value
-from canon.patterns.matching import number, with_constant
+from canon.patterns.matching import clamp_of, number, with_constant
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
+from canon.patterns.weights import redone
 from canon.primitives.elementwise import Clip, Mul, Relu
+from canon.primitives.fused import Fused
 from canon.primitives.quantize import Quantize
 from canon.targets.cpu.lowering import REARRANGEMENTS, Codes, again, is_usable_scale
 from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Product, QuantizedMatMul
-from canon.targets.cpu.rules import QUANTIZED
+from canon.targets.cpu.validation import QUANTIZED
 
 _LONGEST_TAIL = 16
 
@@ -39,22 +41,16 @@ class _Tail:
         if not reach or not isinstance(node.op, (*REARRANGEMENTS, Relu, Clip, Mul)):
             return None
         source, *settings = (with_constant(node) or node.inputs) if isinstance(node.op, Mul) else node.inputs
-        numbers = [n for n in map(number, settings) if n is not None and not math.isnan(n)]
-        moves = isinstance(node.op, REARRANGEMENTS)
-        if (
-            not (moves or len(numbers) == len(settings))
-            or not source.has_one_use
-            or (tail := cls.of(source, reach - 1)) is None
-        ):
+        if not source.has_one_use or (tail := cls.of(source, reach - 1)) is None:
             return None
-        if moves:
+        if isinstance(node.op, REARRANGEMENTS):
             return replace(tail, moves=(*tail.moves, value))
-        if isinstance(node.op, Mul):
-            (by,) = numbers
-            fits = 0 < by < math.inf and source.shape == value.shape
-            return replace(tail, factor=tail.factor * by, low=tail.low * by, high=tail.high * by) if fits else None
-        low, high = numbers or (0.0, math.inf)
-        return replace(tail, low=min(max(tail.low, low), high), high=min(max(tail.high, low), high))
+        if bounds := clamp_of(node):
+            low, high = bounds
+            return replace(tail, low=min(max(tail.low, low), high), high=min(max(tail.high, low), high))
+        by = number(settings[0]) or 0
+        scales = isinstance(node.op, Mul) and 0 < by < math.inf and source.shape == value.shape
+        return replace(tail, factor=tail.factor * by, low=tail.low * by, high=tail.high * by) if scales else None
 
     def rearrange(self, b: Builder, result: Value) -> Value:
         result.type = result.type.with_shape(self.product.output.shape)
@@ -63,14 +59,16 @@ class _Tail:
         return result
 
 
-def fuse_activation(b: Builder, node: Node) -> Replacement:
-    """clip(float_matmul(x, y)) -> float_matmul(x, y), with those bounds."""
+def fuse_clamp(b: Builder, node: Node) -> Replacement:
+    """clip(float_matmul(x, y)) -> one op"""
     tail = _Tail.of(node.output)
     if tail is None or not isinstance(op := tail.product.op, FloatMatMul) or tail.factor != 1:
         return NO_MATCH
-    low, high = (min(max(bound, tail.low), tail.high) for bound in (op.low, op.high))
-    with b.at(tail.product.origin, tail.product.device):
-        return tail.rearrange(b, b.create_base_op(op, tail.product.inputs, low=low, high=high))
+    bounds = tail.low, tail.high
+    fused = (
+        Fused(op=op, activation=Relu()) if bounds == (0, math.inf) else Fused(op=op, activation=Clip(), bounds=bounds)
+    )
+    return tail.rearrange(b, redone(b, tail.product.output, fused, *tail.product.inputs))
 
 
 def fuse_output_stage(b: Builder, node: Node) -> Replacement:
@@ -90,14 +88,13 @@ def fuse_output_stage(b: Builder, node: Node) -> Replacement:
     dtype = tail.product.inputs[0].dtype
     shift = int(np.iinfo(dtype).min) - int(np.iinfo(zero_point.dtype).min)
     low, high, zero = (int(code) + shift for code in (*bounds, zero_point))
-    with b.at(tail.product.origin, tail.product.device):
-        operands = (*tail.product.inputs, b.create_const(step), b.create_const(zero, dtype))
-        result = tail.rearrange(b, b.create_base_op(QuantizedMatMul, operands, low=low, high=high))
+    operands = (*tail.product.inputs, b.create_const(step), b.create_const(zero, dtype))
+    result = tail.rearrange(b, redone(b, tail.product.output, QuantizedMatMul(low=low, high=high), *operands))
     return Codes(result, step, zero, None).converted(b, zero_point.dtype).value
 
 
 def fuse_into_operator(graph: Graph) -> None:
     """Move activations and output stages into the matmuls before them."""
-    for node in list(graph.walk()):
+    for node in reversed(list(graph.walk())):  # The last clamp takes the others with it.
         if node.is_alive and isinstance(node.op, Relu | Clip | Quantize):
-            replace_node(node, fuse_output_stage if isinstance(node.op, Quantize) else fuse_activation)
+            replace_node(node, fuse_output_stage if isinstance(node.op, Quantize) else fuse_clamp)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from canon.analysis.quantization import dequantizer_of, quantization_of
 from canon.builder import Builder
 from canon.errors import Unsupported
 from canon.ir import weights
@@ -17,7 +18,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.quantize import Dequantize, Fence
 from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
 from canon.targets.cpu.info import TensorInfo
-from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Stage, refusal
+from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Unfolded, refusal
 
 REARRANGEMENTS = (Reshape, Squeeze, Transpose, Unsqueeze)
 
@@ -50,8 +51,7 @@ def lower_matmul(b: Builder, x: Value, y: Value, *, fast_math: bool) -> Value:
         return result
 
     def product(left: Value, right: Value) -> Value:
-        # A runtime that saw a Dequantize here would quantize the other operand too.
-        operands = (b.create_base_op(Fence, [v]) if _is_dequantized(v) else _staged(b, v) for v in (left, right))
+        operands = _operand(b, left), _operand(b, right)
         return b.create_base_op(FloatMatMul, operands, fast_math=fast_math and x.dtype == FLOAT32)
 
     return grouped_matmul(b, *_groupable(b, x, y), product)
@@ -80,7 +80,7 @@ def _on_codes(b: Builder, lhs: Codes, rhs: Codes) -> Value | None:
         for v, d in ((s, FLOAT32), (c.zero_point, dtype))
     ]
     return grouped_matmul(
-        b, x, y, lambda p, q: b.create_base_op(IntegerMatMul, [_staged(b, p), _staged(b, q), *quantization])
+        b, x, y, lambda p, q: b.create_base_op(IntegerMatMul, [_operand(b, p), _operand(b, q), *quantization])
     )
 
 
@@ -88,14 +88,12 @@ def _codes(b: Builder, x: Value) -> Codes | None:
     """Repeat, on the codes, the rearrangements that lie between a Dequantize and x."""
     node = x.producer
     if isinstance(node.op, Dequantize):
-        codes, scale, zeros = node.inputs[0], node.inputs[1].constant, node.inputs[2].constant
-        if codes.dtype not in (INT8, UINT8) or scale is None or zeros is None or not is_usable_scale(scale):
+        scaling = quantization_of(node) if x.dtype == FLOAT32 else None
+        if scaling is None or scaling.dtype not in (INT8, UINT8) or len(set(scaling.zero_points)) != 1:
             return None
-        if (zeros != zeros.flat[0]).any():
-            return None
-        if (scale == scale.flat[0]).all():
-            return Codes(codes, np.asarray(scale.flat[0]), int(zeros.flat[0]), None)
-        return Codes(codes, scale, int(zeros.flat[0]), node.op.axis)
+        scale, axis = (scaling.scales, scaling.axis) if len(set(scaling.scales)) > 1 else (scaling.scales[0], None)
+        found = Codes(node.inputs[0], np.asarray(scale, FLOAT32), scaling.zero_points[0], axis)
+        return found if is_usable_scale(found.scale) else None
     if not isinstance(node.op, REARRANGEMENTS) or (inner := _codes(b, node.inputs[0])) is None:
         return None
     axis = inner.axis
@@ -110,7 +108,7 @@ def _codes(b: Builder, x: Value) -> Codes | None:
 
 
 def is_usable_scale(scale: Array) -> bool:
-    return scale.dtype == FLOAT32 and scale.size > 0 and bool((np.isfinite(scale) & (scale > 0)).all())
+    return bool((np.isfinite(scale) & (scale > 0)).all())
 
 
 def again(b: Builder, result: Value, operand: Value) -> Value:
@@ -123,14 +121,11 @@ def again(b: Builder, result: Value, operand: Value) -> Value:
     return repeated
 
 
-def _is_dequantized(x: Value) -> bool:
-    while isinstance(x.producer.op, REARRANGEMENTS):
-        x = x.producer.inputs[0]
-    return isinstance(x.producer.op, Dequantize)
-
-
-def _staged(b: Builder, x: Value) -> Value:
-    return b.create_base_op(Stage, [x]) if x.is_constant else x
+def _operand(b: Builder, x: Value) -> Value:
+    """A runtime that saw a Dequantize at one operand of a float product would quantize the other too."""
+    if dequantizer_of(x, REARRANGEMENTS):
+        return b.create_base_op(Fence, [x])
+    return b.create_base_op(Unfolded, [x]) if x.is_constant else x
 
 
 def _groupable(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:

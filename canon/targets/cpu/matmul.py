@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from canon.errors import InvalidOp, OptionError, RunError
-from canon.targets.cpu.floating import FloatKernel
+from canon.ir.dtypes import Array
 from canon.targets.cpu.info import Activation, TensorInfo
-from canon.targets.cpu.quantized import QuantizedKernel
-from canon.targets.cpu.rules import QUANTIZED, checked_result
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from canon.targets.cpu.kernels import UNBOUNDED, OutputStage, float_product, integer_sums
+from canon.targets.cpu.validation import QUANTIZED, checked_result
 
 
 class MatMul:
@@ -44,7 +40,7 @@ class MatMul:
                 "Activation.relu(), Activation.bounded_relu(6) or Activation.clamp(-1, 1)",
             )
         self._transposes = transpose_lhs, transpose_rhs
-        self._activation = activation
+        self._activation = activation or UNBOUNDED
         self._fast_math = fast_math
         self._plan: _Plan | None = None
 
@@ -59,22 +55,16 @@ class MatMul:
     def configure(self, lhs: TensorInfo, rhs: TensorInfo, out: TensorInfo | None = None) -> TensorInfo:
         """Prepare for these tensors and describe the result. Only a quantized matmul needs `out`."""
         out = checked_result(lhs, rhs, out, *self._transposes)
-        kernel: FloatKernel | QuantizedKernel
-        if out.dtype in QUANTIZED:
-            kernel = QuantizedKernel.of(lhs, rhs, out, self._activation or Activation(-math.inf, math.inf))
-        else:
-            kernel = FloatKernel(self._activation, self._fast_math and out.dtype == np.float32)
+        stage = OutputStage.of(lhs, rhs, out, self._activation) if out.dtype in QUANTIZED else None
         transpose_lhs, transpose_rhs = self._transposes
-        self._plan = _Plan(_Operand("lhs", lhs, transpose_lhs), _Operand("rhs", rhs, transpose_rhs), out, kernel)
+        self._plan = _Plan(_Operand("lhs", lhs, transpose_lhs), _Operand("rhs", rhs, transpose_rhs), out, stage)
         return out
 
     def workspace(self) -> int:
         """The scratch bytes that the transposes need: the size of each transposed operand."""
         return self._configured().scratch_bytes
 
-    def run(
-        self, lhs: NDArray[Any], rhs: NDArray[Any], *, workspace: bytearray | NDArray[Any] | None = None
-    ) -> NDArray[Any]:
+    def run(self, lhs: Array, rhs: Array, *, workspace: bytearray | Array | None = None) -> Array:
         """The product, in a new array. Without a `workspace` buffer, each run allocates its own."""
         plan = self._configured()
         plan.lhs.check(lhs)
@@ -84,7 +74,11 @@ class MatMul:
         else:
             scratch = _borrow(workspace, plan.scratch_bytes, lhs, rhs)
         split = plan.lhs.scratch_bytes
-        result = plan.kernel(plan.lhs.arrange(lhs, scratch[:split]), plan.rhs.arrange(rhs, scratch[split:]))
+        x, y = plan.lhs.arrange(lhs, scratch[:split]), plan.rhs.arrange(rhs, scratch[split:])
+        if plan.output_stage:
+            result = plan.output_stage(integer_sums(x, y, plan.lhs.info, plan.rhs.info))
+        else:
+            result = float_product(x, y, self._activation, self._fast_math and x.dtype == np.float32)
         return result.reshape(plan.out.shape)
 
     def _configured(self) -> _Plan:
@@ -103,7 +97,7 @@ class _Operand:
     def scratch_bytes(self) -> int:
         return self.info.nbytes if self.transposed else 0
 
-    def check(self, x: NDArray[Any]) -> None:
+    def check(self, x: Array) -> None:
         if not isinstance(x, np.ndarray):
             raise RunError(f"{self.name} must be a numpy array, not {type(x).__name__}")
         if (x.shape, x.dtype) != (self.info.shape, self.info.dtype):
@@ -112,7 +106,7 @@ class _Operand:
                 "call configure again for the new tensors",
             )
 
-    def arrange(self, x: NDArray[Any], scratch: NDArray[np.uint8]) -> NDArray[Any]:
+    def arrange(self, x: Array, scratch: Array) -> Array:
         """x with its batch axes collapsed into one, and transposed into the scratch if need be."""
         *batch, rows, columns = x.shape
         x = np.asarray(x).reshape(math.prod(batch), rows, columns)
@@ -128,14 +122,15 @@ class _Plan:
     lhs: _Operand
     rhs: _Operand
     out: TensorInfo
-    kernel: FloatKernel | QuantizedKernel
+    # None for floats.
+    output_stage: OutputStage | None
 
     @property
     def scratch_bytes(self) -> int:
         return self.lhs.scratch_bytes + self.rhs.scratch_bytes
 
 
-def _borrow(workspace: bytearray | NDArray[Any], size: int, *operands: NDArray[Any]) -> NDArray[np.uint8]:
+def _borrow(workspace: bytearray | Array, size: int, *operands: Array) -> Array:
     hint = "pass bytearray(op.workspace())"
     try:
         scratch = np.frombuffer(workspace, np.uint8)

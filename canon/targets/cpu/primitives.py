@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,14 +15,14 @@ from canon.primitives import linalg
 from canon.primitives.base import Primitive
 from canon.primitives.onnx import NodeWriter
 from canon.targets.cpu.info import Activation, TensorInfo
+from canon.targets.cpu.kernels import integer_sums
 from canon.targets.cpu.matmul import MatMul
-from canon.targets.cpu.quantized import integer_sums
 
 if TYPE_CHECKING:
     from canon.formats.onnx.writer import Name
 
 
-class Stage(Primitive):
+class Unfolded(Primitive):
     """A constant, handed over as a tensor that is filled at run time, which is all that the operator takes."""
 
     foldable: ClassVar[bool] = False
@@ -44,8 +43,7 @@ class Stage(Primitive):
 class Product(Primitive):
     foldable: ClassVar[bool] = False
 
-    @staticmethod
-    def product_type(x: TensorType, y: TensorType) -> TensorType:
+    def infer(self, x: TensorType, y: TensorType, *quantization: TensorType) -> TensorType:
         if x.rank != 3 or y.rank != 3:
             raise InvalidOp(f"{x} and {y} are not [G, M, K] and [G, K, N]")
         return linalg.MatMul().infer(x, y).with_size(0, x.shape[0])
@@ -55,30 +53,15 @@ class Product(Primitive):
 
 
 class FloatMatMul(Product):
-    """x @ y, clamped to [low, high]."""
-
-    low: float = -math.inf
-    high: float = math.inf
     fast_math: bool = False
 
-    @property
-    def clamps(self) -> bool:
-        return (self.low, self.high) != (-math.inf, math.inf)
-
-    def infer(self, x: TensorType, y: TensorType) -> TensorType:
-        return self.product_type(x, y)
-
     def evaluate(self, x: Array, y: Array) -> Array:
-        op = MatMul(activation=Activation(self.low, self.high) if self.clamps else None, fast_math=self.fast_math)
+        op = MatMul(fast_math=self.fast_math)
         op.configure(TensorInfo(x.shape, x.dtype), TensorInfo(y.shape, y.dtype))
         return op.run(x, y)
 
     def to_onnx(self, out: NodeWriter, x: Name, y: Name) -> Name:
-        product = out.node("MatMul", x, y)
-        if (self.low, self.high) == (0, math.inf):
-            return out.node("Relu", product)
-        bounds = out.const(self.low, x.dtype), out.const(self.high, x.dtype)
-        return out.node("Clip", product, *bounds) if self.clamps else product
+        return out.node("MatMul", x, y)
 
 
 class IntegerMatMul(Product):
@@ -88,7 +71,7 @@ class IntegerMatMul(Product):
     """
 
     def infer(self, x: TensorType, y: TensorType, *quantization: TensorType) -> TensorType:
-        return self.product_type(x, y).with_dtype(FLOAT32)
+        return super().infer(x, y).with_dtype(FLOAT32)
 
     def evaluate(self, x: Array, y: Array, x_scale: Array, x_zero: Array, y_scale: Array, y_zero: Array) -> Any:
         lhs, rhs = _info(x, x_scale, x_zero), _info(y, y_scale, y_zero)
@@ -109,9 +92,6 @@ class QuantizedMatMul(Product):
 
     low: int
     high: int
-
-    def infer(self, x: TensorType, y: TensorType, *quantization: TensorType) -> TensorType:
-        return self.product_type(x, y)
 
     def evaluate(self, x: Array, y: Array, *quantization: Array) -> Array:
         x_scale, x_zero, y_scale, y_zero, scale, zero = quantization

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from canon import registry
 from canon.builder import Builder
+from canon.errors import NoLowering
 from canon.formats.onnx.signatures import OPSETS
+from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir.graph import Node
 from canon.legalization.legalizer import legalize_graph
 from canon.legalization.passes import Fitting, graph_pass, legalize, target_pass, tidy
 from canon.legalization.rules import Rules
 from canon.legalization.settings import Settings
 from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.primitives.fused import Fused, unwrapped
 from canon.primitives.linalg import Gemm, MatMul
 from canon.targets.cpu.fusion import fuse_into_operator
 from canon.targets.cpu.lowering import lower_matmul
 from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Product, QuantizedMatMul
-from canon.targets.cpu.rules import FLOAT
+from canon.targets.cpu.validation import FLOAT
 from canon.targets.onnxruntime.target import GUARDS, ROUGH_SIGMOID, OnnxRuntimeBase
 
 REPORT_VERSION = 1
@@ -53,6 +57,14 @@ def use_operator(b: Builder, node: Node, target: CpuTarget) -> Replacement:
     return lower_matmul(b, *node.inputs, fast_math=target.settings.fast_math)
 
 
+@RULES.spelling(Fused, "CpuMatMul takes in a clamp")
+def clamped_product(op: Fused, out: OnnxWriter, *operands: Name) -> Name | Sequence[Name]:
+    if not isinstance(op.op, FloatMatMul) or op.activation is None:
+        raise NoLowering(f"ONNX has no op for {op.kind}")
+    product = op.op.to_onnx(out, *operands)
+    return op.activation.to_onnx(out, product, *(out.const(bound, product.dtype) for bound in op.bounds))
+
+
 @target_pass
 def legalize_at_newest_opset(work: Fitting) -> None:
     """Lower the matmuls before an older opset takes apart the per-channel Dequantize that they read."""
@@ -62,7 +74,7 @@ def legalize_at_newest_opset(work: Fitting) -> None:
 @target_pass
 def describe(work: Fitting) -> None:
     """Count the matmuls on each kernel."""
-    entries = [_entry(node) for node in work.graph.walk() if isinstance(node.op, Product)]
+    entries = [_entry(node) for node in work.graph.walk() if isinstance(unwrapped(node.op), Product)]
     counts, summary = Counter(entry["kernel"] for entry in entries), work.fit.summary
     summary.append(f"cpu: matmuls: {', '.join(f'{counts[kernel]} {kernel}' for kernel in _KERNELS.values())}")
     if outside := counts["integer"]:
@@ -96,7 +108,7 @@ def _entry(node: Node) -> dict[str, Any]:
     sizes = zip("GMKN", (*x.shape, y.shape[2]), strict=True)
     return {
         "origin": node.origin.label if node.origin else None,
-        "kernel": _KERNELS[type(node.op)],
+        "kernel": _KERNELS[type(unwrapped(node.op))],
         "on_operator": not isinstance(node.op, IntegerMatMul),
         "dtype": x.dtype.name,
         **{name: size if isinstance(size, int) else str(size) for name, size in sizes},

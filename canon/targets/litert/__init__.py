@@ -1,4 +1,4 @@
-"""LiteRT, formerly TensorFlow Lite. Its writer and its bridges are imported only once it is used."""
+"""LiteRT, formerly TensorFlow Lite."""
 
 from canon.targets.litert.target import LiteRtTarget
 

@@ -55,6 +55,11 @@ BLOCKS = {
     "pooled before the quantizer": lambda b, x: b.create_base_op(
         MaxPool, [conv(b, x)], kernel=(2, 2), strides=(2, 2), pads=(0,) * 4
     ),
+    "pooled with explicit padding": lambda b, x: b.relu(
+        b.create_base_op(MaxPool, [conv(b, x)], kernel=(3, 3), strides=(2, 2), pads=(1,) * 4)
+    ),
+    "joined from many parts": lambda b, x: b.concat([conv(b, x) for _ in range(7)], 1),
+    "linear with a transposed weight": lambda b, x: x @ b.swap_axes(weight(b, (5, 8), 0), 0, 1) + bias(b, 5),
     "clipped as Paddle does": lambda b, x: snapped(b, b.clip(conv(b, x), -127 / 256, 127 / 256), 1 / 256) + x,
     "joined": lambda b, x: b.concat([conv(b, x), b.relu(conv(b, x))], 1),
     "residual": lambda b, x: b.relu(x + snapped(b, conv(b, x))),
@@ -96,6 +101,16 @@ def test_a_layer_without_a_scale_for_its_result_stays_in_float(tmp_path):
     done = converted(build(lambda b, x: b.tanh(conv(b, snapped(b, x))), x="float32[1, 4, 8, 8]"), tmp_path)
     assert "0 of 1 layers run on int8; 1 have int8 weights" in done.fit.summary[1]
     done.assert_unchanged()
+
+
+@pytest.mark.parametrize(("axis", "offset"), [(0, 1), (1, 1e9)], ids=["scales by input", "a bias past int32"])
+def test_a_layer_that_no_int8_kernel_suits_stays_in_float(tmp_path, axis, offset):
+    def function(b, x):
+        return snapped(b, snapped(b, x) @ weight(b, (8, 5), axis) + b.create_const([offset, 0, 0, 0, 0], "float32"))
+
+    done = converted(build(function, x="float32[2, 3, 8]"), tmp_path)
+    assert float_operators(done) == ["FULLY_CONNECTED"]
+    assert_within_a_step(done, STEP)
 
 
 def test_paddles_narrow_range_is_kept(tmp_path):

@@ -1,21 +1,34 @@
-"""The integer path: exact int32 sums, then gemmlowp's fixed-point output stage."""
+"""[G, M, K] x [G, K, N]: on floats, and on integers by exact int32 sums and gemmlowp's fixed-point output stage."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from canon.ir.dtypes import Array
 from canon.targets.cpu.info import Activation, TensorInfo
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
+UNBOUNDED = Activation(-math.inf, math.inf)
 INT32 = np.iinfo(np.int32)
 FLOAT32_EXACT = 2**24  # float32 holds every integer up to here
 BLOCK = 2**15  # sums requantized at a time, so that the passes over them stay in the cache
+
+
+def float_product(lhs: Array, rhs: Array, activation: Activation, in_bfloat16: bool) -> Array:
+    """Sum in float32, and round once to the operands' dtype."""
+    a, b = (np.ascontiguousarray(x, np.float32) for x in (lhs, rhs))
+    with np.errstate(over="ignore", invalid="ignore"):  # infinity and NaN are results, not faults
+        if in_bfloat16:
+            import ml_dtypes
+
+            a, b = (x.astype(ml_dtypes.bfloat16).astype(np.float32) for x in (a, b))
+        result: Array = a @ b
+        if activation != UNBOUNDED:
+            result.clip(np.float32(activation.lower), np.float32(activation.upper), out=result)
+        return result.astype(lhs.dtype, copy=False)
 
 
 def largest_product(lhs: TensorInfo, rhs: TensorInfo) -> int:
@@ -28,9 +41,9 @@ def largest_product(lhs: TensorInfo, rhs: TensorInfo) -> int:
 class OutputStage:
     """Turns int32 sums into 8 bits, scaling by multiplier * 2**(left_shift - right_shift - 31)."""
 
-    multiplier: NDArray[np.int64]  # one, or one for each column
-    left_shift: NDArray[np.int64]
-    right_shift: NDArray[np.int64]
+    multiplier: Array  # one, or one for each column
+    left_shift: Array
+    right_shift: Array
     offset: int
     lower: int
     upper: int
@@ -47,7 +60,7 @@ class OutputStage:
         bounds = _quantize(activation.lower, out), _quantize(activation.upper, out)
         return cls(multiplier, *shifts, out.zero_point, *bounds, out.dtype)
 
-    def __call__(self, sums: NDArray[np.int32]) -> NDArray[Any]:
+    def __call__(self, sums: Array) -> Array:
         result = np.empty(sums.shape, self.dtype)
         if result.size:
             source, target = (x.reshape(-1, sums.shape[-1]) for x in (sums, result))
@@ -56,7 +69,7 @@ class OutputStage:
                 target[start : start + rows] = self._requantize(source[start : start + rows])
         return result
 
-    def _requantize(self, sums: NDArray[np.int32]) -> NDArray[np.int64]:
+    def _requantize(self, sums: Array) -> Array:
         x = sums.astype(np.int64)
         if self.left_shift.any():
             x <<= self.left_shift
@@ -76,14 +89,14 @@ class OutputStage:
         return x.clip(self.lower, self.upper, out=x)
 
 
-def integer_sums(lhs: NDArray[Any], rhs: NDArray[Any], lhs_info: TensorInfo, rhs_info: TensorInfo) -> NDArray[np.int32]:
+def integer_sums(lhs: Array, rhs: Array, lhs_info: TensorInfo, rhs_info: TensorInfo) -> Array:
     """[G, M, K] x [G, K, N] in int32, less the zero points."""
     exact_depth = FLOAT32_EXACT // largest_product(lhs_info, rhs_info)
 
-    def sum_slice(start: int) -> NDArray[np.int32]:
+    def sum_slice(start: int) -> Array:
         """Within one slice of K no partial sum can be rounded, in whatever order BLAS adds."""
         depth = slice(start, start + exact_depth)
-        product: NDArray[np.float32] = np.matmul(
+        product: Array = np.matmul(
             np.subtract(lhs[:, :, depth], lhs_info.zero_point, dtype=np.float32),
             np.subtract(rhs[:, depth], rhs_info.zero_point, dtype=np.float32),
         )
@@ -93,22 +106,6 @@ def integer_sums(lhs: NDArray[Any], rhs: NDArray[Any], lhs_info: TensorInfo, rhs
     for start in range(exact_depth, lhs.shape[2], exact_depth):
         sums += sum_slice(start)
     return sums
-
-
-@dataclass(frozen=True)
-class QuantizedKernel:
-    """[G, M, K] x [G, K, N] in 8 bits."""
-
-    lhs: TensorInfo
-    rhs: TensorInfo
-    output_stage: OutputStage
-
-    @classmethod
-    def of(cls, lhs: TensorInfo, rhs: TensorInfo, out: TensorInfo, activation: Activation) -> QuantizedKernel:
-        return cls(lhs, rhs, OutputStage.of(lhs, rhs, out, activation))
-
-    def __call__(self, lhs: NDArray[Any], rhs: NDArray[Any]) -> NDArray[Any]:
-        return self.output_stage(integer_sums(lhs, rhs, self.lhs, self.rhs))
 
 
 def _quantize(bound: float, out: TensorInfo) -> int:

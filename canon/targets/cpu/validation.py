@@ -6,7 +6,7 @@ import numpy as np
 
 from canon.errors import InvalidOp
 from canon.targets.cpu.info import TensorInfo
-from canon.targets.cpu.quantized import INT32, largest_product
+from canon.targets.cpu.kernels import INT32, largest_product
 
 FLOAT = (np.dtype("float32"), np.dtype("float16"))
 QUANTIZED = (np.dtype("uint8"), np.dtype("int8"))
