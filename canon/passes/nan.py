@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from canon.analysis.reach import downstream, upstream
+from canon.analysis.sensitivity import is_trained_layer
 from canon.builder import Builder
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.matching import number
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
-from canon.patterns.sensitivity import is_trained_layer
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.indexing import TopK

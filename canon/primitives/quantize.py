@@ -15,7 +15,6 @@ from canon.ir.dtypes import FLOAT32, Array, highest, is_float, is_integer, lowes
 from canon.ir.graph import Value
 from canon.ir.types import TensorType, check_axes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
-from canon.primitives.fence import Fence as Fence
 from canon.primitives.norm import along, working_dtype
 from canon.primitives.onnx import Name, NodeWriter
 

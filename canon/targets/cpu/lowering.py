@@ -15,7 +15,8 @@ from canon.ir.graph import Value
 from canon.ir.types import broadcast_shapes
 from canon.legalization.bridges.grouping import Grouping, grouped_matmul, unexpanded
 from canon.primitives.base import Primitive
-from canon.primitives.quantize import Dequantize, Fence
+from canon.primitives.fence import Fence
+from canon.primitives.quantize import Dequantize
 from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
 from canon.targets.cpu.info import TensorInfo
 from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Unfolded, refusal
