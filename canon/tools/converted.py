@@ -74,11 +74,11 @@ def is_converted(path: Path) -> bool:
 
 
 def runtime_for(path: Path, options: Options) -> type[Runtime]:
-    target = options.target or with_target_for(path, Options()).target
-    if target is None:
-        common = _common_runtime(path) or OnnxRuntime
-        if (target := _recorded_target(path, common)) is None:
-            return common
+    common = _common_runtime(path)
+    target = options.target if common else with_target_for(path, options).target
+    reader = common or OnnxRuntime
+    if target is None and (target := _recorded_target(path, reader)) is None:
+        return reader
     return choose_target(replace(options, target=target, opset=None)).require_runtime()
 
 

@@ -10,7 +10,9 @@ import canon
 from canon import registry
 from canon.errors import OptionError, OutputError
 from canon.formats.base import Format
+from canon.legalization.passes import legalize, lower
 from canon.legalization.target import BaseTarget
+from canon.primitives.elementwise import Exp
 from tests.support.graphs import build
 
 MODEL = "examples/digits/model"
@@ -70,3 +72,31 @@ def test_the_sizes_that_a_refusal_suggests_are_usual_ones(tmp_path):
     graph = build(lambda b, x: b.relu(x), x="float32[n, 3, 48, w]")
     with pytest.raises(OptionError, match="--input-shape x=1,3,48,224 "):
         canon.convert(graph, tmp_path / "m.tflite")
+
+
+@pytest.mark.parametrize("passes", [(legalize,), (legalize, lower)])
+def test_a_graph_is_lowered_once(tmp_path, passes):
+    lowered = []
+
+    class Counting(Text):
+        def lower(self, graph, target, fit):
+            lowered.append(graph)
+            return "program"
+
+    report = canon.convert(MODEL, tmp_path / "m.listing", target=Listing().replace(format=Counting(), passes=passes))
+    assert (len(lowered), report.output.read_bytes()) == (1, b"program")
+
+
+def test_a_primitive_with_a_meaning_of_its_own_inherits_no_lowering():
+    class Same(Exp):
+        pass
+
+    class Other(Exp):
+        def to_onnx(self, out, x):
+            return out.node("Log", x)
+
+    table = canon.Lowerings("the listing has no line")
+    table(Exp)(lambda op, out, x: f"exp({x})")
+    assert table.apply(Same(), None, "x") == "exp(x)"
+    with pytest.raises(canon.NoLowering, match="the listing has no line for Other"):
+        table.apply(Other(), None, "x")

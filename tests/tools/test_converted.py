@@ -56,7 +56,9 @@ def test_a_file_for_an_unknown_target_is_not_run_on_another(tmp_path):
         canon.verify(MODEL, path)
 
 
-@pytest.mark.parametrize(("target", "output"), [("standard", "m.onnx"), ("onnxruntime", "m.onnx"), ("npu", "m")])
+@pytest.mark.parametrize(
+    ("target", "output"), [("standard", "m.onnx"), ("onnxruntime", "m.onnx"), ("npu", "m"), ("npu", "m.param")]
+)
 def test_run_takes_a_converted_file(tmp_path, target, output):
     canon.convert(MODEL, tmp_path / output, target=target)
     arguments = ["run", str(tmp_path / output), "--input", f"image={DIGITS / 'seven.npy'}", "-o", tmp_path / "out.npz"]

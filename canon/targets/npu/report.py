@@ -38,10 +38,14 @@ def describe(work: Fitting) -> None:
             for node, why in fit.on_host.items()
         ],
     }
+    _summarize(fit)
 
+
+def _summarize(fit: Placement) -> None:
+    parts, report = fit.order, fit.report
     count = sum(part.on_device for part in parts)
     noun = "part" if len(parts) == 1 else "parts"
-    assumption = f" (with dynamic sizes at {ASSUMED_SIZE})" if is_dynamic else ""
+    assumption = f" (with dynamic sizes at {ASSUMED_SIZE})" if report["assumed_size"] else ""
     fit.summary = [
         f"{len(parts)} {noun}: {count} on the device, {len(parts) - count} on the host",
         f"on the device: {report['ops']['device']} of {report['ops']['total']} ops ({_percent(report['ops'])}), "
