@@ -81,6 +81,11 @@ def test_drawn_graphs(kind, judge):
         assert judge_graph(judge, *draw_graph(kind, seed)) == ("pass", ""), seed
 
 
+def test_openvino_finds_unique_rows_at_a_dynamic_size():
+    with Judge.or_skip("openvino") as judge:
+        assert judge_graph(judge, *draw_graph("Unique", 1)) == ("pass", "")
+
+
 def test_mnn_runs_a_quantized_model_in_floats(tmp_path):
     def layer(b, x):
         settings = b.scalar(0.05, x.dtype), b.create_const(3, "int8")

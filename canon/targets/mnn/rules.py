@@ -177,11 +177,6 @@ def _pads_unevenly(op: Conv | AveragePool) -> bool:
     return op.same or op.pads[:rank] != op.pads[rank:]
 
 
-@RULES.rule(ConvTranspose, "MNN's ConvTranspose has groups only for constant weights")
-def computed_groups(node: Node[ConvTranspose]) -> bool:
-    return node.op.groups > 1 and not node.inputs[1].is_constant
-
-
 @RULES.rule(ConvTranspose, "MNN's depthwise ConvTranspose crashes on padding wider than the kernel", seen_on="3.6.1")
 def wide_padding(node: Node[ConvTranspose]) -> bool:
     inputs, outputs, *kernel = node.inputs[1].shape

@@ -8,7 +8,7 @@ from canon import registry
 from canon.legalization.narrow import NarrowSettings, note_int64, refuse_wide_inputs, refuse_wide_values
 from canon.legalization.narrow_integers import keep_integers_right
 from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, target_pass, tidy
-from canon.legalization.target import BaseTarget
+from canon.legalization.target import OnnxTarget
 from canon.legalization.whole_results import mend_quotients
 from canon.primitives.elementwise import Mul
 from canon.primitives.indexing import ScatterElements
@@ -37,7 +37,7 @@ def note_next_step(work: Fitting) -> None:
 
 
 @registry.target("mnn")
-class MnnTarget(BaseTarget):
+class MnnTarget(OnnxTarget):
     """ONNX for MNN's converter, with workarounds for its known bugs."""
 
     name = "mnn"

@@ -123,11 +123,6 @@ def batch_of_weights(b: Builder, node: Node[MatMul]) -> Replacement:
     return NO_MATCH
 
 
-@RULES.rule(BatchNorm, "OpenVINO's BatchNormalization takes no negative epsilon")
-def negative_epsilon(node: Node[BatchNorm]) -> bool:
-    return node.op.epsilon < 0
-
-
 @RULES.rule((Reduce, GlobalAveragePool), "OpenVINO's ReduceMean gives 0 for the mean of nothing", seen_on="2026.5")
 def empty_mean(node: Node[Reduce | GlobalAveragePool]) -> bool:
     op, (x,) = node.op, node.inputs
@@ -242,8 +237,10 @@ def ties(node: Node[TopK]) -> bool:
 @RULES.rewrite(Unique, "OpenVINO's Unique misreports where a value first occurs, and how often", seen_on="2026.5")
 def occurrences(b: Builder, node: Node[Unique]) -> Replacement:
     (x,) = node.inputs
+    # The size is read from x beforehand, since it misreports that of the inverse too.
+    unseen, positions, ones = b.scalar(x.shape[0], INT64), b.arange(x.shape[0]), b.full(x.shape[:1], 1, INT64)
     values, _, inverse, _ = as_tuple(b.create_base_op(Unique, [x]))
-    size, count = x.shape[0], values.shape[0]
+    count = values.shape[0]
 
     def scattered(start: Value, updates: Value, how: str) -> Value:
         return b.create_base_op(ScatterElements, [start, inverse, updates], axis=0, reduction=how)
@@ -251,8 +248,8 @@ def occurrences(b: Builder, node: Node[Unique]) -> Replacement:
     def sort(keys: Value) -> tuple[Value, ...]:
         return as_tuple(b.create_base_op(TopK(axis=0, largest=False, stable=False), [keys, b.size_tensor([count])]))
 
-    first = scattered(b.full([count], size, INT64), b.arange(size), "min")
-    counts = scattered(b.full([count], 0, INT64), b.full([size], 1, INT64), "add")
+    first = scattered(b.expand(unseen, [count]), positions, "min")
+    counts = scattered(b.full([count], 0, INT64), ones, "add")
     if node.op.ascending:
         return values, first, inverse, counts
     first, order = sort(first)

@@ -10,7 +10,7 @@ from canon.legalization.bridges.reductions import keep_infinite_extremes
 from canon.legalization.narrow import NarrowSettings, note_int64, refuse_wide_values
 from canon.legalization.narrow_integers import keep_integers_right, require_int32_inputs
 from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
-from canon.legalization.target import BaseTarget
+from canon.legalization.target import OnnxTarget
 from canon.legalization.whole_results import keep_steps_apart, mend_quotients
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.primitives.elementwise import Div, Mod
@@ -29,7 +29,7 @@ class OpenVinoSettings(NarrowSettings):
 
 
 @registry.target("openvino")
-class OpenVinoTarget(BaseTarget):
+class OpenVinoTarget(OnnxTarget):
     """ONNX for OpenVINO, with workarounds for its known bugs."""
 
     name = "openvino"
