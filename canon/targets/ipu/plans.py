@@ -10,7 +10,7 @@ from canon.errors import OptionError, Unsupported
 from canon.ir.dtypes import FLOAT16, FLOAT32, DType, is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.types import TensorType
-from canon.legalization.bridges.grouping import Grouping, Layout, grouped_matmul
+from canon.legalization.bridges.grouping import Grouping, Layout, grouped_matmul, unexpanded
 from canon.legalization.passes import Fitting, legalize_again, target_pass, tidy
 from canon.legalization.rules import Rule, Rules
 from canon.primitives.linalg import MatMul
@@ -31,17 +31,16 @@ def group_matmuls(work: Fitting) -> None:
     for step in (legalize_again, tidy, legalize_again):
         step.run(strict)
     work.fit.report |= cache.report(work.graph)
+    work.fit.summary += _summary(work.fit.report)
 
 
-@target_pass
-def report_plans(work: Fitting) -> None:
-    """Sum up the matmuls."""
-    report, lines = work.fit.report, work.fit.summary
+def _summary(report: dict[str, Any]) -> list[str]:
     matmuls, plans = report["matmuls"], sum(plan["uses"] > 0 for plan in report["plans"])
-    lines.append(f"ipu: grouped matmuls: {len(matmuls)}, plans: {plans}, matmul FLOPs: {report['flops']:,}")
+    lines = [f"ipu: grouped matmuls: {len(matmuls)}, plans: {plans}, matmul FLOPs: {report['flops']:,}"]
     if errors := [entry["fp8"]["product_error"] for entry in matmuls if "fp8" in entry]:
         lines.append(f"FP8 matmuls: {len(errors)}, each with an error of at most {max(errors):.1%} on random inputs")
         lines.append(f"this form, at opset {FLOAT8_OPSET}, is for checking the numbers; PopART does not load it")
+    return lines
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Plan:
 
     @classmethod
     def of(cls, node: Node, options: OpOptions) -> Plan:
-        x, y = node.inputs
+        x, y = unexpanded(*node.inputs)
         grouping = Grouping.of(x.shape, y.shape)
         options = _resolved(node, options)
         lhs, rhs = map(float8_dtype, options.fp8) if options.is_fp8 else (x.dtype, y.dtype)
@@ -103,13 +102,16 @@ class PlanCache:
 
     def __init__(self, graph: Graph, options: IpuOptions) -> None:
         self._options = options
-        matmuls = [node for node in graph.walk() if isinstance(node.op, MatMul)]
+        matmuls = [node for node in graph.walk() if isinstance(node.op, MatMul) and not _is_empty(node)]
         distinct = dict.fromkeys(Plan.of(node, options.of(node)) for node in matmuls)
         self.numbers = {plan: number for number, plan in enumerate(distinct)}
         # Each product that was made, with its entry in the report.
         self._lowered: dict[Node, dict[str, Any]] = {}
 
     def lower(self, b: Builder, node: Node) -> Value:
+        x, y = unexpanded(*node.inputs)
+        if _is_empty(node):
+            return grouped_matmul(b, x, y)
         plan = Plan.of(node, self._options.of(node))
         if plan not in self.numbers:
             raise Unsupported(f"lowering met {plan.lhs} x {plan.rhs}, for which no plan was made")
@@ -123,7 +125,6 @@ class PlanCache:
             self._lowered[result.producer] = entry
             return b.create_cast(result, node.output.dtype)
 
-        x, y = node.inputs
         return grouped_matmul(b, x, y, product)
 
     def report(self, graph: Graph) -> dict[str, Any]:
@@ -137,7 +138,7 @@ class PlanCache:
 
     def _entry(self, node: Node, plan: Plan) -> dict[str, Any]:
         """Describe a matmul for the report, before it is lowered."""
-        x, y = node.inputs
+        x, y = unexpanded(*node.inputs)
         grouping = Grouping.of(x.shape, y.shape)
         return {
             "origin": node.origin.label if node.origin else None,
@@ -150,6 +151,10 @@ class PlanCache:
                 "result": _layout(grouping.result, node.output),
             },
         }
+
+
+def _is_empty(matmul: Node) -> bool:
+    return any(0 in x.shape for x in matmul.inputs)
 
 
 def _layout(layout: Layout, value: Value) -> dict[str, Any]:

@@ -5,21 +5,17 @@ from __future__ import annotations
 from pathlib import Path
 
 from canon import registry
-from canon.builder import Builder
 from canon.ir.graph import Graph, Node
-from canon.legalization.bridges.grouping import grouped_matmul, unexpanded
 from canon.legalization.bridges.indexing import indices_from_start
 from canon.legalization.passes import Fitting, legalize, target_pass
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.options import Options
-from canon.patterns.rewriting import Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.indexing import Gather, ScatterElements
-from canon.primitives.linalg import MatMul
 from canon.targets.ipu.float8 import FLOAT8_OPSET
 from canon.targets.ipu.int32 import TO_INT32, refuse_wide_results
 from canon.targets.ipu.options import IpuOptions, check_patterns
-from canon.targets.ipu.plans import group_matmuls, report_plans
+from canon.targets.ipu.plans import group_matmuls
 from canon.targets.ipu.writer import IpuOnnx
 from canon.targets.onnxruntime.target import OnnxRuntimeBase
 
@@ -33,19 +29,6 @@ RULES.rewrite((Gather, ScatterElements), "PopART reads an index as unsigned")(in
 @RULES.rule(Primitive, "its result is empty")
 def empty_result(node: Node) -> bool:
     return bool(node.outputs) and all(0 in value.shape for value in node.outputs)
-
-
-@RULES.rule(MatMul, "a matmul must be grouped")
-def unfit_for_a_plan(node: Node) -> bool:
-    """An empty product is never planned, and one of an expanded operand only once that is undone."""
-    x, y = node.inputs
-    return 0 in x.shape + y.shape or unexpanded(x, y) != (x, y)
-
-
-@unfit_for_a_plan.cure
-def zeros_or_unexpanded(b: Builder, node: Node) -> Replacement:
-    x, y = node.inputs
-    return grouped_matmul(b, x, y) if 0 in x.shape + y.shape else b.matmul(*unexpanded(x, y))
 
 
 @target_pass
@@ -92,7 +75,6 @@ class IpuTarget(OnnxRuntimeBase):
         keep_sigmoid_tails,
         legalize,
         group_matmuls,
-        report_plans,
         *TO_INT32,
         spread_devices,
     )
