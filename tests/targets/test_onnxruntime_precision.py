@@ -4,12 +4,17 @@ import numpy as np
 import pytest
 
 import canon
+from canon.legalization.passes import fit_copy
 from canon.primitives.activation import Gelu
 from tests.patterns.checks import conv
 from tests.patterns.test_precision import IMAGE, WHOLE_NUMBERS, copying_conv
 from tests.support.graphs import assert_computes, build, kinds
 
 TAIL = np.float32([-60, -30, -19, -17, -12, 0, 5])
+
+
+def fitted_kinds(graph):
+    return kinds(fit_copy(graph, canon.Target(), canon.Options()).graph)
 
 
 def assert_as_written(model, x):
@@ -49,9 +54,7 @@ def test_the_optimizer_does_not_scale_a_bias_that_cancels():
 
 def test_an_ordinary_graph_is_left_alone():
     graph = build(lambda b, x: b.log(conv(b, x * b.sigmoid(x)) * 0.7), x=IMAGE)
-    before = kinds(graph)
-    canon.Target().fit(graph)
-    assert kinds(graph) == before
+    assert fitted_kinds(graph) == kinds(graph)
 
 
 @pytest.mark.parametrize("approximate", [False, True])
@@ -76,11 +79,9 @@ def test_int64_beyond_int32_is_only_compared(model):
     """The kernels that this avoids are wrong up to onnxruntime 1.30."""
     graph, x = build(model, x="int64[n, 16]"), np.random.default_rng(0).integers(0, 2**32, (8, 16))
     assert_computes(graph, {"x": x}, canon.run(graph, {"x": x}))
-    canon.Target().fit(graph)
-    assert {"Max", "Min", "Clip", "Sign", "Reduce"}.isdisjoint(kinds(graph))
+    assert {"Max", "Min", "Clip", "Sign", "Reduce"}.isdisjoint(fitted_kinds(graph))
 
 
 def test_small_int64_keeps_its_kernel():
     graph = build(lambda b, x: b.maximum(b.create_cast(x, "int64"), 5), x="int32[4]")
-    canon.Target().fit(graph)
-    assert kinds(graph) == ["Cast", "Max"]
+    assert fitted_kinds(graph) == ["Cast", "Max"]

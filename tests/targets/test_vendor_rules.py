@@ -59,7 +59,7 @@ FOR_POPART = {
 
 @pytest.mark.parametrize("name", FOR_POPART)
 def test_the_ipu_file_keeps_poparts_rules_and_the_answer(tmp_path, name):
-    done = fitted(FOR_POPART[name], tmp_path, "ipu")
+    done = fitted(FOR_POPART[name], tmp_path, "ipu", narrow=True)
     check_ipu(done.path)
     done.assert_unchanged()
 

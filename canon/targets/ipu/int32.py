@@ -14,7 +14,7 @@ from canon.ir.graph import Graph, Node
 from canon.legalization.fences import add_unfolded
 from canon.legalization.narrow import too_wide
 from canon.legalization.onnx_steps import Steps
-from canon.legalization.passes import Fitting, graph_pass, legalize_again, rewrite_once, target_pass
+from canon.legalization.passes import Fitting, legalize_again, rewrite_once, target_pass
 from canon.legalization.target import BaseTarget
 from canon.metadata import NARROWED_KEY, narrowed_names
 from canon.primitives.base import Primitive
@@ -48,15 +48,18 @@ def refuse_wide_results(work: Fitting) -> None:
         work.fit.illegal = dict.fromkeys(wide, reason)
 
 
-def to_int32(graph: Graph) -> dict[Node, str]:
+@target_pass
+def to_int32(work: Fitting) -> None:
     """Compute in int32 where the model has int64, and refuse the constants that need more.
 
     An op that gives int64 by definition is followed by a cast, and one that takes it is preceded by one.
     """
+    graph = work.graph
     ports = zip((*graph.input_names, *graph.output_names), (*graph.inputs, *graph.outputs), strict=True)
     if names := [name for name, value in ports if value.dtype == INT64]:
         graph.metadata[NARROWED_KEY] = json.dumps(list(dict.fromkeys(names)))
-    return _narrow(graph)
+    work.fit.illegal = _narrow(graph)
+    work.checked.clear()  # The ops are the same, but their dtypes are not.
 
 
 def _narrow(graph: Graph) -> dict[Node, str]:
@@ -128,5 +131,4 @@ def _needs_int64(node: Node, target: BaseTarget) -> bool:
 
 # This comes last, since bridges and patterns compute their indices in int64. What opset 11 has for int64 and not for
 # int32 is decomposed, and that may bring int64 back, so it narrows twice.
-_NARROW = (graph_pass(to_int32), legalize_again)
-TO_INT32 = (rewrite_once, *_NARROW, *_NARROW, check_dtypes)
+TO_INT32 = (rewrite_once, to_int32, legalize_again, to_int32, legalize_again, check_dtypes)

@@ -27,7 +27,7 @@ def group_matmuls(work: Fitting) -> None:
     cache = PlanCache(work.graph, work.target.settings)
     ungrouped = Rule("ungrouped", MatMul, "a matmul must be grouped", condition=lambda node, target: True)
     ungrouped.cure(cache.lower)
-    strict = replace(work, target=work.target.replace(rules=Rules(*work.target.rules, ungrouped)))
+    strict = replace(work, target=work.target.replace(rules=Rules(*work.target.rules, ungrouped)), checked=set())
     for step in (legalize_again, tidy, legalize_again):
         step.run(strict)
     work.fit.report |= cache.report(work.graph)

@@ -18,6 +18,7 @@ from canon.primitives.transcendental import Transcendental
 from tests.int8.models import BLOCKS, graph_of, relative_error, samples_for
 from tests.support.cases import DIGITS
 from tests.support.graphs import build, conv, kinds, random_feeds
+from tests.sweep.drawn import judge_graph
 from tests.sweep.judging import Run
 from tests.targets.fitting import fitted
 from tests.targets.quantized import quantized_conv, requantized
@@ -114,7 +115,6 @@ GRAPHS = {
     "twelve pieces": (lambda b, x: (*b.split(x, [1] * 12, 1), *columns(x * 2)), "float32[n, 12]"),
     "more rows than workgroups": (lambda b, x: b.reduce("sum", x, [1]), "float32[131072, 2]"),
     "an instance norm of few elements": (instance_norm, "float32[4, 1, 2, 2]"),
-    "float16": (lambda b, x: b.floor(x[:, 1:] * 4), "float16[n, 3]"),
     "an empty reduction": (lambda b, x: of_the_huge(b, x)[:2], "float32[6]"),
     "an empty pad": (lambda b, x: of_the_huge(b, x)[2], "float32[6]"),
     "an empty scatter": (lambda b, x: of_the_huge(b, x)[3], "float32[6]"),
@@ -157,6 +157,12 @@ def witness(name):
     function, x = GRAPHS[name]
     graph = build(function, x=x)
     return graph, [feeds for feeds, _ in runs_of(graph)]
+
+
+def model_in_float16():
+    """It is not among the graphs, since the other bundle does not load it."""
+    graph = build(lambda b, x: b.floor(x[:, 1:] * 4), x="float16[n, 3]")
+    return graph, [random_feeds(graph, n=2)]
 
 
 def small_map():
@@ -220,6 +226,10 @@ def test_fp16_halves_the_weights_and_needs_no_float16_of_the_gpu(tmp_path, eithe
     assert half.stat().st_size < 0.65 * whole.stat().st_size
     run = {"image": np.load(DIGITS / "seven.npy")}, [np.load(DIGITS / "seven_expected.npy")]
     assert either_judge.failure(half, [run], {"rtol": 1e-2, "atol": 1e-3}) is None
+
+
+def test_a_model_in_float16(judge):
+    assert judge_graph(judge, *model_in_float16()) == ("pass", "")
 
 
 @pytest.mark.parametrize("form", ["exact", "fixed"])
