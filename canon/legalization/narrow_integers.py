@@ -79,7 +79,7 @@ def _as_it_is(b: Builder, node: Node[Primitive]) -> Value:
 
 
 def _within_int32(compute: Mend) -> Mend:
-    def checked(b: Builder, node: Node) -> Value:
+    def checked(b: Builder, node: Node[Primitive]) -> Value:
         size = _rough_size(b, node)
         is_too_large = size >= _NEARLY_TOO_LARGE
         if isinstance(node.op, ew.Cast):  # An infinity has no integer in the model either.
@@ -118,7 +118,7 @@ def _exact_way(node: Node) -> Mend:
     return _within_2_to_24
 
 
-def _within_2_to_24(b: Builder, node: Node) -> Value:
+def _within_2_to_24(b: Builder, node: Node[Primitive]) -> Value:
     result = _as_it_is(b, node)
     size = b.abs(b.create_cast(result, FLOAT32)) if isinstance(node.op, Range) else _rough_size(b, node)
     return b.require(result, size < _EXACT, f"the integers of {node.op.kind} stay below 2**24")

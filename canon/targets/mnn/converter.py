@@ -6,6 +6,8 @@ tries to compute some operands from that. Where that trial succeeds, it takes th
 
 from __future__ import annotations
 
+from typing import Any
+
 from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
 from canon.ir import sizes
@@ -29,7 +31,7 @@ _NORM_STEPS = 6
 
 def guard_norms(graph: Graph) -> None:
     for node in graph.throughout():
-        if isinstance(node.op, Reduce) and _is_mean_square(node) and not _suits_its_norm(node):
+        if _is_mean_square(node) and not _suits_its_norm(node):
             for user, position in list(node.output.uses()):
                 fence(user, position)
 
@@ -54,14 +56,15 @@ def guard_outputs(graph: Graph) -> None:
                 fence(node, 0)
 
 
-def _is_mean_square(node: Node[Reduce]) -> bool:
+def _is_mean_square(node: Node) -> bool:
+    if not isinstance(node.op, Reduce) or node.op.how != "mean":
+        return False
     (x,) = node.inputs
     operands = x.producer.inputs
-    is_square = operands[0] is operands[1] if made_by(x, ew.Mul) else made_by(x, ew.Pow) and number(operands[1]) == 2
-    return node.op.how == "mean" and is_square
+    return operands[0] is operands[1] if made_by(x, ew.Mul) else made_by(x, ew.Pow) and number(operands[1]) == 2
 
 
-def _suits_its_norm(mean: Node[Reduce]) -> bool:
+def _suits_its_norm(mean: Node[Any]) -> bool:
     """Its norm runs along the last axis, with one weight for each index. It checks neither."""
     (square,) = mean.inputs
     if mean.op.axes != (square.rank - 1,) or not mean.op.keepdims:

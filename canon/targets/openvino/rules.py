@@ -9,6 +9,7 @@ from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float, is_integer
 from canon.ir.graph import Node, Value
+from canon.ir.sizes import Size
 from canon.legalization.bridges.arithmetic import bool_by_comparing
 from canon.legalization.bridges.guards import fail_in_gather_elements
 from canon.legalization.bridges.indexing import range_towards_its_stop
@@ -33,7 +34,7 @@ from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import Reduce
 from canon.primitives.require import Require
 from canon.primitives.resize import Resize
-from canon.primitives.shape import Range, Tile, Transpose
+from canon.primitives.shape import Expand, Range, ShapeOf, Tile, Transpose
 from canon.primitives.slicing import Pad, Slice
 from canon.primitives.unique import Unique
 
@@ -73,7 +74,7 @@ def infinite_double(node: Node[Mul]) -> bool:
 
 
 @infinite_double.cure
-def in_float32(b: Builder, node: Node) -> Replacement:
+def in_float32(b: Builder, node: Node[Mul | MaxRoiPool]) -> Replacement:
     return computed_in(b, node, FLOAT32)
 
 
@@ -237,19 +238,18 @@ def ties(node: Node[TopK]) -> bool:
 @RULES.rewrite(Unique, "OpenVINO's Unique misreports where a value first occurs, and how often", seen_on="2026.5")
 def occurrences(b: Builder, node: Node[Unique]) -> Replacement:
     (x,) = node.inputs
-    # The size is read from x beforehand, since it misreports that of the inverse too.
-    unseen, positions, ones = b.scalar(x.shape[0], INT64), b.arange(x.shape[0]), b.full(x.shape[:1], 1, INT64)
-    values, _, inverse, _ = as_tuple(b.create_base_op(Unique, [x]))
-    count = values.shape[0]
+    values, _, inverse, wrong_counts = as_tuple(b.create_base_op(Unique, [x]))
+    # Were this read from the values, OpenVINO would take it for the size of x.
+    count, size = b.create_base_op(ShapeOf, [wrong_counts]), x.shape[0]
 
-    def scattered(start: Value, updates: Value, how: str) -> Value:
-        return b.create_base_op(ScatterElements, [start, inverse, updates], axis=0, reduction=how)
+    def scattered(start: Size, updates: Value, how: str) -> Value:
+        table = b.create_base_op(Expand, [b.scalar(start, INT64), count])
+        return b.create_base_op(ScatterElements, [table, inverse, updates], axis=0, reduction=how)
 
     def sort(keys: Value) -> tuple[Value, ...]:
-        return as_tuple(b.create_base_op(TopK(axis=0, largest=False, stable=False), [keys, b.size_tensor([count])]))
+        return as_tuple(b.create_base_op(TopK, [keys, count], axis=0, largest=False, stable=False))
 
-    first = scattered(b.expand(unseen, [count]), positions, "min")
-    counts = scattered(b.full([count], 0, INT64), ones, "add")
+    first, counts = scattered(size, b.arange(size), "min"), scattered(0, b.full([size], 1, INT64), "add")
     if node.op.ascending:
         return values, first, inverse, counts
     first, order = sort(first)
