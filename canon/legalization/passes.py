@@ -77,7 +77,9 @@ def speedups(*names: str, **thresholds: Any) -> Pass:
     """Make a pass of registered patterns that are off by default. They give way to the user's flags."""
 
     def run(work: Fitting) -> None:
-        if patterns := named_patterns(names, work.options, **thresholds):
+        patterns = named_patterns(names, work.options, **thresholds)
+        roots = tuple(root for pattern in patterns for root in pattern.roots)
+        if any(issubclass(kind, roots) for kind in {type(node.op) for node in work.graph.throughout()}):
             work.explanation += apply_patterns(work.graph, patterns)
 
     return Pass("speedups", f"Apply the patterns {', '.join(names)}.", run)
@@ -97,6 +99,8 @@ def _keeping_legal(pattern: Pattern, work: Fitting) -> Pattern:
     def rewrite(b: Builder, node: Node) -> Replacement | None:
         first_id = node.graph.next_id
         replacement: Replacement | None = pattern.function(b, node)
+        if node.graph.next_id == first_id:
+            return replacement
         added = [new for new in node.graph.nodes_since(first_id) if new.is_computation]
         if any(map(work.target.objection, added)):
             return None

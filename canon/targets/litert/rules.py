@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-
 import numpy as np
 
 from canon.analysis.quantization import is_round_trip
@@ -101,10 +99,12 @@ def high_rank_broadcast(node: Node) -> bool:
 
 def _operators_above(rank: int, node: Node) -> list[Operator]:
     """Give what an op becomes, if it has such a rank."""
-    with contextlib.suppress(NoLowering):
-        if any(value.rank > rank for value in (*node.inputs, *node.outputs)):
-            return LiteRtFormat().probe(node, None)
-    return []
+    if all(value.rank <= rank for value in (*node.inputs, *node.outputs)):
+        return []
+    try:
+        return LiteRtFormat().probe(node, None)
+    except NoLowering:
+        return []
 
 
 @RULES.rule(PRelu, "XNNPACK's PRELU reads a slope for each channel, even where there is only one", seen_on="2.14")
