@@ -5,7 +5,7 @@ from __future__ import annotations
 from canon.builder import Builder
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Node
-from canon.patterns.matching import made_by, number, with_constant
+from canon.patterns.matching import number, with_constant
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.patterns.weights import redone
 from canon.primitives.activation import HardSwish, LeakyRelu
@@ -22,10 +22,10 @@ def fuse_bias(b: Builder, node: Node) -> Replacement:
     if (pair := with_constant(node)) is None:
         return NO_MATCH
     y, row = pair
-    if not made_by(y, MatMul, Gemm) or not y.has_one_use or len(y.producer.inputs) > 2 or set(row.shape[:-1]) - {1}:
+    op, operands = y.producer.op, y.producer.inputs
+    if not isinstance(op, MatMul | Gemm) or not y.has_one_use or len(operands) > 2 or set(row.shape[:-1]) - {1}:
         return NO_MATCH
-    bias = b.flatten(row) if row.rank else row
-    return redone(b, y, Fused(op=y.producer.op, has_bias=True), *y.producer.inputs, bias)
+    return redone(b, y, Fused(op=op, has_bias=True), *operands, b.flatten(row) if row.rank else row)
 
 
 @rewrite(root=(Relu, Clip, LeakyRelu, Sigmoid, HardSwish), default=False)

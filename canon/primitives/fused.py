@@ -112,7 +112,8 @@ class OnCodes(Wrapper):
 
     def infer(self, *operands: TensorType) -> TensorType:
         floats = (x.with_dtype(FLOAT32) if q else x for x, q in zip(operands, self.quantizations, strict=True))
-        return as_tuple(self.op.infer(*floats))[0].with_dtype(self.result.dtype)
+        result: TensorType = as_tuple(self.op.infer(*floats))[0]
+        return result.with_dtype(self.result.dtype)
 
     def evaluate(self, *operands: Array) -> Any:
         pairs = zip(operands, self.quantizations, strict=True)

@@ -1,4 +1,7 @@
-"""The numbers of LiteRT's file format, version 3, as far as canon writes it."""
+"""The numbers of LiteRT's file format, version 3, as far as canon writes it.
+
+The generated classes come only with LiteRT, which writing must not need. A test holds these numbers against them.
+"""
 
 from __future__ import annotations
 

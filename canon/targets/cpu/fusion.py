@@ -64,10 +64,8 @@ def fuse_clamp(b: Builder, node: Node) -> Replacement:
     tail = _Tail.of(node.output)
     if tail is None or not isinstance(op := tail.product.op, FloatMatMul) or tail.factor != 1:
         return NO_MATCH
-    bounds = tail.low, tail.high
-    fused = (
-        Fused(op=op, activation=Relu()) if bounds == (0, math.inf) else Fused(op=op, activation=Clip(), bounds=bounds)
-    )
+    is_relu = (tail.low, tail.high) == (0, math.inf)
+    fused = Fused(op=op, activation=Relu() if is_relu else Clip(), bounds=() if is_relu else (tail.low, tail.high))
     return tail.rearrange(b, redone(b, tail.product.output, fused, *tail.product.inputs))
 
 

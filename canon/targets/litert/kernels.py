@@ -106,10 +106,9 @@ def _has_int8_kernel(operator: Operator) -> bool:
         return False
     if code in LAYERS and len(operands) == 2:
         weight, x = operands if code == "TRANSPOSE_CONV" else operands[::-1]
-        is_packable = (
-            operator.inputs[1].is_static and not any(weight.zero_points) and weight.axis in (None, LAYERS[code])
-        )
-        return is_packable and x.axis is None and x.scales[0] * max(weight.scales) / result.scales[0] < 2**8
+        is_symmetric = not any(weight.zero_points) and weight.axis in (None, LAYERS[code])
+        ratio = x.scales[0] * max(weight.scales) / result.scales[0]
+        return operator.inputs[1].is_static and is_symmetric and x.axis is None and ratio < 2**8
     if any(scaling.axis is not None for scaling in operands):
         return False
     if code in MOVES or code == "RESIZE_BILINEAR":
