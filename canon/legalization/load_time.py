@@ -8,7 +8,6 @@ from canon.ir.sizes import Size
 from canon.legalization.rules import Rules
 from canon.primitives.base import Primitive
 from canon.primitives.nms.multiclass import MultiClassNms
-from canon.primitives.pixels import DepthToSpace
 from canon.primitives.shape import Reshape
 
 # Stands for a dynamic size, where all that counts is that it differs from the fixed ones.
@@ -31,10 +30,6 @@ def load_time_rules(runtime: str) -> Rules:
     @rules.rule(Reshape, f"{runtime}'s Reshape must suit every value of a dynamic size")
     def reshape_for_some_sizes(node: Node) -> bool:
         return node.inputs[0].type.numel != node.output.type.numel
-
-    @rules.rule(DepthToSpace, f"{runtime}'s DepthToSpace needs a fixed number of channels")
-    def dynamic_depth(node: Node) -> bool:
-        return not is_fixed(node.inputs[0], 1)
 
     return rules
 

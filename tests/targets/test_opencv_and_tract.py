@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import canon
-from canon.primitives.activation import HardSigmoid, PRelu, Softplus
+from canon.primitives.activation import Gelu, HardSigmoid, PRelu, Softplus
 from canon.primitives.base import as_tuple
-from canon.primitives.conv import Conv
+from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.norm import LocalResponseNorm
 from canon.primitives.pixels import DepthToSpace
 from canon.primitives.pool import AveragePool, MaxPool
@@ -22,6 +22,7 @@ from tests.targets.fitting import fitted
 
 RUNTIMES = {"opencv": OpenCv, "tract": Tract}
 WHOLE = np.arange(-9, 9).reshape(3, 6)
+UNEVEN = {"strides": (1, 1), "pads": (0, 0, 1, 1), "dilations": (1, 1), "output_padding": (0, 0)}
 MASKED = np.float32([[-np.inf, -np.inf], [-np.inf, np.finfo("float32").min], [-np.inf, 3], [np.inf, 1]])
 
 
@@ -103,8 +104,43 @@ GRAPHS = {
     "outputs that repeat": (lambda b, x: [x, x, *[b.relu(x)] * 2, *[weight(b, 2)] * 2], floats(2, 3)),
     "infinite extremes": (lambda b, x: [b.reduce("max", x, [1]), b.reduce("min", -x, [1])], MASKED),
     "bounds out of order": (lambda b, x: b.clip(x, 1, 0), floats(3, 4)),
+    "tanh gelu": (lambda b, x: b.create_base_op(Gelu, [x * 2], approximate=True) - b.relu(x * 2), floats(9, 9)),
+    "line padded at one end": (
+        lambda b, x: b.create_base_op(Conv, [x, weight(b, 2, 2, 3)], strides=(1,), pads=(0, 2), dilations=(1,)),
+        floats(1, 2, 5),
+    ),
+    "transposed with uneven pads": (
+        lambda b, x: b.create_base_op(ConvTranspose, [x, weight(b, 2, 2, 3, 3)], **UNEVEN),
+        floats(1, 2, 4, 4),
+    ),
+    "gru's steps": (lambda b, x: recurrent(b, "gru", x)[0], floats(4, 2, 3)),
+    "lstm's memory": (lambda b, x: recurrent(b, "lstm", x), floats(4, 3, 3)),
+    "tail of a sigmoid": (lambda b, x: b.log(b.sigmoid(x - 30)), floats(3, 4)),
+    "quotient of integers": (lambda b, x: x / 4 * 3, WHOLE.astype("int32")),
+    "truncation": (lambda b, x: truncated(b, x) * 3, floats(3, 4)),
+    "vector along the rows": (lambda b, x, y: x + y, floats(3, 3), floats(3)),
+    "three axes that stay": (lambda b, x: b.reduce("sum", x, [0, 2, 3], keepdims=True), floats(3, 2, 4, 3)),
     "constant output and idle input": (lambda b, x: weight(b, 2, 3), floats(3)),
 }
+
+
+def nearly_one():
+    return build(lambda b, x: x * (1 + 2e-8), x="float64[2]"), [{"x": np.ones(2)}]
+
+
+def sum_of_nothing():
+    return build(lambda b, x: b.reduce("sum", x, [1]), x="float32[2, n]"), [{"x": floats(2, 0)}]
+
+
+def growing_sum():
+    graph = build(lambda b, x: b.reduce("sum", x, [0], keepdims=True), x="float32[n, 3, 2]")
+    return graph, [random_feeds(graph, n=size) for size in (1, 4)]
+
+
+def same_padding():
+    op = Conv(strides=(2, 2), pads=(0,) * 4, dilations=(1, 1), same=True)
+    graph = build(lambda b, x: b.create_base_op(op, [x, weight(b, 2, 2, 3, 3)]), x="float32[1, 2, h, w]")
+    return graph, [random_feeds(graph, h=5, w=6), random_feeds(graph, h=8, w=7)]
 
 
 @pytest.fixture(scope="module", params=RUNTIMES)
@@ -145,11 +181,6 @@ def test_refusals(target, function, spec, reason, tmp_path):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_a_fault_is_avoided(name, judge):
     graph, feeds = traced(*GRAPHS[name])
-    assert judge_graph(judge, graph, [feeds]) == ("pass", "")
-
-
-def test_the_tail_of_a_sigmoid_keeps_its_digits(judge):
-    graph, feeds = traced(lambda b, x: b.log(b.sigmoid(x - 30)), floats(3, 4))
     assert judge_graph(judge, graph, [feeds]) == ("pass", "")
 
 

@@ -13,6 +13,7 @@ from canon.runtimes.rknn import Simulator
 from canon.targets.rknn.chips import CHIPS
 from tests.support.graphs import build, kinds, random_feeds
 from tests.sweep.judging import Judge
+from tests.targets.faults import floats
 from tests.targets.fitting import fitted
 from tests.targets.quantized import batch_norm, quantized_conv, requantized
 
@@ -44,6 +45,14 @@ def quantized_classes(b, x):
     codes, scales = rng.integers(-127, 128, (8, CLASSES), np.int8), rng.uniform(0.001, 0.003, CLASSES).astype("float32")
     weight = b.create_base_op(Dequantize, [*map(b.create_const, (codes, scales, np.zeros(CLASSES, np.int8)))], axis=1)
     return requantized(b, requantized(b, b.swap_axes(x * b.sigmoid(x), 1, 2), 0.03) @ weight, 0.02)
+
+
+def excess_gain(b, x):
+    """Magnify by how much a quantized layer's results are larger than those of the same layer in floats."""
+    layer = quantized_conv(b, x, lowest=-63, highest=63)
+    codes, scales, _ = (operand.constant for operand in layer.producer.inputs[1].producer.inputs)
+    exact = b.create_base_op(layer.producer.op, [x, b.create_const(codes * scales.reshape(-1, 1, 1, 1))])
+    return b.reduce("mean", (requantized(b, layer, 0.05) - exact) * exact * 24, [2, 3])
 
 
 WIDE = {
@@ -86,6 +95,14 @@ BRIDGED = {
     "quantized window": (lambda b, x: quantized_average(b, x, WINDOW), IMAGE),
 }
 GRAPHS = WIDE | BRIDGED
+# The same graphs with their inputs, and those that only show a bug, for tests/sweep/witnesses/rknn.toml.
+WITNESSES = {name: (f, *random_feeds(build(f, x=x)).values()) for name, (f, x) in BRIDGED.items()} | {
+    "elements of int64": (lambda b, x: b.gather_elements(x, b.create_const([[0, 1]]), 0), np.int64([[4, 5], [6, 7]])),
+    "bounded ids": (lambda b, x: b.clip(x, 3, 2**32), np.int64([[1, 2049, 2**24 + 1]])),
+    "only a bias": (lambda b, x, y: b.create_gemm(x, y, weights(b, 4), alpha=0.0), floats(2, 3), floats(3, 4)),
+    "bias that is an input": (lambda b, x, y, bias: b.create_gemm(x, y, bias), floats(2, 3), floats(3, 4), floats(4)),
+    "excess gain": (excess_gain, floats(1, 4, 64, 64)),
+}
 
 
 def fit(name, folder, **settings):
@@ -94,7 +111,7 @@ def fit(name, folder, **settings):
 
 
 @pytest.mark.parametrize("name", GRAPHS)
-def test_a_bridge_keeps_the_meaning(name, tmp_path):
+def test_a_workaround_keeps_the_meaning(name, tmp_path):
     done = fit(name, tmp_path)
     assert str(done.graph) != str(done.original)
     done.assert_unchanged(rtol=1e-4, atol=1e-4)

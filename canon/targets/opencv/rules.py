@@ -200,7 +200,7 @@ def uneven_line(node: Node[Conv | Pool]) -> bool:
     return len(node.op.pads) == 2 and len(set(node.op.pads)) > 1
 
 
-@RULES.rule(ConvTranspose, "OpenCV's ConvTranspose ignores uneven pads, and those of a 1x1 kernel", seen_on="4.14")
+@RULES.rule(ConvTranspose, "OpenCV's ConvTranspose fails on uneven pads, and ignores a 1x1 kernel's", seen_on="4.14")
 def ignored_pads(node: Node[ConvTranspose]) -> bool:
     pads, axes = node.op.pads, len(node.op.strides)
     return pads[:axes] != pads[axes:] or (any(pads) and set(node.inputs[1].shape[2:]) == {1})
@@ -240,9 +240,9 @@ def clip_by_extremes(b: Builder, node: Node) -> Replacement:
     return b.minimum(b.maximum(x, low), high)
 
 
-@RULES.rule(Recurrent, "OpenCV's LSTM lays its memory out otherwise, and its GRU gives no state", seen_on="4.14")
+@RULES.rule(Recurrent, "OpenCV's GRU does not load if its final state is read", seen_on="4.14")
 def final_state(node: Node[Recurrent]) -> bool:
-    return any(state.is_used for state in node.outputs[2 if node.op.cell == "lstm" else 1 :])
+    return node.op.cell != "lstm" and node.outputs[1].is_used
 
 
 @RULES.rule(Recurrent, "OpenCV's LSTM needs a fixed batch size, and its GRU a fixed number of steps too")

@@ -9,7 +9,6 @@ import numpy as np
 from canon.analysis.reach import only, readers
 from canon.analysis.sensitivity import LAYERS, is_sensitive
 from canon.builder import Builder
-from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, is_integer
 from canon.ir.graph import Node, Value
@@ -24,6 +23,7 @@ from canon.primitives.conv import Conv
 from canon.primitives.elementwise import Add, Div, Equal, Mul, Pow, Sub
 from canon.primitives.indexing import GatherND, ScatterND
 from canon.primitives.linalg import MatMul
+from canon.primitives.pixels import DepthToSpace
 from canon.primitives.pool import Pool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.recurrent import Recurrent
@@ -88,16 +88,6 @@ def exact_in_float64(b: Builder, node: Node[Div | Mul]) -> Replacement:
 
 def _is_scaling(node: Node) -> bool:
     return isinstance(node.op, Mul) and any(x.is_constant for x in node.inputs)
-
-
-@RULES.spelling(Div, "tract's Div shifts an integer where it can, which rounds down", seen_on="0.23.9")
-def whole_quotient(op: Div, out: OnnxWriter, x: Name, y: Name) -> Name:
-    """No primitive gives the remainder with the dividend's sign."""
-    if is_integer(x.dtype) and y.weight is not None and y.weight.size:
-        divisor = first_elements(y.weight, 1).item()
-        if divisor.bit_count() == 1 and holds_only(y.weight, divisor):
-            x = out.node("Sub", x, out.node("Mod", x, y, fmod=1))
-    return op.to_onnx(out, x, y)
 
 
 @RULES.rule(Equal, "tract's Equal compares no bools", cures=[bools_as_int32])
@@ -201,7 +191,7 @@ def dynamic_weights(node: Node) -> bool:
     return node.inputs[1].type.fixed_shape is None
 
 
-@RULES.rule((Pool, Recurrent), "tract's pooling needs fixed channels, and its LSTM and GRU a fixed batch size")
+@RULES.rule((Pool, DepthToSpace, Recurrent), "tract needs a fixed number of channels, or of sequences, for this op")
 def dynamic_second_axis(node: Node) -> bool:
     """onnx/src/ops/rec/common.rs makes the first state a constant."""
     return not is_fixed(node.inputs[0], 1)
