@@ -137,6 +137,11 @@ def growing_sum():
     return graph, [random_feeds(graph, n=size) for size in (1, 4)]
 
 
+def squeezed_batch():
+    graph = build(lambda b, x: b.relu(b.squeeze(x, [2])), x="float32[n, 3, 1, 2]")
+    return graph, [random_feeds(graph, n=size) for size in (1, 4)]
+
+
 def same_padding():
     op = Conv(strides=(2, 2), pads=(0,) * 4, dilations=(1, 1), same=True)
     graph = build(lambda b, x: b.create_base_op(op, [x, weight(b, 2, 2, 3, 3)]), x="float32[1, 2, h, w]")

@@ -47,6 +47,12 @@ def quantized_classes(b, x):
     return requantized(b, requantized(b, b.swap_axes(x * b.sigmoid(x), 1, 2), 0.03) @ weight, 0.02)
 
 
+def box_scales(b, x):
+    """As BlazeFace ends. The toolkit fails on it only for a batch of several."""
+    height, width = (b.unsqueeze(x[:, i] / b.exp(x[:, i + 2]), [1, 2]) for i in (0, 1))
+    return b.concat([width, height, width, height], 2)
+
+
 def excess_gain(b, x):
     """Magnify by how much a quantized layer's results are larger than those of the same layer in floats."""
     layer = quantized_conv(b, x, lowest=-63, highest=63)
@@ -72,7 +78,7 @@ BRIDGED = {
     "rank 5, broadcast in turns": (lambda b, x: x + weights(b, 2, 1, 4, 1, 2), "float32[2, 3, 4, 5, 2]"),
     "softmax of rank 5": (lambda b, x: b.create_softmax(x, 3), "float32[2, 3, 2, 3, 2]"),
     "padded average": (padded_average, IMAGE),
-    "a part twice": (lambda b, x: b.concat([(x[:, 0] / x[:, 1])[:, None], x[:, 2:]] * 2, 1), "float32[2, 3]"),
+    "a part twice": (box_scales, "float32[2, 4]"),
     "one choice": (lambda b, x: b.where((top := b.reduce("max", x, keepdims=True)) < 9, top, 0), IMAGE),
     "mask": (lambda b, x: b.create_softmax(x + b.create_cast(x < -1, "float32") * -1e9), IMAGE),
     "or": (lambda b, x: b.where((x > 1) | (x < -1), x, 0), IMAGE),

@@ -9,6 +9,7 @@ from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, FLOAT64
 from canon.ir.graph import Graph, Node, Value
 from canon.legalization.fences import add_unfolded
+from canon.legalization.float32_integers import guard_integers
 from canon.legalization.passes import Fitting, graph_pass, legalize, legalize_again, rewrite_once, target_pass, tidy
 from canon.legalization.target import OnnxTarget
 from canon.primitives.elementwise import Elementwise, Where
@@ -18,7 +19,6 @@ from canon.primitives.pool import GlobalAveragePool, Pool
 from canon.primitives.shape import Reshape
 from canon.primitives.slicing import Concat
 from canon.runtimes.opencv import OpenCv
-from canon.targets.opencv.large_integers import guard_integers
 from canon.targets.opencv.rules import RULES, clip_by_extremes, expand_as_tile, negate_by_product
 from canon.targets.opencv.writer import OpenCvOnnx, OpenCvWriter
 
@@ -81,7 +81,7 @@ class OpenCvTarget(OnnxTarget):
     passes = (
         legalize,
         graph_pass(check_outputs),
-        graph_pass(guard_integers),
+        graph_pass(guard_integers, runtime="OpenCV"),
         legalize_again,
         tidy,
         graph_pass(reset_dynamic_sizes).because(

@@ -226,7 +226,7 @@ def with_an_idle_feature(b: Builder, node: Node[Recurrent]) -> Replacement:
 
 
 @RULES.rewrite(Recurrent, "tract's LSTM and GRU fail on float16: their first state is float32", seen_on="0.23.9")
-def float32_state(b: Builder, node: Node) -> Replacement:
+def float32_state(b: Builder, node: Node[Recurrent]) -> Replacement:
     return computed_in(b, node, FLOAT32) if node.inputs[0].dtype == FLOAT16 else NO_MATCH
 
 

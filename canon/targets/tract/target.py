@@ -1,24 +1,19 @@
-"""The target, and its passes over the whole graph."""
+"""The target, and the order of its passes."""
 
 from __future__ import annotations
 
-import functools
 from pathlib import Path
 
 from canon import registry
 from canon.analysis.sensitivity import mark_sensitive
-from canon.builder import Builder
 from canon.formats.onnx.writer import Name, OnnxWriter
-from canon.ir import sizes
 from canon.ir.dtypes import INT64, DType
 from canon.ir.graph import Graph, Node
-from canon.ir.sizes import Size
 from canon.legalization.bridges.reductions import keep_infinite_extremes
 from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
+from canon.legalization.run_time_checks import require_windows_to_fit
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.legalization.target import OnnxTarget
-from canon.primitives.conv import Conv
-from canon.primitives.pool import Pool
 from canon.runtimes.tract import Tract
 from canon.targets.tract.rules import RULES
 
@@ -32,28 +27,6 @@ def check_outputs(graph: Graph) -> dict[Node, str]:
         for name, node in outputs
         if inputs.get(name) is node.inputs[0]
     }
-
-
-def require_windows_to_fit(graph: Graph) -> None:
-    """Put one check of all the windows ahead of the first that needs it."""
-    doubts = {node: counts for node in graph.ordered() if (counts := _doubtful_counts(node))}
-    if not doubts:
-        return
-    first = next(iter(doubts))
-    fewest = functools.reduce(sizes.minimum, (count for counts in doubts.values() for count in counts))
-    with Builder.replacing(first) as b:
-        graph.set_input(first, 0, b.require_at_least(first.inputs[0], fewest, 1, "each window fits its map"))
-
-
-def _doubtful_counts(node: Node) -> list[Size]:
-    """Give the dynamic sizes of a result, on the axes where a window may be wider than a padded map."""
-    op = node.op
-    if not isinstance(op, Conv | Pool) or op.same:
-        return []
-    shape = node.inputs[0].shape
-    windows = op.windows(shape) if isinstance(op, Pool) else op.windows(shape, node.inputs[1].shape)
-    axes = zip(windows, node.output.shape[2:], strict=True)
-    return [count for w, count in axes if not isinstance(count, int) and not sizes.at_most(1, w.count(1))]
 
 
 class TractWriter(OnnxWriter):
