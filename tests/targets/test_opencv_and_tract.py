@@ -115,13 +115,17 @@ GRAPHS = {
     ),
     "gru's steps": (lambda b, x: recurrent(b, "gru", x)[0], floats(4, 2, 3)),
     "lstm's memory": (lambda b, x: recurrent(b, "lstm", x), floats(4, 3, 3)),
-    "tail of a sigmoid": (lambda b, x: b.log(b.sigmoid(x - 30)), floats(3, 4)),
     "quotient of integers": (lambda b, x: x / 4 * 3, WHOLE.astype("int32")),
     "truncation": (lambda b, x: truncated(b, x) * 3, floats(3, 4)),
     "vector along the rows": (lambda b, x, y: x + y, floats(3, 3), floats(3)),
     "three axes that stay": (lambda b, x: b.reduce("sum", x, [0, 2, 3], keepdims=True), floats(3, 2, 4, 3)),
     "constant output and idle input": (lambda b, x: weight(b, 2, 3), floats(3)),
 }
+
+
+def sigmoid_tail():
+    graph, feeds = traced(lambda b, x: b.log(b.sigmoid(x - 30)), floats(3, 4))
+    return graph, [feeds]
 
 
 def nearly_one():
@@ -187,6 +191,10 @@ def test_refusals(target, function, spec, reason, tmp_path):
 def test_a_fault_is_avoided(name, judge):
     graph, feeds = traced(*GRAPHS[name])
     assert judge_graph(judge, graph, [feeds]) == ("pass", "")
+
+
+def test_the_tail_of_a_sigmoid_keeps_its_digits(judge):
+    assert judge_graph(judge, *sigmoid_tail()) == ("pass", "")
 
 
 @pytest.mark.parametrize("target", RUNTIMES)
