@@ -5,17 +5,18 @@ Too many rows get a square of workgroups, and those that are left over write to 
 
 from __future__ import annotations
 
-import math
-
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32
+from canon.ir.evaluation import substitute
 from canon.ir.graph import Graph, Node, Value
-from canon.ir.sizes import Size
+from canon.ir.sizes import Atom, Size
 from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.rewriting import replace_node
 from canon.primitives.reduce import Reduce, Softmax
 from canon.targets.web.webgpu import MOST_WORKGROUPS
+
+_LARGE_BATCH, _LARGE_SIDE = 4, 1000
 
 
 @target_pass
@@ -29,7 +30,7 @@ def guard_many_rows(work: Fitting) -> None:
         rows = _row_count(node)
         if sizes.at_most(rows, MOST_WORKGROUPS) or (node.graph, rows) in checked:
             continue
-        if _likely_has_many_rows(node):
+        if _likely_has_many_rows(node, work.graph):
             replace_node(node, _with_spare_rows)
         else:
             checked.add((node.graph, rows))
@@ -50,11 +51,13 @@ def _row_count(node: Node[Reduce | Softmax]) -> Size:
     return sizes.product(_row_sizes(node).values())
 
 
-def _likely_has_many_rows(node: Node[Reduce | Softmax]) -> bool:
-    """With dynamic sizes, that is taken to hold for the pixels of an image."""
-    counts, batch = _row_sizes(node).values(), node.inputs[0].shape[0]
-    dynamic = [size for size in counts if not isinstance(size, int) and size != batch]
-    return len(dynamic) > 1 or math.prod(size for size in counts if isinstance(size, int)) > MOST_WORKGROUPS
+def _likely_has_many_rows(node: Node[Reduce | Softmax], model: Graph) -> bool:
+    """That is taken to hold for the pixels of a dynamic image, and for what has too many rows on a large input."""
+    rows, batches = _row_count(node), {x.shape[0] for x in model.inputs if x.rank}
+    batch = {symbol for size in batches for symbol in sizes.symbols(size)}
+    sides = set(sizes.symbols(rows)) - batch
+    large: dict[Atom, Size] = {each: _LARGE_BATCH if each in batch else _LARGE_SIDE for each in batch | sides}
+    return len(sides) > 1 or not sizes.at_most(substitute(rows, large), MOST_WORKGROUPS)
 
 
 def _with_spare_rows(b: Builder, node: Node[Reduce | Softmax]) -> Value:

@@ -200,6 +200,12 @@ def test_too_many_rows_fail_the_run(tmp_path, either_judge):
         either_judge.runtime.run(random_feeds(done.original, n=2**14))
 
 
+@pytest.mark.parametrize("x", ["float32[n, 20000, 2]", "float32[n, 100, w, 2]", "float32[1, h, w, 2]"])
+def test_rows_that_are_likely_to_be_many_get_a_spare_one(tmp_path, x):
+    done = fitted(build(lambda b, x: b.create_softmax(x), x=x), tmp_path, "web")
+    assert "Pad" in kinds(done.graph) and "Require" not in kinds(done.graph)
+
+
 def test_a_pool_after_a_relu_stays_one_op(tmp_path):
     done = fitted(build(lambda b, x: b.create_base_op(POOL, [b.relu(x)]), x="float32[n, 8, 4, 4]"), tmp_path, "web")
     assert kinds(done.graph) == ["Relu", "MaxPool"]
