@@ -32,14 +32,15 @@ def integer_power(b: Builder, x: Value, y: Value) -> Value:
     exponent = b.abs(y)
     exponent = b.where(exponent < 64, exponent, exponent % 2 + 62)
     result, square = b.scalar(1, x.dtype), x
+    if y.constant is None or (y.constant < 0).any():
+        square = b.where((y < 0) & ~b.equal(b.abs(x), 1), 0, x)
     for bit in range(6):
         is_set = b.equal(exponent / 2**bit % 2, 1)
         if is_set.constant is None or is_set.constant.any():
             result *= square if is_set.constant is not None and is_set.constant.all() else b.where(is_set, square, 1)
-        if not y.is_constant:  # A square that no bit asks for might overflow, and fail a run that checks for that.
+        # A square that no bit asks for might overflow, and fail a run that checks for that.
+        if y.constant is None or y.constant.size > 1:
             square = b.where(exponent < 2 ** (bit + 1), 0, square)
         square *= square
-    if y.constant is None or (y.constant < 0).any():
-        result = b.where((y < 0) & ~b.equal(b.abs(x), 1), 0, result)
     shape = broadcast_shapes(x.shape, y.shape)
     return result if result.shape == shape else b.expand(result, shape)
