@@ -128,7 +128,8 @@ class PlanCache:
         return grouped_matmul(b, x, y, product)
 
     def report(self, graph: Graph) -> dict[str, Any]:
-        entries = [self._lowered[node] | {"device": node.device} for node in graph.walk() if node in self._lowered]
+        products = [node for node in graph.walk() if node in self._lowered]
+        entries: list[dict[str, Any]] = [self._lowered[node] | {"device": node.device} for node in products]
         plans = [
             {"plan": number, "uses": sum(entry["plan"] == number for entry in entries), **plan.describe()}
             for plan, number in self.numbers.items()

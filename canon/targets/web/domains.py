@@ -8,14 +8,13 @@ from collections.abc import Callable
 from canon.analysis.ranges import Interval, value_ranges
 from canon.builder import Builder
 from canon.ir.graph import Node, Value
+from canon.legalization.bridging import BridgeFunction
 from canon.legalization.passes import Fitting, Pass
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives.elementwise import Cos, Log, Pow, Sin
 from canon.primitives.pool import MaxPool
 from canon.primitives.transcendental import Transcendental
 from canon.targets.web.webgpu import VERSION, is_on_gpu
-
-Cure = Callable[[Builder, Node], Replacement]
 
 # pool.ts starts each maximum from this.
 _POOL_START = -1e5
@@ -27,10 +26,10 @@ _LARGEST_ANGLE = 2**16
 _TAYLOR = [(-1) ** n / math.factorial(2 * n + 1) for n in range(6)]
 
 
-def _outside(domain: Interval, kind: type, reason: str) -> Callable[[Cure], Pass]:
+def _outside(domain: Interval, kind: type, reason: str) -> Callable[[BridgeFunction], Pass]:
     """Make a pass of a cure, for the ops of this kind whose first operand may leave the domain."""
 
-    def as_pass(cure: Cure) -> Pass:
+    def as_pass(cure: BridgeFunction) -> Pass:
         def run(work: Fitting) -> None:
             nodes = [node for node in work.graph.throughout() if type(node.op) is kind and is_on_gpu(node.output)]
             ranges = value_ranges(work.graph) if nodes else {}

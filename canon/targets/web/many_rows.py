@@ -5,6 +5,8 @@ Too many rows get a square of workgroups, and those that are left over write to 
 
 from __future__ import annotations
 
+from typing import Any
+
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32
@@ -26,7 +28,8 @@ def guard_many_rows(work: Fitting) -> None:
     A spare row costs two copies. One check serves all the ops that have as many rows.
     """
     checked: set[tuple[Graph, Size]] = set()
-    for node in [node for node in work.graph.throughout() if _has_such_a_shader(node)]:
+    nodes: list[Node[Any]] = [node for node in work.graph.throughout() if _has_such_a_shader(node)]
+    for node in nodes:
         rows = _row_count(node)
         if sizes.at_most(rows, MOST_WORKGROUPS) or (node.graph, rows) in checked:
             continue
