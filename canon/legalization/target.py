@@ -180,7 +180,7 @@ class BaseTarget:
         faults = _own_rules(self.profile_file).profile.faults if self.profile_file else []
         found = [
             *(Workaround(rule.name, rule.reason, rule.seen_on) for rule in self.rules),
-            *(Workaround(fault.name, f"{', '.join(fault.ops)} {fault.reason}", fault.seen_on) for fault in faults),
+            *(Workaround(fault.name, f"{' or '.join(fault.ops)} {fault.reason}", fault.seen_on) for fault in faults),
             *(Workaround(step.name, step.summary, step.seen_on) for step in self.passes),
         ]
         return [workaround for workaround in dict.fromkeys(found) if workaround.seen_on]

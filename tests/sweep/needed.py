@@ -73,7 +73,7 @@ def _watched(target, fired):
     def watching(name, function):
         def call(*arguments):
             result = function(*arguments)
-            if result and not isinstance(result, Declined):
+            if result is not None and result is not False and not isinstance(result, Declined):
                 fired.add(name)
             return result
 
