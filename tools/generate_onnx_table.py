@@ -15,7 +15,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 OPSETS = range(11, 24)
 PACKAGE = Path(__file__).parent.parent / "canon"
-SIGNATURES = PACKAGE / "writers" / "onnx" / "onnx_ops.json"
+SIGNATURES = PACKAGE / "formats" / "onnx" / "onnx_ops.json"
 KERNELS = PACKAGE / "targets" / "onnxruntime" / "kernels.json"
 NUMPY_NAMES = {"float": "float32", "double": "float64"}
 # onnxruntime runs these through their function bodies.
