@@ -39,8 +39,8 @@ class RegistryError(CanonError):
 class Table(Mapping[Key, Entry], Generic[Key, Entry]):
     """Registrations of one kind. The built-in ones are imported on first use, from the modules of a package."""
 
-    def __init__(self, what: str, package: str, modules: Sequence[str] = ()) -> None:
-        """Without `modules`, any module of the package may register something."""
+    def __init__(self, what: str, package: str, modules: Sequence[str] = ("*",)) -> None:
+        """`modules` are those that register something. `*` stands for every module of a package."""
         self._what, self._package, self._modules = what, package, modules
         self._entries: dict[Key, Entry] = {}
         self._loaded = False
@@ -71,9 +71,13 @@ class Table(Mapping[Key, Entry], Generic[Key, Entry]):
                 importlib.import_module(f"{self._package}.{module}")
             self._loaded = True
 
-    def _module_names(self) -> Sequence[str]:
-        path = importlib.import_module(self._package).__path__
-        return self._modules or [found.name for found in pkgutil.iter_modules(path)]
+    def _module_names(self) -> Iterator[str]:
+        for name in self._modules:
+            if name.endswith("*"):
+                package = importlib.import_module(f"{self._package}.{name}".removesuffix(".*"))
+                yield from (found.name for found in pkgutil.iter_modules(package.__path__, name.removesuffix("*")))
+            else:
+                yield name
 
     def load_from(self, module: str) -> Mapping[Key, Entry]:
         """Give what is registered once this built-in module and the plugins are, leaving other modules alone."""
@@ -187,9 +191,9 @@ class Importer(NamedTuple):
     read: Callable[[Source], Graph]
 
 
-handlers: Table[str, Handler] = Table("handler", "canon.handlers")
+handlers: Table[str, Handler] = Table("handler", "canon.handlers", ["paddle.*"])
 patterns: Table[str, Pattern] = Table("pattern", "canon.patterns")
-importers: Table[str, Importer] = Table("importer", "canon.importers", ["legacy", "pir"])
+importers: Table[str, Importer] = Table("importer", "canon.importers", ["paddle.legacy", "paddle.pir"])
 targets: Table[str, Callable[..., Any]] = Table("target", "canon.targets")
 bridges: Table[tuple[type[Op], str], Callable[..., Any]] = Table("bridge", "canon.targets")
 

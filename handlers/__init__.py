@@ -1,1 +1,1 @@
-"""What Paddle's ops mean, in primitives. Each file holds one family."""
+"""What each frontend's ops mean, in primitives."""

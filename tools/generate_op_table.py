@@ -23,9 +23,7 @@ PIR names are shown without `pd_op.`, and each also stands for its in-place form
 
 
 def render():
-    families = {
-        name: ops for name, ops in ops_by_family().items() if (PAGE.parents[1] / "handlers" / f"{name}.py").exists()
-    }
+    families = {name: ops for name, ops in ops_by_family().items() if (INDEX.parent / "paddle" / f"{name}.py").exists()}
     counts = {dialect: sum(len(ops[dialect]) for ops in families.values()) for dialect in ("legacy", "pir")}
     rows = []
     for family, ops in families.items():

@@ -11,7 +11,7 @@ import shlex
 from collections.abc import Iterator
 
 from canon.files.source import Source
-from canon.importers.framework import framework
+from canon.importers.paddle.framework import framework
 from canon.importers.recognise import is_legacy_program
 from canon.ir.graph import Graph
 

@@ -28,7 +28,7 @@ def _row(name: str, family: str, handler: str) -> dict[str, str]:
 def supported_ops() -> list[dict[str, str]]:
     """Give each op's name as its files spell it, its dialect, and its handler's family and name."""
     rows = [
-        _row(name, found.function.__module__.removeprefix("canon.handlers."), found.function.__name__)
+        _row(name, found.function.__module__.removeprefix("canon.handlers.paddle."), found.function.__name__)
         for name, found in registry.handlers.items()
     ]
     for family, names in _IMPORTED.items():

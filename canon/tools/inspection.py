@@ -16,7 +16,7 @@ from canon.files import PathLike
 from canon.formats.onnx.signatures import OPSETS
 from canon.frontend.lowering import problem_at
 from canon.importers.loading import open_source
-from canon.importers.weights import NoWeights
+from canon.importers.paddle.weights import NoWeights
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant

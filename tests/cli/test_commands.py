@@ -110,5 +110,7 @@ def test_a_named_target_imports_no_other(tmp_path):
 
 def test_a_conversion_imports_only_the_handlers_that_it_needs(tmp_path):
     modules = modules_after("convert", MODEL, "-o", tmp_path / "out.onnx")
-    assert "canon.handlers.conv" in modules
-    assert modules.isdisjoint({"canon.handlers.nms", "canon.handlers.recurrent", "canon.primitives.unique"})
+    assert "canon.handlers.paddle.conv" in modules
+    assert modules.isdisjoint(
+        {"canon.handlers.paddle.nms", "canon.handlers.paddle.recurrent", "canon.primitives.unique"}
+    )

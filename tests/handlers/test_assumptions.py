@@ -5,7 +5,7 @@ import pytest
 
 import canon
 from canon.frontend.builder import FrontendBuilder
-from canon.handlers import distances, elimination, padding, sorting
+from canon.handlers.paddle import distances, elimination, padding, sorting
 from canon.ir import sizes
 from tests.support.cases import ROOT
 from tests.support.graphs import assert_computes, build, kinds, run_onnx

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from canon.errors import Unsupported
-from canon.handlers import attention, norms, residual_norms, transformer_blocks
+from canon.handlers.paddle import attention, norms, residual_norms, transformer_blocks
 from tests.support.graphs import assert_computes, build, random_feeds
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from canon import run
 from canon.errors import CanonError, InvalidOp, Unsupported
-from canon.handlers import nms, regions
+from canon.handlers.paddle import nms, regions
 from canon.passes.nms import set_nms_mode
 from canon.patterns.rewriting import attempt
 from canon.primitives.interpreter import Schedule

@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import canon
-from canon.handlers.conv import conv, conv_transpose
-from canon.handlers.pool import fractional_max_pool, pool
-from canon.handlers.resize import interpolate
+from canon.handlers.paddle.conv import conv, conv_transpose
+from canon.handlers.paddle.pool import fractional_max_pool, pool
+from canon.handlers.paddle.resize import interpolate
 from tests.support.graphs import assert_computes, build
 
 IMAGE = "float32[n, 4, h, w]"

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import canon
-from canon.handlers.activations import rrelu
-from canon.handlers.binary import promoted
-from canon.handlers.cumulative import cumprod, running_extreme
-from canon.handlers.einsum import einsum
-from canon.handlers.elimination import determinant, inverse, solve
-from canon.handlers.linalg import cross
-from canon.handlers.reductions import reduce, reduce_as, reduce_sum
+from canon.handlers.paddle.activations import rrelu
+from canon.handlers.paddle.binary import promoted
+from canon.handlers.paddle.cumulative import cumprod, running_extreme
+from canon.handlers.paddle.einsum import einsum
+from canon.handlers.paddle.elimination import determinant, inverse, solve
+from canon.handlers.paddle.linalg import cross
+from canon.handlers.paddle.reductions import reduce, reduce_as, reduce_sum
 from tests.support.graphs import assert_computes, build, kinds
 
 

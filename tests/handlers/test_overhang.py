@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from canon.errors import InvalidOp
-from canon.handlers import conv, pixels, pool
+from canon.handlers.paddle import conv, pixels, pool
 from tests.support.graphs import assert_computes, build
 
 

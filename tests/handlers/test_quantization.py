@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from canon.errors import Unsupported
-from canon.handlers import quantization
+from canon.handlers.paddle import quantization
 from canon.primitives.activation import HardSwish
 from canon.primitives.conv import Conv
 from tests.support.graphs import assert_computes, build, kinds

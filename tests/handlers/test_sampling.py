@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import canon
-from canon.handlers import sampling
+from canon.handlers.paddle import sampling
 from tests.support.graphs import build, run_onnx
 
 COUNT = 20000

@@ -8,7 +8,7 @@ import pytest
 
 import canon
 from canon.errors import InvalidOp
-from canon.handlers import creation, joining, reshaping, scattering, slicing
+from canon.handlers.paddle import creation, joining, reshaping, scattering, slicing
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32
 from tests.support.graphs import assert_computes, assert_same, build, kinds, run_onnx

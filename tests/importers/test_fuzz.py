@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import canon
-from canon.importers.framework import framework
+from canon.importers.paddle.framework import framework
 
 COUNT = int(os.environ.get("CANON_FUZZ_COUNT", "600"))
 SLICES = 4

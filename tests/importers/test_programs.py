@@ -5,7 +5,7 @@ import pytest
 
 import canon
 from canon import limits
-from canon.importers.framework import framework
+from canon.importers.paddle.framework import framework
 from tests.support.graphs import assert_computes, kinds
 from tests.support.programs import Pir, linear_model
 

@@ -1,7 +1,7 @@
 """What is known of the sequences that each tensor holds. The regression cases hold the ops' values."""
 
-from canon.importers.program import Block, Statement
-from canon.importers.sequences import mark_sequences
+from canon.importers.paddle.program import Block, Statement
+from canon.importers.paddle.sequences import mark_sequences
 from canon.ir.graph import Origin
 
 

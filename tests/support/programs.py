@@ -6,7 +6,7 @@ import struct
 import numpy as np
 
 from canon.frontend.codes import DTYPE_NAMES
-from canon.importers.framework import framework
+from canon.importers.paddle.framework import framework
 
 CODES = {name: code for code, name in DTYPE_NAMES.items()}
 

@@ -1,0 +1,1 @@
+"""Reads Paddle's two formats, and their weights."""
