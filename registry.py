@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from canon.errors import CanonError, CanonWarning
-from canon.frontend.spelling import Spelling, fixed, legacy, pir
+from canon.frontend.spelling import Spelling, fixed, legacy, onnx, pir
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from canon.ir.graph import Graph
     from canon.ir.ops import Op
 
-__all__ = ["bridge", "fixed", "handler", "importer", "legacy", "pir", "rewrite", "target"]
+__all__ = ["bridge", "fixed", "handler", "importer", "legacy", "onnx", "pir", "rewrite", "target"]
 
 Key = TypeVar("Key", bound=Hashable)
 Entry = TypeVar("Entry")
@@ -93,7 +93,7 @@ class Table(Mapping[Key, Entry], Generic[Key, Entry]):
 
     def __getitem__(self, key: Key) -> Entry:
         # A target, for one, lies in a module of its own name, and needs no other target's.
-        has_own_module = not self._loaded and key in self._module_names()
+        has_own_module = not self._loaded and str(key) in self._module_names()
         if has_own_module and key in (entries := self.load_from(str(key))):
             return entries[key]
         return self.load()[key]
@@ -191,9 +191,9 @@ class Importer(NamedTuple):
     read: Callable[[Source], Graph]
 
 
-handlers: Table[str, Handler] = Table("handler", "canon.handlers", ["paddle.*"])
+handlers: Table[str, Handler] = Table("handler", "canon.handlers", ["onnx.*", "paddle.*"])
 patterns: Table[str, Pattern] = Table("pattern", "canon.patterns")
-importers: Table[str, Importer] = Table("importer", "canon.importers", ["paddle.legacy", "paddle.pir"])
+importers: Table[str, Importer] = Table("importer", "canon.importers", ["onnx", "paddle.legacy", "paddle.pir"])
 targets: Table[str, Callable[..., Any]] = Table("target", "canon.targets")
 bridges: Table[tuple[type[Op], str], Callable[..., Any]] = Table("bridge", "canon.targets")
 
@@ -201,25 +201,34 @@ bridges: Table[tuple[type[Op], str], Callable[..., Any]] = Table("bridge", "cano
 def handler(*ops: str | Spelling, replace: bool = False) -> Callable[[Function], Function]:
     """Register `function(b, *operands, **attributes)` as the meaning of these frontend ops.
 
-    A plain string is a PIR op such as `"pd_op.relu"`; `legacy(...)` and `pir(...)` give other spellings.
+    A plain string is a PIR op such as `"pd_op.relu"`; `legacy`, `pir` and `onnx` give other spellings.
     """
 
     def register(function: Function) -> Function:
         for op in ops:
             spelling = pir(op) if isinstance(op, str) else op
-            handlers.add(spelling.op, Handler(function, spelling), module=function.__module__, replace=replace)
+            handlers.add(spelling.key, Handler(function, spelling), module=function.__module__, replace=replace)
         return function
 
     return register
 
 
-def find_handler(op: str) -> Handler | None:
+def find_handler(op: str, version: int | None = None) -> Handler | None:
     """An in-place op such as `pd_op.relu_` is served by the plain op's handler, unless it has its own."""
     plain = op.removesuffix("_")
     homes = _handler_homes()
     home = homes.get(op) or homes.get(plain)
     likely = handlers.load_from(home) if home else {}
+    if version is not None and (older := _older_handler(likely if home else handlers, op, version)):
+        return older
     return likely.get(op) or likely.get(plain) or handlers.get(op) or handlers.get(plain)
+
+
+def _older_handler(known: Mapping[str, Handler], op: str, version: int) -> Handler | None:
+    """Give the handler of the meaning that an op had in this opset, if that has changed since."""
+    by_last_opset = {h.spelling.until: h for h in known.values() if h.spelling.op == op and h.spelling.until}
+    last = min((until for until in by_last_opset if until >= version), default=None)
+    return None if last is None else by_last_opset[last]
 
 
 @functools.cache

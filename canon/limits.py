@@ -1,6 +1,6 @@
 """Limits on what canon reads, far above any real model. docs/errors.md lists them."""
 
-from canon.errors import Unsupported
+from canon.errors import ModelError, Unsupported
 
 # Protobuf readers stop at 100 nested messages, and each sub-graph takes three.
 MAX_NESTING = 24
@@ -25,6 +25,19 @@ MAX_YAML_NESTING = 64
 MAX_YAML_ALIASED_BYTES = 1 << 20
 
 _CHECK_THE_SIZES = "check the op's attributes and the input sizes, or end the model ahead of it with --outputs"
+
+
+def check_program(file: str, length: int) -> None:
+    """Refuse a program of this many bytes, not counting its weights, before it is parsed."""
+    if length > MAX_PROGRAM_BYTES:
+        problem = f"{file} is larger than {MAX_PROGRAM_BYTES >> 20} MiB, canon's limit for a program"
+        raise ModelError(problem, "save its constants as weights")
+
+
+def check_program_ops(file: str, ops: int, depth: int) -> None:
+    for count, limit, what in ((ops, MAX_OPS, "ops"), (depth, MAX_NESTING, "nested blocks")):
+        if count > limit:
+            raise ModelError(f"{file} has more than {limit} {what}, which is canon's limit", "export a smaller part")
 
 
 def check_parts(count: int, what: str) -> None:

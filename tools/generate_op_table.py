@@ -9,31 +9,57 @@ from canon.frontend.catalogue import ops_by_family
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 INDEX = PAGE.parents[1] / "handlers" / "index.json"
 PACKAGE = "canon.handlers."
-INTRODUCTION = """# Supported ops
+PAGE_TEXT = """# Supported ops
 
 <!-- Written by tools/generate_op_table.py. -->
 
-canon converts {legacy} legacy ops and {pir} PIR ops. `canon ops [--json]` gives this list with your plugins' ops too.
-PIR names are shown without `pd_op.`, and each also stands for its in-place form, such as `relu_`, and for its
-`onednn_op.` form. An attribute, input or dtype that a handler does not honour is [refused by name](errors.md).
+`canon ops [--json]` gives this list with your plugins' ops too. An attribute, input or dtype that a handler does not
+honour is [refused by name](errors.md).
+
+## Paddle
+
+canon converts {legacy} legacy ops and {pir} PIR ops. PIR names are shown without `pd_op.`, and each also stands for its
+in-place form, such as `relu_`, and for its `onednn_op.` form.
 
 | Family | Legacy | PIR |
 |---|---|---|
+{paddle_rows}
+
+## ONNX
+
+canon converts {onnx} ops, in each opset that has them.
+
+| Family | Ops |
+|---|---|
+{onnx_rows}
 """
 
 
 def render():
-    families = {name: ops for name, ops in ops_by_family().items() if (INDEX.parent / "paddle" / f"{name}.py").exists()}
-    counts = {dialect: sum(len(ops[dialect]) for ops in families.values()) for dialect in ("legacy", "pir")}
+    paddle, onnx = _families("paddle", ["legacy", "pir"]), _families("onnx", ["onnx"])
+    legacy, pir = (sum(len(columns[i]) for columns in paddle.values()) for i in (0, 1))
+    count = sum(len(names) for (names,) in onnx.values())
+    return PAGE_TEXT.format(legacy=legacy, pir=pir, onnx=count, paddle_rows=_rows(paddle), onnx_rows=_rows(onnx))
+
+
+def _families(frontend, dialects):
+    """Give the names of each built-in family's ops, in a list for each dialect."""
+    families = {name: [ops[dialect] for dialect in dialects] for name, ops in ops_by_family().items()}
+    return {
+        name: ops for name, ops in families.items() if any(ops) and (INDEX.parent / frontend / f"{name}.py").exists()
+    }
+
+
+def _rows(families):
     rows = []
-    for family, ops in families.items():
-        cells = [" ".join(f"`{name.removeprefix('pd_op.')}`" for name in ops[dialect]) for dialect in counts]
-        rows.append(f"| {family.replace('_', ' ')} | {' | '.join(cells)} |\n")
-    return INTRODUCTION.format(**counts) + "".join(rows)
+    for family, columns in families.items():
+        cells = [" ".join(f"`{name.removeprefix('pd_op.')}`" for name in names) for names in columns]
+        rows.append(f"| {family.replace('_', ' ')} | {' | '.join(cells)} |")
+    return "\n".join(rows)
 
 
 def render_index():
-    modules = {op: handler.function.__module__ for op, handler in registry.handlers.items()}
+    modules = {handler.spelling.op: handler.function.__module__ for handler in registry.handlers.values()}
     homes = {op: module.removeprefix(PACKAGE) for op, module in modules.items() if module.startswith(PACKAGE)}
     return json.dumps(homes, indent=0, sort_keys=True) + "\n"
 

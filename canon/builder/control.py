@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from canon.builder.core import Scope
+from canon.builder.core import Scope, share_captures
 from canon.builder.forms import Forms
 from canon.errors import InvalidOp
 from canon.ir import sizes
@@ -31,11 +31,8 @@ class Builder(Forms):
         condition = self.scalar(condition, BOOL)
         if (known := condition.constant) is not None:
             return then() if known else otherwise()
-        scopes = [self._trace(branch, ()) for branch in (then, otherwise)]
-        captured = list(dict.fromkeys(value for scope in scopes for value in scope.captures))
-        for scope in scopes:
-            graph, own = scope.graph, scope.captures
-            graph.inputs = [own[v] if v in own else graph.add_input(None, v.type) for v in captured]
+        scopes = [self.trace(branch, ()) for branch in (then, otherwise)]
+        captured = share_captures(scopes)
         op = If(then=scopes[0].graph, otherwise=scopes[1].graph)
         return as_tuple(self.create_base_op(op, [condition, *captured]))
 
@@ -71,14 +68,15 @@ class Builder(Forms):
                 [sizes.unknown() if (i, axis) in opened else size for axis, size in enumerate(value.shape)]
                 for i, value in enumerate(carried)
             ]
-            scope = self._trace(trip, [v.type.with_shape(shape) for v, shape in zip(carried, shapes, strict=True)])
+            scope = self.trace(trip, [v.type.with_shape(shape) for v, shape in zip(carried, shapes, strict=True)])
             updated = enumerate(scope.graph.outputs[1:])
             varying = {(i, axis) for i, v in updated for axis, size in enumerate(v.shape) if size != shapes[i][axis]}
             if varying <= opened:
                 return as_tuple(self.create_base_op(While, [condition, *carried, *scope.captures], body=scope.graph))
             opened |= varying
 
-    def _trace(self, function: Callable[..., Sequence[Value]], arguments: Sequence[TensorType]) -> Scope:
+    def trace(self, function: Callable[..., Sequence[Value]], arguments: Sequence[TensorType]) -> Scope:
+        """Build a sub-graph from a function of its arguments."""
         scope = Scope(Graph())
         self._scopes.append(scope)
         try:

@@ -51,6 +51,16 @@ class Scope:
                 self.holders.setdefault(element, value)
 
 
+def share_captures(scopes: Sequence[Scope]) -> list[Value]:
+    """Give the outer values that any of one op's sub-graphs reads, and make them the last inputs of each."""
+    captured = list(dict.fromkeys(value for scope in scopes for value in scope.captures))
+    for scope in scopes:
+        graph, own = scope.graph, scope.captures
+        arguments = graph.inputs[: len(graph.inputs) - len(own)]
+        graph.inputs = [*arguments, *(own[v] if v in own else graph.add_input(None, v.type) for v in captured)]
+    return captured
+
+
 class Core:
     def __init__(self, graph: Graph | None = None) -> None:
         self._scopes = [Scope(Graph() if graph is None else graph)]
@@ -107,7 +117,7 @@ class Core:
         return value
 
     def output(self, name: str, value: Value) -> None:
-        self.graph.add_output(name, self._local(value))
+        self.graph.add_output(name, self.local(value))
 
     def create_const(self, value: Any, dtype: DType | str | None = None) -> Value:
         """Add a constant. An array of the right dtype is not copied."""
@@ -142,7 +152,7 @@ class Core:
             types = _with_moved_content(op, inputs, types)
         if types and all(t.content is not None and all(type(e) is int for e in t.content) for t in types):
             return tuple(self.create_const(np.reshape(_integers(t), t.fixed_shape or ())) for t in types)
-        node = self.graph.add_op(op, [self._local(value) for value in inputs], types, self.origin, self.device)
+        node = self.graph.add_op(op, [self.local(value) for value in inputs], types, self.origin, self.device)
         for value in node.outputs:
             self._scopes[-1].note(value)
         return node.outputs
@@ -161,7 +171,7 @@ class Core:
         self._folder.charge(op, inputs, constants)
         return constants
 
-    def _local(self, value: Value, depth: int = -1) -> Value:
+    def local(self, value: Value, depth: int = -1) -> Value:
         """Give the value as the current graph sees it, capturing it if it is an outer one."""
         scope = self._scopes[depth]
         if value.producer.graph is scope.graph:
@@ -170,7 +180,7 @@ class Core:
             return scope.graph.add_constant(weight, value.name, value.producer.origin)
         if scope is self._scopes[0]:
             raise InvalidOp(f"{value} belongs to another graph, or to a branch or loop that has ended")
-        outer = self._local(value, depth - 1)
+        outer = self.local(value, depth - 1)
         if outer not in scope.captures:
             scope.captures[outer] = scope.graph.add_input(None, outer.type)
         return scope.captures[outer]

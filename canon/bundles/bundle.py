@@ -11,7 +11,7 @@ from canon.bundles.folder import Folder, part_files
 from canon.bundles.manifest import CONVERT_AGAIN, PartEntry, manifest_path, read_manifest
 from canon.errors import ModelError, OptionError, RunError
 from canon.files import PathLike
-from canon.formats.onnx.assembly import onnx_messages
+from canon.files.onnx_proto import onnx_messages
 from canon.ir.dtypes import Array
 from canon.ir.feeds import check_feeds
 from canon.ir.types import TensorType

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
+from typing import NamedTuple
+
+# The bytes that a field takes, by its wire type.
+_FIXED_WIDTHS = {1: 8, 5: 4}
 
 
 def messages(package: str, schema: Mapping[str, str]) -> SimpleNamespace:
@@ -36,3 +40,42 @@ def field_header(number: int, length: int) -> bytes:
             value >>= 7
         header.append(value)
     return bytes(header)
+
+
+class Field(NamedTuple):
+    """Where one field of a message lies."""
+
+    number: int
+    start: int
+    # Where its content starts, if it is length-delimited, and otherwise its end.
+    content: int
+    end: int
+
+
+def fields(data: memoryview, start: int, end: int) -> Iterator[Field]:
+    """Find the fields of the message in `data[start:end]`, without reading their content."""
+    while start < end:
+        key, content = _varint(data, start)
+        wire_type = key & 7
+        if wire_type == 2:
+            length, content = _varint(data, content)
+        elif wire_type == 0:
+            length, content = 0, _varint(data, content)[1]
+        elif wire_type in _FIXED_WIDTHS:
+            length, content = 0, content + _FIXED_WIDTHS[wire_type]
+        else:
+            raise ValueError(f"there is no wire type {wire_type}")
+        if content + length > end:
+            raise ValueError("a field runs past the end of its message")
+        yield Field(key >> 3, start, content, content + length)
+        start = content + length
+
+
+def _varint(data: memoryview, start: int) -> tuple[int, int]:
+    """Give the number at `start`, and the position after it."""
+    value = 0
+    for count, byte in enumerate(data[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, start + count + 1
+    raise ValueError("a number does not end")

@@ -16,12 +16,12 @@ from canon.builder.core import describe
 from canon.errors import InvalidOp, Unsupported
 from canon.frontend import codes
 from canon.frontend.bookkeeping import is_bookkeeping
-from canon.frontend.parameters import PaddleDType, Region, Unavailable
+from canon.frontend.parameters import Call, PaddleDType, Region, Unavailable
 from canon.frontend.spelling import Fixed, Spelling
 from canon.ir.graph import Node, Value
 from canon.ir.ops import CAPTURED, FrontendOp
 from canon.ir.sizes import Expr
-from canon.ir.types import TensorType
+from canon.ir.types import UNTYPED, TensorType
 
 _ABSENT: Any = object()
 _PLAIN = (bool, int, float, str)
@@ -58,6 +58,9 @@ class Schema(NamedTuple):
     parameters: tuple[Parameter, ...]
     # The name of a `*operands` parameter.
     rest: str | None
+    # Whether it has `**attributes`.
+    takes_any_attribute: bool
+    takes_call: bool
 
 
 def call_handler(
@@ -67,6 +70,7 @@ def call_handler(
     node: Node,
     operands: Sequence[Any],
     regions: Sequence[Region],
+    call: Call,
 ) -> Any:
     schema = schema_of(function)
     given = _Given(node, operands)
@@ -75,15 +79,18 @@ def call_handler(
     for parameter in schema.parameters:
         if Region in parameter.leaves:
             found = unclaimed.pop(0) if unclaimed else _ABSENT
+        elif Call in parameter.leaves:
+            found = call
         else:
             found = given.take(b, parameter, spelling)
         if found is not _ABSENT:
             raw[parameter.name] = found
     rest = given.take_remaining() if schema.rest else []
+    others = given.take_remaining_attributes() if schema.takes_any_attribute else {}
     given.refuse_leftovers(spelling)
     arguments = {p.name: _validated(p, raw.get(p.name, _ABSENT)) for p in schema.parameters}
     positional = [arguments.pop(p.name) for p in schema.parameters if p.position is not None]
-    return function(b, *positional, *rest, **arguments)
+    return function(b, *positional, *rest, **arguments, **others)
 
 
 def _validated(parameter: Parameter, argument: Any) -> Any:
@@ -91,7 +98,7 @@ def _validated(parameter: Parameter, argument: Any) -> Any:
         if parameter.default is _ABSENT:
             raise InvalidOp(f"{parameter.name!r} is missing")
         return parameter.default
-    if type(argument) in parameter.exact:
+    if type(argument) in parameter.exact or isinstance(argument, Call):
         return argument
     try:
         return _validator(parameter.annotation).validate_python({parameter.name: argument})[parameter.name]
@@ -134,13 +141,15 @@ def _spoken(argument: Any) -> str:
 def schema_of(function: Callable[..., Any]) -> Schema:
     hints = typing.get_type_hints(function, include_extras=True)
     parameters: list[Parameter] = []
-    rest = None
+    rest, takes_any_attribute = None, False
     for position, declared in enumerate(list(inspect.signature(function).parameters.values())[1:]):
         if declared.kind is declared.VAR_POSITIONAL:
             rest = declared.name
+        elif declared.kind is declared.VAR_KEYWORD:
+            takes_any_attribute = True
         else:
             parameters.append(_parameter(declared, position, hints.get(declared.name, Any)))
-    return Schema(tuple(parameters), rest)
+    return Schema(tuple(parameters), rest, takes_any_attribute, any(Call in p.leaves for p in parameters))
 
 
 def _parameter(declared: inspect.Parameter, position: int, annotation: Any) -> Parameter:
@@ -222,6 +231,11 @@ class _Given:
         self.claimed.update(slots)
         return [self.slots[slot][0] if len(self.slots[slot]) == 1 else self.slots[slot] for slot in slots]
 
+    def take_remaining_attributes(self) -> dict[str, Any]:
+        remaining = {name: value for name, value in self.attributes.items() if name not in self.claimed}
+        self.claimed.update(remaining)
+        return remaining
+
     def refuse_leftovers(self, spelling: Spelling) -> None:
         known = self.claimed | spelling.ignore
         leftovers = [f"the input {slot!r}" for slot in self.slots if slot not in known]
@@ -248,7 +262,7 @@ def _from_tensors(b: Builder, parameter: Parameter, operands: list[Any], recorde
     if Expr in parameter.leaves:
         # A length may be dynamic only on paper, as in n[i:i+1]. Each tensor of a list holds one integer.
         length = 1 if len(operands) > 1 or not parameter.takes_list else recorded.numel
-        if isinstance(length, int):
+        if isinstance(length, int) and (recorded != UNTYPED or not parameter.takes_list):
             operands = [x if x.type.fixed_shape is not None else b.reshape(x, [length]) for x in operands]
         return _shaped(parameter, [size for operand in operands for size in b.integers(operand)], True)
     if not parameter.leaves.issubset(_PLAIN):

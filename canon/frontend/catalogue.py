@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 from canon import registry
-from canon.ir.ops import LEGACY
+from canon.ir.ops import LEGACY, ONNX
 
 # The ops that need no handler, since the importers restate them as inputs, outputs, weights and blocks.
 _IMPORTED = {
@@ -21,15 +23,21 @@ _IMPORTED = {
 
 
 def _row(name: str, family: str, handler: str) -> dict[str, str]:
-    dialect = "legacy" if name.startswith(LEGACY) else "pir"
-    return {"op": name.removeprefix(LEGACY), "dialect": dialect, "family": family, "handler": handler}
+    prefix = next((prefix for prefix in (LEGACY, ONNX) if name.startswith(prefix)), "")
+    return {
+        "op": name.removeprefix(prefix),
+        "dialect": prefix.rstrip(".") or "pir",
+        "family": family,
+        "handler": handler,
+    }
 
 
 def supported_ops() -> list[dict[str, str]]:
     """Give each op's name as its files spell it, its dialect, and its handler's family and name."""
     rows = [
-        _row(name, found.function.__module__.removeprefix("canon.handlers.paddle."), found.function.__name__)
+        _row(name, re.sub(r"^canon\.handlers\.\w+\.", "", found.function.__module__), found.function.__name__)
         for name, found in registry.handlers.items()
+        if found.spelling.until is None
     ]
     for family, names in _IMPORTED.items():
         rows += [_row(name, family, "importer") for name in names if name not in registry.handlers]
@@ -39,5 +47,5 @@ def supported_ops() -> list[dict[str, str]]:
 def ops_by_family() -> dict[str, dict[str, list[str]]]:
     families: dict[str, dict[str, list[str]]] = {}
     for row in supported_ops():
-        families.setdefault(row["family"], {"legacy": [], "pir": []})[row["dialect"]].append(row["op"])
+        families.setdefault(row["family"], {"legacy": [], "pir": [], "onnx": []})[row["dialect"]].append(row["op"])
     return families

@@ -16,8 +16,8 @@ import networkx as nx
 from canon import limits, registry
 from canon.builder import Builder
 from canon.errors import CanonError, CompileError, Problem, Unsupported
-from canon.frontend.binding import call_handler
-from canon.frontend.parameters import Region, Unavailable
+from canon.frontend.binding import call_handler, schema_of
+from canon.frontend.parameters import Call, Region, Unavailable
 from canon.frontend.quirks import OldScalars
 from canon.frontend.traces import Traces
 from canon.ir.dtypes import is_complex
@@ -123,7 +123,7 @@ class _Lowering:
         regions: list[Graph] = []
         for node in self._needed(graph):
             regions += node.op.regions
-            if isinstance(node.op, FrontendOp) and self._find_handler(node.op.name) is None:
+            if isinstance(node.op, FrontendOp) and self._find_handler(node.op.name, node.op.version) is None:
                 hint = f"canon new-handler MODEL {node.op.kind}"
                 self.problems.append(problem_at(node, "No handler is registered for this op.", hint))
         for region in regions:
@@ -144,6 +144,14 @@ class _Lowering:
                         lowered[value] = self._adopt(result, value)
         return tuple(lowered[value] for value in graph.outputs)
 
+    def inline_or_give_up(self, graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """Inline a graph for a handler, which need not go on once one of its ops has failed."""
+        known = self.failures
+        results = self.inline(graph, arguments)
+        if self.failures > known:
+            raise _Reported
+        return results
+
     def _adopt(self, result: Any, recorded: Value) -> Any:
         """Make a handler's result stand for a value of the frontend graph."""
         if not self.problems:  # After the first, no shape of a scalar can save the model.
@@ -163,7 +171,9 @@ class _Lowering:
             if os.environ.get("CANON_DEBUG"):
                 raise
             reason = "Its handler cannot make sense of it: its operands and attributes do not fit one another."
-            self._report(node, operands, reason, "if Paddle runs this model, report it; CANON_DEBUG=1 shows where")
+            self._report(
+                node, operands, reason, "if its own framework runs this model, report it; CANON_DEBUG=1 shows where"
+            )
         self.failures += 1
         # Going on with the types that the file records finds the later problems in the same run.
         return [_FAILED if v.type == UNTYPED else self.b.input(None, v.dtype, v.shape) for v in node.outputs]
@@ -182,10 +192,10 @@ class _Lowering:
         if not isinstance(op, FrontendOp):
             assert isinstance(op, Primitive)
             return as_tuple(self.b.create_base_op(op.with_regions([region.clone() for region in op.regions]), operands))
-        if (found := self._find_handler(op.name)) is None:
+        if (found := self._find_handler(op.name, op.version)) is None:
             raise _Reported
-        # A plugin's handler may keep a state of its own, which no trace would show.
-        if found.function.__module__.startswith("canon."):
+        # A plugin's handler may keep a state of its own, which no trace would show, any more than a `Call`.
+        if found.function.__module__.startswith("canon.") and not schema_of(found.function).takes_call:
             return self._traces.lower(node, operands, functools.partial(self._call, found, node))
         return self._call(found, node, self.b, operands)
 
@@ -194,7 +204,7 @@ class _Lowering:
         assert isinstance(op, FrontendOp)
         captured = [operand for slot, operand in zip(op.input_slots, operands, strict=True) if slot == CAPTURED]
         regions = [_Region(self, body, captured, node.outputs) for body in op.bodies]
-        results = call_handler(b, found.function, found.spelling, node, operands, regions)
+        results = call_handler(b, found.function, found.spelling, node, operands, regions, _Call(self, node))
         return _distribute(results if isinstance(results, tuple) else (results,), op, found.spelling.outputs)
 
 
@@ -228,8 +238,21 @@ class _Region(Region):
         self._lowering.region_calls[self.graph] += 1
         if self._lowering.region_calls[self.graph] > limits.MAX_TRACES:
             raise Unsupported("its branches and loops are nested too deeply for their types to be worked out")
-        known = self._lowering.failures
-        results = self._lowering.inline(self.graph, [*arguments, *self._captured])
-        if self._lowering.failures > known:
-            raise _Reported
-        return results
+        return self._lowering.inline_or_give_up(self.graph, [*arguments, *self._captured])
+
+
+class _Call(Call):
+    def __init__(self, lowering: _Lowering, node: Node[Any]) -> None:
+        self.op, self._node, self._lowering = node.op, node, lowering
+
+    @property
+    def results_used(self) -> Sequence[bool]:
+        return [value.is_used for value in self._node.outputs]
+
+    def inline(self, graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        for node in graph.throughout():
+            node.origin, node.device = self._node.origin, self._node.device
+            for value in node.outputs:
+                value.name = None
+        self._lowering.report_missing_handlers(graph)
+        return self._lowering.inline_or_give_up(graph, arguments)

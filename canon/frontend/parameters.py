@@ -6,6 +6,7 @@
     int, list[float], ...   known at compile time: a tensor in its place must be constant
     PaddleDType             a dtype from its code or name
     Region                  a sub-graph, as a function
+    Call                    the op itself
 
 Any of them may be `| None`. Whatever else a handler gives as a result reaches its users unchanged.
 """
@@ -22,6 +23,7 @@ from pydantic import PlainValidator
 
 from canon.frontend.codes import paddle_dtype
 from canon.ir.graph import Graph, Value
+from canon.ir.ops import FrontendOp
 
 Scalar: TypeAlias = Value | bool | int | float
 PaddleDType: TypeAlias = Annotated[np.dtype[Any], PlainValidator(paddle_dtype)]
@@ -45,3 +47,18 @@ class Region(ABC):
 
     @abstractmethod
     def __call__(self, *arguments: Any) -> tuple[Any, ...]: ...
+
+
+class Call(ABC):
+    """The op that a handler is called for, where its operands and attributes do not say enough."""
+
+    op: FrontendOp
+
+    @property
+    @abstractmethod
+    def results_used(self) -> Sequence[bool]:
+        """Whether anything reads each of its results."""
+
+    @abstractmethod
+    def inline(self, graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """Run the handlers of another frontend graph's ops, on this op's behalf."""

@@ -34,7 +34,7 @@ def starting_handler(graph: Graph, name: str) -> str:
     everything = [(node, node.op) for node in graph.walk() if isinstance(node.op, FrontendOp)]
     uses = [(node, op) for node, op in everything if name in (op.name, op.kind, op.name.partition(".")[2])]
     if not uses:
-        unhandled = sorted({op.kind for _, op in everything if registry.find_handler(op.name) is None})
+        unhandled = sorted({op.kind for _, op in everything if registry.find_handler(op.name, op.version) is None})
         hint = f"one of {', '.join(unhandled)}, which have no handler" if unhandled else "canon inspect MODEL"
         raise OptionError(f"{graph.provenance.name} has no op {name!r}", hint)
     op, names = uses[0][1], list(_TAKEN)

@@ -57,7 +57,7 @@ def _likeness(node: Node, operands: Sequence[Any]) -> Hashable | None:
         return None
     try:
         # Unlike `==`, the bytes tell 1 from 1.0 and True, and 0.0 from -0.0.
-        key: list[Hashable] = [op.name, op.input_slots, op.output_slots, pickle.dumps(op.settings)]
+        key: list[Hashable] = [op.name, op.version, op.input_slots, op.output_slots, pickle.dumps(op.settings)]
     except (pickle.PicklingError, AttributeError, TypeError):  # A plugin's importer may put anything there.
         return None
     for operand, recorded in zip(operands, node.inputs, strict=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from canon import limits, registry
+from canon import registry
 from canon.errors import ModelError
 from canon.files import PathLike
 from canon.files.source import File, Source
@@ -38,11 +38,6 @@ def read(source: Source) -> Graph:
     file = source.program
     if (importer := _importer_for(file)) is None:
         raise explain(file)
-    if len(file.data) > limits.MAX_PROGRAM_BYTES:
-        limit = limits.MAX_PROGRAM_BYTES >> 20
-        raise ModelError(
-            f"{file.name} is larger than {limit} MiB, canon's limit for a program", "save its constants as weights"
-        )
     graph = importer.read(source)
     known = graph.provenance
     graph.provenance = replace(

@@ -14,7 +14,7 @@ from canon.errors import ModelError
 from canon.files.source import File, Source
 from canon.importers import archives
 from canon.importers.entries import DiskEntry, Entry
-from canon.importers.recognise import Kind, explain, identify
+from canon.importers.recognise import Kind, explain, identify, is_onnx_model
 
 _IsProgram = Callable[[File], bool]
 
@@ -101,6 +101,10 @@ def _find_program(given: Entry, is_program: _IsProgram) -> Entry:
         if broken := next(filter(_is_named_as_program, candidates), None):
             raise explain(broken.read())
         searched += candidates
+    # Beside another model, an ONNX file is likely to be its conversion.
+    for candidates in _searches(given):
+        if programs := list(_readable_as(candidates, is_onnx_model)):
+            return _only(programs, given)
     if given.is_folder():
         raise _no_program(given, given.files() + given.files_below())
     raise _no_program(given, searched) if searched else _missing(given)
@@ -134,12 +138,16 @@ def _program_of_weights(weights: Entry, file: File, is_program: _IsProgram) -> E
     raise explain(broken.read() if broken else file)
 
 
-def _programs(files: Iterable[Entry], is_program: _IsProgram) -> list[Entry]:
-    found = []
+def _readable_as(files: Iterable[Entry], is_program: _IsProgram) -> Iterator[Entry]:
     for file in files:
         with suppress(ModelError):  # If nothing else is a program, the error comes back in the explanation.
             if is_program(file.read()):
-                found.append(file)
+                yield file
+
+
+def _programs(files: Iterable[Entry], is_program: _IsProgram) -> list[Entry]:
+    """Give the programs other than ONNX files."""
+    found = list(_readable_as(files, lambda file: is_program(file) and not is_onnx_model(file)))
     # One model saved in both generations counts once. PaddleX takes the JSON too.
     in_json = {(program.parent, _stem(program)) for program in found if _suffix(program) == ".json"}
     return [p for p in found if _suffix(p) not in ("", ".pdmodel") or (p.parent, _stem(p)) not in in_json]

@@ -109,6 +109,10 @@ def is_pir_program(file: File) -> bool:
     return _PIR_MARK.search(_compact(file.data[-_WINDOW:])) is not None
 
 
+def is_onnx_model(file: File) -> bool:
+    return identify(file) is Kind.ONNX
+
+
 def _compact(text: memoryview) -> bytes:
     """Drop white space, byte-order marks, and the zeros with which UTF-16 and UTF-32 pad ASCII."""
     return bytes(text).translate(None, b" \t\r\n\0\xef\xbb\xbf\xfe\xff")

@@ -18,13 +18,15 @@ UINT8, UINT16, UINT32, UINT64 = map(np.dtype, ("uint8", "uint16", "uint32", "uin
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
 
 _EXTENDED = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+# Files store weights and scales as these. No primitive computes on them.
+_STORAGE_ONLY = ("int4", "uint4", "int2", "uint2", "float4_e2m1fn", "float8_e8m0fnu")
 
 
 def as_dtype(spec: Any) -> np.dtype[Any]:
     """Return the dtype for a dtype, a numpy scalar type or a name."""
     if isinstance(spec, np.dtype):
         return spec
-    if spec in _EXTENDED:
+    if spec in _EXTENDED or spec in _STORAGE_ONLY:
         import ml_dtypes
 
         spec = getattr(ml_dtypes, spec)

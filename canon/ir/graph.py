@@ -38,14 +38,18 @@ class Origin:
     op: str
     index: int
     layer: str = ""
+    # The op's own name, where the file gives it one.
+    name: str = ""
 
     def __str__(self) -> str:
+        if self.name:
+            return f"op {self.index}, {self.op}, named {self.name}"
         return f"op {self.index}, {self.op}" + (f", in {self.layer}" if self.layer else "")
 
     @property
     def label(self) -> str:
         """A name for the op, such as `backbone/stage3/conv2d.87`."""
-        return f"{self.layer}/{self.op.removeprefix('pd_op.')}.{self.index}".lstrip("/")
+        return self.name or f"{self.layer}/{self.op.removeprefix('pd_op.')}.{self.index}".lstrip("/")
 
 
 class SizeRange(NamedTuple):

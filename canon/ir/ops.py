@@ -12,7 +12,7 @@ from canon.ir.weights import Weight, load
 if TYPE_CHECKING:
     from canon.ir.graph import Graph
 
-LEGACY = "legacy."
+LEGACY, ONNX = "legacy.", "onnx."
 # The slot of the outer values that a frontend op's regions read.
 CAPTURED = "<captured>"
 
@@ -64,7 +64,7 @@ class Constant(Op):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class FrontendOp(Op):
-    """An op as its file has it, such as `pd_op.matmul` or `legacy.matmul_v2`."""
+    """An op as its file has it, such as `pd_op.matmul`, `legacy.matmul_v2` or `onnx.MatMul`."""
 
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -72,6 +72,8 @@ class FrontendOp(Op):
     input_slots: tuple[str | int, ...] = ()
     output_slots: tuple[str | int, ...] = ()
     bodies: tuple[Graph, ...] = ()
+    # The opset, in a dialect whose ops change their meaning. None is the newest.
+    version: int | None = None
 
     @property
     def kind(self) -> str:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-from canon.files.protobuf import messages
+from canon.files.onnx_proto import ATTRIBUTE_TYPES, ELEMENT_TYPES, onnx_messages
 from canon.formats.onnx.signatures import dtype_name
-from canon.formats.onnx.writer import ELEMENT_TYPES, Name, OnnxGraph, OnnxNode, OnnxWriter
+from canon.formats.onnx.writer import Name, OnnxGraph, OnnxNode, OnnxWriter
 from canon.ir import sizes
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
@@ -19,36 +17,9 @@ from canon.version import __version__
 
 # The first opset of each IR version.
 _IR_VERSIONS = {11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11}
-_ATTRIBUTE_TYPES = {"FLOAT": 1, "INT": 2, "STRING": 3, "TENSOR": 4, "GRAPH": 5, "FLOATS": 6, "INTS": 7, "STRINGS": 8}
 # Constants up to this size are told apart by content, and larger ones by where they lie in memory.
 SMALL_BYTES = 1024
 _LONGEST_DIM_NAME = 60
-
-
-@functools.cache
-def onnx_messages() -> SimpleNamespace:
-    return messages(
-        "onnx",
-        {
-            "Model": """1 int64 ir_version, 2 string producer_name, 3 string producer_version, 7 Graph graph,
-                8 Opset* opset_import, 14 Entry* metadata_props""",
-            "Opset": "1 string domain, 2 int64 version",
-            "Entry": "1 string key, 2 string value",
-            "Graph": """1 Node* node, 2 string name, 5 Tensor* initializer, 11 ValueInfo* input,
-                12 ValueInfo* output, 13 ValueInfo* value_info""",
-            "Node": """1 string* input, 2 string* output, 3 string name, 4 string op_type, 5 Attribute* attribute,
-                7 string domain""",
-            "Attribute": """1 string name, 2 float f, 3 int64 i, 4 bytes s, 5 Tensor t, 6 Graph g, 7 float* floats,
-                8 int64* ints, 9 bytes* strings, 20 int32 type""",
-            "Tensor": """1 int64* dims, 2 int32 data_type, 8 string name, 9 bytes raw_data, 13 Entry* external_data,
-                14 int32 data_location""",
-            "ValueInfo": "1 string name, 2 Type type",
-            "Type": "1 TensorType tensor_type",
-            "TensorType": "1 int32 elem_type, 2 Shape shape",
-            "Shape": "1 Dimension* dim",
-            "Dimension": "1 int64 dim_value, 2 string dim_param",
-        },
-    )
 
 
 def tensor_header(name: str, array: Weight) -> Any:
@@ -128,7 +99,7 @@ class Assembly:
                 if name.type is not None and all(self._names[name] != info.name for info in graph.output):
                     self._describe(graph.value_info.add(), self._names[name], name.type, False)
         for key, (kind, value) in node.attributes.items():
-            self._set(message.attribute.add(name=key, type=_ATTRIBUTE_TYPES[kind]), kind, value, label)
+            self._set(message.attribute.add(name=key, type=ATTRIBUTE_TYPES[kind]), kind, value, label)
 
     def _set(self, attribute: Any, kind: str, value: Any, label: str) -> None:
         match kind:

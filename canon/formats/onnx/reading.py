@@ -8,12 +8,11 @@ from typing import Any
 
 from canon.errors import ModelError
 from canon.files.memory_map import map_file
+from canon.files.onnx_proto import ELEMENT_NAMES, onnx_messages
 from canon.formats.interface import Interface, Port
-from canon.formats.onnx.assembly import onnx_messages
-from canon.formats.onnx.writer import ELEMENT_TYPES
 from canon.ir.dtypes import as_dtype
 
-_DTYPE_NAMES = {code: name for name, code in ELEMENT_TYPES.items() if name != "string"}
+_DTYPE_NAMES = {code: name for code, name in ELEMENT_NAMES.items() if name != "string"}
 _QUANTIZED_OPS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "QLinearConv")
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from canon.errors import Unsupported
+from canon.files.onnx_proto import ELEMENT_TYPES
 from canon.formats.base import Lowerings
 from canon.formats.onnx.signatures import Signature, dtype_name, signature
 from canon.ir.dtypes import FLOAT64, INT64, DType, as_dtype
@@ -18,12 +19,6 @@ from canon.ir.ops import Constant
 from canon.ir.types import TensorType
 from canon.primitives.base import NoOnnxForm, Primitive, as_tuple
 from canon.primitives.onnx import Name as Name
-
-_ELEMENT_NAMES = """
-    float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128
-    bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz
-"""
-ELEMENT_TYPES = {name: code for code, name in enumerate(_ELEMENT_NAMES.split(), start=1)}
 
 
 @dataclass(slots=True)

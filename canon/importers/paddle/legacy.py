@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
+from canon import limits
 from canon.files.source import Source
 from canon.frontend import quirks
 from canon.frontend.codes import DTYPE_NAMES
+from canon.importers.damage import Damage
 from canon.importers.paddle.branches import pair_branches
 from canon.importers.paddle.framework import framework
 from canon.importers.paddle.program import (
     IF,
     WHILE,
     Block,
-    Damage,
     Program,
     Slot,
     Statement,
@@ -63,6 +64,7 @@ def read_legacy(source: Source) -> Graph:
     from google.protobuf.message import DecodeError
 
     name = source.program.name
+    limits.check_program(name, len(source.program.data))
     reader = _Reader(Program(name))
     try:
         version = reader.read_message(bytes(source.program.data))
@@ -128,7 +130,7 @@ class _Reader:
         return int(message.version.version)
 
     def _read_main(self) -> None:
-        self.program.check_limits(sum(len(block.ops) for block in self.blocks), 0)
+        limits.check_program_ops(self.program.file, sum(len(block.ops) for block in self.blocks), 0)
         # A weight is saved even if it is declared in a block that no op runs.
         self.openings = [self._declare(index, block) for index, block in enumerate(self.blocks)]
         self.program.main = main = self._block([0])
@@ -157,7 +159,7 @@ class _Reader:
 
     def _block(self, chain: list[int]) -> Block:
         """Read the first block of a chain that leads outwards to the main one."""
-        self.program.check_limits(0, len(chain) - 1)
+        limits.check_program_ops(self.program.file, 0, len(chain) - 1)
         if chain[0] in self.entered or not 0 <= chain[0] < len(self.blocks):
             raise Damage(f"block {chain[0]} is missing, or is run by two ops")
         self.entered.add(chain[0])

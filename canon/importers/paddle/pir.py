@@ -10,7 +10,8 @@ import numpy as np
 from canon import limits
 from canon.errors import ModelError
 from canon.files.source import Source
-from canon.importers.paddle.program import Block, Damage, Program, Statement, damaged, recorded_type
+from canon.importers.damage import Damage
+from canon.importers.paddle.program import Block, Program, Statement, damaged, recorded_type
 from canon.importers.paddle.weights import read_weights
 from canon.importers.recognise import is_pir_program
 from canon.ir.graph import Graph, Origin, Provenance
@@ -53,6 +54,7 @@ _OVERWRITES: dict[str, dict[int, int]] = {
 @importer("pir", is_pir_program)
 def read_pir(source: Source) -> Graph:
     name = source.program.name
+    limits.check_program(name, len(source.program.data))
     reader = _Reader(Program(name))
     try:
         version = reader.read_document(bytes(source.program.data))
@@ -85,7 +87,7 @@ class _Reader:
     def read_document(self, text: bytes) -> int:
         """Fill the program, and give the version of its format."""
         # Parsed JSON takes ten times the memory of its text, so count first. Each op has one "O".
-        self.program.check_limits(text.count(b'"O"'), depth=0)
+        limits.check_program_ops(self.program.file, text.count(b'"O"'), depth=0)
         if text.count(b"{") + text.count(b"[") > limits.MAX_JSON_CONTAINERS:
             problem = f"{self.program.file} has more than {limits.MAX_JSON_CONTAINERS} JSON objects, canon's limit"
             raise ModelError(problem, "save its constants as weights")
@@ -105,7 +107,7 @@ class _Reader:
     def _block(self, region: Any, depth: int) -> Block:
         (body,) = region["blocks"]
         block = Block(arguments=[self._define(argument["#"], argument["TT"]) for argument in body["args"]])
-        self.program.check_limits(self.count + len(body["ops"]), depth)
+        limits.check_program_ops(self.program.file, self.count + len(body["ops"]), depth)
         for op in body["ops"]:
             self.count += 1
             if op["#"] == "p":

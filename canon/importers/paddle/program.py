@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 from canon import limits
 from canon.errors import ModelError
 from canon.frontend import quirks
+from canon.importers.damage import Damage
 from canon.ir import sizes
 from canon.ir.dtypes import Array, as_dtype
 from canon.ir.graph import Graph, Origin, Value
@@ -32,10 +33,6 @@ EXPORT_AGAIN = "export the model again with paddle.jit.save or paddle.static.sav
 
 Variable: TypeAlias = Hashable
 Slot: TypeAlias = str | int
-
-
-class Damage(ValueError):
-    """A fault in a program file that a reader has looked for, and can put into words."""
 
 
 @dataclass(slots=True)
@@ -90,11 +87,6 @@ class Program:
     def read_counts(self) -> Counter[Variable]:
         """How often each variable is read. Ask only once the program is complete."""
         return Counter(self.main.reads())
-
-    def check_limits(self, ops: int, depth: int) -> None:
-        for count, limit, what in ((ops, limits.MAX_OPS, "ops"), (depth, limits.MAX_NESTING, "nested blocks")):
-            if count > limit:
-                raise ModelError(f"{self.file} has more than {limit} {what}, which is canon's limit", EXPORT_AGAIN)
 
     def check_is_for_inference(self) -> None:
         trains = next((s.origin.op for s in self.main.walk() if s.op.endswith(("_grad", "_grad_"))), None)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from canon.formats.onnx.writer import ELEMENT_TYPES, Name, OnnxWriter
+from canon.files.onnx_proto import ELEMENT_TYPES
+from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, highest, is_float, lowest
 from canon.ir.types import broadcast_shapes
 from canon.primitives.fence import Fence

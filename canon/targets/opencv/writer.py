@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from canon.builder.forms import constant_target
+from canon.files.onnx_proto import ELEMENT_TYPES
 from canon.formats.onnx.assembly import SMALL_BYTES, Assembly, tensor_header
 from canon.formats.onnx.format import Onnx
-from canon.formats.onnx.writer import ELEMENT_TYPES, Name, OnnxGraph, OnnxWriter
+from canon.formats.onnx.writer import Name, OnnxGraph, OnnxWriter
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float
 from canon.ir.graph import Graph
 from canon.ir.types import Shape, TensorType

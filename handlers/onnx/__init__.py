@@ -1,0 +1,1 @@
+"""What ONNX's ops mean, in primitives. Each file holds one family."""
