@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -150,6 +150,12 @@ def is_nameless(size: object) -> bool:
 def unknown(*, signed: bool = False) -> Expr:
     """Return a size that equals only itself; with `signed`, any integer."""
     return Expr({(Symbol(f"<?{next(_serials):012}>", (-math.inf if signed else 0, math.inf)),): 1})
+
+
+def all_fixed(values: Sequence[Size]) -> tuple[int, ...] | None:
+    """Give the sizes, if none is dynamic."""
+    known = tuple(value for value in values if isinstance(value, int))
+    return known if len(known) == len(values) else None
 
 
 def product(sizes: Iterable[Size]) -> Size:

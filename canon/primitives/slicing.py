@@ -204,5 +204,10 @@ class Triangle(Primitive):
         return out.node("Trilu", x, out.const(self.offset) if self.offset else None, upper=self.upper)
 
     def decompose(self, b: Builder, x: Value) -> Value:
-        diagonal, column = b.arange(self.offset, x.shape[-2] + self.offset)[:, None], b.arange(x.shape[-1])
-        return b.where(column < diagonal if self.upper else diagonal < column, 0, x)
+        return masked_triangle(b, x, self.offset, upper=self.upper)
+
+
+def masked_triangle(b: Builder, x: Value, offset: Size, *, upper: bool) -> Value:
+    """`Triangle`, whose offset may be dynamic."""
+    diagonal, column = b.arange(offset, x.shape[-2] + offset)[:, None], b.arange(x.shape[-1])
+    return b.where(column < diagonal if upper else diagonal < column, 0, x)

@@ -17,7 +17,7 @@ from canon.ir.ops import ONNX
 from canon.registry import handler, onnx
 
 _OPS = """
-    AffineGrid BlackmanWindow Celu CenterCropPad HammingWindow HannWindow MeanVarianceNormalization
+    AffineGrid BlackmanWindow Celu HammingWindow HannWindow MeanVarianceNormalization
     NegativeLogLikelihoodLoss Shrink SoftmaxCrossEntropyLoss
 """
 

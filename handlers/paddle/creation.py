@@ -10,11 +10,11 @@ import numpy as np
 from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.frontend.parameters import PaddleDType, Scalar
+from canon.handlers.shared.creation import whole
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_integer
+from canon.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
-from canon.primitives.elementwise import Cast
 from canon.registry import handler, legacy
 
 # Legacy ops keep a tensor's elements in the one of these attributes that suits its dtype.
@@ -123,7 +123,7 @@ def assign_value(
 def arange(b: Builder, start: Value, end: Value, step: Value, *, dtype: PaddleDType | None = None) -> Value:
     dtype = start.dtype if dtype is None else dtype
     bounds = [b.create_cast(bound, dtype) for bound in (start, end, step)]
-    first, last, stride = (_whole(b, bound) for bound in bounds)
+    first, last, stride = (whole(b, bound) for bound in bounds)
     if first is not None and last is not None and stride is not None:
         return b.arange(first, last, stride, dtype)
     # ONNX's Range counts in float64, and so may give one element more than Paddle does.
@@ -138,16 +138,6 @@ def inclusive_range(b: Builder, start: Value, end: Value, step: Value, *, dtype:
     low, high, unit = (b.scalar(bound, dtype) for bound in (start, end, step))
     (count,) = b.integers(b.create_cast((high - low) / unit + 1, INT64))
     return low + b.arange(count, dtype=dtype) * unit
-
-
-def _whole(b: Builder, number: Value) -> Size | None:
-    """Give a number as a size if it is known to be whole, so that a range over a size keeps that size."""
-    if is_integer(number.dtype) or (number.constant is not None and float(number.constant.item()).is_integer()):
-        return b.integers(number)[0]
-    if isinstance(number.producer.op, Cast) and number.dtype in (FLOAT32, FLOAT64):
-        (source,) = number.producer.inputs
-        return b.integers(source)[0] if source.dtype in (INT32, INT64) else None
-    return None
 
 
 @handler("pd_op.linspace", legacy("linspace"))

@@ -6,6 +6,7 @@ import numpy as np
 
 from canon.builder import Builder, Operand
 from canon.frontend.parameters import PaddleDType
+from canon.handlers.shared.creation import on_diagonal
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT64
 from canon.ir.graph import Value
@@ -13,10 +14,6 @@ from canon.ir.sizes import Size
 from canon.ir.types import check_axes, normalize_axis
 from canon.primitives.slicing import Triangle
 from canon.registry import fixed, handler, legacy, pir
-
-
-def _on_diagonal(b: Builder, rows: Size, columns: Size, offset: int) -> Value:
-    return b.equal(b.arange(offset, rows + offset)[:, None], b.arange(columns))
 
 
 def _last_two(rank: int, first: int, second: int) -> list[int]:
@@ -30,14 +27,14 @@ def _placed(b: Builder, line: Value, rows: Size, columns: Size, offset: int, els
     """Lay the last axis of `line` along a diagonal."""
     before = max(offset, 0)
     by_column = b.pad(line, {-1: (before, columns - before - line.shape[-1])})
-    return b.where(_on_diagonal(b, rows, columns, offset), by_column[..., None, :], elsewhere)
+    return b.where(on_diagonal(b, rows, columns, offset), by_column[..., None, :], elsewhere)
 
 
 @handler("pd_op.eye", legacy("eye"))
 def eye(b: Builder, num_rows: Size, num_columns: Size = -1, *, dtype: PaddleDType = FLOAT32) -> Value:
     if not sizes.is_count(num_columns):  # -1 asks for a square.
         num_columns += sizes.maximum(-num_columns, 0) * (num_rows + 1)
-    return b.create_cast(_on_diagonal(b, num_rows, num_columns, 0), dtype)
+    return b.create_cast(on_diagonal(b, num_rows, num_columns, 0), dtype)
 
 
 @handler(pir("pd_op.tril", lower=fixed(True)), pir("pd_op.triu", lower=fixed(False)), legacy("tril_triu"))

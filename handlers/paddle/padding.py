@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Literal
 
 from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.frontend.parameters import Scalar
+from canon.handlers.shared.borders import PadMode, bordered
 from canon.ir import sizes
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.registry import handler, legacy
 
-_MODES: dict[str, Literal["constant", "reflect", "edge", "wrap"]] = {
+_MODES: dict[str, PadMode] = {
     "constant": "constant",
     "reflect": "reflect",
     "edge": "edge",
@@ -28,27 +28,9 @@ def _pairs(paddings: list[Size], count: int) -> list[tuple[Size, Size]]:
     return list(zip(paddings[::2], paddings[1::2], strict=True))
 
 
-def _bordered(b: Builder, x: Value, widths: Mapping[int, tuple[Size, Size]], fill: Scalar, mode: str) -> Value:
-    """A negative width cuts."""
-    added = {axis: (_if_added(before), _if_added(after)) for axis, (before, after) in widths.items()}
-    padded, cuts = b.pad(x, added, fill, _MODES[mode]), {}
-    for axis, (before, after) in widths.items():
-        if added[axis] != (before, after):
-            end = after if isinstance(after, int) else added[axis][0] + x.shape[axis] + after
-            cuts[axis] = slice(sizes.maximum(-before, 0), None if added[axis][1] == after else end)
-    result = b.slice(padded, cuts)
-    for axis in [axis for axis in cuts if not isinstance(result.shape[axis], int)]:
-        result.type = result.type.with_size(axis, x.shape[axis] + sum(widths[axis]))
-    return result
-
-
-def _if_added(width: Size) -> Size:
-    return width if sizes.is_never_negative(width) else sizes.maximum(width, 0)
-
-
 @handler("pd_op.pad", legacy("pad"))
 def pad(b: Builder, x: Value, pad_value: Scalar = 0.0, *, paddings: list[Size]) -> Value:
-    return _bordered(b, x, dict(enumerate(_pairs(paddings, x.rank))), pad_value, "constant")
+    return bordered(b, x, dict(enumerate(_pairs(paddings, x.rank))), pad_value)
 
 
 @handler(legacy("pad2d", paddings=("Paddings", "paddings")))
@@ -62,7 +44,7 @@ def pad2d(
     data_format: Literal["NCHW", "NHWC"] = "NCHW",
 ) -> Value:
     """The paddings are top, bottom, left, right."""
-    return _bordered(b, x, dict(enumerate(_pairs(paddings, 2), data_format.index("H"))), pad_value, mode)
+    return bordered(b, x, dict(enumerate(_pairs(paddings, 2), data_format.index("H"))), pad_value, _MODES[mode])
 
 
 @handler("pd_op.pad3d", legacy("pad3d", paddings=("Paddings", "paddings"), pad_value="value"))
@@ -76,7 +58,7 @@ def pad3d(
     data_format: Literal["NCDHW", "NDHWC"] = "NCDHW",
 ) -> Value:
     """The paddings are left, right, top, bottom, front, back."""
-    return _bordered(b, x, dict(enumerate(_pairs(paddings, 3)[::-1], data_format.index("D"))), pad_value, mode)
+    return bordered(b, x, dict(enumerate(_pairs(paddings, 3)[::-1], data_format.index("D"))), pad_value, _MODES[mode])
 
 
 @handler(legacy("pad_constant_like"))

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import functools
-import warnings
 
 from canon.builder import Builder
-from canon.errors import CanonWarning, InvalidOp
+from canon.errors import InvalidOp
 from canon.handlers.paddle.axes import on_axis
+from canon.handlers.shared.reshaping import (
+    are_plain,
+    reshape_copying_zeros,
+    squeeze_all,
+    squeeze_at_run_time,
+    warn_of_sizes,
+)
 from canon.ir import sizes
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import broadcast_shapes, normalize_axis
-from canon.primitives.shape import Reshape
 from canon.registry import fixed, handler, legacy, pir
 
 
@@ -23,13 +28,9 @@ from canon.registry import fixed, handler, legacy, pir
 )
 def reshape(b: Builder, x: Value, shape: list[Size], *, empty_keeps_zeros: bool = False) -> Value:
     """A 0 copies x's size at that position, and -1 is what remains."""
-    if not all(isinstance(size, int) or sizes.is_count(size) for size in shape):
-        return b.create_base_op(Reshape, [x, b.size_tensor(shape)])
-    if not (empty_keeps_zeros and 0 in x.shape):
-        if 0 in shape[x.rank :]:
-            raise InvalidOp(f"a 0 in the shape {shape} has no counterpart in {x.type}")
-        shape = [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
-    return b.reshape(x, shape)
+    if empty_keeps_zeros and 0 in x.shape and are_plain(shape):
+        return b.reshape(x, shape)
+    return reshape_copying_zeros(b, x, shape)
 
 
 @handler("pd_op.flatten", legacy("flatten_contiguous_range"))
@@ -54,32 +55,21 @@ def squeeze(b: Builder, x: Value, axes: list[Size] | None = None) -> Value:
     Ranks are fixed. So a dynamic size is taken to be 1 only if it is listed, and the run fails if that is untrue.
     """
     if not axes or x.rank == 0:
-        if kept := [size for size in x.shape if size != 1 and not sizes.differ(size, 1)]:
-            _warn(f"{b.origin} has no axes, so the converted model fails where a dynamic size of {x.type} is 1")
-            ones = sum(sizes.maximum(2 - size, 0) * sizes.minimum(size, 1) for size in kept)
-            x = b.require_at_least(x, 0, ones, "no dynamic size is 1 where squeeze has no axes")
-        return b.squeeze(x, [axis for axis, size in enumerate(x.shape) if size == 1])
+        return squeeze_all(b, x)
     if len(known := [axis for axis in axes if isinstance(axis, int)]) == len(axes):
         return _squeeze_listed(b, x, {normalize_axis(axis, x.rank) for axis in known})
-    dropped = b.equal(b.arange(x.rank)[:, None], b.size_tensor(axes) % x.rank)
-    left = b.nonzero(b.equal(b.reduce("sum", b.create_cast(dropped, INT64), [1]), 0))
-    shape = b.gather(b.size_tensor(x.shape), b.reshape(left, [x.rank - len(axes)]))
-    return b.create_base_op(Reshape, [x, shape], allow_zero=True)
+    return squeeze_at_run_time(b, x, axes)
 
 
 def _squeeze_listed(b: Builder, x: Value, listed: set[int]) -> Value:
     ones = sorted(axis for axis in listed if not sizes.differ(x.shape[axis], 1))
     if assumed := [axis for axis in ones if x.shape[axis] != 1]:
-        _warn(
+        warn_of_sizes(
             f"{b.origin} assumes a size of 1 for the dynamic axes {assumed} of {x.type}; "
             "with another size Paddle keeps the axis, and the converted model fails"
         )
         x = b.require_equal(x, sizes.product(x.shape[axis] for axis in assumed), 1, "a squeezed axis has the size 1")
     return b.squeeze(x, ones)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(f"{message}; fix those sizes with --input-shape if they can be", CanonWarning, stacklevel=1)
 
 
 @handler(
