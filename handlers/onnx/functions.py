@@ -17,8 +17,8 @@ from canon.ir.ops import ONNX
 from canon.registry import handler, onnx
 
 _OPS = """
-    AffineGrid BlackmanWindow Celu HammingWindow HannWindow MeanVarianceNormalization
-    NegativeLogLikelihoodLoss Shrink SoftmaxCrossEntropyLoss
+    AffineGrid BlackmanWindow HammingWindow HannWindow MeanVarianceNormalization
+    NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss
 """
 
 

@@ -16,6 +16,21 @@ def softmax(b: Builder, x: Value, *, axis: int = -1, log: bool) -> Value:
 
 @handler(onnx("Softmax", until=12, log=fixed(False)), onnx("LogSoftmax", until=12, log=fixed(True)))
 def softmax_of_rows(b: Builder, x: Value, *, axis: int = 1, log: bool) -> Value:
+    return b.reshape(b.create_softmax(_rows(b, x, axis), log=log), x.shape)
+
+
+@handler(onnx("Hardmax"))
+def hardmax(b: Builder, x: Value, *, axis: int = -1) -> Value:
     axis = normalize_axis(axis, x.rank)
-    rows = b.reshape(x, [*x.shape[:axis], sizes.product(x.shape[axis:])])
-    return b.reshape(b.create_softmax(rows, log=log), x.shape)
+    positions = b.unsqueeze(b.arange(x.shape[axis]), range(1, x.rank - axis))
+    return b.create_cast(b.equal(b.arg_reduce("max", x, axis, keepdims=True), positions), x.dtype)
+
+
+@handler(onnx("Hardmax", until=12))
+def hardmax_of_rows(b: Builder, x: Value, *, axis: int = 1) -> Value:
+    return b.reshape(hardmax(b, _rows(b, x, axis)), x.shape)
+
+
+def _rows(b: Builder, x: Value, axis: int) -> Value:
+    axis = normalize_axis(axis, x.rank)
+    return b.reshape(x, [*x.shape[:axis], sizes.product(x.shape[axis:])])

@@ -10,6 +10,7 @@ import numpy as np
 from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.frontend.spelling import Spelling
+from canon.handlers.shared.floats import is_nan
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_complex, is_float, is_inexact, is_integer
 from canon.ir.graph import Value
 from canon.primitives import angles
@@ -71,10 +72,6 @@ def binary(*ops: str | Spelling) -> Callable[[Formula], Formula]:
         return formula
 
     return register
-
-
-def is_nan(b: Builder, x: Value) -> Value:
-    return ~b.equal(x, x)
 
 
 def truncate(b: Builder, x: Value) -> Value:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-
 import numpy as np
 
 from canon.builder import Builder
 from canon.frontend.parameters import PaddleDType
-from canon.handlers.paddle.binary import is_nan
-from canon.handlers.paddle.reductions import over_axes
+from canon.handlers.shared.cumulative import running, running_log_sum_exp
+from canon.handlers.shared.floats import is_nan
+from canon.handlers.shared.reductions import over_axes
 from canon.ir import sizes
 from canon.ir.dtypes import INT64, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
-from canon.primitives.activation import Softplus
 from canon.primitives.scan import running_product, scan
 from canon.registry import fixed, handler, legacy, pir
 
@@ -40,38 +37,19 @@ def cumsum(
     return _unless_single(b, x, sums) if exclusive else sums
 
 
-def _running(
-    b: Builder, forwards: Callable[[Value, int], Value], x: Value, axis: int, start: float | None, reverse: bool
-) -> Value:
-    """Give an inclusive, forward scan Paddle's options. With a `start` it is exclusive, and begins with that."""
-    if not x.rank:
-        return x
-    axis = normalize_axis(axis, x.rank)
-    direction = {axis: slice(None, None, -1 if reverse else 1)}
-    result = forwards(b.slice(x, direction), axis)
-    if start is not None:
-        first = b.full(result.type.with_size(axis, 1).shape, start, x.dtype)
-        result = b.slice(b.concat([first, result], axis), {axis: slice(-1)})
-    return b.slice(result, direction)
-
-
 @handler("pd_op.cumprod", legacy("cumprod"))
 def cumprod(b: Builder, x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
-    return _running(b, lambda x, axis: running_product(b, x, axis), x, dim, 1 if exclusive else None, reverse)
+    return running(b, lambda x, axis: running_product(b, x, axis), x, dim, 1 if exclusive else None, reverse)
 
 
 @handler("pd_op.logcumsumexp", legacy("logcumsumexp"))
 def logcumsumexp(
     b: Builder, x: Value, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
 ) -> Value:
-    def log_add_exp(earlier: Value, later: Value) -> list[Value]:
-        peak = b.maximum(earlier, later)
-        return [b.where(b.abs(peak) < math.inf, peak + b.create_base_op(Softplus, [-b.abs(earlier - later)]), peak)]
-
     if flatten:
         x, axis = b.flatten(x), 0
     start = float(np.finfo(x.dtype).min) if exclusive else None
-    sums = _running(b, lambda x, axis: scan(b, log_add_exp, [x], axis)[0], x, axis, start, reverse)
+    sums = running(b, lambda x, axis: running_log_sum_exp(b, x, axis), x, axis, start, reverse)
     return _unless_single(b, x, sums) if exclusive else sums
 
 

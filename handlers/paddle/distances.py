@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 
 from canon.builder import Builder
-from canon.handlers.paddle.reductions import legacy_reduction, over_axes
+from canon.handlers.paddle.reductions import legacy_reduction
+from canon.handlers.shared.reductions import over_axes
 from canon.ir import sizes
 from canon.ir.graph import Value
 from canon.ir.sizes import Size

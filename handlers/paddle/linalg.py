@@ -8,7 +8,7 @@ from typing import Literal
 from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.handlers.paddle.binary import promoted
-from canon.handlers.paddle.reductions import reduced
+from canon.handlers.shared.reductions import reduced
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT64, is_complex, is_integer
 from canon.ir.graph import Value

@@ -10,7 +10,8 @@ from canon.builder import Builder
 from canon.frontend.complex.parts import parts
 from canon.frontend.parameters import Scalar
 from canon.frontend.spelling import Spelling
-from canon.handlers.paddle.binary import binary, is_nan
+from canon.handlers.paddle.binary import binary
+from canon.handlers.shared.floats import is_nan
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_complex, is_float, is_inexact, part_dtype
 from canon.ir.graph import Value

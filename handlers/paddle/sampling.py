@@ -8,19 +8,18 @@ from typing import Literal
 from canon.builder import Builder
 from canon.frontend.parameters import PaddleDType, Scalar
 from canon.handlers.paddle.creation import SHAPE
+from canon.handlers.shared.sampling import coin_flips, draw
 from canon.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
-from canon.primitives.random import Random
 from canon.registry import handler, legacy, pir
 
 
 def _draw(
     b: Builder, distribution: Literal["uniform", "normal"], shape: Sequence[Size], dtype: DType, seed: int = 0
 ) -> Value:
-    """Draw in float64 if that is asked for, and else in float32. Paddle's seed 0 means "no seed"."""
-    op = Random(distribution=distribution, dtype=FLOAT64 if dtype == FLOAT64 else FLOAT32, seed=seed or None)
-    return b.create_base_op(op, [b.size_tensor(shape)])
+    """Paddle's seed 0 means "no seed"."""
+    return draw(b, distribution, shape, dtype, seed or None)
 
 
 @handler("pd_op.uniform", legacy("uniform_random", shape=SHAPE, low="min", high="max"))
@@ -108,8 +107,7 @@ def randperm(b: Builder, *, n: int, dtype: PaddleDType = INT64, seed: int = 0) -
 
 @handler("pd_op.bernoulli", legacy("bernoulli"))
 def bernoulli(b: Builder, x: Value) -> Value:
-    unit = _draw(b, "uniform", x.shape, x.dtype)
-    return b.create_cast(unit < b.create_cast(x, unit.dtype), x.dtype)
+    return b.create_cast(coin_flips(b, x), x.dtype)
 
 
 @handler("pd_op.multinomial", legacy("multinomial"))

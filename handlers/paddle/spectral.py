@@ -3,36 +3,29 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.frontend.complex.parts import from_parts, parts
-from canon.handlers.paddle.reductions import reduced
+from canon.handlers.shared.reductions import reduced
+from canon.handlers.shared.spectral import cut_frames, dft, is_own_mirror
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT64, INT64
+from canon.ir.dtypes import FLOAT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
-from canon.primitives.base import as_tuple
-from canon.primitives.fourier import Dft
 from canon.registry import handler, legacy
 
 Normalization: TypeAlias = Literal["backward", "ortho", "forward"]
-
-
-def _dft(b: Builder, signal: Sequence[Value], axis: int, length: Size, onesided: bool = False) -> Sequence[Value]:
-    op = Dft(axis=normalize_axis(axis, signal[0].rank), onesided=onesided)
-    return as_tuple(b.create_base_op(op, [b.scalar(length, INT64), *signal]))
 
 
 def _along(b: Builder, signal: Sequence[Value], axes: Sequence[int], forward: bool) -> Sequence[Value]:
     """The inverse transform is the forward one with the parts swapped, before and after."""
     order = 1 if forward else -1
     for axis in axes:
-        signal = _dft(b, signal[::order], axis, signal[0].shape[axis])[::order]
+        signal = dft(b, signal[::order], axis, signal[0].shape[axis])[::order]
     return signal
 
 
@@ -56,18 +49,12 @@ def fft_of_real(
     """With `onesided`, only the lower half of the last listed axis is kept."""
     *others, last = axes
     x = _scaled(b, x, [x.shape[axis] for axis in axes], normalization, forward)
-    real, imaginary = _along(b, _dft(b, [x], last, x.shape[last], onesided), others, forward=True)
+    real, imaginary = _along(b, dft(b, [x], last, x.shape[last], onesided), others, forward=True)
     # Rounding must not give these bins an imaginary part: its sign would turn an angle of pi into -pi.
     # A difference leaves +0 there, where a product with 0 could leave -0.
-    mirrors = functools.reduce(b.logical_and, [_is_own_mirror(b, real, axis, x.shape[axis]) for axis in axes])
+    mirrors = functools.reduce(b.logical_and, [is_own_mirror(b, real, axis, x.shape[axis]) for axis in axes])
     noise = imaginary * b.create_cast(mirrors, x.dtype)
     return from_parts(b, real, imaginary - noise if forward else noise - imaginary)
-
-
-def _is_own_mirror(b: Builder, spectrum: Value, axis: int, length: Size) -> Value:
-    """Mark bin 0 and, if the length is even, the middle bin. A real signal's spectrum is real there."""
-    marks = b.equal(b.arange(spectrum.shape[axis]) * 2 % length, 0)
-    return b.unsqueeze(marks, range(1, spectrum.rank - normalize_axis(axis, spectrum.rank)))
 
 
 @handler("pd_op.fft_c2r", legacy("fft_c2r"))
@@ -81,30 +68,15 @@ def fft_to_real(
         x = b.slice(x, {last: slice(length // 2 + 1)})
     real, imaginary = _along(b, parts(b, x), others, forward)
     # A bin and its mirror image add the same to the real part, so the lower half counts twice.
-    counts = 2 - b.create_cast(_is_own_mirror(b, x, last, length), real.dtype)
+    counts = 2 - b.create_cast(is_own_mirror(b, x, last, length), real.dtype)
     weights = _scaled(b, counts, [*(x.shape[axis] for axis in others), length], normalization, forward)
-    return _dft(b, [real * weights, imaginary * (weights if forward else -weights)], last, length)[0]
-
-
-def _frames(b: Builder, x: Value, length: int, hop: int, axis: int) -> Value:
-    """Put two axes in the place of this one: the frames, and the samples of each."""
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if min(length, hop) < 1 or sizes.at_most(size + 1, length):
-        raise InvalidOp(f"{size} samples cannot be cut into frames of {length}, {hop} apart")
-    count = (size - length) // hop + 1
-    # Whole blocks are copied faster than single samples, and need a smaller index.
-    block = math.gcd(length, hop)
-    if block > 1:
-        whole = b.slice(x, {axis: slice(size // block * block)})
-        x = b.reshape(whole, [*before, size // block, block, *after])
-    index = b.arange(count)[:, None] * (hop // block) + b.arange(length // block)
-    return b.reshape(b.gather(x, index, axis), [*before, count, length, *after])
+    return dft(b, [real * weights, imaginary * (weights if forward else -weights)], last, length)[0]
 
 
 @handler("pd_op.frame", legacy("frame"))
 def frame(b: Builder, x: Value, *, frame_length: int, hop_length: int, axis: Literal[0, -1] = -1) -> Value:
     """The axis that counts the frames is the outermost: the first or the last."""
-    frames = _frames(b, x, frame_length, hop_length, normalize_axis(axis, x.rank))
+    frames = cut_frames(b, x, frame_length, hop_length, normalize_axis(axis, x.rank))
     return b.swap_axes(frames, -2, -1) if axis else frames
 
 
@@ -130,7 +102,7 @@ def overlap_add(b: Builder, x: Value, *, hop_length: int, axis: Literal[0, -1] =
 def stft(
     b: Builder, x: Value, window: Value, *, n_fft: int, hop_length: int, normalized: bool, onesided: bool
 ) -> Value:
-    frames = _frames(b, x, n_fft, hop_length, x.rank - 1) * window
+    frames = cut_frames(b, x, n_fft, hop_length, x.rank - 1) * window
     normalization: Normalization = "ortho" if normalized else "backward"
     spectra = fft_of_real(b, frames, axes=[-1], normalization=normalization, forward=True, onesided=onesided)
     return b.swap_axes(spectra, -2, -1)

@@ -1,0 +1,47 @@
+"""Conversions between dtypes."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.handlers.onnx.parameters import ElementType
+from canon.handlers.shared.floats import float_info, is_nan
+from canon.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
+from canon.ir.graph import Value
+from canon.registry import handler, onnx
+
+RoundMode: TypeAlias = Literal["up", "down", "nearest"]
+
+
+@handler(onnx("Cast"))
+def cast(b: Builder, x: Value, *, to: ElementType, saturate: bool = True, round_mode: RoundMode = "up") -> Value:
+    """`saturate` concerns only floats of 8 bits, and `round_mode` only the one that is all exponent."""
+    if x.dtype == to:
+        return x
+    if to.name == "float8_e8m0fnu":
+        x = _power_of_two(b, b.create_cast(x, FLOAT64), round_mode, saturate)
+    elif saturate and is_float(to) and to.itemsize == 1:
+        largest = float(float_info(to).max)
+        x = b.clip(x if x.dtype == FLOAT64 else b.create_cast(x, FLOAT32), -largest, largest)
+    return b.create_cast(x, to)
+
+
+@handler(onnx("CastLike"))
+def cast_like(b: Builder, x: Value, like: Value, *, saturate: bool = True, round_mode: RoundMode = "up") -> Value:
+    return cast(b, x, to=like.dtype, saturate=saturate, round_mode=round_mode)
+
+
+def _power_of_two(b: Builder, x: Value, round_mode: RoundMode, saturate: bool) -> Value:
+    """Round a float64 to a power of two from 2 ** -127 to 2 ** 127. Any other saturates, or is NaN."""
+    powers = b.create_const(2.0 ** np.arange(-127, 128))
+    held = b.clip(x, 2.0**-127, 2.0**127)
+    near = b.gather(powers, b.create_cast(b.round(b.log(b.where(is_nan(b, x), 1, held)) / math.log(2)), INT64) + 127)
+    below = b.where(held < near, near / 2, near)
+    rounded = below
+    if round_mode != "down":
+        rounded = b.where(held > below if round_mode == "up" else held >= below * 1.5, below * 2, below)
+    return b.create_cast(b.where(b.equal(x, x if saturate else held), rounded, math.nan), FLOAT32)
