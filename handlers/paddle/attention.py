@@ -6,6 +6,7 @@ from canon.builder import Builder
 from canon.errors import InvalidOp, Unsupported
 from canon.frontend.parameters import Scalar
 from canon.handlers.paddle.norms import require_inference
+from canon.handlers.shared.attention import attention_scores, repeat_heads
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT64
 from canon.ir.graph import Value
@@ -25,13 +26,9 @@ def attend(
     reach: Size | None = None,
 ) -> Value:
     """Attention on [batch, heads, steps, width]. With a `reach`, query i sees only the keys up to i + reach."""
-    heads, width = query.shape[1], query.shape[3]
-    if sizes.differ(key.shape[1], heads):
-        # Each key head serves a run of query heads.
-        served = b.arange(heads) // (heads // key.shape[1])
-        key, value = b.gather(key, served, 1), b.gather(value, served, 1)
-    factor = b.create_cast(1 / b.sqrt(b.scalar(width, FLOAT64)), query.dtype) if scale is None else scale
-    scores = (query * factor) @ b.swap_axes(key, 2, 3)
+    if sizes.differ(key.shape[1], query.shape[1]):
+        key, value = (repeat_heads(b, x, query.shape[1]) for x in (key, value))
+    scores = attention_scores(b, query, key, scale)
     if mask is not None:
         selects = mask.dtype == BOOL
         scores = b.where(mask, scores, float("-inf")) if selects else scores + b.create_cast(mask, scores.dtype)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.frontend.spelling import Spelling
-from canon.handlers.paddle.images import Layout, PaddingAlgorithm, all_fixed, channels_first, resolve_pads
+from canon.handlers.paddle.images import Layout, PaddingAlgorithm, channels_first, resolve_pads
+from canon.handlers.shared.conv import convolve_deformed, convolve_transposed, spread_sizes
 from canon.ir.graph import Value
-from canon.ir.sizes import Size
-from canon.primitives.conv import Conv, ConvTranspose, contract
-from canon.primitives.resize import GridSample
-from canon.primitives.windows import counts, windows_of, with_overhang
+from canon.ir.sizes import Size, all_fixed
+from canon.primitives.conv import Conv
+from canon.primitives.windows import windows_of
 from canon.registry import handler, legacy, pir
 
 
@@ -75,21 +75,10 @@ def conv_transpose(
     extra: list[Size] = [*(output_size or output_padding or zeros)]
     if len(extra) != rank:
         raise InvalidOp(f"'output_size' and 'output_padding' must hold {rank} numbers or none, not {extra}")
-    natural = [(n - 1) * w.stride + w.span - w.before - w.after for n, w in zip(x.shape[2:], windows, strict=True)]
     if output_size:
-        extra = [wanted - size for wanted, size in zip(output_size, natural, strict=True)]
+        extra = [wanted - size for wanted, size in zip(output_size, spread_sizes(x, windows), strict=True)]
 
-    def convolve(pads: tuple[int, ...], extra: tuple[int, ...]) -> Value:
-        op = ConvTranspose(strides=tuple(strides), pads=pads, dilations=spacing, groups=groups, output_padding=extra)
-        return b.create_base_op(op, [x, filter, *([] if bias is None else [bias])])
-
-    fixed_pads, fixed_extra = all_fixed(pads), all_fixed(extra)
-    if fixed_pads and fixed_extra:
-        return restore(convolve(fixed_pads, fixed_extra))
-    # Paddle allows less than a stride of extra results. Make them all, and cut out what the run asks for.
-    whole = convolve(zeros * 2, fixed_extra or tuple(stride - 1 for stride in strides))
-    cuts = (slice(w.before, w.before + size + more) for w, size, more in zip(windows, natural, extra, strict=True))
-    return restore(b.slice(whole, dict(enumerate(cuts, 2))))
+    return restore(convolve_transposed(b, x, filter, bias, windows, extra, groups))
 
 
 def _dilations(dilations: list[int] | None, rank: int, algorithm: PaddingAlgorithm) -> tuple[int, ...]:
@@ -115,24 +104,5 @@ def deformable_conv(
     deformable_groups: int = 1,
     groups: int = 1,
 ) -> Value:
-    """Sample every tap of every window where its offset puts it, and then multiply as a convolution does."""
-    if not x.rank == offset.rank == filter.rank == 4 or min(groups, deformable_groups) < 1:
-        raise InvalidOp(f"the input {x.type}, offset {offset.type} and filter {filter.type} must have four axes")
-    down, across = windows = windows_of(filter.shape[2:], strides, paddings * 2, dilations)
-    counts(x.shape, with_overhang(x.shape, windows))
-    batch, channels, (rows, columns) = x.shape[0], filter.shape[1] * groups, offset.shape[2:]
-    images, taps = batch * deformable_groups, down.kernel * across.kernel
-
-    # Offsets come as (y, x) for each tap. The grid wants (x, y), from -1 to 1 across the image.
-    offset = b.reshape(offset, (images, down.kernel, across.kernel, 2, rows, columns))
-    ys = b.transpose(down.positions(b, rows) - down.before, (1, 0))[:, None, :, None]
-    xs = b.transpose(across.positions(b, columns) - across.before, (1, 0))[:, None, :]
-    points = [
-        (offset[:, :, :, part] + (b.create_cast(start, x.dtype) + 0.5)) * (2 / b.scalar(size, x.dtype)) - 1
-        for part, start, size in ((1, xs, x.shape[3]), (0, ys, x.shape[2]))
-    ]
-    grid = b.reshape(b.stack(points, -1), (images, taps, rows * columns, 2))
-    sampled = b.create_base_op(GridSample, [b.reshape(x, (images, channels // deformable_groups, *x.shape[2:])), grid])
-    if mask is not None:
-        sampled = sampled * b.reshape(mask, (images, 1, taps, rows * columns))
-    return contract(b, b.reshape(sampled, (batch, channels, *filter.shape[2:], rows, columns)), filter, groups)
+    windows = windows_of(filter.shape[2:], strides, paddings * 2, dilations)
+    return convolve_deformed(b, x, filter, offset, mask, windows, groups, deformable_groups)

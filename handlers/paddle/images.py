@@ -38,9 +38,3 @@ def resolve_pads(
     if len(paddings) not in (rank, 2 * rank):
         raise InvalidOp(f"'paddings' must hold {rank} or {2 * rank} numbers, not {list(paddings)}")
     return [*paddings, *paddings] if len(paddings) == rank else [*paddings[::2], *paddings[1::2]]
-
-
-def all_fixed(values: Sequence[Size]) -> tuple[int, ...] | None:
-    """Give the sizes, if none is dynamic."""
-    known = tuple(value for value in values if isinstance(value, int))
-    return known if len(known) == len(values) else None

@@ -9,6 +9,7 @@ from canon.errors import InvalidOp, Unsupported
 from canon.handlers.paddle.activations import gelu, swish
 from canon.handlers.paddle.linalg import matmul
 from canon.handlers.paddle.unary import round_half_away
+from canon.handlers.shared.attention import pair_members
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT8, INT32, DType
 from canon.ir.graph import Value
@@ -72,11 +73,7 @@ def _at_positions(b: Builder, table: Value, position_ids: Value | None, time_maj
 
 def _quarter_turn(b: Builder, x: Value, *, neighbours: bool) -> Value:
     """Turn each pair (first, second) into (-second, first)."""
-    half = x.shape[-1] // 2
-    if neighbours:
-        first, second = b.split(b.reshape(x, (*x.shape[:-1], half, 2)), [1, 1], -1)
-    else:
-        first, second = b.split(x, [half, half], -1)
+    first, second = pair_members(b, x, neighbours=neighbours)
     return b.reshape(b.concat([-second, first], -1), x.shape)
 
 

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from canon import limits
 from canon.builder import Builder
-from canon.errors import InvalidOp, Unsupported
+from canon.errors import Unsupported
 from canon.frontend.parameters import Scalar
-from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, DType
+from canon.handlers.shared.norms import (
+    in_groups,
+    moments,
+    normalize_batch,
+    normalize_groups,
+    normalize_instances,
+    running_average,
+    scale_and_shift,
+    shaped_weight,
+)
+from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Value
-from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
-from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm, LocalResponseNorm, along, working_dtype
+from canon.primitives.norm import LayerNorm, LocalResponseNorm
 from canon.registry import handler, legacy, pir
 
 Layout: TypeAlias = Literal["NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC", "AnyLayout"]
@@ -31,25 +38,6 @@ def require_inference(drops_nothing: bool) -> None:
 
 def _channel_axis(x: Value, layout: Layout) -> int:
     return x.rank - 1 if layout.endswith("C") else 1
-
-
-def _weight(b: Builder, given: Value | None, default: float, shape: Sequence[Size], dtype: DType) -> Value:
-    return b.full(shape, default, dtype) if given is None else b.reshape(b.create_cast(given, dtype), shape)
-
-
-def _moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    x = b.create_cast(x, working_dtype(x.dtype))
-    mean = b.reduce("mean", x, axes, keepdims=True)
-    centred = x - mean
-    return b.squeeze(mean, axes), b.reduce("mean", centred * centred, axes)
-
-
-def _scale_and_shift(b: Builder, x: Value, scale: Value | None, bias: Value | None, axis: int) -> Value:
-    if scale is not None:
-        x = x * along(b, b.create_cast(b.flatten(scale), x.dtype), axis, x.rank)
-    if bias is not None:
-        x = x + along(b, b.create_cast(b.flatten(bias), x.dtype), axis, x.rank)
-    return x
 
 
 @handler(
@@ -80,17 +68,9 @@ def batch_norm(
     axis = _channel_axis(x, data_format)
     used = mean, variance
     if not use_global_stats and (trainable_statistics or not is_test):
-        used = _moments(b, x, [i for i in range(x.rank) if i != axis])
-        kept = b.scalar(momentum, mean.dtype)
-        mean, variance = (
-            old * kept + b.create_cast(new, old.dtype) * (1 - kept)
-            for old, new in zip((mean, variance), used, strict=True)
-        )
-    # A float16 model keeps its statistics in float32, and needs their range.
-    dtype = mean.dtype if mean.dtype.itemsize > x.dtype.itemsize else x.dtype
-    defaults = zip((scale, bias, *used), (1, 0, 0, 1), strict=True)
-    vectors = [_weight(b, given, default, [mean.type.numel], dtype) for given, default in defaults]
-    y = b.create_base_op(BatchNorm, [b.create_cast(b.move_axis(x, axis, 1), dtype), *vectors], epsilon=epsilon)
+        used = moments(b, x, [i for i in range(x.rank) if i != axis])
+        mean, variance = (running_average(b, *pair, momentum) for pair in zip((mean, variance), used, strict=True))
+    y = normalize_batch(b, b.move_axis(x, axis, 1), scale, bias, *used, epsilon, mean.dtype)
     y = b.relu(y) if fuse_with_relu else y
     return b.move_axis(b.create_cast(y, x.dtype), 1, axis), mean, variance
 
@@ -101,9 +81,9 @@ def normalize_layer(b: Builder, x: Value, scale: Value | None, bias: Value | Non
     inner = x.shape[axis:]
     if len(inner) == 1 and (known := scale if scale is not None else bias) is not None:
         inner = (known.type.numel,)
-    weights = [_weight(b, scale, 1, inner, x.dtype)]
+    weights = [shaped_weight(b, scale, 1, inner, x.dtype)]
     if bias is not None:
-        weights.append(_weight(b, bias, 0, inner, x.dtype))
+        weights.append(shaped_weight(b, bias, 0, inner, x.dtype))
     return b.create_base_op(LayerNorm, [x, *weights], axis=axis, epsilon=epsilon)
 
 
@@ -111,17 +91,13 @@ def normalize_layer(b: Builder, x: Value, scale: Value | None, bias: Value | Non
 def layer_norm(
     b: Builder, x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
 ) -> tuple[Value, Value, Value]:
-    mean, variance = _moments(b, x, range(normalize_axis(begin_norm_axis, x.rank), x.rank))
+    mean, variance = moments(b, x, range(normalize_axis(begin_norm_axis, x.rank), x.rank))
     return normalize_layer(b, x, scale, bias, epsilon, begin_norm_axis), mean, variance
 
 
 @handler("pd_op.instance_norm", legacy("instance_norm", outputs=("Y",)))
 def instance_norm(b: Builder, x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5) -> Value:
-    if x.rank == 2:
-        return b.squeeze(instance_norm(b, b.unsqueeze(x, [2]), scale, bias, epsilon=epsilon), [2])
-    channels = [x.shape[1] if scale is None else scale.type.numel]
-    weights = _weight(b, scale, 1, channels, x.dtype), _weight(b, bias, 0, channels, x.dtype)
-    return b.create_base_op(InstanceNorm, [x, *weights], epsilon=epsilon)
+    return normalize_instances(b, x, scale, bias, epsilon)
 
 
 @handler("pd_op.group_norm", legacy("group_norm", outputs=("Y", "Mean", "Variance"), data_format="data_layout"))
@@ -137,15 +113,8 @@ def group_norm(
 ) -> tuple[Value, Value, Value]:
     axis = _channel_axis(x, data_format)
     x = b.move_axis(x, axis, 1)
-    if groups < 1 or sizes.differ(x.shape[1] % groups, 0):
-        raise InvalidOp(f"{x.shape[1]} channels do not make {groups} equal groups")
-    grouped = b.reshape(x, (x.shape[0], groups, sizes.product(x.shape[1:]) // groups))
-    if x.shape[1] == groups:
-        y = instance_norm(b, x, scale, bias, epsilon=epsilon)
-    else:
-        y = b.reshape(instance_norm(b, grouped, None, None, epsilon=epsilon), x.shape)
-        y = _scale_and_shift(b, y, scale, bias, 1)
-    return b.move_axis(y, 1, axis), *_moments(b, grouped, [2])
+    y = normalize_groups(b, x, scale, bias, groups, epsilon)
+    return b.move_axis(y, 1, axis), *moments(b, in_groups(b, x, groups), [2])
 
 
 @handler("pd_op.lrn", legacy("lrn"))
@@ -168,7 +137,7 @@ def lrn(
 @handler("pd_op.affine_channel", legacy("affine_channel"))
 def affine_channel(b: Builder, x: Value, scale: Value, bias: Value, *, data_layout: Layout = "AnyLayout") -> Value:
     # Unlike the norms, this op takes whatever is not NCHW for channels last.
-    return _scale_and_shift(b, x, scale, bias, 1 if data_layout == "NCHW" else x.rank - 1)
+    return scale_and_shift(b, x, scale, bias, 1 if data_layout == "NCHW" else x.rank - 1)
 
 
 @handler(
@@ -193,7 +162,7 @@ def data_norm(
     means, scales = batch_sum / batch_size, b.sqrt(batch_size / batch_square_sum)
     y = (x - means) * scales
     if enable_scale_and_shift:
-        y = _scale_and_shift(b, y, scale_w, bias, 1)
+        y = scale_and_shift(b, y, scale_w, bias, 1)
     if slot_dim > 0:
         # Each slot starts with its show count, and one that was never shown gives zeros.
         shows = b.gather(x, b.arange(x.shape[1]) // slot_dim * slot_dim, 1)

@@ -5,22 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from canon.builder import Builder
 from canon.errors import InvalidOp, Unsupported
-from canon.handlers.paddle.images import Layout, PaddingAlgorithm, all_fixed, channels_first, resolve_pads
+from canon.handlers.paddle.images import Layout, PaddingAlgorithm, channels_first, resolve_pads
+from canon.handlers.shared.pool import Kind, maxima, pool_windows
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, INT32, INT64
+from canon.ir.dtypes import FLOAT32, INT64
 from canon.ir.graph import Value
-from canon.ir.sizes import Size
-from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool, empty_maximum
+from canon.ir.sizes import Size, all_fixed
+from canon.primitives.pool import GlobalAveragePool, empty_maximum
 from canon.primitives.windows import Window, gather_windows, pad_widths, patches, windows_of, with_overhang
 from canon.registry import handler, legacy, pir
-
-Kind: TypeAlias = Literal["max", "avg"]
 
 
 @handler("pd_op.pool2d", "pd_op.pool3d", legacy("pool2d", kernel_size="ksize"), legacy("pool3d", kernel_size="ksize"))
@@ -55,7 +54,7 @@ def pool(
     windows = _covering(x, stated, ceil_mode)
     same = padding_algorithm == "SAME" and not ceil_mode
     if pooling_type == "max":
-        return restore(_pool(b, x, windows, "max", same=same))
+        return restore(pool_windows(b, x, windows, "max", same=same))
     return restore(_average(b, x, windows, exclusive, same))
 
 
@@ -82,31 +81,16 @@ def _covering(x: Value, windows: Sequence[Window], ceil_mode: bool) -> list[Wind
     return result
 
 
-def _pool(
-    b: Builder, x: Value, windows: Sequence[Window], kind: Kind, *, include_pads: bool = False, same: bool = False
-) -> Value:
-    kernel, strides = tuple(w.kernel for w in windows), tuple(w.stride for w in windows)
-    pads = all_fixed([*(w.before for w in windows), *(w.after for w in windows)])
-    if pads is None and not same:
-        x = b.pad(x, pad_widths(windows), empty_maximum(x.dtype) if kind == "max" else 0)
-        pads = (0, 0) * len(windows)
-    same, pads = pads is None, pads or (0, 0) * len(windows)
-    window = {"kernel": kernel, "strides": strides, "pads": pads, "same": same}
-    if kind == "max":
-        return b.create_base_op(MaxPool, [x], **window)
-    return b.create_base_op(AveragePool, [x], **window, include_pads=include_pads and any(pads))
-
-
 def _average(b: Builder, x: Value, windows: Sequence[Window], exclusive: bool, same: bool) -> Value:
     """Unless it is exclusive, Paddle's divisor counts the padding before an axis, and only as much again after it."""
     steady = all_fixed([w.before for w in windows] + [w.after for w in windows]) is not None
     whole = with_overhang(x.shape, windows)
     if steady and not exclusive and all(sizes.at_most(w.after, w.before) for w in whole):
-        return _pool(b, x, windows, "avg", include_pads=True)
+        return pool_windows(b, x, windows, "avg", include_pads=True)
     never_empty = same or (steady and all(sizes.at_most(w.after, w.kernel - 1) for w in windows))
     if never_empty and (exclusive or all(w.before == 0 for w in windows)):
-        return _pool(b, x, windows, "avg", same=same)
-    result = _pool(b, b.pad(x, pad_widths(whole)), [Window(w.kernel, w.stride) for w in windows], "avg")
+        return pool_windows(b, x, windows, "avg", same=same)
+    result = pool_windows(b, b.pad(x, pad_widths(whole)), [Window(w.kernel, w.stride) for w in windows], "avg")
     for axis, (w, size) in enumerate(zip(windows, x.shape[2:], strict=True), 2):
         starts = b.arange(result.shape[axis], dtype=x.dtype) * w.stride - w.before
         ends = b.minimum(starts + w.kernel, size if exclusive else size + w.before)
@@ -121,7 +105,7 @@ def _adaptive_pool(b: Builder, x: Value, spatial: Sequence[Size], kind: Kind) ->
     if kind == "avg" and set(spatial) == {1}:
         return b.create_base_op(GlobalAveragePool, [x])
     regular = list(map(_regular_window, x.shape[2:], spatial))
-    x = _pool(b, x, [window or Window(1) for window in regular], kind)
+    x = pool_windows(b, x, [window or Window(1) for window in regular], kind)
     left = {axis: count for axis, count in enumerate(spatial, 2) if regular[axis - 2] is None}
     if whole := [axis for axis, count in left.items() if count == 1]:
         x = b.reduce("max" if kind == "max" else "mean", x, whole, keepdims=True)
@@ -187,26 +171,13 @@ def max_pool_with_index(
     else:
         pads = resolve_pads(x, kernel_size, strides, paddings, "EXPLICIT")
         windows = _covering(x, windows_of(kernel_size, strides, pads), ceil_mode)
-        result = _pool(b, x, windows, "max")
+        result = pool_windows(b, x, windows, "max")
         # In place of the padding, the edge is read again: that changes neither the maximum nor which comes first.
         axes = zip(windows, spatial, result.shape[2:], strict=True)
         positions = [b.clip(w.positions(b, count) - w.before, 0, size - 1) for w, size, count in axes]
         if any(sizes.at_most(w.kernel, pad) for w in windows for pad in (w.before, w.after)):
-            return result, b.where(result > empty_maximum(x.dtype), _maxima(b, x, positions)[1], -1)
-    return result, _maxima(b, x, positions)[1]
-
-
-def _maxima(b: Builder, x: Value, positions: Sequence[Value]) -> tuple[Value, Value]:
-    """Give the largest element of each window, and its index."""
-
-    def by_tap(image: Value) -> Value:
-        read = gather_windows(b, image, positions)
-        return b.reshape(read, (*read.shape[:2], sizes.product(read.shape[2 : x.rank]), *read.shape[x.rank :]))
-
-    values = by_tap(x)
-    numbers = by_tap(b.reshape(b.arange(sizes.product(x.shape[2:]), dtype=INT32), (1, 1, *x.shape[2:])))
-    best = b.arg_reduce("max", values, 2, keepdims=True)
-    return b.reduce("max", values, [2]), b.squeeze(b.gather_elements(b.expand(numbers, values.shape), best, 2), [2])
+            return result, b.where(result > empty_maximum(x.dtype), maxima(b, x, positions)[1], -1)
+    return result, maxima(b, x, positions)[1]
 
 
 @handler(*(pir(f"pd_op.fractional_max_pool{rank}d", ignore=["return_mask"]) for rank in (2, 3)))
@@ -228,7 +199,7 @@ def fractional_max_pool(
         starts = edges[:count, None]
         ends = b.minimum(starts + kernel if kernel else edges[1:, None], size)
         positions.append(b.minimum(starts + b.arange(kernel or size // count + 2), ends - 1))
-    return _maxima(b, x, positions)
+    return maxima(b, x, positions)
 
 
 @handler(legacy("spp"))
@@ -244,7 +215,7 @@ def spatial_pyramid_pool(b: Builder, x: Value, *, pyramid_height: int, pooling_t
             kernel = -(-size // bins)
             spare = kernel * bins - size
             windows.append(Window(kernel, kernel, before=(spare + 1) // 2, after=spare // 2))
-        pooled = _pool(b, x, windows, pooling_type)
+        pooled = pool_windows(b, x, windows, pooling_type)
         rows.append(b.reshape(pooled, (x.shape[0], sizes.product(pooled.shape[1:]))))
     return b.concat(rows, 1)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from canon.builder import Builder
 from canon.errors import Unsupported
 from canon.handlers.paddle.norms import normalize_layer
+from canon.handlers.shared.norms import divide_by_rms
 from canon.ir.graph import Value
 from canon.ir.types import normalize_axis
-from canon.primitives.norm import working_dtype
 from canon.registry import handler, legacy, pir
 
 # These matter only with a quant_scale.
@@ -47,8 +47,7 @@ def rms_norm(
         bias, norm_weight, begin_norm_axis = None, bias, -len(normalized_shape or [0])
     axis = normalize_axis(begin_norm_axis, x.rank)
     x = _summed(b, x, bias, residual, axis, quant_scale)
-    wide = b.create_cast(x, working_dtype(x.dtype))
-    y = wide / b.sqrt(b.reduce("mean", wide**2, range(axis, x.rank), keepdims=True) + epsilon)
+    y = divide_by_rms(b, x, range(axis, x.rank), epsilon)
     y = y if norm_weight is None else y * b.reshape(b.create_cast(norm_weight, y.dtype), x.shape[axis:])
     y = y if norm_bias is None else y + b.reshape(b.create_cast(norm_bias, y.dtype), x.shape[axis:])
     return b.create_cast(y, x.dtype), None if residual is None else x
