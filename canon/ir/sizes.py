@@ -165,12 +165,6 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
-def all_fixed(values: Sequence[Size]) -> tuple[int, ...] | None:
-    """Give the sizes, if none is dynamic."""
-    known = tuple(value for value in values if isinstance(value, int))
-    return known if len(known) == len(values) else None
-
-
 def ceil_divide(a: Size, b: Size) -> Size:
     """Divide by a positive size, rounding up."""
     return (a + b - 1) // b
