@@ -20,6 +20,8 @@ _IMPORTED = {
         "pd_op.fetch",
     ),
 }
+# Its handlers only say why their ops cannot be converted.
+_REFUSED = "canon.handlers.onnx.refused"
 
 
 def _row(name: str, family: str, handler: str) -> dict[str, str]:
@@ -37,7 +39,7 @@ def supported_ops() -> list[dict[str, str]]:
     rows = [
         _row(name, re.sub(r"^canon\.handlers\.\w+\.", "", found.function.__module__), found.function.__name__)
         for name, found in registry.handlers.items()
-        if found.spelling.until is None
+        if found.spelling.until is None and found.function.__module__ != _REFUSED
     ]
     for family, names in _IMPORTED.items():
         rows += [_row(name, family, "importer") for name in names if name not in registry.handlers]

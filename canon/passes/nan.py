@@ -1,8 +1,8 @@
-"""Gives a NaN Paddle's way through activations and maxima, wherever the model may make one or tests for one.
+"""Takes a NaN through activations and maxima as the primitives say, wherever the model may make one or tests for one.
 
 Runtimes clamp the operand of `tanh` or `exp`, and take maxima with instructions that drop a NaN, each in its own
-places. Paddle keeps a NaN, but for `relu` and max pooling. An ordinary network neither makes one nor asks, and is left
-as it is.
+places. The primitives keep a NaN, but for `MaxPool` and a plain `Relu`. An ordinary network neither makes one nor asks,
+and is left as it is.
 """
 
 from __future__ import annotations
@@ -42,12 +42,16 @@ _DOMAINS = {
 
 def keep_nans(graph: Graph) -> None:
     nodes = graph.throughout()
-    tested = [node.inputs[0] for node in nodes if _tests_for_nan(node)]
-    in_doubt = upstream(graph, tested, _carries_nan) if tested else set()
-    in_doubt |= _made_by_the_model(graph, nodes)
+    in_doubt = _made_by_the_model(graph, nodes)
+    if any(map(_tests_for_nan, nodes)):
+        from canon.passes.masked_softmax import zero_hidden_rows
+
+        zero_hidden_rows(graph, in_doubt)
+        nodes = graph.throughout()
+        in_doubt |= upstream(graph, [node.inputs[0] for node in nodes if _tests_for_nan(node)], _carries_nan)
     exposed = [node for node in nodes if not in_doubt.isdisjoint(node.inputs)]
     for node in filter(_may_mistreat, exposed):
-        replace_node(node, _as_in_paddle)
+        replace_node(node, _spelt_out)
 
 
 def _tests_for_nan(node: Node) -> bool:
@@ -113,9 +117,9 @@ def _may_mistreat(node: Node) -> bool:
     return isinstance(op, MaxPool | Softmax | TopK) or (isinstance(op, Reduce) and op.how in ("max", "min"))
 
 
-def _as_in_paddle(b: Builder, node: Node[Primitive]) -> Replacement:
+def _spelt_out(b: Builder, node: Node[Primitive]) -> Replacement:
     op, x = node.op, node.inputs[0]
-    if isinstance(op, ew.Relu | MaxPool):
+    if isinstance(op, MaxPool) or (isinstance(op, ew.Relu) and not op.keeps_nan):
         ignored = 0 if isinstance(op, ew.Relu) else empty_maximum(x.dtype)
         return b.create_base_op(op, [b.where(b.equal(x, x), x, ignored)])
     if isinstance(op, ew.Pow) and not node.inputs[1].is_constant:  # Any base to the power of 0 is 1, even a NaN.

@@ -274,10 +274,15 @@ class Sigmoid(FloatFunction):
 
 
 class Relu(Elementwise):
-    """A NaN gives 0."""
+    """A NaN gives 0, unless it is kept. Runtimes differ, so `passes/nan.py` spells out either where it matters."""
+
+    keeps_nan: bool = False
 
     def evaluate(self, x: Array) -> Any:
-        return np.fmax(x, 0)
+        return np.maximum(x, 0) if self.keeps_nan else np.fmax(x, 0)
+
+    def to_onnx(self, out: NodeWriter, x: "Name") -> "Name":
+        return out.node("Relu", x)
 
     def decompose(self, b: "Builder", x: Value) -> Value:
         return b.maximum(x, 0)

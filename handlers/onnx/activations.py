@@ -9,6 +9,7 @@ from canon.handlers.shared.floats import widened
 from canon.ir.dtypes import FLOAT64, is_float
 from canon.ir.graph import Value
 from canon.primitives.activation import Elu, Gelu, HardSigmoid, HardSwish, LeakyRelu, PRelu, Softplus
+from canon.primitives.elementwise import Relu
 from canon.registry import handler, onnx
 
 Approximation: TypeAlias = Literal["none", "tanh"]
@@ -16,7 +17,7 @@ Approximation: TypeAlias = Literal["none", "tanh"]
 
 @handler(onnx("Relu"))
 def relu(b: Builder, x: Value) -> Value:
-    return b.relu(x)
+    return b.create_base_op(Relu, [x], keeps_nan=True)
 
 
 @handler(onnx("LeakyRelu"))

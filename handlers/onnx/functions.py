@@ -12,9 +12,9 @@ from canon.errors import InvalidOp, Unsupported
 from canon.files.onnx_proto import ELEMENT_TYPES
 from canon.frontend.parameters import Call
 from canon.importers.onnx.model import NEWEST_OPSET, read_function
-from canon.ir.graph import Value
-from canon.ir.ops import ONNX
-from canon.registry import handler, onnx
+from canon.ir.graph import Graph, Value
+from canon.ir.ops import ONNX, FrontendOp
+from canon.registry import find_handler, handler, onnx
 
 _OPS = """
     AffineGrid BlackmanWindow HammingWindow HannWindow MeanVarianceNormalization
@@ -31,7 +31,18 @@ def by_function(b: Builder, *operands: Value, call: Call, **attributes: Any) -> 
     node = _node(schema, inputs, call, attributes)
     settings = [attribute.SerializeToString() for attribute in node.attribute]
     graph = read_function(_function(schema, node, inputs, opset), [x is not None for x in inputs], settings, opset)
+    _require_handlers(graph)
     return call.inline(graph, operands)
+
+
+def _require_handlers(graph: Graph) -> None:
+    """The model does not hold the ops of the body, so a message about one must say where it comes from."""
+    ops = [node.op for node in graph.throughout() if isinstance(node.op, FrontendOp)]
+    if missing := sorted({op.name for op in ops if find_handler(op.name, op.version) is None}):
+        raise Unsupported(
+            f"the installed onnx package defines it by {' and '.join(missing)}, for which canon has no handler",
+            "pip install --upgrade paddle-canon",
+        )
 
 
 def _schema(op_type: str, opset: int) -> Any:
@@ -75,7 +86,16 @@ def _function(schema: Any, node: Any, inputs: list[Value | None], opset: int) ->
         function = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
     if not function:
         raise Unsupported("ONNX does not define it for these operands and attributes, in this opset")
-    return function
+    return _with_outputs(function, len(node.output))
+
+
+def _with_outputs(function: bytes, count: int) -> bytes:
+    """A function lists its optional outputs even where its body leaves them out."""
+    from onnx import FunctionProto
+
+    message = FunctionProto.FromString(function)
+    del message.output[count:]
+    return bytes(message.SerializeToString())
 
 
 def _type(x: Value) -> bytes:

@@ -26,14 +26,15 @@ def gemm(
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
-    transpose_x: bool = False,
-    transpose_y: bool = False,
+    transpose_x: int = 0,
+    transpose_y: int = 0,
 ) -> Value:
     """From opset 29, x may have any number of axes. With a `beta` of 0 the bias is not read, so it may hold NaN."""
     if bias is None or not beta:
         bias, beta = None, 1.0
     if x.rank == 2 and is_float(x.dtype):
-        return b.create_gemm(x, y, bias, alpha=alpha, beta=beta, transpose_x=transpose_x, transpose_y=transpose_y)
+        flags = {"transpose_x": bool(transpose_x), "transpose_y": bool(transpose_y)}
+        return b.create_gemm(x, y, bias, alpha=alpha, beta=beta, **flags)
     x = b.swap_axes(x, -2, -1) if transpose_x and x.rank > 1 else x
     y = b.transpose(y, [1, 0]) if transpose_y else y
     dtype = x.dtype if is_float(x.dtype) or alpha % 1 == beta % 1 == 0 else FLOAT64
@@ -43,7 +44,7 @@ def gemm(
 
 @handler(onnx("GroupedMatMul", transposed="transB"))
 def grouped_matmul(
-    b: Builder, x: Value, weights: Value, groups: Value, bias: Value | None, *, transposed: bool = False
+    b: Builder, x: Value, weights: Value, groups: Value, bias: Value | None, *, transposed: int = 0
 ) -> Value:
     """A few rows fetch their groups' matrices. For many, those copies would cost more than all the products."""
     weights = b.swap_axes(weights, 1, 2) if transposed else weights

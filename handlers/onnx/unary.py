@@ -25,7 +25,7 @@ def rounding(b: Builder, x: Value, *, kind: Any) -> Value:
     return x if is_integer(x.dtype) else b.create_base_op(kind, [x])
 
 
-@handler(*(onnx(name.title(), name=fixed(name)) for name in typing.get_args(Function)))
+@handler(*(onnx(name.capitalize(), name=fixed(name)) for name in typing.get_args(Function)))
 def transcendental(b: Builder, x: Value, *, name: Function) -> Value:
     return b.create_base_op(Transcendental, [x], name=name)
 
