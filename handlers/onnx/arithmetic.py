@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
 
 import numpy as np
 
 from canon.builder import Builder
 from canon.frontend.parameters import Scalar
 from canon.handlers.shared.floats import float_info, widened
-from canon.ir import sizes
 from canon.ir.dtypes import FLOAT64, INT64, DType, is_float, is_integer
 from canon.ir.graph import Value
 from canon.registry import handler, onnx
@@ -33,14 +31,7 @@ def mul(b: Builder, x: Value, y: Value) -> Value:
 
 @handler(onnx("Div"))
 def div(b: Builder, x: Value, y: Value) -> Value:
-    """Integers are truncated towards zero. A size stays symbolic even if it may be negative, as `height - 3` may."""
-    quotient = x / y
-    if quotient.type.content == (None,) and y.constant is not None and y.constant.item() > 0:
-        (size,), divisor = x.type.elements, y.constant.item()
-        if size is not None:
-            truncated = sizes.maximum(size, 0) // divisor - sizes.maximum(-size, 0) // divisor
-            quotient.type = replace(quotient.type, content=(size // divisor if size % divisor == 0 else truncated,))
-    return quotient
+    return x / y
 
 
 @handler(onnx("Mod"))
@@ -49,7 +40,7 @@ def mod(b: Builder, x: Value, y: Value, *, fmod: bool = False) -> Value:
     if not fmod or x.dtype.kind == "u":
         return x % y
     if is_integer(x.dtype):
-        return x - div(b, x, y) * y
+        return x - x / y * y
     rest = b.abs(x) % b.abs(y)
     return b.where(x < 0, -rest, rest)
 
@@ -100,8 +91,8 @@ def clip(b: Builder, x: Value, low: Scalar | None, high: Scalar | None) -> Value
     if is_float(x.dtype):
         largest = float(float_info(x.dtype).max)
         low, high = -largest if low is None else low, largest if high is None else high
-    if low is not None and high is not None and x.type.content is None:
+    if low is not None and high is not None:
         return b.clip(x, b.scalar(low, x.dtype), b.scalar(high, x.dtype))
-    # Sizes stay symbolic through these.
+    # A runtime that holds int64 in 32 bits could not hold the missing bound.
     x = x if low is None else b.maximum(x, b.scalar(low, x.dtype))
     return x if high is None else b.minimum(x, b.scalar(high, x.dtype))

@@ -8,9 +8,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from canon.builder import Builder
+from canon.errors import Unsupported
 from canon.handlers.onnx.parameters import ElementType
 from canon.handlers.shared.floats import float_info, is_nan
-from canon.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
+from canon.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from canon.ir.graph import Value
 from canon.registry import handler, onnx
 
@@ -24,15 +25,29 @@ def cast(b: Builder, x: Value, *, to: ElementType, saturate: bool = True, round_
         return x
     if to.name == "float8_e8m0fnu":
         x = _power_of_two(b, b.create_cast(x, FLOAT64), round_mode, saturate)
-    elif saturate and is_float(to) and to.itemsize == 1:
-        largest = float(float_info(to).max)
-        x = b.clip(x if x.dtype == FLOAT64 else b.create_cast(x, FLOAT32), -largest, largest)
+    elif is_float(to) and to.itemsize == 1:
+        x = _within_range(b, x if x.dtype == FLOAT64 else b.create_cast(x, FLOAT32), to, saturate)
     return b.create_cast(x, to)
 
 
 @handler(onnx("CastLike"))
 def cast_like(b: Builder, x: Value, like: Value, *, saturate: bool = True, round_mode: RoundMode = "up") -> Value:
     return cast(b, x, to=like.dtype, saturate=saturate, round_mode=round_mode)
+
+
+def _within_range(b: Builder, x: Value, dtype: DType, saturate: bool) -> Value:
+    """Settle what overflows a float of 8 bits: on that, the interpreter and a runtime differ."""
+    info = float_info(dtype)
+    largest = float(info.max)
+    if saturate:
+        return b.clip(x, -largest, largest)
+    if x.is_constant:
+        return x
+    if dtype.name == "float8_e5m2":
+        raise Unsupported("canon cannot make a cast to float8_e5m2 overflow to infinity", "export it with saturate=1")
+    halfway = largest + 2.0 ** (info.maxexp - info.nmant - 2)
+    tie_overflows = np.isnan(np.array(halfway).astype(dtype))
+    return b.where(b.abs(x) < halfway if tie_overflows else b.abs(x) <= halfway, x, math.nan)
 
 
 def _power_of_two(b: Builder, x: Value, round_mode: RoundMode, saturate: bool) -> Value:

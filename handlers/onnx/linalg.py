@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from canon.builder import Builder
+from canon.errors import InvalidOp
 from canon.handlers.shared.einsum import einstein_sum
 from canon.handlers.shared.elimination import eliminate
 from canon.handlers.shared.floats import widened
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT64, INT64, is_float
 from canon.ir.graph import Value
-from canon.registry import handler, onnx
+from canon.registry import fixed, handler, onnx
 
 
 @handler(onnx("MatMul"))
@@ -17,7 +18,10 @@ def matmul(b: Builder, x: Value, y: Value) -> Value:
     return x @ y
 
 
-@handler(onnx("Gemm", transpose_x="transA", transpose_y="transB"))
+@handler(
+    onnx("Gemm", transpose_x="transA", transpose_y="transB", any_rank=fixed(True)),
+    onnx("Gemm", until=28, transpose_x="transA", transpose_y="transB", any_rank=fixed(False)),
+)
 def gemm(
     b: Builder,
     x: Value,
@@ -28,8 +32,11 @@ def gemm(
     beta: float = 1.0,
     transpose_x: int = 0,
     transpose_y: int = 0,
+    any_rank: bool,
 ) -> Value:
-    """From opset 29, x may have any number of axes. With a `beta` of 0 the bias is not read, so it may hold NaN."""
+    """With a `beta` of 0 the bias is not read, so it may hold NaN."""
+    if y.rank != 2 or (x.rank != 2 and not any_rank):
+        raise InvalidOp(f"Gemm takes two matrices, not {x.type} and {y.type}")
     if bias is None or not beta:
         bias, beta = None, 1.0
     if x.rank == 2 and is_float(x.dtype):

@@ -13,9 +13,14 @@ def pair(draw, primitive):
 
 
 @sampler(ew.Neg, ew.Abs, ew.Sign, ew.Floor, ew.Ceil, ew.Round, ew.Exp, ew.Sin, ew.Cos, ew.Tanh, ew.Erf)
-@sampler(ew.Sqrt, ew.Log, ew.Sigmoid, ew.Relu, ew.Not)
+@sampler(ew.Sqrt, ew.Log, ew.Sigmoid, ew.Not)
 def unary(draw, primitive):
     return primitive(), draw.array(draw.shape(), DOMAINS[primitive.domain])
+
+
+@sampler(ew.Relu)
+def relu(draw, primitive):
+    return primitive(keeps_nan=draw.choice([False, True])), draw.array(draw.shape(), DOMAINS[primitive.domain])
 
 
 @sampler(ew.Add, ew.Sub, ew.Mul, ew.Max, ew.Min, ew.Equal, ew.Less, ew.LessOrEqual, ew.And, ew.Or)
