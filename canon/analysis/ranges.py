@@ -115,7 +115,7 @@ class _Analysis:
         if is_float(value.dtype):
             with np.errstate(over="ignore"):
                 interval = Interval(*map(float, np.array(interval, FLOAT64).astype(value.dtype)))
-        elif is_complex(value.dtype):
+        elif not is_integer(value.dtype) and value.dtype != BOOL:
             interval = _ANY
         elif interval.within(whole):
             interval = Interval(int(interval.low), int(interval.high))

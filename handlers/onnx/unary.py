@@ -6,7 +6,7 @@ import typing
 from typing import Any
 
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT64, is_float, is_integer
+from canon.ir.dtypes import FLOAT32, is_float, is_integer
 from canon.ir.graph import Value
 from canon.primitives import elementwise as ew
 from canon.primitives.transcendental import Function, Transcendental
@@ -33,7 +33,7 @@ def transcendental(b: Builder, x: Value, *, name: Function) -> Value:
 @handler(onnx("Erf"))
 def erf(b: Builder, x: Value) -> Value:
     """Before opset 13 it takes integers too."""
-    return b.erf(x) if is_float(x.dtype) else b.create_cast(b.erf(b.create_cast(x, FLOAT64)), x.dtype)
+    return b.erf(x) if is_float(x.dtype) else b.create_cast(b.erf(b.create_cast(x, FLOAT32)), x.dtype)
 
 
 @handler(onnx("Reciprocal"))
