@@ -52,6 +52,15 @@ class Arithmetic(Core):
                     scope.note(value)
         return [element for element in value.type.elements if element is not None]
 
+    def is_never_negative(self, size: Size) -> bool:
+        """Tell whether `0 <= size` is proved, by its formula or because some tensor has a size that is no larger."""
+        if isinstance(size, int) or sizes.bounds(size)[1] < 0:
+            return sizes.at_most(0, size)
+        holders = (pair for scope in self._scopes for pair in scope.holders.items())
+        return sizes.is_never_negative(size) or any(
+            held in x.shape and sizes.at_most(held, size) for held, x in holders
+        )
+
     def size_tensor(self, values: Sequence[Size]) -> Value:
         """Give a 1-d int64 tensor that holds these sizes at run time."""
         key = tuple(values)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Token
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ from canon.ir.dtypes import Array, DType, as_dtype
 from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.operators import active_builder
 from canon.ir.sizes import Expr, Size
-from canon.ir.types import MAX_CONTENT, TensorType
+from canon.ir.types import TensorType
 from canon.primitives.base import Primitive, as_tuple
 
 if TYPE_CHECKING:
@@ -214,24 +214,27 @@ def _integers(type_: TensorType) -> Array:
 
 def _with_moved_content(op: Primitive, inputs: Sequence[Value], types: list[TensorType]) -> list[TensorType]:
     """Run an op that only moves elements on the symbolic content of its operands."""
-    moved = range(len(inputs))[op.moves or slice(0)]
-    if all(inputs[i].type.content is None for i in moved):
+    if all(value.type.content is None for value in inputs[op.moves or slice(0)]) or not all(t.is_short for t in types):
         return types
-    if any(t.nbytes is None or t.nbytes > MAX_CONTENT * t.dtype.itemsize for t in types):
-        return types
-    try:
-        operands = [
-            np.array(value.type.elements, object).reshape(value.type.fixed_shape or ())
-            if i in moved
-            else value.constant
-            for i, value in enumerate(inputs)
-        ]
-        if any(operand is None for operand in operands):
-            return types
-        results = as_tuple(op.evaluate(*operands))
-    except (InvalidOp, ValueError, IndexError):
+    if (results := moved_elements(op, inputs, content_of)) is None:
         return types
     return [replace(t, content=tuple(np.ravel(r).tolist())) for t, r in zip(types, results, strict=True)]
+
+
+def content_of(value: Value) -> Array:
+    return np.array(value.type.elements, object).reshape(value.type.fixed_shape or ())
+
+
+def moved_elements(
+    op: Primitive, inputs: Sequence[Value], elements_of: Callable[[Value], Array]
+) -> tuple[Array, ...] | None:
+    """Run an op that only moves elements on arrays of objects. Its other operands must be constant."""
+    moved = range(len(inputs))[op.moves or slice(0)]
+    try:
+        operands = [elements_of(value) if i in moved else value.constant for i, value in enumerate(inputs)]
+        return None if any(operand is None for operand in operands) else as_tuple(op.evaluate(*operands))
+    except (InvalidOp, ValueError, IndexError):
+        return None
 
 
 def _declared_size(name: str | None, axis: int, size: Size | str | None) -> Size:

@@ -42,12 +42,12 @@ def _checked(type_: TensorType) -> TensorType:
         raise InvalidOp(f"the result {type_} is past canon's limit on a tensor's rank or size")
     if any(type(size) is int and size < 0 for size in type_.shape):
         raise InvalidOp(f"the result would be {type_}")
-    if any(map(_too_long, type_.shape)):
-        return type_.with_shape(sizes.unknown() if _too_long(size) else size for size in type_.shape)
-    return replace(type_, content=None) if any(map(_too_long, type_.content or ())) else type_
+    if any(map(is_too_long, type_.shape)):
+        return type_.with_shape(sizes.unknown() if is_too_long(size) else size for size in type_.shape)
+    return replace(type_, content=None) if any(map(is_too_long, type_.content or ())) else type_
 
 
-def _too_long(size: Size | None) -> bool:
+def is_too_long(size: Size | None) -> bool:
     if isinstance(size, Expr):
         return len(size.key) > _LONGEST_SIZE_KEY
     return size is not None and abs(size) >= 2**63

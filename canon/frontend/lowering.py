@@ -15,6 +15,7 @@ import networkx as nx
 
 from canon import limits, registry
 from canon.builder import Builder
+from canon.builder.deduction import DeducingBuilder
 from canon.errors import CanonError, CompileError, Problem, Unsupported
 from canon.frontend.binding import call_handler, schema_of
 from canon.frontend.parameters import Call, Region, Unavailable
@@ -46,7 +47,7 @@ def canonicalize(graph: Graph) -> Graph:
 
 
 def _canonicalize(graph: Graph, scalars: OldScalars) -> Graph:
-    with Builder(graph.blank()) as b:
+    with DeducingBuilder(graph.blank()) as b:
         lowering = _Lowering(b, graph, scalars)
         lowering.report_missing_handlers(graph)
         inputs = [b.input(value.name, value.dtype, value.shape) for value in graph.inputs]
@@ -110,7 +111,7 @@ class _Reported(Exception):
 
 
 class _Lowering:
-    def __init__(self, b: Builder, main: Graph, scalars: OldScalars) -> None:
+    def __init__(self, b: DeducingBuilder, main: Graph, scalars: OldScalars) -> None:
         self.b, self.main, self.scalars = b, main, scalars
         self.problems: list[Problem] = []
         self.failures = 0

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, cast
 
 from canon.builder import Builder
+from canon.builder.deduction import DeducingBuilder
 from canon.frontend.parameters import Unavailable
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph, Node, Value
@@ -32,15 +33,16 @@ _UNREAD = Unavailable("Nothing reads it.")
 class Traces:
     """The traces of one lowering."""
 
-    def __init__(self, b: Builder) -> None:
+    def __init__(self, b: DeducingBuilder) -> None:
         self._b, self._main = b, b.graph
         self._calls: dict[Hashable, int] = {}
         self._traces: dict[Hashable, _Trace | None] = {}
 
     def lower(self, node: Node, operands: Sequence[Any], lower: Lower) -> Sequence[Any]:
         """Give what `lower` would. It must depend on nothing but its arguments and the node."""
-        # In a branch or a loop the builder has outer values to capture.
-        key = _likeness(node, operands) if self._b.graph is self._main else None
+        # In a branch or a loop the builder has outer values to capture. Of sizes, it knows more than their types show.
+        on_sizes = any(isinstance(operand, Value) and self._b.follows(operand) for operand in operands)
+        key = _likeness(node, operands) if self._b.graph is self._main and not on_sizes else None
         trace = self._traces.get(key)
         if trace is None and key is not None and key not in self._traces:
             self._calls[key] = self._calls.get(key, 0) + 1

@@ -83,6 +83,12 @@ class TensorType:
         return math.prod(fixed) * self.dtype.itemsize > limits.MAX_TENSOR_BYTES
 
     @property
+    def is_short(self) -> bool:
+        """Whether the elements are few enough to be followed one by one."""
+        shape = self.fixed_shape
+        return shape is not None and math.prod(shape) <= MAX_CONTENT
+
+    @property
     def elements(self) -> Content:
         """The content of a short list of integers, such as a shape operand."""
         if self.content is not None:

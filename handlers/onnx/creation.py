@@ -6,6 +6,7 @@ from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.handlers.onnx.parameters import ElementType
 from canon.handlers.shared.creation import on_diagonal, whole
+from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
@@ -30,6 +31,8 @@ def range_(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
     """Floats of 16 bits are counted in `stash_type`."""
     first, last, step = (whole(b, bound) for bound in (start, limit, delta))
     if first is not None and last is not None and step is not None:
+        if first == 0 and sizes.at_most(1, step) and not b.is_never_negative(last):
+            last = sizes.maximum(last, 0)  # The primitive would take it for the length.
         return b.arange(first, last, step, start.dtype)
     dtype = stash_type if is_float(start.dtype) and start.dtype.itemsize == 2 else start.dtype
     numbers = b.create_base_op(Range, [b.scalar(bound, dtype) for bound in (start, limit, delta)])

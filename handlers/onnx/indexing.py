@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from canon.builder import Builder
 from canon.errors import InvalidOp
-from canon.ir.dtypes import INT64
+from canon.ir.dtypes import FLOAT32, FLOAT64, INT64, is_integer
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
-from canon.primitives.base import as_tuple
-from canon.primitives.indexing import Combination, ScatterElements, from_start
+from canon.primitives.base import Primitive, as_tuple
+from canon.primitives.indexing import Combination, ScatterElements, ScatterND, from_start
 from canon.primitives.unique import Unique
 from canon.registry import handler, onnx
+
+Reduction: TypeAlias = Combination | Literal["mean"]
 
 
 @handler(onnx("Gather"))
@@ -43,15 +45,24 @@ def _along(b: Builder, size: Size, axis: int, rank: int) -> Value:
 
 @handler(onnx("ScatterElements"), onnx("Scatter"))
 def scatter_elements(
-    b: Builder, x: Value, index: Value, updates: Value, *, axis: int = 0, reduction: Combination = "none"
+    b: Builder, x: Value, index: Value, updates: Value, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Value:
-    op = ScatterElements(axis=normalize_axis(axis, x.rank), reduction=reduction)
-    return b.create_base_op(op, [x, index, updates])
+    return _scatter(b, ScatterElements(axis=normalize_axis(axis, x.rank)), x, index, updates, reduction)
 
 
 @handler(onnx("ScatterND"))
-def scatter_nd(b: Builder, x: Value, index: Value, updates: Value, *, reduction: Combination = "none") -> Value:
-    return b.scatter_nd(x, index, updates, reduction)
+def scatter_nd(b: Builder, x: Value, index: Value, updates: Value, *, reduction: Reduction = "none") -> Value:
+    return _scatter(b, ScatterND(), x, index, updates, reduction)
+
+
+def _scatter(b: Builder, op: Primitive, x: Value, index: Value, updates: Value, how: Reduction) -> Value:
+    """A mean includes x's own element, and that of integers is rounded down. It is summed in a wide dtype."""
+    if how != "mean":
+        return b.create_base_op(op, [x, index, updates], reduction=how)
+    wide = INT64 if is_integer(x.dtype) else FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    total = _scatter(b, op, b.create_cast(x, wide), index, b.create_cast(updates, wide), "add")
+    count = _scatter(b, op, b.full(x.shape, 1, wide), index, b.full(updates.shape, 1, wide), "add")
+    return b.create_cast(total // count if wide == INT64 else total / count, x.dtype)
 
 
 @handler(onnx("TensorScatter"))

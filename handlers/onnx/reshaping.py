@@ -15,7 +15,8 @@ from canon.ir import sizes
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
-from canon.primitives.shape import Reshape
+from canon.primitives.require import Require
+from canon.primitives.shape import Expand, Reshape
 from canon.registry import handler, onnx
 
 
@@ -31,11 +32,22 @@ def size(b: Builder, x: Value) -> Value:
 
 @handler(onnx("Reshape"))
 def reshape(b: Builder, x: Value, shape: list[Size], *, allowzero: bool = False) -> Value:
+    if not shape and _is_check(x):
+        breaches = b.scalar(x.type.numel - 1, INT64)
+        return b.create_base_op(Require, [b.scalar(1, x.dtype), breaches], assumption="the model's own check passes")
     if not allowzero:
         return reshape_copying_zeros(b, x, shape)
     if are_plain(shape):
         return b.reshape(x, shape)
     return b.create_base_op(Reshape, [x, b.size_tensor(shape)], allow_zero=True)
+
+
+def _is_check(x: Value) -> bool:
+    """Recognise `Require` as canon writes it: several ones cannot be reshaped into a scalar."""
+    if x.type.fixed_shape is not None or not isinstance(x.producer.op, Expand):
+        return False
+    source = x.producer.inputs[0]
+    return source.shape == (1,) and source.constant == 1
 
 
 @handler(onnx("Flatten"))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from typing import Literal
 
 from canon.builder import Builder
 from canon.errors import InvalidOp
@@ -36,7 +38,11 @@ def split(
         split = [*[each] * (count - 1), size - each * (count - 1)]
     if len(split) != count or num_outputs not in (None, count):
         raise InvalidOp(f"it has {count} outputs, but asks for {num_outputs or len(split)} parts")
-    return tuple(b.split(x, split, axis))
+    parts = b.split(x, split, axis)
+    for part, section in zip(parts, split, strict=True):  # Unlike a slice, a part is never cut short.
+        if part is not x and not isinstance(part.shape[axis], int):
+            part.type = part.type.with_size(axis % x.rank, section)
+    return tuple(parts)
 
 
 def _by_axis(b: Builder, rank: int, axes: Sequence[Size], values: Sequence[Size], default: int) -> list[Size]:
@@ -63,14 +69,30 @@ def slice_(
     listed = axes or range(len(starts))
     firsts, lasts = _by_axis(b, x.rank, listed, starts, 0), _by_axis(b, x.rank, listed, ends, FAR)
     strides = _by_axis(b, x.rank, listed, steps, 1) if steps else [1] * x.rank
-    return b.slice(x, dict(enumerate(map(_cut, firsts, lasts, strides))))
+    return b.slice(x, dict(enumerate(map(functools.partial(_cut, b), x.shape, firsts, lasts, strides))))
 
 
-def _cut(start: Size, end: Size, step: Size) -> slice:
+def _cut(b: Builder, size: Size, start: Size, end: Size, step: Size) -> slice:
     """Exporters write "to the end" with any of several large numbers."""
-    if isinstance(end, int) and abs(end) >= FAR and isinstance(step, int):
+    if not isinstance(step, int):
+        return slice(start, end, step)
+    start = _of_known_sign(b, start, size, 0)
+    if isinstance(end, int) and abs(end) >= FAR:
         return slice(start, None, step) if (end > 0) == (step > 0) else slice(0, 0)
-    return slice(start, end, step)
+    return slice(start, _of_known_sign(b, end, size, 0 if step > 0 else -1), step)
+
+
+def _of_known_sign(b: Builder, bound: Size, size: Size, least: Literal[0, -1]) -> Size:
+    """The primitive takes a bound such as `n - 5` to count from the start. Where it may not, say it so that it does.
+
+    A backward slice may end before element 0, which only counting from the end can say.
+    """
+    if not sizes.is_count(bound) or b.is_never_negative(bound):
+        return bound
+    if least == 0 and sizes.at_most(size - 1, bound):  # It is negative only on an empty axis.
+        return sizes.maximum(bound, 0)
+    position = bound + size * sizes.minimum(sizes.maximum(-bound, 0), 1)
+    return sizes.maximum(position, 0) if least == 0 else sizes.minimum(position - size, -1)
 
 
 @handler(onnx("Pad"))
