@@ -269,6 +269,11 @@ def broadcast(a: Size, b: Size) -> Size:
     if isinstance(a, int) or isinstance(b, int):
         fixed, other = (a, b) if isinstance(a, int) else (b, a)
         return fixed if differ(fixed, other) else agree(fixed, other, "broadcast sizes")
+    for x, y in ((a, b), (b, a)):
+        # A table of positions is cut to min(n, 512), which is 1 only where n is.
+        limits = _arguments(y, "min")
+        if x in limits and all(limit == x or at_most(2, limit) for limit in limits):
+            return x
     parts = {part for size in (a, b) for part in _arguments(size, "broadcast") or (size,)}
     return _call("broadcast", sorted(parts, key=_key), (0, math.inf))
 

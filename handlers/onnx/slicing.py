@@ -12,10 +12,14 @@ from canon.frontend.parameters import Call, Scalar
 from canon.handlers.shared.borders import PadMode, Widths, bordered, if_added
 from canon.ir import sizes
 from canon.ir.graph import Value
+from canon.ir.piecewise import simplified
 from canon.ir.sizes import Size
 from canon.ir.types import check_axes, normalize_axis
 from canon.primitives.slicing import FAR, Pad, Triangle, masked_triangle
 from canon.registry import handler, onnx
+
+# tf2onnx writes the least of the numbers that stand for "to the end".
+_OPEN_END = 10**9
 
 
 @handler(onnx("Concat"))
@@ -69,15 +73,17 @@ def slice_(
     listed = axes or range(len(starts))
     firsts, lasts = _by_axis(b, x.rank, listed, starts, 0), _by_axis(b, x.rank, listed, ends, FAR)
     strides = _by_axis(b, x.rank, listed, steps, 1) if steps else [1] * x.rank
-    return b.slice(x, dict(enumerate(map(functools.partial(_cut, b), x.shape, firsts, lasts, strides))))
+    result = b.slice(x, dict(enumerate(map(functools.partial(_cut, b), x.shape, firsts, lasts, strides))))
+    if result is not x and result.type.fixed_shape is None:
+        result.type = result.type.with_shape(map(simplified, result.shape))
+    return result
 
 
 def _cut(b: Builder, size: Size, start: Size, end: Size, step: Size) -> slice:
-    """Exporters write "to the end" with any of several large numbers."""
     if not isinstance(step, int):
         return slice(start, end, step)
     start = _of_known_sign(b, start, size, 0)
-    if isinstance(end, int) and abs(end) >= FAR:
+    if isinstance(end, int) and abs(end) >= (max(size + 1, _OPEN_END) if isinstance(size, int) else _OPEN_END):
         return slice(start, None, step) if (end > 0) == (step > 0) else slice(0, 0)
     return slice(start, _of_known_sign(b, end, size, 0 if step > 0 else -1), step)
 
@@ -92,7 +98,7 @@ def _of_known_sign(b: Builder, bound: Size, size: Size, least: Literal[0, -1]) -
     if least == 0 and sizes.at_most(size - 1, bound):  # It is negative only on an empty axis.
         return sizes.maximum(bound, 0)
     position = bound + size * sizes.minimum(sizes.maximum(-bound, 0), 1)
-    return sizes.maximum(position, 0) if least == 0 else sizes.minimum(position - size, -1)
+    return simplified(sizes.maximum(position, 0)) if least == 0 else sizes.minimum(position - size, -1)
 
 
 @handler(onnx("Pad"))

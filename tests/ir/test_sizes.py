@@ -1,5 +1,6 @@
 import operator
 import pickle
+import random
 import subprocess
 import sys
 
@@ -9,6 +10,8 @@ from hypothesis import assume, given, settings, strategies as st
 
 import canon
 from canon.ir import sizes
+from canon.ir.evaluation import substitute
+from canon.ir.piecewise import simplified
 from canon.ir.sizes import Call, Symbol
 from tests.support.graphs import assert_computes
 
@@ -107,3 +110,17 @@ def test_a_pickled_type_hashes_like_one_made_in_its_new_process():
     hash(type_)
     check = "t = pickle.load(sys.stdin.buffer); assert hash(t) == hash(t.with_shape(t.shape))"
     subprocess.run([sys.executable, "-c", f"import pickle, sys; {check}"], input=pickle.dumps(type_), check=True)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_simplified_size_is_equal_for_every_value(seed):
+    rng, n, changed = random.Random(seed), sizes.symbol("n"), 0
+    for _ in range(40):
+        pool = [n, 2 * n - rng.randint(0, 9), rng.randint(0, 9) - n, rng.randint(0, 9), n // 2]
+        for _ in range(4):
+            combine = rng.choice([operator.add, operator.sub, sizes.minimum, sizes.maximum])
+            pool.append(combine(pool[-1], rng.choice(pool)))
+        size = pool[-1] + sizes.maximum(n - 4, 0) + sizes.minimum(n, 4)
+        changed += simplified(size) != size
+        assert all(substitute(simplified(size), {n.atom: i}) == substitute(size, {n.atom: i}) for i in range(60))
+    assert changed

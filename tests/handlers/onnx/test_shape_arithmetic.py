@@ -119,3 +119,18 @@ def test_sizes_stay_known_however_often_the_ops_recur():
     lines = "".join(f"f{i}_ = Cast<to = 1>(h)  m{i} = Mul(f{i}_, half)  c{i} = Cast<to = 7>(m{i})\n" for i in range(5))
     graph = canonical(model_of(lines + "t = Concat<axis = 0>(c0, c1, c2, c3, c4)"))
     assert graph.outputs[0].type.content == (H // 2,) * 5
+
+
+def test_a_table_cut_to_the_inputs_length_keeps_that_length():
+    text = """(float[n] x) => (float[n] y, float[n] z) {
+        s = Shape(x)  p = Slice(table, i0, s)  y = Add(x, p)  z = Slice(x, i0, far)
+    }"""
+    graph = canonical(parse(text, table=np.ones(512, np.float32), far=np.int64([10**9]), **NUMBERS))
+    assert [y.shape for y in graph.outputs] == [(N,), (N,)]
+
+
+def test_a_window_of_relative_positions_has_a_plain_length():
+    lines = """a = Sub(h, i5)  p = Max(a, i0)  c = Neg(a)  u = Max(c, i0)  d = Add(h, u)  e = Add(h, d)
+        w = Concat<axis = 0>(p, p)  k = Add(i5, i5)  o = ConstantOfShape(k)  g = Pad(o, w)
+        v = Slice(g, u, e)  t = Shape(v)"""
+    assert canonical(model_of(lines)).outputs[0].type.content == (2 * H,)

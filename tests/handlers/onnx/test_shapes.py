@@ -130,7 +130,7 @@ def test_moves_between_channels_and_pixels(op):
 
 @pytest.mark.parametrize(
     ("attributes", "image", "block", "patches"),
-    [("strides = [2, 1], pads = [1, 0, 0, 1]", [4, 3], [2, 2], 6), ("dilations = [2]", [9], [4], 3)],
+    [("strides = [2, 1], pads = [1, 0, 0, 1]", [4, 3], [2, 2], 6), ("dilations = [2, 1]", [9, 1], [4, 1], 3)],
 )
 def test_col2im(attributes, image, block, patches):
     check(f"Col2Im<{attributes}>", f"float[n, 8, {patches}]", image, block)
