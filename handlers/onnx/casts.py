@@ -13,9 +13,11 @@ from canon.handlers.onnx.parameters import ElementType
 from canon.handlers.shared.floats import float_info, is_nan
 from canon.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from canon.ir.graph import Value
+from canon.primitives.elementwise import Cast
 from canon.registry import handler, onnx
 
 RoundMode: TypeAlias = Literal["up", "down", "nearest"]
+_ALL_EXPONENT = "float8_e8m0fnu"
 
 
 @handler(onnx("Cast"))
@@ -23,7 +25,9 @@ def cast(b: Builder, x: Value, *, to: ElementType, saturate: bool = True, round_
     """`saturate` concerns only floats of 8 bits, and `round_mode` only the one that is all exponent."""
     if x.dtype == to:
         return x
-    if to.name == "float8_e8m0fnu":
+    if x.dtype.name == _ALL_EXPONENT and isinstance(x.producer.op, Cast):
+        (x,) = x.producer.inputs  # It is already rounded, and no target can write the dtype.
+    if to.name == _ALL_EXPONENT:
         x = _power_of_two(b, b.create_cast(x, FLOAT64), round_mode, saturate)
     elif is_float(to) and to.itemsize == 1:
         x = _within_range(b, x if x.dtype == FLOAT64 else b.create_cast(x, FLOAT32), to, saturate)
