@@ -6,6 +6,8 @@ from canon.errors import ModelError, Unsupported
 MAX_NESTING = 24
 # How often one sub-graph may be traced while the types of the loops around it settle.
 MAX_TRACES = 256
+# How often a model may be lowered to find the ranks that its file leaves open.
+MAX_READINGS = 400
 MAX_OPS = 200_000
 MAX_JSON_CONTAINERS = 6_000_000
 MAX_RANK = 32

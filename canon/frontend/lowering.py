@@ -16,21 +16,24 @@ import networkx as nx
 from canon import limits, registry
 from canon.builder import Builder
 from canon.builder.deduction import DeducingBuilder
-from canon.errors import CanonError, CompileError, Problem, Unsupported
+from canon.errors import CanonError, CompileError, InvalidOp, Problem, Unsupported
 from canon.frontend.binding import call_handler, schema_of
 from canon.frontend.parameters import Call, Region, Unavailable
 from canon.frontend.quirks import OldScalars
+from canon.frontend.readings import Reading, best_reading
 from canon.frontend.traces import Traces
 from canon.ir.dtypes import is_complex
-from canon.ir.graph import Graph, Node, Value, nodes_behind
+from canon.ir.graph import Graph, Node, Origin, Value, nodes_behind
 from canon.ir.ops import CAPTURED, Constant, FrontendOp, Input
-from canon.ir.types import UNTYPED
+from canon.ir.sizes import Size
+from canon.ir.types import ANY_RANK, UNKNOWN_RANK_HINT, UNTYPED
 from canon.primitives.base import Primitive, as_tuple
 from canon.support.garbage import rare_collections
 
 # What a handler trips over when an op's ranks, lengths or numbers do not fit one another. Binding has checked their
 # types, so an AttributeError or a TypeError is a bug in the handler, and is not caught.
 _MALFORMED = (ArithmeticError, AssertionError, LookupError, MemoryError, ValueError)
+_USUAL_RANKS = range(7)
 
 
 @rare_collections
@@ -47,26 +50,46 @@ def canonicalize(graph: Graph) -> Graph:
 
 
 def _canonicalize(graph: Graph, scalars: OldScalars) -> Graph:
+    lowered, problems = best_reading(functools.partial(_lower_graph, graph, scalars))
+    if not problems and (stuck := _split_complex(lowered)):
+        problems = [problem_at(stuck, "canon does not compute it on complex numbers.")]
+    if problems:
+        count = f"{len(problems)} of {graph.count_ops()}"
+        raise CompileError(f"{count} ops in {graph.provenance.name} cannot be converted", problems)
+    return lowered
+
+
+def _lower_graph(graph: Graph, scalars: OldScalars, reading: Reading) -> Graph:
     with DeducingBuilder(graph.blank()) as b:
-        lowering = _Lowering(b, graph, scalars)
+        lowering = _Lowering(b, graph, scalars, reading)
+        inputs = [b.input(value.name, value.dtype, _input_shape(value, reading)) for value in graph.inputs]
         lowering.report_missing_handlers(graph)
-        inputs = [b.input(value.name, value.dtype, value.shape) for value in graph.inputs]
         results = lowering.inline(graph, inputs)
-        for name, result in zip(graph.output_names, results, strict=True):
+        results = (*lowering.checked(results[:1]), *results[1:])
+        for name, result, recorded in zip(graph.output_names, results, graph.outputs, strict=True):
             if isinstance(result, Value):
                 b.output(name, result)
+                reading.unexpected_ranks += recorded.type != UNTYPED and recorded.rank != result.rank
             elif not lowering.problems:
                 reason = result.reason if isinstance(result, Unavailable) else "it is a list, not a tensor"
                 lowering.problems.append(
                     Problem("fetch", f"the output {name!r}", reason, "choose others with --outputs")
                 )
     b.graph.remove_dead()
-    if not lowering.problems and (stuck := _split_complex(b.graph)):
-        lowering.problems.append(problem_at(stuck, "canon does not compute it on complex numbers."))
-    if lowering.problems:
-        count = f"{len(lowering.problems)} of {graph.count_ops()}"
-        raise CompileError(f"{count} ops in {graph.provenance.name} cannot be converted", lowering.problems)
     return b.graph
+
+
+def _input_shape(value: Value, reading: Reading) -> Sequence[Size | None]:
+    if value.shape != ANY_RANK:
+        return value.shape
+    reason = "The file does not say how many axes it has, and its ops do not settle that."
+    doubt = Problem("feed", f"the input {value.name!r}", reason, f"give its sizes with {_shape_flag(value)}")
+    return [None] * reading.choose(value, _USUAL_RANKS, doubt)
+
+
+def _shape_flag(value: Value) -> str:
+    name = value.name or ""
+    return "--input-shape " + shlex.quote(f"{value.producer.graph.provenance.saved_names.get(name, name)}=SIZES")
 
 
 def _split_complex(graph: Graph) -> Node | None:
@@ -91,8 +114,7 @@ def _rank_hint(node: Node, operands: Sequence[Any]) -> str | None:
         return None
     for value in node.graph.inputs:
         if value.name and value.type.may_hide_rank and nx.has_path(node.graph, value.producer.id, node.id):
-            sizes = shlex.quote(f"{node.graph.provenance.saved_names.get(value.name, value.name)}=SIZES")
-            return f"if {value.name!r} has more axes than {value.type}, give them with --input-shape {sizes}"
+            return f"if {value.name!r} has more axes than {value.type}, give them with {_shape_flag(value)}"
     return None
 
 
@@ -111,24 +133,37 @@ class _Reported(Exception):
 
 
 class _Lowering:
-    def __init__(self, b: DeducingBuilder, main: Graph, scalars: OldScalars) -> None:
-        self.b, self.main, self.scalars = b, main, scalars
-        self.problems: list[Problem] = []
+    def __init__(self, b: DeducingBuilder, main: Graph, scalars: OldScalars, reading: Reading) -> None:
+        self.b, self.main, self.scalars, self.reading = b, main, scalars, reading
+        self.problems = reading.problems
+        # Those of the problems that are the model's fault, and not something that canon lacks.
+        self.invalid: set[Problem] = set()
         self.failures = 0
+        # What must hold in a run, for each graph that is being built.
+        self.assumptions: dict[Graph, list[tuple[Value, str, Origin | None]]] = {}
         self.region_calls: Counter[Graph] = Counter()
         self._traces = Traces(b)
         self._needed = functools.cache(_needed)
         self._find_handler = functools.cache(registry.find_handler)
 
-    def report_missing_handlers(self, graph: Graph) -> None:
-        regions: list[Graph] = []
+    def report_missing_handlers(self, graph: Graph, *, in_regions: bool = False) -> None:
+        """A region has its turn when it is called, since a branch that is never taken needs no handlers."""
+        known = set(self.problems)
         for node in self._needed(graph):
-            regions += node.op.regions
             if isinstance(node.op, FrontendOp) and self._find_handler(node.op.name, node.op.version) is None:
                 hint = f"canon new-handler MODEL {node.op.kind}"
-                self.problems.append(problem_at(node, "No handler is registered for this op.", hint))
-        for region in regions:
-            self.report_missing_handlers(region)
+                if (problem := problem_at(node, "No handler is registered for this op.", hint)) not in known:
+                    self.problems.append(problem)
+            for region in node.op.regions if in_regions else ():
+                self.report_missing_handlers(region, in_regions=True)
+
+    def checked(self, results: Sequence[Any]) -> tuple[Any, ...]:
+        """Give the results of the graph that is being built, in a run that fails unless its assumptions hold."""
+        b = self.b
+        for holds, assumption, origin in self.assumptions.pop(b.graph, ()):
+            with b.at(origin):
+                results = [b.require(x, holds, assumption) if isinstance(x, Value) else x for x in results]
+        return tuple(results)
 
     def inline(self, graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
         b = self.b
@@ -147,6 +182,7 @@ class _Lowering:
 
     def inline_or_give_up(self, graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
         """Inline a graph for a handler, which need not go on once one of its ops has failed."""
+        self.report_missing_handlers(graph)
         known = self.failures
         results = self.inline(graph, arguments)
         if self.failures > known:
@@ -165,9 +201,12 @@ class _Lowering:
         try:
             return self._lower(node, operands)
         except _Reported:
-            pass
+            for region in node.op.regions:
+                self.report_missing_handlers(region, in_regions=True)
         except CanonError as error:
             self._report(node, operands, error.message, error.hint)
+            if isinstance(error, InvalidOp) and not error.hint:
+                self.invalid.add(self.problems[-1])
         except _MALFORMED:
             if os.environ.get("CANON_DEBUG"):
                 raise
@@ -175,6 +214,7 @@ class _Lowering:
             self._report(
                 node, operands, reason, "if its own framework runs this model, report it; CANON_DEBUG=1 shows where"
             )
+            self.invalid.add(self.problems[-1])
         self.failures += 1
         # Going on with the types that the file records finds the later problems in the same run.
         return [_FAILED if v.type == UNTYPED else self.b.input(None, v.dtype, v.shape) for v in node.outputs]
@@ -234,12 +274,36 @@ class _Region(Region):
         self.results_used = [value.is_used for value in results]
         self.results_always_read = [_is_always_read(value, lowering.main) for value in results]
         self.graph, self._lowering, self._captured = graph, lowering, captured
+        self._outer = lowering.b.graph
 
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         self._lowering.region_calls[self.graph] += 1
         if self._lowering.region_calls[self.graph] > limits.MAX_TRACES:
             raise Unsupported("its branches and loops are nested too deeply for their types to be worked out")
-        return self._lowering.inline_or_give_up(self.graph, [*arguments, *self._captured])
+        if len(arguments) + len(self._captured) != len(self.graph.inputs):
+            raise InvalidOp(f"its sub-graph must have {len(arguments)} inputs")
+        results = self._lowering.inline_or_give_up(self.graph, [*arguments, *self._captured])
+        graph = self._lowering.b.graph
+        if graph is self._outer or graph not in self._lowering.assumptions:
+            return results
+        if not all(isinstance(result, Value) for result in results):
+            raise Unsupported(
+                "it passes on a list of tensors whose ranks are known only at run time", UNKNOWN_RANK_HINT
+            )
+        return self._lowering.checked(results)
+
+    def attempt(self, *arguments: Any) -> tuple[Any, ...] | None:
+        lowering = self._lowering
+        known, failures = len(lowering.problems), lowering.failures
+        try:
+            return self(*arguments)
+        except _Reported:
+            if lowering.invalid.isdisjoint(lowering.problems[known:]):
+                raise
+        del lowering.problems[known:]
+        lowering.failures = failures
+        lowering.reading.dropped_branches.add(self.graph)
+        return None
 
 
 class _Call(Call):
@@ -255,5 +319,13 @@ class _Call(Call):
             node.origin, node.device = self._node.origin, self._node.device
             for value in node.outputs:
                 value.name = None
-        self._lowering.report_missing_handlers(graph)
         return self._lowering.inline_or_give_up(graph, arguments)
+
+    def choose(self, doubt: Unsupported) -> bool:
+        return self._lowering.reading.choose(
+            self._node, (True, False), problem_at(self._node, doubt.message, doubt.hint)
+        )
+
+    def assume(self, holds: Value, assumption: str) -> None:
+        b = self._lowering.b
+        self._lowering.assumptions.setdefault(b.graph, []).append((holds, assumption, b.origin))

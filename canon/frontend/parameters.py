@@ -21,6 +21,7 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 from pydantic import PlainValidator
 
+from canon.errors import Unsupported
 from canon.frontend.codes import paddle_dtype
 from canon.ir.graph import Graph, Value
 from canon.ir.ops import FrontendOp
@@ -48,6 +49,10 @@ class Region(ABC):
     @abstractmethod
     def __call__(self, *arguments: Any) -> tuple[Any, ...]: ...
 
+    @abstractmethod
+    def attempt(self, *arguments: Any) -> tuple[Any, ...] | None:
+        """Call it, but give None in place of a refusal if its ops cannot be right for these types."""
+
 
 class Call(ABC):
     """The op that a handler is called for, where its operands and attributes do not say enough."""
@@ -62,3 +67,11 @@ class Call(ABC):
     @abstractmethod
     def inline(self, graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
         """Run the handlers of another frontend graph's ops, on this op's behalf."""
+
+    @abstractmethod
+    def choose(self, doubt: Unsupported) -> bool:
+        """Give the one answer with which the rest of the model makes sense. If both do, `doubt` is the refusal."""
+
+    @abstractmethod
+    def assume(self, holds: Value, assumption: str) -> None:
+        """Make a run that comes to this op fail unless `holds` is true, whatever is read of the op's results."""

@@ -116,6 +116,8 @@ _shared = functools.lru_cache(maxsize=1024)(TensorType)
 
 # A frontend value that is no tensor, or whose type the file does not record.
 UNTYPED = TensorType(np.dtype(object), ())
+# The shape of a frontend graph's input whose rank the file leaves open. Lowering finds out which rank the ops admit.
+ANY_RANK: Shape = (sizes.symbol("..."),)
 
 
 def symbols_in(types: Iterable[TensorType]) -> set[sizes.Symbol]:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from canon.errors import InvalidOp
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, INT64, Array
-from canon.ir.graph import Graph
+from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
-from canon.ir.types import UNKNOWN_RANK_HINT, TensorType
+from canon.ir.types import UNKNOWN_RANK_HINT, TensorType, common_dtype
 from canon.primitives.base import Primitive
 from canon.primitives.interpreter import Schedule
 from canon.primitives.onnx import Name, NodeWriter
+
+if TYPE_CHECKING:
+    from canon.builder import Builder
 
 
 def join(a: TensorType, b: TensorType) -> TensorType:
@@ -61,6 +67,36 @@ class If(ControlFlow):
         return out.nodes("If", condition, dtypes=out.dtypes, then_branch=then, else_branch=otherwise)
 
 
+class Append(Primitive):
+    """A stack of items with one more on top. While it is empty, its other sizes need not be the item's.
+
+    Alone this copies the stack. A `While` that does nothing else with a carried value collects the items instead.
+    """
+
+    def infer(self, stack: TensorType, item: TensorType) -> TensorType:
+        if stack.rank != item.rank + 1:
+            raise InvalidOp(f"{item} cannot be added to a stack {stack}")
+        return TensorType(common_dtype(stack, item), (stack.shape[0] + 1, *item.shape))
+
+    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
+        return 0
+
+    def evaluate(self, stack: Array, item: Array) -> Array:
+        return np.concatenate([stack, item[None]]) if len(stack) else item[None]
+
+    def to_onnx(self, out: NodeWriter, stack: Name, item: Name) -> Name:
+        top = out.node("Unsqueeze", item, axes=[0])
+        if stack.shape[1:] != item.shape:
+            count = out.node("Gather", out.node("Shape", stack), out.const([0]))
+            stack = out.node("Reshape", stack, out.node("Concat", count, out.node("Shape", item), axis=0), allowzero=1)
+        return out.node("Concat", stack, top, axis=0)
+
+    def decompose(self, b: Builder, stack: Value, item: Value) -> Value:
+        if stack.shape[0] == 0:
+            return item[None]
+        return b.concat([b.reshape(stack, [stack.shape[0], *item.shape]), item[None]], 0)
+
+
 class While(ControlFlow):
     """Operands: the first condition, the carried values, then the captured ones.
 
@@ -86,13 +122,51 @@ class While(ControlFlow):
         self.check_condition(again)
         return [join(first, last) for first, last in zip(operands[: self.carried], updated, strict=True)]
 
+    def stacks(self, shapes: Sequence[Sequence[Size]]) -> list[int]:
+        """Give the carried values that start empty and are only appended to. `shapes` are the operands'."""
+        found = []
+        for i, (before, after) in enumerate(zip(self.body.inputs, self.body.outputs[1:], strict=False)):
+            is_appended_to = type(after.producer.op) is Append and after.producer.inputs[0] is before
+            if is_appended_to and shapes[i][0] == 0 and before.has_one_use and after.has_one_use:
+                found.append(i)
+        return found
+
     def evaluate(self, condition: Array, *operands: Array) -> list[Array]:
-        body, carried, captured = (Schedule(self.body), list(operands[: self.carried]), operands[self.carried :])
+        stacks = self.stacks([operand.shape for operand in operands])
+        others = [i for i in range(self.carried) if i not in stacks]
+        body, results = Schedule(self._giving_items(stacks)), dict(enumerate(operands[: self.carried]))
+        trips = []
         while condition:
-            condition, *carried = body.run([*carried, *captured])
-        return carried
+            condition, *updated = body.run([*(results[i] for i in others), *operands[self.carried :]])
+            results.update(zip(others, updated, strict=False))
+            trips.append(updated[len(others) :])
+        results.update(zip(stacks, map(np.stack, zip(*trips, strict=True)), strict=False))
+        return list(results.values())
 
     def to_onnx(self, out: NodeWriter, condition: Name, *operands: Name) -> tuple[Name, ...]:
+        stacks = self.stacks([operand.shape for operand in operands])
+        others = [i for i in range(self.carried) if i not in stacks]
         counters = [TensorType(INT64, ()), TensorType(BOOL, ())]
-        body = out.subgraph(self.body, operands[self.carried :], leading=counters)
-        return out.nodes("Loop", None, condition, *operands[: self.carried], dtypes=out.dtypes, body=body)
+        body = out.subgraph(self._giving_items(stacks), operands[self.carried :], leading=counters)
+        dtypes = [operands[i].dtype for i in (*others, *stacks)]
+        finals = out.nodes("Loop", None, condition, *(operands[i] for i in others), dtypes=dtypes, body=body)
+        results = dict(zip([*others, *stacks], finals, strict=True))
+        for i in stacks:
+            # After no trip, a runtime does not know an item's dynamic sizes. The 0s of the empty stack keep a size.
+            pairs = list(zip(operands[i].shape[1:], self.body.outputs[1 + i].shape[1:], strict=True))
+            if operands[i].type.fixed_shape is None and all(first in (0, last) for first, last in pairs):
+                results[i] = out.node("Reshape", results[i], out.node("Shape", operands[i]))
+        return tuple(results[i] for i in range(self.carried))
+
+    def _giving_items(self, stacks: Sequence[int]) -> Graph:
+        """Give a body that does not carry these stacks, and has their new items as its last results."""
+        if not stacks:
+            return self.body
+        body = self.body.clone()
+        again, *updated = body.outputs
+        others = [value for i, value in enumerate(updated) if i not in stacks]
+        body.set_outputs(("", value) for value in (again, *others, *(updated[i].producer.inputs[1] for i in stacks)))
+        body.remove_dead()
+        for value in [body.inputs[i] for i in stacks]:
+            body.remove_input(value)
+        return body

@@ -10,7 +10,8 @@ from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.handlers.paddle.creation import LEGACY_VALUES, literal
 from canon.handlers.paddle.scattering import put_slices
-from canon.handlers.paddle.tensor_array import TensorArray, slice_array
+from canon.handlers.paddle.tensor_array import slice_array
+from canon.handlers.shared.tensor_arrays import TensorArray
 from canon.ir import sizes
 from canon.ir.dtypes import INT64
 from canon.ir.graph import Value

@@ -10,7 +10,8 @@ from canon.frontend.complex.splitting import split_complex
 from canon.handlers.paddle.complex_numbers import as_complex, as_real, complex_
 from canon.handlers.paddle.special import bessel
 from canon.handlers.paddle.spectral import fft, fft_of_real, fft_to_real, frame, overlap_add
-from canon.handlers.paddle.tensor_array import Listed, array_to_tensor
+from canon.handlers.paddle.tensor_array import array_to_tensor
+from canon.handlers.shared.tensor_arrays import Listed
 from canon.handlers.paddle.unary import angle
 from canon.primitives.transcendental import Transcendental
 from tests.support.graphs import assert_computes, assert_same, build, kinds, run_onnx

@@ -1,0 +1,214 @@
+"""Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from canon.builder import Builder
+from canon.builder.arithmetic import SizeOutOfReach
+from canon.errors import InvalidOp, Unsupported
+from canon.frontend.parameters import Region
+from canon.frontend.spelling import onnx_name
+from canon.handlers.onnx.optionals import OptionalLayout
+from canon.ir import sizes
+from canon.ir.dtypes import BOOL, INT64
+from canon.ir.graph import Value
+from canon.ir.ops import FrontendOp
+from canon.ir.sizes import Size
+from canon.ir.types import TensorType
+from canon.primitives.control import Append
+from canon.registry import handler, onnx
+
+# A loop of up to this many trips that works on sequences is unrolled, so that they stay plain lists.
+_MOST_UNROLLED = 16
+# Exporters write "no limit" as the largest integer.
+_ENDLESS = 2**63 - 1
+
+
+class Trip(NamedTuple):
+    state: Sequence[Any]
+    # What it adds to each of the loop's stacks.
+    items: Sequence[Value] = ()
+    # Whether to go on. None leaves that to the count of trips.
+    again: Value | None = None
+
+
+Step = Callable[[Value, Sequence[Any]], Trip]
+
+
+@handler(onnx("Loop"))
+def loop(b: Builder, trips: Size | None, condition: Value | None, *initial: Any, body: Region) -> tuple[Any, ...]:
+    """As onnxruntime and ONNX's reference do, this heeds the body's condition even where the op is given none."""
+    count = len(initial)
+    if len(body.graph.inputs) < 2 + count or len(body.graph.outputs) < 1 + count:
+        raise InvalidOp("its body must take and give the condition and each carried value")
+    arguments, results = body.graph.inputs[2:], body.graph.outputs[1:]
+    # TensorFlow's loops carry even their weights, which handlers must see as constants.
+    changing = [i for i in range(count) if _source(results[i]) is not arguments[i]]
+
+    def everything(state: Sequence[Any]) -> list[Any]:
+        updated = dict(zip(changing, state, strict=True))
+        return [updated.get(i, first) for i, first in enumerate(initial)]
+
+    def step(index: Value, state: Sequence[Any]) -> Trip:
+        again, *given = body(index, b.scalar(True, BOOL), *everything(state))
+        (again, *items) = tensors([again, *given[count:]])
+        return Trip([given[i] for i in changing], items, b.scalar(again, BOOL))
+
+    starts = b.scalar(True if condition is None else condition, BOOL)
+    state, limit = [initial[i] for i in changing], None if trips == _ENDLESS else trips
+    has_lists = not all(isinstance(variable, Value) for variable in initial)
+    final, stacks = (has_lists and _unrolled(b, limit, starts, state, step)) or repeat(b, limit, state, step, starts)
+    return (*everything(final), *stacks)
+
+
+@handler(onnx("Scan"))
+def scan(
+    b: Builder,
+    *operands: Any,
+    body: Region,
+    num_scan_inputs: int,
+    scan_input_axes: list[int] | None,
+    scan_input_directions: list[int] | None,
+    scan_output_axes: list[int] | None,
+    scan_output_directions: list[int] | None,
+) -> tuple[Value, ...]:
+    state, inputs = _state_and_inputs(operands, num_scan_inputs)
+    inputs = [b.move_axis(x, axis, 0) for x, axis in _each(inputs, scan_input_axes)]
+    final, stacks = _scanned(b, body, state, inputs, scan_input_directions, inputs[0].shape[0])
+    stacks = [stack[::-1] if backwards else stack for stack, backwards in _each(stacks, scan_output_directions)]
+    return (*final, *(b.move_axis(stack, 0, axis) for stack, axis in _each(stacks, scan_output_axes)))
+
+
+@handler(onnx("Scan", until=8))
+def scan_of_batch(
+    b: Builder, lengths: Value | None, *operands: Any, body: Region, num_scan_inputs: int, directions: list[int] | None
+) -> tuple[Value, ...]:
+    """Each sample is scanned alone, up to its own length, and its stacks are padded with zeros."""
+    state, inputs = _state_and_inputs(operands, num_scan_inputs)
+    batch, longest = inputs[0].shape[:2]
+
+    def sample(index: Value, _: Sequence[Any]) -> Trip:
+        length = longest if lengths is None else sizes.maximum(b.integers(b.gather(lengths, index))[0], 0)
+        first, rows = ([b.gather(x, index) for x in group] for group in (state, inputs))
+        final, stacks = _scanned(b, body, first, rows, directions, length)
+        return Trip((), [*final, *(b.pad(stack, {0: (0, longest - length)}) for stack in stacks)])
+
+    return tuple(repeat(b, batch, (), sample)[1])
+
+
+def repeat(
+    b: Builder, trips: Size | None, initial: Sequence[Any], step: Step, starts: Value | None = None
+) -> tuple[list[Any], list[Value]]:
+    """Take steps while both the count and the condition allow it. Give the last state, and the stacked items."""
+    layout = OptionalLayout(b, [True] * len(initial))
+    always = b.scalar(True, BOOL)
+    starts = always if starts is None else starts
+    stacks: list[Value] = []
+    is_counted, item_types = _is_true(starts), list[TensorType]()
+
+    def within(index: Value) -> Value:
+        return always if trips is None else b.less(index, b.scalar(trips, INT64))
+
+    def trip(index: Value, *values: Value) -> list[Value]:
+        nonlocal is_counted, item_types
+        state, items, again = step(index, layout.unpack(values[len(stacks) :]))
+        again = always if again is None else again
+        is_counted, item_types = is_counted and _is_true(again), [item.type for item in items]
+        grown = [b.create_base_op(Append, pair) for pair in zip(values[: len(stacks)], items, strict=False)]
+        return [again & within(index + 1), index + 1, *grown, *layout.pack(state)]
+
+    def trace(condition: Value) -> Sequence[Value]:
+        first = [b.scalar(0, INT64), *stacks, *layout.pack(initial)]
+        _, *results = b.loop(condition, first, trip)
+        filled[:] = results[: len(stacks)]
+        return results[len(stacks) :]
+
+    # The first trace tells the types of the items. So it is made even of a loop that never starts.
+    filled: list[Value] = []
+    condition = starts & within(b.scalar(0, INT64))
+    never = condition.is_constant and not _is_true(condition)
+    final = layout.settle(lambda: trace(always if never else condition))
+    stacks = [_empty_stack(b, type_) for type_ in item_types]
+    if never:
+        return list(initial), stacks
+    if stacks:
+        final = layout.settle(lambda: trace(condition))
+    if is_counted and trips is not None:
+        filled = [_of_length(b, stack, sizes.maximum(trips, 0)) for stack in filled]
+    return final, filled
+
+
+def _unrolled(
+    b: Builder, trips: Size | None, again: Value | None, state: Sequence[Any], step: Step
+) -> tuple[list[Any], list[Value]] | None:
+    """Give None unless the loop is known to make all of a few trips."""
+    if not isinstance(trips, int) or not 0 < trips <= _MOST_UNROLLED:
+        return None
+    rows = []
+    for index in range(trips):
+        if again is not None and not _is_true(again):
+            return None
+        state, items, again = step(b.scalar(index, INT64), state)
+        rows.append(items)
+    return list(state), [b.stack(column) for column in zip(*rows, strict=True)]
+
+
+def _scanned(
+    b: Builder, body: Region, state: list[Value], inputs: list[Value], directions: list[int] | None, length: Size
+) -> tuple[list[Any], list[Value]]:
+    def step(index: Value, current: Sequence[Any]) -> Trip:
+        from_end = b.scalar(length - 1, INT64) - index
+        rows = [b.gather(x, from_end if backwards else index) for x, backwards in _each(inputs, directions)]
+        results = tensors(body(*current, *rows))
+        return Trip(results[: len(state)], results[len(state) :])
+
+    return repeat(b, length, state, step)
+
+
+def _state_and_inputs(operands: Sequence[Any], scanned: int) -> tuple[list[Value], list[Value]]:
+    if not 0 < scanned <= len(operands):
+        raise InvalidOp(f"'num_scan_inputs' is {scanned}, and it has {len(operands)} inputs")
+    return tensors(operands[:-scanned]), tensors(operands[-scanned:])
+
+
+def _each(values: Sequence[Value], settings: Sequence[int] | None) -> list[tuple[Value, int]]:
+    if settings and len(settings) != len(values):
+        raise InvalidOp(f"{list(settings)} should have one number for each of {len(values)} tensors")
+    return list(zip(values, settings or [0] * len(values), strict=True))
+
+
+def tensors(results: Sequence[Any]) -> list[Value]:
+    for result in results:
+        if not isinstance(result, Value):
+            raise Unsupported(getattr(result, "reason", "it has a sequence or an optional where a tensor is needed"))
+    return list(results)
+
+
+def _source(value: Value) -> Value:
+    while isinstance(op := value.producer.op, FrontendOp) and op.name == onnx_name("Identity"):
+        value = value.producer.inputs[0]
+    return value
+
+
+def _is_true(condition: Value) -> bool:
+    return condition.constant is not None and bool(condition.constant)
+
+
+def _empty_stack(b: Builder, item: TensorType) -> Value:
+    def outside(size: Size) -> Size:
+        try:
+            b.size_tensor([size])
+        except SizeOutOfReach:  # Only a trip tells it.
+            return 0
+        return size
+
+    return b.full([0, *map(outside, item.shape)], 0, item.dtype)
+
+
+def _of_length(b: Builder, stack: Value, length: Size) -> Value:
+    if isinstance(length, int):
+        return b.reshape(stack, [length, *stack.shape[1:]])
+    stack.type = stack.type.with_size(0, length)
+    return stack
