@@ -215,7 +215,7 @@ def handler(*ops: str | Spelling, replace: bool = False) -> Callable[[Function],
 
 def find_handler(op: str, version: int | None = None) -> Handler | None:
     """An in-place op such as `pd_op.relu_` is served by the plain op's handler, unless it has its own."""
-    plain = op.removesuffix("_")
+    plain = op.removesuffix("_") if version is None else op
     homes = _handler_homes()
     home = homes.get(op) or homes.get(plain)
     likely = handlers.load_from(home) if home else {}

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from canon.formats.interface import Interface as Interface, Port as Port
     from canon.frontend.builder import FrontendBuilder as FrontendBuilder
     from canon.frontend.lowering import canonicalize as canonicalize
-    from canon.frontend.parameters import PaddleDType as PaddleDType, Scalar as Scalar
+    from canon.frontend.parameters import Call as Call, PaddleDType as PaddleDType, Region as Region, Scalar as Scalar
     from canon.importers.loading import load as load
     from canon.ir.graph import Graph as Graph, Node as Node, Value as Value
     from canon.ir.sizes import Size as Size
@@ -64,7 +64,7 @@ _HOMES = {
     "pipeline.conversion": ("Report", "convert", "export"),
     "errors": ("CanonError", "CanonWarning", "InvalidOp", "NoLowering", "Unsupported"),
     "frontend.builder": ("FrontendBuilder",),
-    "frontend.parameters": ("PaddleDType", "Scalar"),
+    "frontend.parameters": ("Call", "PaddleDType", "Region", "Scalar"),
     "files.source": ("Source",),
     "primitives.interpreter": ("run",),
     "ir.graph": ("Graph", "Node", "Value"),

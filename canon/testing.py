@@ -30,6 +30,7 @@ def check_handler(
     expected: Array | Sequence[Array],
     attributes: Mapping[str, Any] | None = None,
     *,
+    version: int | None = None,
     constants: Iterable[int | str] = (),
     dynamic: bool = True,
     opsets: Iterable[int] = (11, 17),
@@ -39,10 +40,11 @@ def check_handler(
     """Raise `AssertionError` unless the op gives `expected`, in the interpreter and on onnxruntime.
 
     Args:
-        op: A name such as "pd_op.relu", or for a legacy op "relu".
+        op: A name such as "pd_op.relu" or "onnx.Relu", or for a legacy op "relu".
         inputs: The operands in order, or a legacy op's by slot. Each is an array, a list of arrays or None.
         expected: The result, or a list of the results. Dtypes and shapes must match exactly.
         attributes: The op's attributes.
+        version: The opset in which an ONNX op is read. By default the newest.
         constants: The positions or slots of the operands that a model holds as weights.
         dynamic: Also check with a first operand whose first size is unknown at compile time.
         opsets: The opsets to export at.
@@ -52,7 +54,7 @@ def check_handler(
     wanted = list(map(np.asarray, expected if isinstance(expected, list | tuple) else [expected]))
     weights, opsets = set(constants), list(opsets)
     for sizes in ("fixed", "dynamic")[: 1 + dynamic]:
-        model = _OneOp(dynamic=sizes == "dynamic")
+        model = _OneOp(version, dynamic=sizes == "dynamic")
         graph = optimize(canonicalize(model.build(op, inputs, attributes, weights, len(wanted))))
         results = {"the interpreter": run(graph, model.feeds)}
         with tempfile.TemporaryDirectory() as scratch, Isolated(OnnxRuntime) as process:
@@ -66,8 +68,8 @@ def check_handler(
 
 
 class _OneOp:
-    def __init__(self, *, dynamic: bool) -> None:
-        self.builder, self.dynamic = FrontendBuilder(), dynamic
+    def __init__(self, version: int | None, *, dynamic: bool) -> None:
+        self.builder, self.version, self.dynamic = FrontendBuilder(), version, dynamic
         self.feeds: dict[str, Array] = {}
 
     def build(
@@ -84,11 +86,11 @@ class _OneOp:
             operands = {slot: self._operand(given, slot in weights) for slot, given in inputs.items()}
         else:
             operands = [self._operand(given, i in weights) for i, given in enumerate(inputs)]
-        found = registry.find_handler(name)
+        found = registry.find_handler(name, self.version)
         slots = found.spelling.outputs if found else None
         # A legacy op's last slot takes all the remaining results.
         results = [slots[min(i, len(slots) - 1)] for i in range(count)] if slots else count
-        for i, value in enumerate(self.builder.ops(name, operands, attributes, results)):
+        for i, value in enumerate(self.builder.ops(name, operands, attributes, results, version=self.version)):
             self.builder.output(f"result{i}", value)
         return self.builder.graph
 

@@ -35,13 +35,14 @@ def onnx_messages() -> SimpleNamespace:
             "Attribute": """1 string name, 2 float f, 3 int64 i, 4 bytes s, 5 Tensor t, 6 Graph g, 7 float* floats,
                 8 int64* ints, 9 bytes* strings, 14 Type tp, 20 int32 type, 21 string ref_attr_name,
                 22 SparseTensor sparse_tensor""",
-            # `span` is canon's own: where a tensor's bytes start and end, if they were left in the file.
+            # `span` is canon's own: the field, start and end of a tensor's bytes, if they were left in the file.
             "Tensor": """1 int64* dims, 2 int32 data_type, 4 float* float_data, 5 int32* int32_data,
                 7 int64* int64_data, 8 string name, 9 bytes raw_data, 10 double* double_data, 11 uint64* uint64_data,
                 13 Entry* external_data, 14 int32 data_location, 2047 int64* span""",
             "SparseTensor": "1 Tensor values, 2 Tensor indices, 3 int64* dims",
             "ValueInfo": "1 string name, 2 Type type",
-            "Type": "1 TensorType tensor_type",
+            "Type": "1 TensorType tensor_type, 9 OptionalType optional_type",
+            "OptionalType": "1 Type elem_type",
             "TensorType": "1 int32 elem_type, 2 Shape shape",
             "Shape": "1 Dimension* dim",
             "Dimension": "1 int64 dim_value, 2 string dim_param",

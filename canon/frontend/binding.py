@@ -19,7 +19,7 @@ from canon.frontend.bookkeeping import is_bookkeeping
 from canon.frontend.parameters import Call, PaddleDType, Region, Unavailable
 from canon.frontend.spelling import Fixed, Spelling
 from canon.ir.graph import Node, Value
-from canon.ir.ops import CAPTURED, FrontendOp
+from canon.ir.ops import CAPTURED, ONNX, FrontendOp
 from canon.ir.sizes import Expr
 from canon.ir.types import UNTYPED, TensorType
 
@@ -38,6 +38,7 @@ _NOUNS: dict[Any, str] = {
 }
 # What handlers pass to one another in place of a tensor.
 _TENSOR_ARRAY = "tensor array"
+_OTHER_HANDLER = "register a handler that does, with replace=True; see docs/adding-an-op.md"
 
 
 class Parameter(NamedTuple):
@@ -88,6 +89,8 @@ def call_handler(
     rest = given.take_remaining() if schema.rest else []
     others = given.take_remaining_attributes() if schema.takes_any_attribute else {}
     given.refuse_leftovers(spelling)
+    if unclaimed and not given.has_bookkeeping:
+        raise Unsupported("its handler does not honour its sub-graph", _OTHER_HANDLER)
     arguments = {p.name: _validated(p, raw.get(p.name, _ABSENT)) for p in schema.parameters}
     positional = [arguments.pop(p.name) for p in schema.parameters if p.position is not None]
     return function(b, *positional, *rest, **arguments, **others)
@@ -193,6 +196,7 @@ class _Given:
         assert isinstance(op, FrontendOp)
         self.recorded = {slot: value.type for slot, value in zip(op.input_slots, node.inputs, strict=True)}
         self.attributes = op.settings
+        self.has_bookkeeping = not op.name.startswith(ONNX)
         self.slots: dict[str | int, list[Any]] = {}
         for slot, operand in zip(op.input_slots, operands, strict=True):
             if slot != CAPTURED:
@@ -242,12 +246,12 @@ class _Given:
         leftovers += [
             f"the attribute {name}={value!r:.60}"
             for name, value in self.attributes.items()
-            if name not in known and not is_bookkeeping(name, value)
+            if name not in known and not (self.has_bookkeeping and is_bookkeeping(name, value))
         ]
         if leftovers:
             raise Unsupported(
                 f"its handler does not honour {' or '.join(leftovers)}",
-                "register a handler that does, with replace=True; see docs/adding-an-op.md",
+                _OTHER_HANDLER,
             )
 
 

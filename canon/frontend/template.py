@@ -13,12 +13,12 @@ from canon import registry
 from canon.errors import OptionError
 from canon.frontend.bookkeeping import is_bookkeeping
 from canon.ir.graph import Graph, Node
-from canon.ir.ops import CAPTURED, LEGACY, FrontendOp
+from canon.ir.ops import CAPTURED, LEGACY, ONNX, FrontendOp
 from canon.ir.printing import format_attribute
 from canon.support.text import printable
 
 Use = tuple[Node, FrontendOp]
-_TAKEN = ("b", "canon", "ignore", "outputs")
+_TAKEN = ("b", "canon", "domain", "ignore", "outputs", "until")
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,17 @@ class _Parameter:
 
 def starting_handler(graph: Graph, name: str) -> str:
     everything = [(node, node.op) for node in graph.walk() if isinstance(node.op, FrontendOp)]
-    uses = [(node, op) for node, op in everything if name in (op.name, op.kind, op.name.partition(".")[2])]
+    uses = [(node, op) for node, op in everything if name in _names(op)]
     if not uses:
         unhandled = sorted({op.kind for _, op in everything if registry.find_handler(op.name, op.version) is None})
         hint = f"one of {', '.join(unhandled)}, which have no handler" if unhandled else "canon inspect MODEL"
         raise OptionError(f"{graph.provenance.name} has no op {name!r}", hint)
     op, names = uses[0][1], list(_TAKEN)
     operands, attributes = _operands(uses, names), _attributes(uses, names)
+    if op.name.startswith(ONNX):  # An attribute that is a tensor has its name as its slot.
+        attributes = [*(p for p in operands if isinstance(p.place, str)), *attributes]
+        operands = [p for p in operands if isinstance(p.place, int)]
+    attributes += [_Parameter(_identifier("body", names), 0, "canon.Region", "a sub-graph") for _ in op.bodies]
     slots = list(dict.fromkeys(op.output_slots))
     replace = ", replace=True" if op.name in registry.handlers else ""
     lines = [
@@ -54,6 +58,10 @@ def starting_handler(graph: Graph, name: str) -> str:
         '    raise canon.Unsupported("this handler is not written yet")',
     ]
     return "\n".join(lines)
+
+
+def _names(op: FrontendOp) -> tuple[str, ...]:
+    return op.name, op.kind, op.name.partition(".")[2], op.name.rpartition(".")[2]
 
 
 def _parameter_lines(operands: Sequence[_Parameter], attributes: Sequence[_Parameter]) -> list[str]:
@@ -72,6 +80,10 @@ def _result_annotation(op: FrontendOp, slots: Sequence[str | int]) -> str:
 
 def _spelling(op: FrontendOp, parameters: Sequence[_Parameter], slots: Sequence[str | int]) -> str:
     places = [f"{p.name}={p.place!a}" for p in parameters if isinstance(p.place, str) and p.place != p.name]
+    if op.name.startswith(ONNX):
+        domain, _, op_type = op.name.removeprefix(ONNX).rpartition(".")
+        domains = [f"domain={domain!a}"] if domain else []
+        return f"canon.onnx({', '.join([ascii(op_type), *domains, *places])})"
     if op.name.startswith(LEGACY):
         outputs = [] if list(slots) == ["Out"] else [f"outputs={list(slots)!a}"]
         return f"canon.legacy({', '.join([ascii(op.kind), *places, *outputs])})"
@@ -108,9 +120,10 @@ def _attributes(uses: Sequence[Use], names: list[str]) -> list[_Parameter]:
         for key, value in op.settings.items():
             seen.setdefault(key, []).append(value)
     parameters = []
+    is_paddle = not uses[0][1].name.startswith(ONNX)
     for key, values in seen.items():
-        if not all(is_bookkeeping(key, value) for value in values):
-            annotation = "canon.PaddleDType" if key == "dtype" else _annotation(values)
+        if not (is_paddle and all(is_bookkeeping(key, value) for value in values)):
+            annotation = "canon.PaddleDType" if is_paddle and key == "dtype" else _annotation(values)
             examples = " or ".join(list(dict.fromkeys(map(format_attribute, values)))[:3])
             if len(values) < len(uses):
                 annotation += " | None"

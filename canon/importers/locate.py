@@ -21,7 +21,8 @@ _IsProgram = Callable[[File], bool]
 _PLAIN_STEMS = ("__model__", "model")
 _PLAIN_WEIGHTS = ("__params__", "params", "params.pdiparams")
 # What lies under the name of a model's file when a download or an export went wrong.
-_STAND_INS = (Kind.LFS_POINTER, Kind.WEB_PAGE, Kind.PICKLE, Kind.SAFETENSORS)
+_FAILED_DOWNLOADS = (Kind.LFS_POINTER, Kind.WEB_PAGE)
+_STAND_INS = (*_FAILED_DOWNLOADS, Kind.PICKLE, Kind.SAFETENSORS)
 _MOST_LISTED = 8
 # The toolkits call every model's program or folder so.
 _NAMELESS = ("", "inference", "inference_model", *_PLAIN_STEMS)
@@ -39,12 +40,18 @@ def locate(
     """
     given = _enter(path, is_program)
     program = _find_program(given, is_program)
+    file = program.read()
     folders = _Folders(program, {program.on_disk()})
-    if params is None:
+    # An ONNX file names its own data files, and bare numbers may begin like anything.
+    if is_onnx := is_onnx_model(file):
+        folders.stand_ins = _FAILED_DOWNLOADS
+    if params is None and is_onnx:
+        weights = None
+    elif params is None:
         weights = given if given.is_file() and given != program else _find_weights(program, is_program)
     elif (named := _enter(params)).is_folder():
         folders.of_weights = named
-        weights = _first_named(named.files(), [*_own_weights_names(program), *_PLAIN_WEIGHTS])
+        weights = None if is_onnx else _first_named(named.files(), [*_own_weights_names(program), *_PLAIN_WEIGHTS])
     elif named.is_file():
         weights = named
     else:
@@ -52,7 +59,7 @@ def locate(
     combined = None if weights is None else folders.open(weights)
     names = (name for name in _names_for(program, given) if name.lower() not in _NAMELESS and not _leads_out(name))
     stem = next(names, Source.stem)
-    return Source(program.read(), combined, folders.sibling, folders.opened, neighbours=folders.neighbours, stem=stem)
+    return Source(file, combined, folders.sibling, folders.opened, neighbours=folders.neighbours, stem=stem)
 
 
 def _names_for(program: Entry, given: Entry) -> Iterator[str]:
@@ -98,13 +105,15 @@ def _find_program(given: Entry, is_program: _IsProgram) -> Entry:
     for candidates in _searches(given):
         if programs := _programs(candidates, is_program):
             return _only(programs, given)
-        if broken := next(filter(_is_named_as_program, candidates), None):
+        if broken := next((file for file in candidates if _stands_for_program(file, candidates)), None):
             raise explain(broken.read())
         searched += candidates
     # Beside another model, an ONNX file is likely to be its conversion.
     for candidates in _searches(given):
         if programs := list(_readable_as(candidates, is_onnx_model)):
             return _only(programs, given)
+        if broken := next((file for file in candidates if _suffix(file) == ".onnx"), None):
+            raise explain(broken.read())
     if given.is_folder():
         raise _no_program(given, given.files() + given.files_below())
     raise _no_program(given, searched) if searched else _missing(given)
@@ -134,6 +143,9 @@ def _program_of_weights(weights: Entry, file: File, is_program: _IsProgram) -> E
 
     if owners := list(filter(owns, programs)):
         return _only(owners, weights.parent)
+    for model in _readable_as(neighbours, is_onnx_model):
+        if weights.name.lower().startswith((f"{model.name.lower()}.data", f"{model.name.lower()}_data")):
+            return model
     broken = next((other for other in neighbours if _is_named_as_program(other) and owns(other)), None)
     raise explain(broken.read() if broken else file)
 
@@ -211,11 +223,12 @@ class _Folders:
     program: Entry
     opened: set[Path]
     of_weights: Entry | None = None
+    stand_ins: Sequence[Kind] = _STAND_INS
 
     def open(self, entry: Entry) -> File:
         self.opened.add(entry.on_disk())
         file = entry.read()
-        if identify(file) in _STAND_INS:
+        if identify(file) in self.stand_ins:
             raise explain(file)
         return file
 
@@ -274,6 +287,14 @@ def _is_named_as_program(file: Entry) -> bool:
         stem = _stem(file)
         return stem.lower() in ("inference", *_PLAIN_STEMS) or file.parent.child(f"{stem}.pdiparams").is_file()
     return _suffix(file) == ".pdmodel" or file.name == "__model__"
+
+
+def _stands_for_program(file: Entry, neighbours: Sequence[Entry]) -> bool:
+    """Other toolkits have a `model.json` too. Beside an ONNX file and no Paddle weights, it is one of those."""
+    if not _is_named_as_program(file):
+        return False
+    suffixes = set(map(_suffix, neighbours))
+    return _suffix(file) != ".json" or ".onnx" not in suffixes or ".pdiparams" in suffixes
 
 
 def _no_program(place: Entry, files: Sequence[Entry]) -> ModelError:

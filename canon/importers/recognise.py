@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from enum import Enum
 
 from canon.errors import ModelError
+from canon.files.protobuf import fields
 from canon.files.source import File
 
 _WINDOW = 16 << 10
 
-_GIVE_A_MODEL = "give a Paddle inference model: its .json, .pdmodel or __model__ file, or their folder"
+_GIVE_A_MODEL = "give an ONNX file, a Paddle inference model's .json, .pdmodel or __model__ file, or their folder"
 _DOWNLOAD_AGAIN = "download or copy it again"
-_CONVERTED = "use it as it is, as with `canon run`, or give the Paddle model from which it was made"
+_CONVERTED = "use it as it is, as with `canon run`, or give the model from which it was made"
 
 
 class Kind(Enum):
@@ -33,21 +35,25 @@ class Kind(Enum):
     )
     PICKLE = (
         "a pickle, such as a training checkpoint, which holds no graph",
-        "export an inference model with Paddle first: paddle.jit.save, or your toolkit's export script",
+        "export an inference model first: paddle.jit.save, torch.onnx.export, or your toolkit's export script",
     )
     SAFETENSORS = (
         "a safetensors file, which holds weights and no graph",
-        "get the model in Paddle's inference format, as inference.json or .pdmodel with its .pdiparams",
+        "get the model as ONNX, or in Paddle's inference format: inference.json or .pdmodel with its .pdiparams",
     )
     PADDLE_LITE = (
         "a Paddle-Lite model, compiled for a device",
         "give the inference model from which the .nb file was made",
     )
+    ORT = (
+        "a model in onnxruntime's own .ort format",
+        "give the ONNX file from which it was made",
+    )
     TAR = ("a tar archive", "give the archive's own path, or unpack it")
     GZIP = ("a gzip archive", "give the archive's own path, or unpack it")
     ZIP = ("a zip archive", "give the archive's own path, or unpack it")
     OTHER_ARCHIVE = ("an archive other than .tar, .tar.gz or .zip", "unpack it, and give the folder")
-    ONNX = ("an ONNX model already", _CONVERTED)
+    ONNX = ("an ONNX model", "give it as the model")
     NCNN = ("an ncnn model already", _CONVERTED)
     LITERT = ("a LiteRT model already", _CONVERTED)
     YAML = ("a YAML configuration, which holds no graph", _GIVE_A_MODEL)
@@ -68,6 +74,7 @@ _SIGNATURES = {
     Kind.SAFETENSORS: rb'.{4}\0{4}\{\s*["}]',
     # The offset of a flatbuffer's root, and its identifier.
     Kind.LITERT: rb".{4}TFL3",
+    Kind.ORT: rb".{4}ORTM",
     Kind.NCNN: rb"7767517\s",
     # Version 0, then either some LoD levels, or none and the start of a tensor's description.
     Kind.WEIGHTS: rb"\0{4}([\x01-\x08]\0{7}|\0{12}[^\0].\0\0\x08)",
@@ -89,6 +96,9 @@ _TEXT_SIGNATURES = {
 
 # The first block, its length, and its index 0.
 _LEGACY_START = re.compile(rb"\x0a[\x80-\xff]{0,4}[\0-\x7f]\x08\0")
+
+_ONNX_FIELDS, _GRAPH_AND_OPSET = {*range(1, 9), 14, 20, 25, 26}, {7, 8}
+_MOST_ONNX_FIELDS = 4096
 
 _PIR_START = b'{"base_code":{"magic":"pir"'
 _PIR_MARK = re.compile(rb'"base_code":\{[^{}]*"magic":"pir"|"program":\{"regions":')
@@ -124,11 +134,26 @@ def identify(file: File) -> Kind:
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             return kind
+    if _has_onnx_fields(file.data):
+        return Kind.ONNX
     text = head.decode(json.detect_encoding(head), errors="replace")
     for kind, pattern in _TEXT_SIGNATURES.items():
         if re.match(pattern, text):
             return kind
     return Kind.UNKNOWN if text.strip() else Kind.EMPTY
+
+
+def _has_onnx_fields(data: memoryview) -> bool:
+    """Protobuf lets a writer put the fields in any order, so not every model starts with its IR version."""
+    numbers = set()
+    try:
+        for field in itertools.islice(fields(data, 0, len(data)), _MOST_ONNX_FIELDS):
+            if field.number not in _ONNX_FIELDS:
+                return False
+            numbers.add(field.number)
+    except ValueError:
+        return False
+    return numbers >= _GRAPH_AND_OPSET
 
 
 def explain(file: File) -> ModelError:

@@ -23,6 +23,7 @@ def set_input_shapes(graph: Graph, shapes: InputShapes) -> dict[Axis, int]:
     """Set the sizes in place. Give the saved number of each axis that was fixed, and now is dynamic."""
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     loosened: dict[Axis, int] = {}
+    tied = {size: axes for size, axes in dynamic_axes(graph).items() if str(size) in graph.provenance.named_sizes}
     for name, shape in shapes.items():
         if name not in inputs:
             raise OptionError(f"the model has no input named {name!r}", f"one of {', '.join(map(repr, inputs))}")
@@ -34,6 +35,8 @@ def set_input_shapes(graph: Graph, shapes: InputShapes) -> dict[Axis, int]:
         for index, (old, new) in enumerate(zip(saved, value.shape, strict=False)):
             if isinstance(old, int) and not isinstance(new, int):
                 loosened[Axis(value, index)] = old
+    for axes in tied.values():
+        _spread_number(axes, shapes)
     named = {str(size) for name in shapes for size in inputs[name].shape if not isinstance(size, int)}
     graph.provenance = replace(graph.provenance, named_sizes=graph.provenance.named_sizes | named)
     for size, axes in dynamic_axes(graph).items():
@@ -41,6 +44,15 @@ def set_input_shapes(graph: Graph, shapes: InputShapes) -> dict[Axis, int]:
             for axis in axes:
                 axis.resize(sizes.symbol(str(size), loosened=True))
     return loosened
+
+
+def _spread_number(tied: Sequence[Axis], given: Container[str | None]) -> None:
+    """Where the file gives axes one name, a number for some of them holds for the inputs that are not given."""
+    chosen = {axis.size for axis in tied if axis.value.name in given and axis.index < axis.value.rank}
+    if len(chosen) == 1 and isinstance(number := chosen.pop(), int):
+        for axis in tied:
+            if axis.value.name not in given:
+                axis.resize(number)
 
 
 def _read_shape(name: str, value: Value, shape: object) -> list[Size]:

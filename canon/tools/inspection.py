@@ -16,7 +16,7 @@ from canon.files import PathLike
 from canon.formats.onnx.signatures import OPSETS
 from canon.frontend.lowering import problem_at
 from canon.importers.loading import open_source
-from canon.importers.paddle.weights import NoWeights
+from canon.importers.placeholders import NoWeights, is_placeholder, placeholder
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
@@ -162,7 +162,7 @@ def _discount_weights(found: Inspection, frontend: Graph, with_stand_ins: Graph 
     reasons = {(p.op, p.reason) for p in found.problems} & {(p.op, p.reason) for p in others}
     found.undecided = sorted({p.op for p in (*found.problems, *others) if (p.op, p.reason) not in reasons})
     found.problems = [p for p in found.problems if (p.op, p.reason) in reasons]
-    may_hold_sizes = any(node.output.type.content is not None for node in _weights(frontend))
+    may_hold_sizes = any(node.output.type.content is not None for node in _placeholders(frontend))
     return with_unknowns if may_hold_sizes else with_stand_ins
 
 
@@ -170,17 +170,21 @@ def _weights(graph: Graph) -> Iterator[Node]:
     return (node for node in graph.ordered() if isinstance(node.op, Constant))
 
 
+def _placeholders(graph: Graph) -> Iterator[Node]:
+    return (node for node in _weights(graph) if is_placeholder(node.output.weight))
+
+
 def _vary_placeholders(graph: Graph) -> None:
     """A pattern would drop a product with ones, and merge layers whose weights are equal."""
-    for number, node in enumerate(_weights(graph)):
+    for number, node in enumerate(_placeholders(graph)):
         array = node.output.constant
         if array is not None and is_float(array.dtype):
-            node.op = Constant(np.broadcast_to(np.asarray(2 + number / 64, array.dtype), array.shape))
+            node.op = Constant(placeholder(array.dtype, array.shape, 2 + number / 64))
 
 
 def _with_weights_as_inputs(frontend: Graph) -> Graph:
     graph = frontend.clone()
-    for node in list(_weights(graph)):
+    for node in list(_placeholders(graph)):
         graph.replace(node.output, graph.add_input(None, node.output.type.with_shape(node.output.shape)))
     return graph
 

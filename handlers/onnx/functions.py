@@ -11,7 +11,8 @@ from canon.builder import Builder
 from canon.errors import InvalidOp, Unsupported
 from canon.files.onnx_proto import ELEMENT_TYPES
 from canon.frontend.parameters import Call
-from canon.importers.onnx.model import NEWEST_OPSET, read_function
+from canon.importers.onnx.model import read_function
+from canon.importers.onnx.opsets import NEWEST_OPSET
 from canon.ir.graph import Graph, Value
 from canon.ir.ops import ONNX, FrontendOp
 from canon.registry import find_handler, handler, onnx

@@ -5,31 +5,38 @@ from __future__ import annotations
 from typing import Any
 
 from canon import limits
+from canon.errors import ModelError
 from canon.files.memory_map import release_in_time
 from canon.files.onnx_proto import onnx_messages
 from canon.files.protobuf import field_header, fields
 from canon.files.source import File
 
 # A field up to this size is copied, whatever it holds.
-_SMALL_BYTES = 16 << 10
+_SMALL_BYTES = 2 << 10
 # The ways to a tensor: for each message, the numbers and types of the fields that may hold one.
 _LEADS_TO = {
     "Model": {7: "Graph", 25: "Function"},
     "Graph": {1: "Node", 5: "Tensor"},
-    "Function": {7: "Node"},
+    "Function": {7: "Node", 11: "Attribute"},
     "Node": {5: "Attribute"},
     "Attribute": {5: "Tensor", 6: "Graph"},
     "Tensor": {},
 }
 # `raw_data`; and `float_data` and `double_data`, whose packed bytes are the same.
-_ELEMENT_FIELDS = (9, 4, 10)
+RAW_FIELDS = (9, 4, 10)
+# `int32_data`, `int64_data` and `uint64_data`.
+_VARINT_FIELDS = (5, 7, 11)
 
 
 def parse_outline(file: File) -> Any:
     """Give the model's message, in which a large tensor has a `span` in place of its elements."""
-    outline = _outline(file.data, "Model", 0, len(file.data))
-    limits.check_program(file.name, sum(map(len, outline)))
-    return onnx_messages().Model.FromString(b"".join(outline))
+    pieces = _outline(file.data, "Model", 0, len(file.data))
+    limits.check_program(file.name, sum(map(len, pieces)))
+    outline = bytearray()
+    for piece in pieces:
+        outline += piece
+        release_in_time(piece, len(piece))
+    return onnx_messages().Model.FromString(memoryview(outline))
 
 
 def _outline(data: memoryview, message: str, start: int, end: int) -> list[bytes | memoryview]:
@@ -41,9 +48,22 @@ def _outline(data: memoryview, message: str, start: int, end: int) -> list[bytes
             content = _outline(data, inner, field.content, field.end)
             pieces += [data[start : field.start], field_header(field.number, sum(map(len, content))), *content]
             start = field.end
-        elif length > _SMALL_BYTES and message == "Tensor" and field.number in _ELEMENT_FIELDS:
-            span = onnx_messages().Tensor(span=[field.content, field.end]).SerializeToString()
+        elif length > _SMALL_BYTES and message == "Tensor" and field.number in (*RAW_FIELDS, *_VARINT_FIELDS):
+            span = onnx_messages().Tensor(span=[field.number, field.content, field.end]).SerializeToString()
             pieces += [data[start : field.start], span]
             start = field.end
             release_in_time(data, 0)
     return [*pieces, data[start:end]]
+
+
+def text(string: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8. Decoding those raises a ValueError."""
+    return string if isinstance(string, str) else string.decode()
+
+
+def domain_of(message: Any) -> str:
+    return "" if message.domain == "ai.onnx" else text(message.domain)
+
+
+def damaged(file: str, cause: str) -> ModelError:
+    return ModelError(f"{file} is truncated or damaged: {cause}", "download it again, or export the model again")

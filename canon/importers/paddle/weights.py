@@ -20,16 +20,13 @@ from canon.files.source import File, Source
 from canon.frontend import quirks
 from canon.frontend.codes import DTYPE_NAMES
 from canon.importers.paddle.framework import framework
+from canon.importers.placeholders import NoWeights, placeholder
 from canon.ir.dtypes import Array, DType, as_dtype
 from canon.ir.sizes import differ
 from canon.ir.types import TensorType
 
 _SAME_EXPORT = "use the weights file that was exported together with this program, or name it with --params"
 _LONGEST_DESCRIPTION = 1024
-
-
-class NoWeights(ModelError):
-    """No weights were given or found, as opposed to some that are damaged, incomplete or another model's."""
 
 
 def read_weights(source: Source, wanted: Mapping[str, TensorType]) -> dict[str, Array]:
@@ -55,7 +52,7 @@ def _missing(name: str, wanted: Mapping[str, TensorType], source: Source) -> Mod
 
 def _placeholder(type_: TensorType) -> Array:
     shape = [size if isinstance(size, int) else 1 for size in type_.shape]
-    return np.broadcast_to(np.ones((), type_.dtype), shape)
+    return placeholder(type_.dtype, shape)
 
 
 def _read_file(file: File, wanted: Mapping[str, TensorType], source: Source) -> dict[str, Array]:
