@@ -298,7 +298,8 @@ class _Region(Region):
         try:
             return self(*arguments)
         except _Reported:
-            if lowering.invalid.isdisjoint(lowering.problems[known:]):
+            # The problems after the first may come of going on with recorded types.
+            if lowering.invalid.isdisjoint(lowering.problems[known : known + 1]):
                 raise
         del lowering.problems[known:]
         lowering.failures = failures

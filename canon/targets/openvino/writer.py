@@ -44,9 +44,11 @@ def compute_empty_constants(graph: Graph) -> None:
 
 @RULES.spelling(While, "OpenVINO folds the first size of a tensor that grows in a Loop into its body", seen_on="2026.5")
 def growing_tensor(op: While, out: OnnxWriter, condition: Name, *operands: Name) -> tuple[Name, ...]:
+    stacks = op.stacks([x.shape for x in operands])
     varying = [
         (position, axis)
         for position in range(op.carried)
+        if position not in stacks
         for axis, size in enumerate(operands[position].shape)
         if isinstance(size, int) and size != op.body.inputs[position].shape[axis]
     ]

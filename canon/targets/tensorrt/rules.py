@@ -66,7 +66,8 @@ def many_boxes(node: Node) -> bool:
 @RULES.rule(While, "TensorRT's Loop needs what it carries to keep its shape")
 def changing_shapes(node: Node[While]) -> bool:
     pairs = zip(node.op.body.inputs, node.op.body.outputs[1:], strict=False)
-    return any(before.shape != after.shape for before, after in pairs)
+    stacks = node.op.stacks([value.shape for value in node.inputs[1:]])
+    return any(before.shape != after.shape for i, (before, after) in enumerate(pairs) if i not in stacks)
 
 
 @RULES.rule(NonZero, "TensorRT's NonZero takes only floats")

@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import canon
+from canon.errors import CompileError
 from canon.primitives.control import If, While
 from tests.support.graphs import assert_same
 from tests.support.onnx_models import assert_converts, canonical, converted, parse
@@ -49,17 +50,17 @@ def test_a_branch_on_a_known_size_vanishes_and_the_other_needs_no_handler(test):
 
 def test_a_branch_that_may_run_needs_its_handlers():
     choice = branch("c", "OUT = local.Unheard(x)", "OUT = local.Unseen(x)")
-    with pytest.raises(canon.CompileError, match=r"(?s)Unheard.*Unseen"):
+    with pytest.raises(CompileError, match=r"(?s)Unheard.*Unseen"):
         canonical(parse(f"(bool c, float[2] x) => (float[2] y) {{ {choice} }}"))
 
 
 def test_the_rest_of_the_model_chooses_between_ranks_in_each_branch():
     then, otherwise = (
-        f"{squeezing('x', a)} {a}2 = Gemm({a}, w) {squeezing('x', b)} OUT = Gemm<transB=1>({a}2, {b})"
+        f"{squeezing('x', a)} {a}2 = Concat<axis=0>({a}, w) {squeezing('x', b)} OUT = Concat<axis=0>({a}2, {b})"
         for a, b in ("ab", "de")
     )
     model = parse(
-        f"(bool c, float[n, 3, t] x) => (float[n, n] y) {{ {branch('c', then, otherwise)} }}", w=floats(3, 3), **NUMBERS
+        f"(bool c, float[n, 3, t] x) => (float[m, 3] y) {{ {branch('c', then, otherwise)} }}", w=floats(3, 3), **NUMBERS
     )
     assert_converts(model, *({"c": np.array(c), "x": floats(2, 3, 1)} for c in (True, False)))
 
@@ -77,7 +78,7 @@ def test_a_run_that_needs_the_other_rank_fails_even_if_only_the_shape_is_read():
 
 def test_ranks_that_both_make_sense_are_refused_until_the_sizes_are_given():
     model = parse(f"(float[2, t] x) => (float y) {{ {squeezing('x', 'a')} y = ReduceSum<keepdims=0>(a) }}", **NUMBERS)
-    with pytest.raises(canon.CompileError, match=r"(?s)different ranks.*--input-shape"):
+    with pytest.raises(CompileError, match=r"(?s)different ranks.*--input-shape"):
         canonical(model)
     assert_same(converted(model, input_shapes={"x": [2, 3]})({"x": floats(2, 3)}), [np.array(floats(2, 3).sum())])
 
@@ -93,7 +94,7 @@ def test_a_branch_that_cannot_be_right_fails_the_run():
 def counting(operands, **weights):
     return parse(
         f"""(int64 m, bool c, int64 stop, float[n, 2] x) => (float[n, 2] y, float[t, n, 2] ys, int64[t] steps) {{
-        y, ys, steps = Loop<body = g(int64 i, bool going, float[n, 2] a) => (bool again, float[n, 2] b, float[n, 2] item, int64 step) {{
+        y, ys, steps = Loop<body = g(int64 i, bool going, float[n, 2] a) => (again, b, item, step) {{
             b = Add(a, x) item = Mul(b, b) again = Less(i, stop) step = Identity(i) }}>({operands}, x) }}""",
         **weights,
     )
@@ -159,7 +160,8 @@ def test_scan(settings):
 @pytest.mark.parametrize("lengths", ['""', "lengths"])
 def test_scan_of_opset_8(lengths):
     model = parse(
-        f"""(int64[n] lengths, float[n, 2] s0, float[n, t, 2] x) => (float[n, 2] y, float[n, t, 2] us, float[n, t, 2] vs) {{
+        f"""(int64[n] lengths, float[n, 2] s0, float[n, t, 2] x)
+        => (float[n, 2] y, float[n, t, 2] us, float[n, t, 2] vs) {{
         y, us, vs = Scan<num_scan_inputs=2, directions=[0, 1], {SCAN_BODY}>({lengths}, s0, x, x) }}""",
         8,
     )
@@ -185,7 +187,7 @@ def test_sequences(cut, position):
         {CUTS[cut]} item = SequenceAt(s, {position}) other = Neg(item)
         longer = SequenceInsert(s, other, {position}) longest = SequenceInsert(longer, item)
         shorter = SequenceErase(longest, two) count = SequenceLength(shorter)
-        mapped = SequenceMap<body = g(a, b) => (c) {{ c = Mul(a, b) }}>(shorter, half)
+        mapped = SequenceMap<body = g(float[{rank}] a, float b) => (float[{rank}] c) {{ c = Mul(a, b) }}>(shorter, half)
         y = ConcatFromSequence<axis=0>(mapped) }}""",
         two=np.array(2), minus=np.array(-1), half=np.array(0.5, np.float32),
     )  # fmt: skip

@@ -1,6 +1,6 @@
 import numpy as np
 
-from canon.primitives.control import If, While
+from canon.primitives.control import Append, If, While
 from tests.support.graphs import build
 from tests.support.sampling import sampler
 
@@ -22,3 +22,9 @@ def loop(draw, _):
     x, trips = draw.array(draw.shape(1), ("float32", "int64")), draw.integer(0, 3)
     body = build(lambda b, x, i, n: (i + 1 < n, b.concat([x, x + 1], 0), i + 1), x=spec(x), i="int64[]", n="int64[]")
     return While(body=body), np.array(trips > 0), x, np.array(0, np.int64), np.array(trips, np.int64)
+
+
+@sampler(Append)
+def append(draw, _):
+    item = draw.array(draw.shape(), ("float32", "int64"))
+    return Append(), draw.array((draw.integer(0, 2), *item.shape), (item.dtype.name,)), item
