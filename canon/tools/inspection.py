@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from textwrap import fill, indent
 from typing import Any, Literal
 
-import numpy as np
-
 from canon import registry
 from canon.errors import CompileError, ModelError, Problem, grouped
 from canon.files import PathLike

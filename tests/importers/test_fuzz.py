@@ -1,15 +1,19 @@
 """A damaged model converts to a valid file, or is refused in plain words. CANON_FUZZ_COUNT=20000 gives the full run."""
 
+import contextlib
 import json
 import os
 import random
 import re
 
+import numpy as np
 import onnx
 import pytest
 
 import canon
+from canon.files.onnx_proto import onnx_messages
 from canon.importers.paddle.framework import framework
+from tests.support.onnx_models import parse
 
 COUNT = int(os.environ.get("CANON_FUZZ_COUNT", "600"))
 SLICES = 4
@@ -20,6 +24,28 @@ PYTHON_SPEAK = re.compile(
     r"[a-z](Error|Exception)\b|<\w+[ .\[]|\b[A-Z]\w+\(\w+=|\b(array|dtype|np\.\w+)\(|NoneType|' object|\w\(\) "
     r"|instance of|not iterable|to unpack|invalid literal|codec can|could not convert|index out of range|\(char \d"
 )
+ONNX_OPS = sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
+ONNX_MODELS = [
+    parse(
+        """(int64 m, bool c, float[n, 2] x) => (float[n, 2] y, float[t, n, 2] ys) {
+        y, ys = Loop<body = g(int64 i, bool going, float[n, 2] a) => (bool again, float[n, 2] b, float[n, 2] item) {
+            b = If<then_branch = g() => (float[n, 2] t) { t = local.Scale<by = 2.0>(a) },
+                   else_branch = g() => (float[n, 2] e) { e = MatMul(a, w) }>(c)
+            item = Relu(b) again = Less(i, m) }>(m, c, x) }""",
+        functions="""<domain: "local", opset_import: ["": 17]>
+        Scale<by>(x) => (y) { k = Constant<value_float: float = @by>() y = Mul(x, k) }""",
+        w=np.ones((2, 2), np.float32),
+    ),
+    parse(
+        """(float[2] s, float[n, 2] x, int64 at) => (float[2] y, float[?, 2] z) {
+        y, sums = Scan<num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [0],
+            body = g(float[2] a, float[2] row) => (float[2] b, float[2] c) { b = Add(a, row) c = Neg(b) }>(s, x)
+        rows = SplitToSequence<keepdims = 0>(sums) row = SequenceAt(rows, at) more = SequenceInsert(rows, row, at)
+        negated = SequenceMap<body = g(float[2] p) => (float[2] q) { q = Neg(p) }>(more)
+        maybe = Optional(negated) there = OptionalGetElement(maybe)
+        z = ConcatFromSequence<axis = 0, new_axis = 1>(there) }"""
+    ),
+]
 
 
 def mutate_bytes(rng, data):
@@ -88,8 +114,8 @@ def message_places(message):
                 yield from message_places(child)
 
 
-def mutate_protobuf(rng, data):
-    program = framework().Program.FromString(data)
+def mutate_protobuf(rng, data, kind=None):
+    program = (kind or framework().Program).FromString(data)
     places = list(message_places(program))
     texts = [getattr(message, name) for message, name in places if isinstance(getattr(message, name), str)]
     message, name = rng.choice(places)
@@ -98,7 +124,9 @@ def mutate_protobuf(rng, data):
     def other(old):
         return rng.choice(texts) if isinstance(old, str) else type(old)(rng.choice(NUMBERS))
 
-    if isinstance(value, str | int | float):
+    if isinstance(value, bytes):
+        setattr(message, name, mutate_bytes(rng, value + b"\0"))
+    elif isinstance(value, str | int | float):
         setattr(message, name, other(value))
     elif hasattr(value, "ListFields"):
         message.ClearField(name)
@@ -109,6 +137,37 @@ def mutate_protobuf(rng, data):
     else:
         value.append(rng.choice(value))
     return program.SerializeToString()
+
+
+def mutate_node(rng, data):
+    """Leave an ONNX file well formed, and give one node a type, operands or a neighbour that do not fit it."""
+    model = onnx_messages().Model.FromString(data)
+    places = list(message_places(model))
+    nodes = [message for message, name in places if name == "op_type"] or [model.graph.node.add()]
+    node, other = rng.choice(nodes), rng.choice(nodes)
+    match rng.randrange(4):
+        case 0:
+            node.op_type = rng.choice(ONNX_OPS)
+        case 1:
+            node.input[rng.randrange(len(node.input) + 1) :] = rng.choice([[""], other.input[:], other.output[:]])
+        case 2:
+            model.opset_import[0].version = rng.randint(6, 30)
+        case _:
+            message, name = rng.choice([place for place in places if place[1] in ("elem_type", "data_type")])
+            setattr(message, name, rng.randint(1, 26))
+    return model.SerializeToString()
+
+
+def damaged_onnx(rng, folder, scratch):
+    """Start from a model with sub-graphs and functions, or from what canon writes for a single op."""
+    data = rng.choice(ONNX_MODELS).SerializeToString()
+    if rng.random() < 0.6:
+        with contextlib.suppress(canon.CanonError):
+            data = canon.convert(folder, scratch / "whole.onnx").output.read_bytes()
+    kind = rng.random()
+    if kind < 0.25:
+        return mutate_bytes(rng, data), None
+    return mutate_node(rng, data) if kind < 0.5 else mutate_protobuf(rng, data, onnx_messages().Model), None
 
 
 def damaged_model(rng, folder):
@@ -125,12 +184,14 @@ def damaged_model(rng, folder):
 
 
 @pytest.mark.parametrize("part", range(SLICES))
-def test_damage_gives_success_or_a_refusal(single_ops, tmp_path, part):
+@pytest.mark.parametrize("frontend", ["paddle", "onnx"])
+def test_damage_gives_success_or_a_refusal(single_ops, tmp_path, frontend, part):
     folders = sorted({path.parent for end in ("json", "pdmodel") for path in single_ops.glob(f"*/*/model/*.{end}")})
     converted, escapes = 0, []
     for seed in range(part, COUNT, SLICES):
         rng = random.Random(seed)
-        program, weights = damaged_model(rng, rng.choice(folders))
+        folder = rng.choice(folders)
+        program, weights = damaged_model(rng, folder) if frontend == "paddle" else damaged_onnx(rng, folder, tmp_path)
         try:
             canon.convert(program, tmp_path / "out.onnx", params=weights)
             onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)

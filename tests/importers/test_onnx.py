@@ -52,7 +52,9 @@ def adding(first, second):
     return model
 
 
-@pytest.mark.parametrize("shape", [*([size, 3] for size in ("?", "None", "-1", "*", "", "dynamic", -1, 0, None)), ["d", "d"]])
+@pytest.mark.parametrize(
+    "shape", [*([size, 3] for size in ("?", "None", "-1", "*", "", "dynamic", -1, 0, None)), ["d", "d"]]
+)
 def test_sizes_that_promise_nothing_are_not_tied(shape):
     assert_converts(adding(shape, shape), {"a": X[:1], "b": X}, want=[2 * X])
 
@@ -105,7 +107,11 @@ def test_nodes_that_make_no_graph(body, cause):
 
 
 def test_outputs_that_repeat_or_are_inputs_or_weights():
-    model = parse("(float[2, 3] x) => (float[2, 3] y, float[2, 3] x, float[2, 3] y, float[2, 3] z, float[3, 400] w) { y = Neg(x) z = Identity(y) }", w=W)
+    model = parse(
+        "(float[2, 3] x) => (float[2, 3] y, float[2, 3] x, float[2, 3] y, float[2, 3] z, float[3, 400] w)"
+        "{ y = Neg(x) z = Identity(y) }",
+        w=W,
+    )
     assert_converts(model, {"x": X}, want=[-X, X, -X, -X, W])
 
 
@@ -116,7 +122,8 @@ def test_functions_take_tensors_sub_graphs_and_defaults_as_attributes():
     functions = f"""
         {HEAD} Pick<yes, no>(c) => (x) {{ x = If<then_branch: graph = @yes, else_branch: graph = @no>(c) }}
         {HEAD} Scale<by, alpha: float = 0.5>(x, top) => (y) {{
-            k = Constant<value: tensor = @by>() m = Mul(x, k) l = LeakyRelu<alpha: float = @alpha>(m) y = Clip(l, "", top) }}"""
+            k = Constant<value: tensor = @by>() m = Mul(x, k) l = LeakyRelu<alpha: float = @alpha>(m)
+            y = Clip(l, "", top) }}"""
     graph = """(float[2, 3] x, bool c) => (float[2, 3] y) {
         p = local.Pick<yes = g() => (float[2, 3] t) { t = Neg(x) }, no = g() => (float[2, 3] e) { e = Abs(x) }>(c)
         y = local.Scale<by = float {6}>(p) }"""
@@ -132,7 +139,9 @@ def test_functions_without_end(last, cause):
 
 
 @pytest.mark.parametrize("count", [5, 5001])
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16", "int8", "int64", "uint32", "bool", "complex64", "int4"])
+@pytest.mark.parametrize(
+    "dtype", ["float32", "float64", "float16", "bfloat16", "int8", "int64", "uint32", "bool", "complex64", "int4"]
+)
 def test_tensors_as_lists_and_as_bytes(dtype, count):
     array = (np.arange(count) % 9 - (0 if dtype == "uint32" else 4)).astype(as_dtype(dtype))
     listed = helper.make_tensor("w", helper.np_dtype_to_tensor_dtype(array.dtype), [count], array)
@@ -153,13 +162,15 @@ def test_sparse_weights(indices):
 
 @pytest.mark.parametrize("target", [None, "litert", "ncnn"])
 @pytest.mark.parametrize("dtype", ["int4", "float8_e4m3fn", "float4_e2m1fn"])
-@pytest.mark.parametrize("body", ["y = Add(w, w)", "t = Gather(w, i) y = Cast<to=1>(t)", "y = Gather(w, i)", "y = Identity(w)"])
+@pytest.mark.parametrize(
+    "body", ["y = Add(w, w)", "t = Gather(w, i) y = Cast<to=1>(t)", "y = Gather(w, i)", "y = Identity(w)"]
+)
 def test_small_types_convert_or_are_refused(body, dtype, target, tmp_path):
     model = parse(f"(int64[2] i) => (float[] y) {{ {body} }}", 23, w=np.ones(3, as_dtype(dtype)))
     try:
         written = canon.convert(model.SerializeToString(), f"{tmp_path}/", target=target).output
     except canon.CanonError as refusal:
-        assert dtype in str(refusal)  # noqa: PT017
+        assert dtype in str(refusal)
     else:
         assert target or onnx.checker.check_model(written, full_check=True) is None
 
@@ -258,7 +269,9 @@ def test_inspect_needs_no_data_file(tmp_path):
     assert "w.data" in found.weights_error
 
 
-@pytest.mark.parametrize(("data", "what"), [(LFS_POINTER, "Git LFS"), (HTML, "HTML"), (product().SerializeToString()[:99], "truncated")])
+@pytest.mark.parametrize(
+    ("data", "what"), [(LFS_POINTER, "Git LFS"), (HTML, "HTML"), (product().SerializeToString()[:99], "truncated")]
+)
 def test_what_is_only_named_onnx(data, what, tmp_path):
     (tmp_path / "model.onnx").write_bytes(data)
     for path in (tmp_path, tmp_path / "model.onnx"):
@@ -290,7 +303,17 @@ def test_a_starting_handler_binds_the_op(tmp_path):
         y = local.Novel<dtype=1, name="a", table=float {1}, inner = g() => (float[2] t) { t = Neg(x) }>(x, "", x) }""")
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     (tmp_path / "plugin.py").write_text(starting_handler(canon.load(tmp_path), "Novel"), encoding="utf-8")
-    command = [sys.executable, "-m", "canon", "convert", tmp_path, "-o", tmp_path / "out.onnx", "--plugin", tmp_path / "plugin.py"]
+    command = [
+        sys.executable,
+        "-m",
+        "canon",
+        "convert",
+        tmp_path,
+        "-o",
+        tmp_path / "out.onnx",
+        "--plugin",
+        tmp_path / "plugin.py",
+    ]
     assert "this handler is not written yet" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
