@@ -1,4 +1,4 @@
-"""Ops that are refused by name, since no handler in primitives could serve them."""
+"""Ops that are refused by name, each with what to do instead."""
 
 from __future__ import annotations
 
@@ -47,3 +47,8 @@ def training(b: Builder, *operands: Any, **attributes: Any) -> NoReturn:
         "it trains a model, and canon converts models for inference",
         "export the model for inference, or choose the outputs of its forward pass with --outputs",
     )
+
+
+@handler(onnx("FlexAttention", domain="ai.onnx.preview"))
+def preview(b: Builder, *operands: Any, **attributes: Any) -> NoReturn:
+    raise Unsupported("it is a preview op, whose meaning ONNX may still change", "export the model with Attention")

@@ -4,7 +4,9 @@ import pytest
 from canon.passes.nan import keep_nans
 from tests.handlers.onnx.single_ops import check, floats, model_of
 from tests.support.graphs import kinds
-from tests.support.onnx_models import assert_converts, canonical
+from tests.support.onnx_models import assert_converts, canonical, original
+from tests.sweep.drawn import judge_graph
+from tests.sweep.judging import Run
 
 X = floats(2, 3, 4)
 WEIGHTS = {"w": floats(4, 4, seed=1) / 4, "zero": np.float32(0), "two": np.float32(2), "eps": np.float32(1e-5)}
@@ -49,3 +51,11 @@ def test_a_softmax_of_an_input_is_still_tested():
     x = np.float32([[1, np.nan], [-np.inf, -np.inf], [0, 0]])
     body = "shares = Softmax(x) bad = IsNaN(shares) y = Where(bad, zero, shares)"
     check(body, x=x, weights=WEIGHTS, want=np.float32([[0, 0], [0, 0], [0.5, 0.5]]))
+
+
+def test_a_hidden_row_is_zero_on_every_runtime(any_judge):
+    feeds = {"x": X, "seen": SEEN}
+    model = model_of(ATTENTION, feeds, dynamic=False, **WEIGHTS, hidden=np.float32(-np.inf))
+    graph = canonical(model)
+    keep_nans(graph)
+    assert judge_graph(any_judge, graph, [Run(feeds, original(model, feeds))]) == ("pass", "")
