@@ -98,7 +98,8 @@ class Forms(Arithmetic):
     logical_not, neg, abs, sign = map(_unary, (ew.Not, ew.Neg, ew.Abs, ew.Sign))
     floor, ceil, round = map(_unary, (ew.Floor, ew.Ceil, ew.Round))
     sqrt, exp, log, sin, cos = map(_unary, (ew.Sqrt, ew.Exp, ew.Log, ew.Sin, ew.Cos))
-    tanh, erf, sigmoid, relu = map(_unary, (ew.Tanh, ew.Erf, ew.Sigmoid, ew.Relu))
+    tanh, erf, sigmoid = map(_unary, (ew.Tanh, ew.Erf, ew.Sigmoid))
+    relu = _unary(ew.Relu)
 
     def where(self, condition: Value, x: Operand, y: Operand) -> Value:
         return self.create_base_op(ew.Where, [condition, *self.operands(x, y)])

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from canon.analysis.reach import sources
 from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
+from canon.handlers.shared.attention import masked_softmax
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.ops import Input
@@ -64,10 +65,7 @@ def _by_the_mask(b: Builder, node: Node, ranges: Callable[[], Ranges]) -> Replac
         product, mask = b.scalar(0, scores.dtype), scores
     elif mask in ranges() and ranges()[mask].low > -math.inf:
         return shares
-    is_open = b.reduce("max", b.create_cast(mask > -math.inf, mask.dtype), [-1], keepdims=True)
-    if is_open.constant is not None and is_open.constant.all():
-        return shares
-    return b.create_softmax(product + b.where(is_open > 0, mask, 0)) * is_open
+    return masked_softmax(b, product, mask)
 
 
 def _is_product_of_layers(x: Value) -> bool:

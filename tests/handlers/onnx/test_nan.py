@@ -54,7 +54,7 @@ def test_a_softmax_of_an_input_is_still_tested():
 
 
 def test_a_hidden_row_is_zero_on_every_runtime(any_judge):
-    feeds = {"x": X, "seen": SEEN}
+    feeds = {"x": X[:1], "seen": np.tri(3, k=-1, dtype=bool)[None]}
     model = model_of(ATTENTION, feeds, dynamic=False, **WEIGHTS, hidden=np.float32(-np.inf))
     graph = canonical(model)
     keep_nans(graph)
