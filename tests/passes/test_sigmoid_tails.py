@@ -5,6 +5,7 @@ import pytest
 
 import canon
 from canon.ir.dtypes import INT64
+from canon.legalization.passes import Fitting
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.primitives.base import as_tuple
 from canon.primitives.nms import MultiClassNms
@@ -12,6 +13,10 @@ from tests.support.graphs import assert_same, build, conv, kinds, run_onnx
 
 TAIL = np.float32([-25, -22, -19, -30, -21, -40])
 BOXES = np.float32([[[10 * i, 0, 10 * i + 5, 5] for i in range(6)]])
+
+
+def keep_tails(graph):
+    keep_sigmoid_tails.run(Fitting(graph, canon.Target(), canon.Options()))
 
 
 def detections(b, scores, threshold):
@@ -59,7 +64,7 @@ DOES_NOT_COUNT = {
 def test_a_tail_that_counts_is_kept(case):
     graph = build(lambda b, x: COUNTS[case](b, b.sigmoid(x)), x="float32[6]")
     want = canon.run(graph, {"x": TAIL})
-    keep_sigmoid_tails(graph)
+    keep_tails(graph)
     assert "Sigmoid" not in kinds(graph)
     assert_same(run_onnx(graph, {"x": TAIL}), want)
 
@@ -67,5 +72,5 @@ def test_a_tail_that_counts_is_kept(case):
 @pytest.mark.parametrize("case", DOES_NOT_COUNT)
 def test_any_other_sigmoid_stays(case):
     graph = build(lambda b, x: DOES_NOT_COUNT[case](b, b.sigmoid(x)), x="float32[6]")
-    keep_sigmoid_tails(graph)
+    keep_tails(graph)
     assert "Sigmoid" in kinds(graph)

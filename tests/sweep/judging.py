@@ -12,6 +12,7 @@ import pytest
 
 import canon
 from canon.analysis.mixing import Apart, Lost, samples_in_outputs
+from canon.metadata import narrowed_feeds, narrowed_names
 from canon.pipeline.choice import choose_target
 from canon.pipeline.stages import compile_graph, load_shaped
 from canon.runtimes.isolation import Isolated
@@ -106,9 +107,9 @@ class Judge:
     def failure(self, path, group, spec):
         spec = spec | {key: max(spec[key], least) for key, least in self.least_tolerance.items()}
         try:
-            self.runtime.load(path)
+            interface = self.runtime.load(path)
             for run in itertools.starmap(Run, group):
-                if found := self._differences(run, spec):
+                if found := self._differences(run, spec, interface):
                     shapes = [list(np.shape(array)) for array in run.feeds.values()]
                     return "wrong", f"{found}, on inputs of {shapes}"
         except canon.CanonError as error:
@@ -121,9 +122,16 @@ class Judge:
         has_large = any(array.dtype.kind in "iu" and (abs(array.astype(float)) >= 2**24).any() for array in arrays)
         return (has_empty and self.target.name in _NEVER_EMPTY) or (has_large and self.target.name in _SHORT_INTEGERS)
 
-    def _differences(self, run, spec):
+    def _outputs(self, feeds, interface):
+        """Take and give the model's own dtypes, where the file says that it has narrowed them."""
+        outputs = self.runtime.run(narrowed_feeds(interface.metadata, feeds))
+        narrowed = narrowed_names(interface.metadata)
+        named = zip(interface.outputs, outputs, strict=True)
+        return [array.astype(np.int64) if port.name in narrowed else array for port, array in named]
+
+    def _differences(self, run, spec, interface):
         try:
-            return differences(self.runtime.run(run.feeds), run.want, spec)
+            return differences(self._outputs(run.feeds, interface), run.want, spec)
         except canon.CanonError:
             if run.may_fail or self._is_beyond_the_runtime(run):
                 return None

@@ -46,7 +46,8 @@ def test_chains(sweep, draw):
 def test_each_primitive_at_its_edges(sweep):
     judge, count = sweep
     draws = [(kind, seed) for kind in KINDS for seed in _seeds(judge, 2)]
-    chosen = random.Random(0).sample(draws, min(len(draws), 2 * count))
+    # Each draw has its own lot, so that a new primitive does not change which of the others are taken.
+    chosen = sorted(draws, key=lambda draw: random.Random(str(draw)).random())[: 2 * count]
     graphs = {f"draw_edge {kind} {seed}": draw_edge(kind, seed) for kind, seed in chosen}
     assert unexpected(judge.target.name, judge_graphs(judge, graphs)) == {}
 

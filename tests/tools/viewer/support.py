@@ -47,7 +47,7 @@ def residual_stack(folder, layers, named=True):
     model, rng = Pir(), np.random.default_rng(0)
     x = model.input("x", [1, 2])
     for layer in range(layers):
-        scope = {"struct_name": f"/Stack/Heading{f'_{layer}' if layer else ''}/"} if named else {}
+        scope = {"struct_name": f"/Stack/Layer{f'_{layer}' if layer else ''}/"} if named else {}
         y = x
         for number, activation in enumerate(["relu", "tanh"], 2 * layer):
             weight = model.weight(f"linear_{number}.w_0", rng.standard_normal((2, 2), np.float32))

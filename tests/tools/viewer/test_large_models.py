@@ -31,7 +31,7 @@ def tangle(folder, count):
     return model.save(folder)
 
 
-@pytest.mark.parametrize(("named", "first"), [(True, "Heading 0-"), (False, "linear 0-")], ids=["layers", "weights"])
+@pytest.mark.parametrize(("named", "first"), [(True, "Layer 0-"), (False, "linear 0-")], ids=["layers", "weights"])
 def test_a_large_model_opens_as_a_few_blocks_that_unfold(visit, tmp_path, named, first):
     page, paddle, canonical = visit(residual_stack(tmp_path / "m", 300, named))
     paddle.locator(".fit").click()
