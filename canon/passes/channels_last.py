@@ -18,7 +18,15 @@ from canon.ir.dtypes import Array
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.types import TensorType
 from canon.patterns.driver import apply_patterns
-from canon.patterns.permuting import ON_ALL_OPERANDS, Perm, inverse, permuted, to_channels_first, to_channels_last
+from canon.patterns.permuting import (
+    ON_ALL_OPERANDS,
+    Perm,
+    perm_of,
+    permuted,
+    to_channels_first,
+    to_channels_last,
+    undone,
+)
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.patterns.transposes import merge_transposes
 from canon.primitives.conv import Conv, ConvTranspose
@@ -81,7 +89,7 @@ class _Sinking:
     def _rewrite(self, b: Builder, node: Node) -> Replacement:
         if isinstance(node.op, IMAGE_OPS):
             x, *others = node.inputs
-            result = b.create_base_op(ChannelsLast, [_undone(b, x, to_channels_first(x.rank)), *others], op=node.op)
+            result = b.create_base_op(ChannelsLast, [undone(b, x, to_channels_first(x.rank)), *others], op=node.op)
             return self._claimed([b.transpose(result, to_channels_first(x.rank))])
         if isinstance(node.op, Transpose):
             return merge_transposes(b, node)
@@ -89,20 +97,20 @@ class _Sinking:
         lead = self._lead(node, data)
         if lead is None:
             return NO_MATCH
-        perm = _perm_of(lead)
+        perm = perm_of(lead)
         assert perm is not None
-        results = permuted(b, node, perm, [*(_undone(b, x, perm) for x in data), *node.inputs[len(data) :]])
+        results = permuted(b, node, perm, [*(undone(b, x, perm) for x in data), *node.inputs[len(data) :]])
         if results is None:
             return NO_MATCH
-        is_image = all(_perm_of(result) == to_channels_first(4) for result in results)
+        is_image = all(perm_of(result) == to_channels_first(4) for result in results)
         return self._claimed(results) if lead in self.ours or is_image else results
 
     def _lead(self, node: Node, data: tuple[Value, ...]) -> Value | None:
         """Choose the operand whose transpose moves past the node, if that is worth it."""
         computed = [x for x in data if x.rank and not x.is_constant]
-        transposed = [x for x in computed if _perm_of(x) and all(other.rank <= x.rank for other in data)]
+        transposed = [x for x in computed if perm_of(x) and all(other.rank <= x.rank for other in data)]
         for x in transposed:
-            others = [other for other in computed if _perm_of(other) != _perm_of(x)]
+            others = [other for other in computed if perm_of(other) != perm_of(x)]
             if x in self.ours and (isinstance(node.op, Concat) or not any(_is_larger(y, x) for y in others)):
                 return x
             # The model's own transpose moves only if no more elements are transposed afterwards.
@@ -127,24 +135,11 @@ class _Sinking:
     def move_outputs(self, graph: Graph) -> list[str]:
         outputs = dict(zip(graph.output_names, graph.output_nodes, strict=True))
         images = {name: node for name, node in outputs.items() if node.inputs[0] in self.ours}
-        images = {name: node for name, node in images.items() if _perm_of(node.inputs[0]) == to_channels_first(4)}
+        images = {name: node for name, node in images.items() if perm_of(node.inputs[0]) == to_channels_first(4)}
         for node in images.values():
             graph.set_input(node, 0, node.inputs[0].producer.inputs[0])
         graph.remove_dead()
         return list(images)
-
-
-def _perm_of(x: Value) -> Perm | None:
-    return x.producer.op.perm if isinstance(x.producer.op, Transpose) else None
-
-
-def _undone(b: Builder, x: Value, perm: Perm) -> Value:
-    """Give what `perm` would turn into x, or for a lower rank, into what x broadcasts as."""
-    if not x.rank:
-        return x
-    if _perm_of(x) == perm:
-        return x.producer.inputs[0]
-    return b.transpose(b.unsqueeze(x, range(len(perm) - x.rank)), inverse(perm))
 
 
 def _is_larger(x: Value, y: Value) -> bool:

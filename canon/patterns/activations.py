@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT64
 from canon.ir.graph import Node, Value
 from canon.patterns.formulas import is_polynomial, line, polynomial, product
-from canon.patterns.matching import FLOATS, LAST_DIGIT_MATTERS, NEEDED_ELSEWHERE, is_near, made_by, number
+from canon.patterns.matching import (
+    FLOATS,
+    check_merge,
+    is_near,
+    made_by,
+    number,
+)
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.activation import Gelu, HardSigmoid, HardSwish
 from canon.primitives.elementwise import Clip, Div, Erf, Mul, Tanh
@@ -51,9 +56,8 @@ def gelu(b: Builder, node: Node) -> Replacement:
         argument = polynomial(gate.producer.inputs[0], x)
         if not is_polynomial(argument, _TANH_ARGUMENT if approximate else _ERF_ARGUMENT, x.dtype):
             return Declined("the constants are not those of GELU")
-        if is_sensitive(node):
-            return LAST_DIGIT_MATTERS
-        return b.create_base_op(Gelu, [x], approximate=approximate) if gate.has_one_use else NEEDED_ELSEWHERE
+        check_merge(node, gate)
+        return b.create_base_op(Gelu, [x], approximate=approximate)
     return NO_MATCH
 
 
@@ -72,9 +76,8 @@ def hard_swish(b: Builder, node: Node) -> Replacement:
         ramp = {power: coefficient * alpha for power, coefficient in ramp.items()}
         if not is_polynomial(ramp | {0: ramp.get(0, 0.0) + beta}, _HARD_SWISH_RAMP, x.dtype):
             return Declined("the constants are not those of hard-swish")
-        if is_sensitive(node):
-            return LAST_DIGIT_MATTERS
-        return b.create_base_op(HardSwish, [x]) if gate.has_one_use else NEEDED_ELSEWHERE
+        check_merge(node, gate)
+        return b.create_base_op(HardSwish, [x])
     return NO_MATCH
 
 
@@ -93,12 +96,9 @@ def hard_sigmoid(b: Builder, node: Node) -> Replacement:
     x, slope, offset = line(clip.inputs[0])
     if height is None or not is_near(scale * height, 1, dtype) or (clip is node and x is clip.inputs[0]):
         return NO_MATCH
-    if clip is not node and not clip.output.has_one_use:
-        return NEEDED_ELSEWHERE
     if abs(offset / height) > _LARGEST_BETA:
         return Declined("the offset is so large that precision would be lost")
     if not 1 / _STEEPEST < abs(slope / height) < _STEEPEST:
         return Declined("the slope could overflow or vanish")
-    if is_sensitive(node):
-        return LAST_DIGIT_MATTERS
+    check_merge(node, *([] if clip is node else [clip.output]))
     return b.create_base_op(HardSigmoid, [x], alpha=slope / height, beta=offset / height)

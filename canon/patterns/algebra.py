@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, Array, is_integer
 from canon.ir.graph import Node, Value
 from canon.patterns.matching import (
     AFFINE_STEPS,
-    LAST_DIGIT_MATTERS,
-    NEEDED_ELSEWHERE,
     affine,
+    check_merge,
     is_power_of_two,
     made_by,
     with_constant,
 )
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.patterns.weights import in_range
+from canon.patterns.weights import as_batch_norm
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import HardSigmoid
 from canon.primitives.base import Primitive
-from canon.primitives.norm import BatchNorm
 from canon.registry import rewrite
 
 _OWN_INVERSE = (ew.Neg, ew.Not)
@@ -72,10 +69,7 @@ def merge_scalar_steps(b: Builder, node: Node[Primitive]) -> Replacement:
             return NO_MATCH
         if not all(1 / _MODERATE < np.abs(array).item() < _MODERATE for array in factors):
             return Declined("an overflow could matter")
-        if is_sensitive(node) and not any(map(is_power_of_two, factors)):
-            return LAST_DIGIT_MATTERS
-    if not outer[0].has_one_use:
-        return NEEDED_ELSEWHERE
+    check_merge(node, outer[0], is_exact=is_integer(dtype) or any(map(is_power_of_two, factors)))
     return b.create_base_op(node.op, [inner[0], b.create_base_op(node.op, [inner[1], outer[1]])])
 
 
@@ -90,9 +84,8 @@ def residual_gate(b: Builder, node: Node) -> Replacement:
         # These are never negative, so nothing cancels in gate + 1.
         if not made_by(gate, ew.Sigmoid, HardSigmoid) or x.shape != gated.shape or gate.shape == x.shape:
             continue
-        if is_sensitive(node):
-            return LAST_DIGIT_MATTERS
-        return x * (gate + 1) if gated.has_one_use else NEEDED_ELSEWHERE
+        check_merge(node, gated)
+        return x * (gate + 1)
     return NO_MATCH
 
 
@@ -103,11 +96,8 @@ def one_affine_step(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     if (first := channel_affine(second[0].producer)) is None:
         return NO_MATCH
-    if is_sensitive(node):
-        return LAST_DIGIT_MATTERS
-    x, scale, shift = first[0], first[1] * second[1], first[2] * second[1] + second[2]
-    vectors = (scale, shift, np.zeros_like(scale), np.ones_like(scale))
-    return b.create_base_op(BatchNorm, [x, *(in_range(b, vector, x) for vector in vectors)], epsilon=0)
+    check_merge(node)
+    return as_batch_norm(b, first[0], first[1] * second[1], first[2] * second[1] + second[2], epsilon=0)
 
 
 def channel_affine(node: Node) -> tuple[Value, Array, Array] | None:

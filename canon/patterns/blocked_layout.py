@@ -6,26 +6,22 @@ batch norm within the layout, so a scale or a shift between two layers is spelt 
 
 from __future__ import annotations
 
-import numpy as np
-
-from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Node, Value
-from canon.patterns.matching import LAST_DIGIT_MATTERS, Affine, affine, made_by
+from canon.patterns.matching import Affine, affine, check_merge, made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.patterns.weights import in_range
+from canon.patterns.weights import as_batch_norm
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import HardSigmoid, HardSwish
 from canon.primitives.conv import Conv
-from canon.primitives.norm import BatchNorm
 from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
 from canon.registry import rewrite
 
 _STEPS = (ew.Add, ew.Sub, ew.Mul)
 _ACTIVATIONS = (ew.Relu, ew.Sigmoid, ew.Tanh, HardSigmoid, HardSwish)
 _BLOCKED_LAYERS = (Conv, AveragePool, GlobalAveragePool, MaxPool)
-# Not 0, which some readers of ONNX take for "the default". It and the variance add up to exactly 1.
+# Not 0, which some readers of ONNX take for "the default". It is exact in float32, and so is 1 less it.
 _EPSILON = 2.0**-16
 
 
@@ -37,12 +33,8 @@ def stay_in_blocked_layout(b: Builder, node: Node) -> Replacement:
     step = _step_after_layer(node)
     if step is None or (vectors := step.along(1)) is None:
         return NO_MATCH
-    if is_sensitive(node):  # The kernel rounds a product and a sum only once.
-        return LAST_DIGIT_MATTERS
-    scale, shift = vectors
-    mean, variance = np.zeros_like(scale), np.full_like(scale, 1 - _EPSILON)
-    operands = (in_range(b, vector, step.x) for vector in (scale, shift, mean, variance))
-    return b.create_base_op(BatchNorm, [step.x, *operands], epsilon=_EPSILON)
+    check_merge(node)  # The kernel rounds a product and a sum only once.
+    return as_batch_norm(b, step.x, *vectors, _EPSILON)
 
 
 def _step_after_layer(node: Node) -> Affine | None:

@@ -42,6 +42,5 @@ def compute_before_expand(b: Builder, node: Node[Primitive]) -> Replacement:
     if type(node.op) in (ew.Div, ew.FloorDiv, ew.Mod) and wide.dtype.kind in "iu":
         return NO_MATCH
     x, shape = wide.producer.inputs
-    return b.create_base_op(
-        Expand, [b.create_base_op(node.op, [x if value is wide else value for value in node.inputs]), shape]
-    )
+    narrow = b.create_base_op(node.op, [x if value is wide else value for value in node.inputs])
+    return b.create_base_op(Expand, [narrow, shape])

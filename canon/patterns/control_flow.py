@@ -40,9 +40,8 @@ def trim_branches(b: Builder, node: Node[If]) -> Replacement:
     for first, second in pairs:
         if first in outside[0] and outside[0][first] is outside[1].get(second):
             results[first, second] = outside[0][first]
-    kept = list(
-        dict.fromkeys(p for p, old in zip(pairs, node.outputs, strict=True) if old.is_used and p not in results)
-    )
+    used = (pair for pair, old in zip(pairs, node.outputs, strict=True) if old.is_used)
+    kept = [pair for pair in dict.fromkeys(used) if pair not in results]
     if len(kept) == len(pairs):
         return NO_MATCH
     if kept:

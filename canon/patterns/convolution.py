@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT16, Array
 from canon.ir.graph import Node, Value
 from canon.ir.weights import derive
 from canon.patterns.cancellation import check_term, moved_bias
-from canon.patterns.matching import AFFINE_STEPS, LAST_DIGIT_MATTERS, NEEDED_ELSEWHERE, affine, made_by, number
+from canon.patterns.matching import (
+    AFFINE_STEPS,
+    affine,
+    affine_after,
+    check_merge,
+    made_by,
+    number,
+)
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.patterns.weights import new_bias, readable, redone, rescaled, stored
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
@@ -29,18 +35,15 @@ _SMALLEST_DIVISOR = 1e-6
 @rewrite(root=AFFINE_STEPS)
 def fold_into_conv(b: Builder, node: Node) -> Replacement:
     """batch_norm(conv(x)), conv(x) + bias, conv(x) * scale -> conv(x), with other weights."""
-    if not any(made_by(value, Conv, ConvTranspose) for value in node.inputs) or (step := affine(node)) is None:
+    if (step := affine_after(node, Conv, ConvTranspose)) is None:
         return NO_MATCH
     op, (x, weight, *bias) = step.x.producer.op, step.x.producer.inputs
     assert isinstance(op, Convolution)
     if (vectors := step.along(1)) is None:
         return _NOT_BY_CHANNEL
-    if not step.x.has_one_use:
-        return NEEDED_ELSEWHERE
     # Runtimes differ in the last digit of a batch norm anyway, and a first bias is added as it was.
     is_harmless = step.is_exact or made_by(node.output, BatchNorm) or not (bias or step.scales)
-    if is_sensitive(step.x.producer) and not is_harmless:
-        return LAST_DIGIT_MATTERS
+    check_merge(step.x.producer, step.x, is_exact=is_harmless)
     scale, shift = vectors
     offset = moved_bias(readable(bias[0]) if bias else None, scale, shift, node.output)
     if step.scales:
@@ -56,13 +59,10 @@ def fold_input_into_conv(b: Builder, node: Node[Conv]) -> Replacement:
         return NO_MATCH
     if (vectors := step.along(1)) is None:
         return _NOT_BY_CHANNEL
-    if not between.has_one_use:
-        return NEEDED_ELSEWHERE
-    if is_sensitive(node) and not step.is_exact:
-        return LAST_DIGIT_MATTERS
+    check_merge(node, between, is_exact=step.is_exact)
     scale, shift = vectors
     if not step.shifts:
-        return b.create_base_op(op, [step.x, _by_channel(b, weight, scale, op.groups, leading=False), *bias])
+        return b.create_base_op(op, [step.x, _by_channel(b, weight, scale, op.groups), *bias])
     if op.same or any(op.pads):
         return _scale_past_shift(b, node, step.x, shift) if not step.scales else _PADDED
     if np.abs(shift).max() > _LARGEST_SHIFT:
@@ -71,27 +71,20 @@ def fold_input_into_conv(b: Builder, node: Node[Conv]) -> Replacement:
     check_term(_shift_through(array, shift, op.groups), node.output)
     taps = array.sum(tuple(range(2, array.ndim)), np.float64).reshape(op.groups, -1, array.shape[1])
     offset = (taps * shift.reshape(op.groups, 1, -1)).sum(2).ravel() + (readable(bias[0]) if bias else 0)
-    return b.create_base_op(
-        op, [step.x, _by_channel(b, weight, scale, op.groups, leading=False), *new_bias(b, offset, step.x)]
-    )
+    return b.create_base_op(op, [step.x, _by_channel(b, weight, scale, op.groups), *new_bias(b, offset, step.x)])
 
 
-def _scale_past_shift(b: Builder, node: Node, scaled: Value, shift: Array) -> Replacement:
+def _scale_past_shift(b: Builder, node: Node[Conv], scaled: Value, shift: Array) -> Replacement:
     """conv(x * a + c) -> conv(x + c / a), with the weights times a."""
     op, (_, weight, *bias) = node.op, node.inputs
-    assert isinstance(op, Conv)
     step = affine(scaled.producer) if scaled.has_one_use else None
-    if (
-        step is None
-        or step.shifts
-        or (vectors := step.along(1)) is None
-        or np.abs(vectors[0]).min() < _SMALLEST_DIVISOR
-    ):
+    vectors = step.along(1) if step and not step.shifts else None
+    if step is None or vectors is None or np.abs(vectors[0]).min() < _SMALLEST_DIVISOR:
         return _PADDED
     check_term(_shift_through(readable(weight), shift, op.groups), node.output)
     offset = shift / vectors[0]
     offset = offset[0] if (offset == offset[0]).all() else offset.reshape(-1, *(1,) * (scaled.rank - 2))
-    return b.create_base_op(op, [step.x + offset, _by_channel(b, weight, vectors[0], op.groups, leading=False), *bias])
+    return b.create_base_op(op, [step.x + offset, _by_channel(b, weight, vectors[0], op.groups), *bias])
 
 
 def _shift_through(weight: Array, shift: Array, groups: int) -> Array:
@@ -120,7 +113,7 @@ def fold_pad_into_conv(b: Builder, node: Node[Conv]) -> Replacement:
     return NO_MATCH
 
 
-def _by_channel(b: Builder, weight: Value, scale: Array, groups: int, *, leading: bool) -> Value:
+def _by_channel(b: Builder, weight: Value, scale: Array, groups: int, *, leading: bool = False) -> Value:
     """Scale the channels on a weight's first axis, or else those on its second, which holds one group's."""
     first, second, *kernel = stored(weight).shape
     taps = (1,) * len(kernel)

@@ -15,7 +15,6 @@ from canon.errors import CanonError, CompileError, OptionError
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import FrontendOp, Input, Op, Output
 from canon.options import Options
-from canon.patterns.devices import crosses_devices
 from canon.patterns.matching import LAST_DIGIT_MATTERS
 from canon.patterns.retyping import retype
 from canon.patterns.rewriting import NO_MATCH, Declined, Rewrite, conclude
@@ -202,7 +201,7 @@ class _Driver:
         while answer := _next_answer(b, node, waiting):
             pattern, outcome = answer
             if isinstance(outcome, Rewrite):
-                if not (self._has_devices and crosses_devices(outcome)):
+                if not (self._has_devices and outcome.crosses_devices()):  # Work is never merged across devices.
                     self._count(pattern)
                     return outcome
                 outcome.discard()

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Node
-from canon.patterns.matching import LAST_DIGIT_MATTERS
+from canon.patterns.matching import check_merge
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.pixels import DepthToSpace
@@ -34,8 +33,7 @@ def one_channel_by_depthwise(
     outputs, inputs, *kernel = weight.weight.shape
     if outputs != 1 or inputs < fewest_inputs or inputs % multiple_of or kernel == [1, 1]:
         return NO_MATCH
-    if is_sensitive(node):
-        return LAST_DIGIT_MATTERS
+    check_merge(node)
     by_channel = b.create_base_op(op, [x, b.swap_axes(weight, 0, 1)], groups=inputs)
     if by_reduction:
         return sum(bias, b.reduce("sum", by_channel, [1], keepdims=True))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from canon.analysis.sensitivity import is_sensitive
+from canon.errors import Unsupported
 from canon.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 from canon.ir.graph import Node, Value
 from canon.ir.ops import Op
@@ -32,6 +34,17 @@ def made_by(value: Value, *kinds: type[Op]) -> bool:
 def is_read_once(value: Value) -> bool:
     """Tell whether just one op reads a value's elements. Others may read its shape."""
     return sum(type(user.op) is not ShapeOf for user, _ in value.uses()) == 1
+
+
+def check_merge(node: Node, *between: Value, is_exact: bool = False) -> None:
+    """Make the pattern decline unless the ops that give these values may become part of another.
+
+    No other op may need the values. Unless the merged op rounds as they do, the node's last digit must not matter.
+    """
+    if not all(value.has_one_use for value in between):
+        raise Unsupported(NEEDED_ELSEWHERE.reason)
+    if not is_exact and is_sensitive(node):
+        raise Unsupported(LAST_DIGIT_MATTERS.reason)
 
 
 def number(value: Value) -> float | None:
@@ -107,6 +120,11 @@ def affine(node: Node) -> Affine | None:
     with np.errstate(all="ignore"):
         step = _batch_norm(node) if kind is BatchNorm else _arithmetic(node)
     return step if step and np.isfinite(step.scale).all() and np.isfinite(step.shift).all() else None
+
+
+def affine_after(node: Node, *kinds: type[Op]) -> Affine | None:
+    """`affine`, for a step on the result of such an op."""
+    return affine(node) if any(made_by(value, *kinds) for value in node.inputs) else None
 
 
 def _arithmetic(node: Node) -> Affine | None:

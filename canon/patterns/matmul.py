@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Node, Value
@@ -13,9 +12,9 @@ from canon.patterns.formulas import scalar_step
 from canon.patterns.matching import (
     AFFINE_STEPS,
     FLOATS,
-    LAST_DIGIT_MATTERS,
     NEEDED_ELSEWHERE,
-    affine,
+    affine_after,
+    check_merge,
     is_power_of_two,
     made_by,
     with_constant,
@@ -23,7 +22,6 @@ from canon.patterns.matching import (
 from canon.patterns.reshapes import RESHAPES
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.patterns.weights import new_bias, readable, redone, rescaled
-from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Add, Div, Mul
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.shape import Transpose
@@ -41,9 +39,8 @@ def matmul_to_gemm(b: Builder, node: Node) -> Replacement:
     for product, bias in (node.inputs, node.inputs[::-1]):
         if (gemm := _as_gemm(product.producer)) is None or len(product.producer.inputs) > 2:
             continue
-        if product.shape != node.output.shape or any(
-            n not in (1, m) for n, m in zip(bias.shape[::-1], product.shape[::-1], strict=False)
-        ):
+        is_wider = any(n not in (1, m) for n, m in zip(bias.shape[::-1], product.shape[::-1], strict=False))
+        if is_wider or product.shape != node.output.shape:
             return Declined("the bias may be larger than the product")
         if not product.has_one_use:
             return NEEDED_ELSEWHERE
@@ -65,17 +62,13 @@ def transpose_into_gemm(b: Builder, node: Node) -> Replacement:
 @rewrite(root=AFFINE_STEPS)
 def fold_into_gemm(b: Builder, node: Node) -> Replacement:
     """batch_norm(gemm(x, w)), gemm(x, w) + bias, gemm(x, w) * scale -> gemm(x, w), with other weights."""
-    if node.output.rank != 2 or not any(made_by(value, Gemm, MatMul) for value in node.inputs):
-        return NO_MATCH
-    if (step := affine(node)) is None or (gemm := _as_gemm(step.x.producer)) is None:
+    step = affine_after(node, Gemm, MatMul) if node.output.rank == 2 else None
+    if step is None or (gemm := _as_gemm(step.x.producer)) is None:
         return NO_MATCH
     x, weight, *bias = step.x.producer.inputs
     if (vectors := step.along(1)) is None:
         return Declined("the constant varies along the rows")
-    if not step.x.has_one_use:
-        return NEEDED_ELSEWHERE
-    if is_sensitive(step.x.producer) and not step.is_exact:
-        return LAST_DIGIT_MATTERS
+    check_merge(step.x.producer, step.x, is_exact=step.is_exact)
     (scale, shift), alpha = vectors, gemm.alpha
     offset = moved_bias(readable(bias[0]) * gemm.beta if bias else None, scale, shift, node.output)
     if not step.scales or _is_small(weight):
@@ -102,10 +95,7 @@ def scale_into_matmul(b: Builder, node: Node) -> Replacement:
     if not made_by(product, MatMul) or not product.producer.inputs[1].is_constant:
         return NO_MATCH
     x, weight = product.producer.inputs
-    if not all(between.has_one_use for between in (product, value, *(move.output for move in moves))):
-        return NEEDED_ELSEWHERE
-    if is_sensitive(product.producer) and not is_power_of_two(factor):
-        return LAST_DIGIT_MATTERS
+    check_merge(product.producer, product, value, *(move.output for move in moves), is_exact=is_power_of_two(factor))
     if not _is_small(weight):
         return _TOO_LARGE
     if biased is not None:
@@ -114,7 +104,6 @@ def scale_into_matmul(b: Builder, node: Node) -> Replacement:
     if biased is not None:
         result = redone(b, value, Add(), result, rescaled(b, biased[1], factor))
     for move in reversed(moves):
-        assert isinstance(move.op, Primitive)
         result = redone(b, move.output, move.op, result, *move.inputs[1:])
     return result
 

@@ -13,7 +13,7 @@ from canon.primitives.elementwise import Cast, Elementwise, Where
 from canon.primitives.indexing import Gather
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
-from canon.primitives.shape import Reshape, Squeeze, Tile, Unsqueeze
+from canon.primitives.shape import Reshape, Squeeze, Tile, Transpose, Unsqueeze
 from canon.primitives.slicing import Concat, Pad, Slice, Split
 
 # As in `Transpose`: axis i of the result is axis perm[i] of the operand.
@@ -34,6 +34,19 @@ def to_channels_first(rank: int) -> Perm:
 def inverse(perm: Sequence[int]) -> Perm:
     """Give the positions of the numbers in rising order, which for a permutation undoes it."""
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def perm_of(x: Value) -> Perm | None:
+    return x.producer.op.perm if isinstance(x.producer.op, Transpose) else None
+
+
+def undone(b: Builder, x: Value, perm: Perm) -> Value:
+    """Give what `perm` would turn into x, or for a lower rank, into what x broadcasts as."""
+    if not x.rank:
+        return x
+    if perm_of(x) == perm:
+        return x.producer.inputs[0]
+    return b.transpose(b.unsqueeze(x, range(len(perm) - x.rank)), inverse(perm))
 
 
 def permuted(b: Builder, node: Node, perm: Perm, operands: Sequence[Value]) -> list[Value] | None:

@@ -9,10 +9,10 @@ from canon.builder import Builder
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, INT8, Array, lowest
 from canon.ir.graph import Node, Value
-from canon.patterns.matching import AFFINE_STEPS, affine, made_by, number
+from canon.patterns.matching import AFFINE_STEPS, affine_after, made_by, number
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.patterns.weights import new_bias, readable, redone
-from canon.primitives.conv import Conv, Convolution, ConvTranspose
+from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.elementwise import Clip
 from canon.primitives.fused import Quantization
 from canon.primitives.quantize import Dequantize, Quantize
@@ -22,10 +22,9 @@ from canon.registry import rewrite
 @rewrite(root=AFFINE_STEPS, default=False)
 def fold_into_scales(b: Builder, node: Node) -> Replacement:
     """batch_norm(conv(x, dequantize(w))) -> conv(x, dequantize(w)), with other scales and a bias."""
-    if not any(made_by(value, Conv, ConvTranspose) for value in node.inputs) or (step := affine(node)) is None:
+    if (step := affine_after(node, Conv, ConvTranspose)) is None:
         return NO_MATCH
     op, (x, weight, *bias) = step.x.producer.op, step.x.producer.inputs
-    assert isinstance(op, Convolution)
     axis, vectors = 0 if isinstance(op, Conv) else 1, step.along(1)
     if vectors is None or not step.x.has_one_use or weight.shape[axis] != step.x.shape[1]:
         return NO_MATCH

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from canon.errors import InvalidOp
 from canon.ir import sizes
 from canon.ir.graph import Node, Value
-from canon.ir.sizes import Expr, Size, Symbol
+from canon.ir.sizes import Size
 from canon.ir.types import TensorType, symbols_in
 from canon.primitives.base import Primitive, as_tuple
 
@@ -23,10 +21,13 @@ def retype(node: Node) -> list[Value]:
         return []
     at_hand = symbols_in(operands)
 
+    def is_at_hand(size: Size | None) -> bool:
+        return size is not None and at_hand.issuperset(sizes.symbols(size))
+
     def is_better(new: Size | None, old: Size | None) -> bool:
         if new is None or isinstance(old, int):
             return False
-        return isinstance(new, int) or (_symbols([new]) <= at_hand and (old is None or not _symbols([old]) <= at_hand))
+        return isinstance(new, int) or (is_at_hand(new) and not is_at_hand(old))
 
     changed = []
     for value, new in zip(node.outputs, inferred, strict=True):
@@ -39,7 +40,3 @@ def retype(node: Node) -> list[Value]:
             value.type = type_
             changed.append(value)
     return changed
-
-
-def _symbols(values: Iterable[Size | None]) -> set[Symbol]:
-    return {symbol for size in values if isinstance(size, Expr) for symbol in sizes.symbols(size)}

@@ -12,6 +12,7 @@ from canon.ir import sizes
 from canon.ir.graph import Node, Value
 from canon.ir.types import TensorType
 from canon.primitives.base import as_tuple
+from canon.primitives.shape import ShapeOf
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,32 @@ class Rewrite(NamedTuple):
     def pairs(self) -> Iterator[tuple[Value, Value]]:
         """Yield each result that is replaced, with what replaces it."""
         return ((old, new) for old, new in zip(self.node.outputs, self.values, strict=True) if new is not None)
+
+    def crosses_devices(self) -> bool:
+        """Tell whether the replacement takes over work from, or hands work to, an op on another device.
+
+        The work that it takes over lies between the replaced node and the values that the replacement reads.
+        """
+        root, added = self.node, set(self.added)
+        results = [new for _, new in self.pairs()]
+        if not results:
+            return False
+        read = {v for v in (*results, *(v for node in added for v in node.inputs)) if v.producer not in added}
+        # Where an existing op takes the node's place, both read the same operands.
+        boundary = read | {value for result in results if result in read for value in result.producer.inputs}
+        seen: set[Value] = set()
+        stack = list(root.inputs)
+        while stack:
+            value = stack.pop()
+            if value in seen:
+                continue
+            seen.add(value)
+            node = value.producer
+            if value not in boundary and node.is_computation and not isinstance(node.op, ShapeOf):
+                if node.device != root.device:
+                    return True
+                stack += node.inputs
+        return any(value.producer.is_computation and value.producer.device != root.device for value in read - seen)
 
     def commit(self) -> list[Node]:
         """Rewire the node's users, and give the nodes that this leaves dead."""

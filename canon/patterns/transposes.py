@@ -7,14 +7,11 @@ import itertools
 from canon.builder import Builder
 from canon.ir.graph import Node, Value
 from canon.patterns.matching import made_by
+from canon.patterns.permuting import ON_ALL_OPERANDS, inverse, perm_of, permuted, undone
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.primitives.base import Primitive
-from canon.primitives.elementwise import Cast, Elementwise, Where
 from canon.primitives.shape import Transpose
-from canon.primitives.slicing import Concat
 from canon.registry import rewrite
 
-_ANY_LAYOUT = (Elementwise, Cast, Where, Concat)
 _LOOK_AHEAD = 16
 
 
@@ -27,35 +24,24 @@ def merge_transposes(b: Builder, node: Node) -> Replacement:
     return NO_MATCH
 
 
-@rewrite(root=_ANY_LAYOUT)
+@rewrite(root=ON_ALL_OPERANDS)
 def sink_transpose(b: Builder, node: Node) -> Replacement:
     """op(transpose(x), transpose(y)) -> transpose(op(x, y)), if that saves a transpose or brings one to its inverse."""
     moved = [value for value in node.inputs if made_by(value, Transpose)]
-    if not moved:
+    if not moved or (perm := perm_of(moved[0])) is None:
         return NO_MATCH
-    op, transpose = node.op, moved[0].producer.op
-    assert isinstance(op, Primitive) and isinstance(transpose, Transpose)
-    perm = transpose.perm
     others = [value for value in node.inputs if value not in moved]
-    if node.output.rank != len(perm) or any(value.producer.op != transpose for value in moved):
+    if node.output.rank != len(perm) or any(perm_of(value) != perm for value in moved):
         return NO_MATCH
     if any(value.rank and not value.is_constant for value in others):
         return NO_MATCH
-    inverse = tuple(map(perm.index, range(len(perm))))
     freed = {value for value in moved if _only_users(value, [node])}
-    if len(freed) < 2 and not _meets(node, inverse):
+    if len(freed) < 2 and not _meets(node, inverse(perm)):
         return NO_MATCH
     # A gate such as x * sigmoid(x) reads x twice, and frees its transpose one step later.
     if not freed and not (node.output.has_one_use and _only_users(moved[0], [node, *node.output.users])):
         return Declined("the transposed tensor is needed elsewhere")
-
-    def restored(value: Value) -> Value:
-        if value in moved:
-            return value.producer.inputs[0]
-        return b.transpose(b.unsqueeze(value, range(len(perm) - value.rank)), inverse) if value.rank else value
-
-    op = Concat(axis=perm[op.axis]) if isinstance(op, Concat) else op
-    return b.transpose(b.create_base_op(op, [*map(restored, node.inputs)]), perm)
+    return permuted(b, node, perm, [undone(b, value, perm) for value in node.inputs]) or NO_MATCH
 
 
 def _only_users(value: Value, nodes: list[Node]) -> bool:
@@ -69,6 +55,6 @@ def _meets(node: Node, perm: tuple[int, ...]) -> bool:
         for user, _ in itertools.islice(current.output.uses(), _LOOK_AHEAD):
             if type(user.op) is Transpose and user.op.perm == perm:
                 return True
-            if isinstance(user.op, _ANY_LAYOUT):
+            if isinstance(user.op, ON_ALL_OPERANDS):
                 ahead.append(user)
     return False

@@ -10,8 +10,10 @@ from canon.errors import Unsupported
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, Array
 from canon.ir.graph import Value
+from canon.ir.ops import Op
 from canon.ir.weights import Weight
 from canon.primitives.base import Primitive
+from canon.primitives.norm import BatchNorm
 
 
 def stored(weight: Value) -> Weight:
@@ -48,8 +50,9 @@ def _checked_product(array: Array, factor: Array) -> Array:
         return product.astype(array.dtype, copy=False)
 
 
-def redone(b: Builder, layer: Value, op: Primitive, *operands: Value) -> Value:
+def redone(b: Builder, layer: Value, op: Op, *operands: Value) -> Value:
     """Add the op that takes a layer's place. It keeps the layer's origin, and not that of the step that it took in."""
+    assert isinstance(op, Primitive)
     with b.at(layer.producer.origin, b.device):
         return b.create_base_op(op, operands)
 
@@ -57,6 +60,12 @@ def redone(b: Builder, layer: Value, op: Primitive, *operands: Value) -> Value:
 def new_bias(b: Builder, array: Array, like: Value) -> list[Value]:
     """Give the optional bias operand: none for all zeros."""
     return [in_range(b, array, like)] if array.any() else []
+
+
+def as_batch_norm(b: Builder, x: Value, scale: Array, shift: Array, epsilon: float) -> Value:
+    """Give x * scale + shift, by channel, as one op. Its variance and epsilon add up to 1."""
+    vectors = (scale, shift, np.zeros_like(scale), np.full_like(scale, 1 - epsilon))
+    return b.create_base_op(BatchNorm, [x, *(in_range(b, vector, x) for vector in vectors)], epsilon=epsilon)
 
 
 def in_range(b: Builder, array: Array, like: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Layer normalisation, recognised from its parts."""
+"""Layer normalisation is recognised from its parts, and each norm takes in the scales and shifts after it."""
 
 from __future__ import annotations
 
@@ -6,17 +6,23 @@ import math
 
 import numpy as np
 
-from canon.analysis.sensitivity import is_sensitive
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT32
+from canon.ir.dtypes import FLOAT16, FLOAT32
 from canon.ir.graph import Node, Value
 from canon.patterns.cancellation import moved_bias
 from canon.patterns.formulas import line, scalar_step
-from canon.patterns.matching import AFFINE_STEPS, LAST_DIGIT_MATTERS, NEEDED_ELSEWHERE, affine, is_near, made_by, number
+from canon.patterns.matching import (
+    AFFINE_STEPS,
+    affine_after,
+    check_merge,
+    is_near,
+    made_by,
+    number,
+)
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.patterns.weights import in_range, redone
+from canon.patterns.weights import in_range, readable, redone
 from canon.primitives.elementwise import Div, Mul, Pow, Sqrt, Sub
-from canon.primitives.norm import LayerNorm
+from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm
 from canon.primitives.reduce import Reduce
 from canon.registry import rewrite
 
@@ -44,20 +50,16 @@ def layer_norm(b: Builder, node: Node) -> Replacement:
         return Declined("the statistics are not taken over the last axes")
     if not shape or not math.prod(shape) or epsilon < 0:
         return Declined("the normalised sizes are not fixed, or epsilon is negative")
-    if not (other.has_one_use and radicand.has_one_use):
-        return NEEDED_ELSEWHERE
-    if is_sensitive(node):
-        return LAST_DIGIT_MATTERS
+    check_merge(node, other, radicand)
     return b.create_base_op(LayerNorm, [x, b.create_const(np.ones(shape, x.dtype))], axis=axes[0], epsilon=epsilon)
 
 
 @rewrite(root=AFFINE_STEPS)
 def fold_into_layer_norm(b: Builder, node: Node) -> Replacement:
     """layer_norm(x, scale, bias) * a + c -> layer_norm(x, scale * a, bias * a + c)"""
-    if not any(made_by(value, LayerNorm) for value in node.inputs) or (step := affine(node)) is None:
+    if (step := affine_after(node, LayerNorm)) is None:
         return NO_MATCH
     op, (x, *operands) = step.x.producer.op, step.x.producer.inputs
-    assert isinstance(op, LayerNorm)
     weights = [array for value in operands if (array := value.constant) is not None]
     if len(weights) < len(operands):
         return Declined("the scale or the bias is not constant")
@@ -66,12 +68,25 @@ def fold_into_layer_norm(b: Builder, node: Node) -> Replacement:
     shape = weights[0].shape
     if scale.size != weights[0].size or bias.size != weights[0].size:
         return Declined("the constant varies along an axis that is not normalised")
-    if not step.x.has_one_use:
-        return NEEDED_ELSEWHERE
-    if is_sensitive(node):
-        return LAST_DIGIT_MATTERS
+    check_merge(node, step.x)
     arrays = [scale, bias] if bias.any() else [scale]
     return redone(b, step.x, op, x, *(in_range(b, array.reshape(shape), x) for array in arrays))
+
+
+@rewrite(root=AFFINE_STEPS)
+def fold_into_channel_norm(b: Builder, node: Node) -> Replacement:
+    """batch_norm(x) * a + c -> batch_norm(x), with another scale and bias. The same for instance norm.
+
+    This serves a batch norm that follows no convolution.
+    """
+    if node.output.dtype == FLOAT16 or (step := affine_after(node, BatchNorm, InstanceNorm)) is None:
+        return NO_MATCH
+    op, (x, scale, bias, *statistics) = step.x.producer.op, step.x.producer.inputs
+    if (vectors := step.along(1)) is None:
+        return Declined("the constant varies along more than the channels")
+    check_merge(node, step.x)
+    arrays = readable(scale) * vectors[0], moved_bias(readable(bias), *vectors, node.output)
+    return redone(b, step.x, op, x, *(in_range(b, array, x) for array in arrays), *statistics)
 
 
 def _under_root(value: Value) -> Value | None:
