@@ -25,6 +25,9 @@ from canon.pictures.feeds import Prepared, prepare_in_pieces
 from canon.pictures.preprocessing import Preprocessing
 from canon.support.spool import Lazy, spooled
 
+# What numpy raises on a damaged file.
+_UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, TokenError, MemoryError, zipfile.BadZipFile, zlib.error)
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -65,6 +68,14 @@ class GivenPictures(NamedTuple):
 
     input_name: str
     path: Path
+
+
+def read_inputs(files: Mapping[str, Path]) -> dict[str, Array | Path]:
+    """A picture or a folder stays a path, since the model decides how it is read."""
+    return {
+        name: path if path.suffix.lower() in SUFFIXES or path.is_dir() else _read_array(path)
+        for name, path in files.items()
+    }
 
 
 def split_inputs(inputs: Mapping[str, Any]) -> tuple[Feeds, GivenPictures | None]:
@@ -122,11 +133,22 @@ def _is_npz(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
 
+def _read_array(path: Path) -> Array:
+    try:
+        with as_input(path).open("rb") as file:
+            array: Array = np.lib.format.read_array(file, allow_pickle=False)
+    except _UNREADABLE as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not a whole .npy file of numbers"
+        hint = "save one with numpy.save, or give a picture with its suffix, such as .jpg"
+        raise OptionError(f"cannot read an array from {path}: {cause}", hint) from None
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
 def _read_npz(path: Path) -> Feeds:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return {name: np.asarray(archive[name]) for name in archive.files}
-    except (OSError, ValueError, EOFError, SyntaxError, TokenError, MemoryError, zipfile.BadZipFile, zlib.error):
+    except _UNREADABLE:
         message = f"cannot read arrays from {path}: it is not a whole .npz file of numbers"
         raise OptionError(message, "save feeds with numpy.savez(FILE, x=array)") from None
 

@@ -1,10 +1,11 @@
-"""How `canon run` shows what a model gave."""
+"""How `canon run` shows and saves what a model gave."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,12 @@ from canon.analysis.class_lists import require_lists_for
 from canon.answers import Boxes, Mask, Outputs, Reader, Tensors, choose_reader
 from canon.cli.terminal import say
 from canon.errors import OptionError
+from canon.files.atomic_write import drafting
+from canon.ir.dtypes import Array
 from canon.ir.types import TensorType
 from canon.pictures.decoding import decode
 from canon.pictures.preprocessing import Preprocessing
 from canon.support.text import printable
-
-if TYPE_CHECKING:
-    from canon.pictures.drawing import Drawing
 
 
 def say_arrays(names: Sequence[str], arrays: Outputs) -> None:
@@ -35,22 +35,22 @@ def reader_for(metadata: Mapping[str, str], arrays: Outputs) -> Reader[Any]:
     return reader
 
 
-def say_answer(reader: Reader[Any], arrays: Outputs) -> bool:
-    """Tell whether there was an answer to print."""
-    lines = reader.describe(reader.read(arrays))
-    for line in lines:
-        say(line)
-    return bool(lines)
-
-
-def draw_answer(reader: Reader[Any], arrays: Outputs, picture: Path, preprocessing: Preprocessing) -> Drawing:
+def draw_answer(reader: Reader[Any], arrays: Outputs, picture: Path, output: Path, inputs: Iterable[Path]) -> None:
     from canon.pictures.drawing import Drawing
 
-    drawing = Drawing(decode(picture), preprocessing)
+    drawing = Drawing(decode(picture), Preprocessing.required_in(reader.metadata))
     if isinstance(reader, Boxes):
         drawing.add_boxes(reader.shown(reader.read(arrays)[0].rows), reader.label)
     elif isinstance(reader, Mask):
         drawing.add_mask(reader.read(arrays)[0])
     else:
         raise OptionError("this model gives neither boxes nor a mask, so there is nothing to draw", "leave out --draw")
-    return drawing
+    drawing.save(output, inputs)
+
+
+def write_arrays(path: Path, arrays: Iterable[tuple[str, Array]], inputs: Iterable[Path]) -> None:
+    """Write an .npz file. `numpy.savez` would take an output named `file` for its own argument."""
+    with drafting(path, inputs) as draft, zipfile.ZipFile(draft.file, "w") as archive:
+        for name, array in dict(arrays).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)

@@ -34,13 +34,12 @@ verifying_flags = together(
 
 def verify_and_say(model: str, converted: Path, options: Options, flags: Mapping[str, Any]) -> None:
     """`flags` holds the values of `VERIFYING_FLAGS`."""
-    from canon.cli.arrays import read_inputs
+    from canon.samples import read_inputs
     from canon.tools.verification.driver import Checking, verify_with
 
     against = flags["against"] or ("paddle" if flags["paddle_python"] else "interpreter")
-    checking = Checking(
-        read_inputs(flags["input_files"]), against, flags["paddle_python"], flags["rtol"], flags["atol"]
-    )
+    feeds = read_inputs(flags["input_files"])
+    checking = Checking(feeds, against, flags["paddle_python"], flags["rtol"], flags["atol"])
     with _progress_lines() as progress:
         verification = verify_with(options, checking, model, converted, progress)
     say(str(verification))

@@ -6,12 +6,10 @@ import inspect
 import json
 from dataclasses import dataclass
 from textwrap import indent
-from typing import Any
 
 from canon import registry
 from canon.legalization.profile import Profile
 from canon.legalization.settings import Settings
-from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.pipeline.choice import choose_target
 from canon.runtimes.base import Runtime
@@ -39,8 +37,7 @@ def _listing(name: str) -> Listing:
     if runtime is None or not runtime.tested_on or (runtime.__module__.startswith("canon.") and not is_ours):
         return Listing(name, summary, runtime, "")
     tested_on = f"{runtime.name} {runtime.tested_on}"
-    stands_in_for = getattr(factory, "stands_in_for", None)
-    if stands_in_for:
+    if stands_in_for := getattr(factory, "stands_in_for", None):
         tested_on += f", against the rules of {stands_in_for}"
     return Listing(name, summary, runtime, tested_on)
 
@@ -48,8 +45,9 @@ def _listing(name: str) -> Listing:
 def describe_target(name: str) -> str:
     """Give a target's settings, rules and passes, as `canon targets NAME` prints them."""
     target = choose_target(Options(target=name))
+    settings = target.settings.model_dump(mode="json") if isinstance(target.settings, Settings) else {}
     sections = {
-        "Settings, with their defaults": [(key, json.dumps(value)) for key, value in _settings(target).items()],
+        "Settings, with their defaults": [(key, json.dumps(value)) for key, value in settings.items()],
         "Profile": [row for own in target.profiles for row in _profile_rows(own.profile)],
         "Rules": [(rule.name, _dated(rule.reason, rule.seen_on)) for rule in target.rules],
         "Passes, in order": [(step.name, _dated(step.summary, step.seen_on)) for step in target.passes],
@@ -64,10 +62,6 @@ def _profile_rows(profile: Profile) -> list[tuple[str, str]]:
     ops = ("lacks", profile.lacks) if profile.lacks is not None else ("has", sorted({*profile.has, *profile.ops}))
     faults = [(each.name, _dated(f"{', '.join(each.ops)} {each.reason}", each.seen_on)) for each in profile.faults]
     return [(ops[0], " ".join(ops[1])), ("bridges", " ".join(profile.bridges)), *faults]
-
-
-def _settings(target: BaseTarget) -> dict[str, Any]:
-    return target.settings.model_dump(mode="json") if isinstance(target.settings, Settings) else {}
 
 
 def _dated(reason: str, seen_on: str) -> str:

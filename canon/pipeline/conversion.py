@@ -19,7 +19,7 @@ from canon.pipeline.choice import choose_target, with_target_for
 from canon.pipeline.destination import choose_destination, total_size
 from canon.pipeline.stages import WRITING_STARTS, Compilation, Model, compile_graph, load_shaped
 from canon.support.garbage import rare_collections
-from canon.support.progress import StageProgress, silent
+from canon.support.progress import StageProgress, part_of, silent
 from canon.support.text import format_bytes, format_rows
 
 if TYPE_CHECKING:
@@ -60,11 +60,8 @@ class Report:
         rows += [("ops", f"{self.ops_before} -> {self.ops_after}{opset}")]
         rows += [("target", note) for note in self.notes]
         rows += [("int8", line) for line in (self.int8.lines() if self.int8 else ())]
-        written = (
-            ", ".join(map(str, self.files))
-            if len(self.files) <= 2
-            else f"{len(self.files)} files in {self.files[0].parent}"
-        )
+        in_folder = f"{len(self.files)} files in {self.files[0].parent}" if len(self.files) > 2 else ""
+        written = in_folder or ", ".join(map(str, self.files))
         rows += [("wrote", f"{written} ({format_bytes(self.size)}) in {self.seconds:.2f} s")]
         return format_rows(rows, 7)
 
@@ -139,17 +136,13 @@ def convert_with(
         done = _compile_or_advise(frontend, options, target, progress)
         graph = done.graph
         with destination.reporting(_reported(done)):
-            files = done.target.write(
-                graph,
-                done.fit,
-                destination.output,
-                lambda part, whole: progress("writing", WRITING_STARTS + (1 - WRITING_STARTS) * part / whole),
-            )
+            writing = part_of(progress, WRITING_STARTS, 1)
+            files = done.target.write(graph, done.fit, destination.output, lambda n, of: writing("writing", n / of))
     return Report(
         output=destination.output,
         files=tuple(files),
         opset=done.target.written_opset,
-        inputs={name: str(value.type) for name, value in zip(graph.input_names, graph.inputs, strict=True)},
+        inputs={name: str(type_) for name, type_ in graph.input_types.items()},
         outputs={name: str(value.type) for name, value in zip(graph.output_names, graph.outputs, strict=True)},
         ops_before=frontend.count_ops(),
         ops_after=graph.count_ops(),

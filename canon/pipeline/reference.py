@@ -5,18 +5,13 @@ from __future__ import annotations
 from canon.answers import Runnable
 from canon.errors import CompileError
 from canon.ir.graph import Graph
-from canon.options import Options
 from canon.pictures.aiming import at_own_size
-from canon.pipeline.stages import compile_graph
+from canon.pipeline.stages import canonical_graph
 
 
 def reference_for(frontend: Graph, nms: str) -> Runnable:
     """It takes a picture at the size that its own steps give, whatever sizes were fixed for a file."""
-
-    def interpreted(graph: Graph) -> Runnable:
-        return Runnable.of(compile_graph(graph, Options(nms=nms), last="canonical").graph)
-
     try:
-        return interpreted(at_own_size(frontend))
+        return Runnable.of(canonical_graph(at_own_size(frontend), nms))
     except CompileError:  # Some ops convert only at fixed sizes.
-        return interpreted(frontend)
+        return Runnable.of(canonical_graph(frontend, nms))

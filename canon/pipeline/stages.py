@@ -48,7 +48,7 @@ class Compilation(Fitting):
     progress: StageProgress = silent
 
 
-class Stage(NamedTuple):
+class _Stage(NamedTuple):
     # What the graph is afterwards.
     name: str
     run: Callable[[Compilation], None]
@@ -97,9 +97,7 @@ def _quantize(work: Compilation) -> None:
     if work.options.int8 is not None or work.options.int8_agreement is not None:
         from canon.pipeline.int8.driver import quantize
 
-        work.graph, work.int8 = quantize(
-            work.graph, work.model, work.options, work.target, work.progress, work.explanation
-        )
+        quantize(work)
 
 
 def _halve(work: Compilation) -> None:
@@ -124,14 +122,14 @@ def _fit(work: Compilation) -> None:
     run_passes(work, "clean")
 
 
-STAGES = (
-    Stage("canonical", _lower, "converting ops", 0.1),
-    Stage("prepared", _prepare, "optimizing", 0.3),
-    Stage("optimized", _optimize, "optimizing", 0.3),
-    Stage("quantized", _quantize, "optimizing", 0.45),
-    Stage("halved", _halve, "optimizing", 0.45),
-    Stage("with preprocessing", _take_pictures, "optimizing", 0.5),
-    Stage("fitted", _fit, "fitting the target", 0.5),
+_STAGES = (
+    _Stage("canonical", _lower, "converting ops", 0.1),
+    _Stage("prepared", _prepare, "optimizing", 0.3),
+    _Stage("optimized", _optimize, "optimizing", 0.3),
+    _Stage("quantized", _quantize, "optimizing", 0.45),
+    _Stage("halved", _halve, "optimizing", 0.45),
+    _Stage("with preprocessing", _take_pictures, "optimizing", 0.5),
+    _Stage("fitted", _fit, "fitting the target", 0.5),
 )
 
 
@@ -140,20 +138,25 @@ def compile_graph(
     options: Options,
     progress: StageProgress = silent,
     *,
-    first: str = STAGES[0].name,
-    last: str = STAGES[-1].name,
+    first: str = _STAGES[0].name,
+    last: str = _STAGES[-1].name,
     target: BaseTarget | None = None,
 ) -> Compilation:
     """Take a graph through the stages from `first` to `last`. The argument is left unchanged."""
-    names = [stage.name for stage in STAGES]
+    names = [stage.name for stage in _STAGES]
     # The first stage builds a new graph, and the others work in place.
     own = graph if first == names[0] else graph.clone()
     work = Compilation(own, target or choose_target(options), options, model=graph, progress=progress)
-    for stage in STAGES[names.index(first) : names.index(last) + 1]:
+    for stage in _STAGES[names.index(first) : names.index(last) + 1]:
         if options.int8 is None:  # Quantizing outlasts all other stages, and so has the bar to itself.
             progress(stage.activity, stage.starts_at)
         stage.run(work)
     return work
+
+
+def canonical_graph(frontend: Graph, nms: str = "exact") -> Graph:
+    """Give the model in primitives, before any pattern or target has changed it."""
+    return compile_graph(frontend, Options(nms=nms), last="canonical").graph
 
 
 def load_shaped(model: Model, options: Options) -> Graph:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from canon.ir.graph import Graph
 from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs
 from canon.options import Options
 from canon.passes.nms import NMS_MODES
-from canon.pipeline.stages import Compilation, compile_graph, load_shaped
+from canon.pipeline.stages import Compilation, canonical_graph, compile_graph, load_shaped
 from canon.primitives.base import Primitive
 from canon.primitives.nms import DetectorNms
 
@@ -81,47 +82,29 @@ def _ways(frontend: Graph, options: Options, shapes: Shapes | None) -> Iterator[
         canonical = compile_graph(frontend, replace(options, nms="exact"), last="canonical").graph
     except CanonError:
         return
-    sized = [(frontend, ""), *(_with_picture_size(frontend) if options.with_preprocessing else ())]
-    last, flags = sized[-1]
-    for fixed, more in _with_fixed_sizes(last, [shapes] if shapes else likely_shapes(canonical)):
-        sized.append((fixed, f"{flags} {more}".strip()))
-    for changed, flag in _other_options(canonical, options):
-        for graph, size_flags in sized:
-            if flag or size_flags:
-                yield Way(graph, changed, " ".join(filter(None, (size_flags, flag))))
+    sized = [Way(frontend, options)]
+    if options.with_preprocessing:
+        from canon.passes.preprocessing import usual_picture_shapes
 
-
-def _with_picture_size(frontend: Graph) -> Iterator[tuple[Graph, str]]:
-    """Yield the model for pictures of one size, if it takes any."""
-    from canon.passes.preprocessing import usual_picture_shapes
-
-    for shapes in usual_picture_shapes(frontend):
-        try:
-            fixed = load_shaped(frontend, Options(input_shapes=shapes, with_preprocessing=True))
-        except CanonError:
-            continue
-        yield fixed, shape_flags(frontend, shapes)
-        return
-
-
-def _with_fixed_sizes(frontend: Graph, candidates: Iterable[Shapes]) -> Iterator[tuple[Graph, str]]:
-    """Yield the model at the first of these sizes that it takes, if it has dynamic ones."""
-    dynamic = [name for name, type_ in frontend.input_types.items() if type_.fixed_shape is None]
-    for candidate in candidates if dynamic else ():
-        shapes = {name: shape for name, shape in candidate.items() if name in dynamic}
-        try:
-            fixed = load_shaped(frontend, Options(input_shapes=shapes))
-            compile_graph(fixed, Options(), last="canonical")
-        except CanonError:
-            continue
-        yield fixed, shape_flags(frontend, shapes)
-        return
-
-
-def _other_options(canonical: Graph, options: Options) -> Iterator[tuple[Options, str]]:
-    yield options, ""
+        sized += _at_first_size(sized[-1], usual_picture_shapes(frontend), of_picture=True)
+    if dynamic := [name for name, type_ in sized[-1].frontend.input_types.items() if type_.fixed_shape is None]:
+        likely = [shapes] if shapes else likely_shapes(canonical)
+        sized += _at_first_size(sized[-1], ({name: each[name] for name in each if name in dynamic} for each in likely))
+    yield from sized[1:]
     if any(isinstance(node.op, DetectorNms) for node in canonical.walk()):
-        yield from ((replace(options, nms=mode), f"--nms {mode}") for mode in NMS_MODES if mode != options.nms)
+        for mode, way in itertools.product([mode for mode in NMS_MODES if mode != options.nms], sized):
+            yield Way(way.frontend, replace(options, nms=mode), f"{way.flags} --nms {mode}".strip())
+
+
+def _at_first_size(way: Way, candidates: Iterable[Shapes], *, of_picture: bool = False) -> list[Way]:
+    """Give the way with the first of these sizes that the model takes, if there is one."""
+    for shapes in candidates:
+        with suppress(CanonError):
+            fixed = load_shaped(way.frontend, Options(input_shapes=shapes, with_preprocessing=of_picture))
+            if not of_picture:
+                canonical_graph(fixed)
+            return [Way(fixed, way.options, f"{way.flags} {shape_flags(way.frontend, shapes)}".strip())]
+    return []
 
 
 def refuse_with_flags(frontend: Graph, done: Compilation) -> None:

@@ -12,11 +12,14 @@ def printable(text: str) -> str:
 
 
 def format_bytes(count: float) -> str:
-    for unit in ("B", "KB", "MB"):
-        if count < 1000:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} GB"
+    return format_scaled(count, (" B", " KB", " MB", " GB"))
+
+
+def format_scaled(count: float, units: Sequence[str]) -> str:
+    """Give three digits and a unit. Each unit is a thousand times the one before."""
+    while count >= 999.5 and len(units) > 1:
+        count, units = count / 1000, units[1:]
+    return f"{count:.3g}{units[0]}"
 
 
 def format_counts(counts: Counter[str], most: int | None = None) -> str:

@@ -10,6 +10,7 @@ from canon.ir import sizes
 from canon.ir.evaluation import evaluate
 from canon.ir.graph import Graph
 from canon.primitives.base import Primitive
+from canon.support.text import format_scaled
 
 _USUAL_SIZES = Guess(height=224, width=224, length=128)
 _LONGEST_FORMULA = 80
@@ -27,7 +28,8 @@ class Flops:
     depends_on_data: bool
 
     def __str__(self) -> str:
-        text = _format_count(self.count) + (f" at {format_shapes(self.at)}" if self.at else "")
+        text = format_scaled(self.count, ("", " K", " M", " G", " T"))
+        text += f" at {format_shapes(self.at)}" if self.at else ""
         text += f"; in general {self.formula}" if self.formula else ""
         if self.depends_on_data:
             text += "; loops, branches and sizes that depend on the data count once"
@@ -52,11 +54,3 @@ def count_flops(graph: Graph, input_names: Sequence[str]) -> Flops:
         formula=formula if 0 < len(formula) <= _LONGEST_FORMULA else None,
         depends_on_data=on_data,
     )
-
-
-def _format_count(count: float) -> str:
-    for unit in ("", " K", " M", " G"):
-        if count < 999.5:
-            return f"{count:.3g}{unit}"
-        count /= 1000
-    return f"{count:.3g} T"

@@ -25,11 +25,11 @@ from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.patterns.driver import optimize
 from canon.pipeline.choice import choose_target
-from canon.pipeline.stages import compile_graph, load_shaped
+from canon.pipeline.stages import canonical_graph, load_shaped
 from canon.support.text import format_bytes, format_rows
 from canon.targets.onnxruntime.target import OnnxRuntimeTarget
 from canon.tools.flops import Flops, count_flops
-from canon.tools.verdicts import TargetVerdict, verdict_of, verdicts_of_all
+from canon.tools.verdicts import TargetVerdict, verdict_of
 
 
 @dataclass
@@ -118,7 +118,7 @@ def inspect_model(model: PathLike | bytes | Graph, options: Options) -> Inspecti
     if graph is not None:
         found.lowest_opset, found.problems = _lowest_opset(optimize(graph))
         if asks_all:
-            found.targets = verdicts_of_all(frontend, options)
+            found.targets = [verdict_of(frontend, replace(options, target=name)) for name in sorted(registry.targets)]
         elif options.target is not None or options.opset is not None:
             found.target = verdict_of(frontend, options)
     has_bad_weights = weights_fault is not None and not isinstance(weights_fault, NoWeights)
@@ -187,7 +187,7 @@ def _with_weights_as_inputs(frontend: Graph) -> Graph:
 
 def _lower(frontend: Graph, nms: str) -> tuple[Graph | None, Sequence[Problem]]:
     try:
-        return compile_graph(frontend, Options(nms=nms), last="canonical").graph, ()
+        return canonical_graph(frontend, nms), ()
     except CompileError as error:
         return None, error.problems
 

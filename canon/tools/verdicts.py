@@ -1,4 +1,4 @@
-"""Whether a model fits a target, or each of them."""
+"""Whether a model fits a target, and with which flags."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from canon import registry
 from canon.errors import CanonError, CompileError, Problem, grouped
 from canon.ir.graph import Graph
 from canon.legalization.input_sizes import DynamicInputs
@@ -38,10 +37,6 @@ class TargetVerdict:
             return self.verdict
         obstacle = self.problems[0].in_one_line if self.problems else self.summary[0].splitlines()[0]
         return f"{self.verdict}: {obstacle}"
-
-
-def verdicts_of_all(frontend: Graph, options: Options) -> list[TargetVerdict]:
-    return [verdict_of(frontend, replace(options, target=name)) for name in sorted(registry.targets)]
 
 
 def verdict_of(frontend: Graph, options: Options) -> TargetVerdict:

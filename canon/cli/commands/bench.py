@@ -46,7 +46,7 @@ def command(
     A Paddle MODEL is converted for each, in a temporary folder. Converted FILES are taken as they are, and are judged
     by the MODEL, or without one by the first of them.
     """
-    from canon.cli.arrays import read_inputs
+    from canon.samples import read_inputs
     from canon.tools.bench.driver import Request, bench
     from canon.tools.converted import is_converted
 

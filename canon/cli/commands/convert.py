@@ -40,7 +40,7 @@ def command(model: str, output: str, explain: bool, verify: bool, report_path: s
     if explain:
         say(report.explanation)
     say(str(report))
-    if verify and options.int8 and not checking["input_files"]:
-        checking["input_files"] = {"": Path(flags["int8"])}
     if verify:
+        if options.int8 and not checking["input_files"]:
+            checking["input_files"] = {"": Path(flags["int8"])}
         verify_and_say(model, report.output, options, checking)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from canon.cli.flags import input_flag, metadata_flag, model_flags, output_file, target_flags
+from canon.cli.terminal import say
 from canon.files.inputs import noted_inputs
 from canon.options import Options
 
@@ -31,11 +32,10 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
 
     For a picture it prints the answer: the text, the top labels, the boxes, or the classes of a mask.
     """
-    from canon.cli.answering import draw_answer, reader_for, say_answer, say_arrays
-    from canon.cli.arrays import read_inputs, write_arrays
+    from canon.cli.answering import draw_answer, reader_for, say_arrays, write_arrays
     from canon.files.atomic_write import check_apart
     from canon.pictures.preprocessing import Preprocessing
-    from canon.samples import Sample, split_inputs
+    from canon.samples import Sample, read_inputs, split_inputs
     from canon.tools.converted import is_converted
     from canon.tools.running import open_runnable
 
@@ -56,15 +56,16 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
         if picture is None:
             arrays = runnable.run(feeds)
         else:
-            preprocessing = Preprocessing.required_in(runnable.metadata)
-            preprocessing.check_takes_picture(picture.input_name)
+            Preprocessing.required_in(runnable.metadata).check_takes_picture(picture.input_name)
             arrays = runnable.result(Sample(str(picture.path), feeds, picture.path)).outputs
     sources = [*runnable.files, *input_files.values(), *noted_inputs()]
     if picture is not None:
         reader = reader_for(runnable.metadata, arrays)
         if draw is not None:
-            draw_answer(reader, arrays, picture.path, preprocessing).save(draw, sources)
+            draw_answer(reader, arrays, picture.path, draw, sources)
     if output is not None:
         write_arrays(output, zip(runnable.output_names, arrays, strict=True), sources)
-    if picture is None or not say_answer(reader, arrays):
+    if picture is not None and (lines := reader.describe(reader.read(arrays))):
+        say("\n".join(lines))
+    else:
         say_arrays(runnable.output_names, arrays)

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,10 +10,6 @@ from canon.cli.terminal import progress_bar, say
 from canon.errors import CompileError
 from canon.options import Options
 from canon.support.text import printable
-
-if TYPE_CHECKING:
-    from canon.ir.graph import Graph
-    from canon.pipeline.stages import Compilation
 
 _STAGES = ("frontend", "canonical", "optimized", "fitted")
 
@@ -34,15 +30,28 @@ _STAGES = ("frontend", "canonical", "optimized", "fitted")
 @conversion_flags
 def command(model: str, stage: str | None, html: Path | None, **flags: Any) -> None:
     """Print a model's graph, or draw it in a web page."""
-    from canon.pipeline.stages import load_shaped
+    from canon.pipeline.stages import compile_graph, load_shaped
 
     options = Options(**flags)
     stage = _choose_stage(stage, "optimized" if html else "canonical", options)
-    frontend = load_shaped(model, options)
-    if html is not None:
-        _draw(html, model, frontend, stage, options)
-    else:
-        say(str(frontend if stage == "frontend" else _compile(frontend, options, stage).graph))
+    frontend, done, refusal = load_shaped(model, options), None, None
+    try:
+        with progress_bar() as progress:
+            done = None if stage == "frontend" else compile_graph(frontend, options, progress, last=stage)
+    except CompileError as error:
+        refusal = error
+    if html is not None:  # The Paddle side alone still shows where to cut a model that is refused.
+        from canon.tools.viewer import write_page
+        from canon.tools.viewer.content import Page
+
+        is_cut = options.inputs or options.outputs or options.rename
+        whole = load_shaped(model, Options(params=options.params)) if is_cut else frontend
+        write_page(html, Page(whole, frontend, done, stage, refusal.problems if refusal else ()))
+        say(printable(f"wrote {html}, with only the Paddle graph" if refusal else f"wrote {html}"))
+    if refusal:
+        raise refusal
+    if html is None:
+        say(str(done.graph if done else frontend))
 
 
 def _choose_stage(asked: str | None, usual: str, options: Options) -> str:
@@ -58,33 +67,3 @@ def _choose_stage(asked: str | None, usual: str, options: Options) -> str:
     if asked and _STAGES.index(asked) < _STAGES.index(earliest):
         raise click.UsageError(f"the stage {asked!r} comes before {cause}; use --stage {earliest}")
     return asked or earliest
-
-
-def _compile(frontend: Graph, options: Options, stage: str) -> Compilation:
-    from canon.pipeline.stages import compile_graph
-
-    with progress_bar() as progress:
-        return compile_graph(frontend, options, progress, last=stage)
-
-
-def _draw(html: Path, model: str, frontend: Graph, stage: str, options: Options) -> None:
-    from canon.pipeline.stages import load_shaped
-    from canon.tools.viewer import write_page
-    from canon.tools.viewer.content import Page
-
-    is_cut = options.inputs or options.outputs or options.rename
-    page = Page(load_shaped(model, Options(params=options.params)) if is_cut else frontend, frontend)
-    if stage != "frontend":
-        try:
-            done = _compile(frontend, options, stage)
-        except CompileError as error:
-            # The Paddle side alone still shows where to cut.
-            page.problems = error.problems
-            write_page(html, page)
-            say(printable(f"wrote {html}, with only the Paddle graph"))
-            raise
-        opset = f", opset {done.target.opset}" if done.target.format.has_opset else ""
-        page.stage = f"fitted to {done.target.name}{opset}" if stage == "fitted" else stage
-        page.graph, page.fit, page.int8 = done.graph, done.fit, done.int8
-    write_page(html, page)
-    say(printable(f"wrote {html}"))

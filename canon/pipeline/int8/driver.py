@@ -3,58 +3,53 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from canon.answers import Agreement
 from canon.errors import OptionError
 from canon.ir.feeds import Feeds
-from canon.ir.graph import Graph, Node, Origin
+from canon.ir.graph import Graph, Origin
 from canon.legalization.passes import fit_copy
-from canon.legalization.target import BaseTarget
 from canon.metadata import GOAL_KEY
-from canon.options import Options
 from canon.passes.int8.quantizer import Quantizer
-from canon.patterns.driver import Explanation
 from canon.pipeline.int8.judging import AgreementMeter, DistortionMeter
 from canon.pipeline.int8.outcome import GoalMissed, Int8Outcome
 from canon.pipeline.int8.request import choose_trial_target, require_scheme, split_samples
 from canon.pipeline.int8.search import fewest_in_float, most_sensitive_first
 from canon.pipeline.int8.trials import Trials, Written
 from canon.pipeline.reference import reference_for
+from canon.pipeline.stages import Compilation
 from canon.runtimes.base import Runtime
 from canon.runtimes.isolation import Isolated
 from canon.runtimes.timing import time_in_turns
 from canon.samples import Sample, feeds_of
-from canon.support.progress import StageProgress
+from canon.support.progress import StageProgress, part_of
 
 _CALIBRATED, _SEARCHED = 0.3, 0.9
-# After so many runs, the bar shows the search half done. Nobody knows how many it will take.
-_USUAL_RUNS = 300
 
 
-def quantize(
-    graph: Graph, model: Graph, options: Options, target: BaseTarget, progress: StageProgress, explanation: Explanation
-) -> tuple[Graph, Int8Outcome | None]:
-    """Give the quantized graph. One that does not fit the target even in float comes back, for the target to refuse.
-
-    `model` is what the graph was made from, and gives the right answers. `explanation` gains the patterns that fire.
-    """
+def quantize(work: Compilation) -> None:
+    """Quantize the graph. One that does not fit the target even in float stays, for the target to refuse."""
+    graph, options, target, progress = work.graph, work.options, work.target, work.progress
     scheme = require_scheme(graph, options, target)
     trial_target, samples = choose_trial_target(target), split_samples(options, graph)
     if fit_copy(graph, target, options).fit.illegal:
-        return graph, None
+        return
     quantizer = Quantizer(graph, scheme, _announced(samples.calibration, graph, progress), options)
-    explanation.fired += quantizer.explanation.fired
+    work.explanation.fired += quantizer.explanation.fired
     if not quantizer.layers and quantizer.unbounded:
         message = "on these samples every layer meets a value that is not finite, which no integer can hold"
         raise OptionError(message, "samples in the range that the model takes, or --fp16 in place of --int8")
     with tempfile.TemporaryDirectory(prefix="canon-") as folder, Isolated(trial_target.require_runtime()) as process:
-        trials = Trials(trial_target, options, process, Path(folder), _counting_runs(progress))
-        answers = AgreementMeter(quantizer, trials, reference_for(model, options.nms), samples.held_out)
+        trials = Trials(trial_target, options, process, Path(folder), part_of(progress, _CALIBRATED, _SEARCHED))
+        answers = AgreementMeter(quantizer, trials, reference_for(work.model, options.nms), samples.held_out)
         goal = answers.reader.usual_goal if options.int8_agreement is None else float(options.int8_agreement)
         floats = DistortionMeter(quantizer, trials, samples.calibration)
-        kept, agreement = _search(quantizer.layers, answers, floats, goal)
+        ranked = most_sensitive_first(quantizer.layers, floats.distortion)
+        # With more than half of its layers in float, a file is hardly what was asked for.
+        kept, agreement = fewest_in_float(ranked, len(quantizer.layers) // 2, answers.with_in_float, goal)
+        if agreement.value < goal:
+            raise GoalMissed.of(agreement, goal, in_float=answers.with_in_float(quantizer.layers))
         result = quantizer.corrected([node for node in quantizer.layers if node not in kept])
         result.metadata[GOAL_KEY] = repr(goal)
         progress("timing int8", _SEARCHED)
@@ -62,16 +57,16 @@ def quantize(
         stands_in_for = target.stands_in_for or (None if trial_target is target else target.name)
         timed = feeds_of(samples.held_out[0], graph)[0]
         times = (None, None) if stands_in_for else _time(process.runtime, files, timed)
-    return result, Int8Outcome(
+    in_float = (*quantizer.unbounded, *kept, *quantizer.stem)
+    work.graph = result
+    work.int8 = Int8Outcome(
         agreement=agreement,
         goal=goal,
         calibrated_on=len(samples.calibration),
         judged_on=len(samples.held_out),
         unseen=samples.unseen,
         layers=len(quantizer.layers) + len(quantizer.unbounded) + len(quantizer.stem),
-        float_layers=tuple(
-            node.origin or Origin(node.op.kind, node.id) for node in (*quantizer.unbounded, *kept, *quantizer.stem)
-        ),
+        float_layers=tuple(node.origin or Origin(node.op.kind, node.id) for node in in_float),
         faster_in_float=len(quantizer.stem),
         runtime=process.runtime.name,
         stands_in_for=stands_in_for,
@@ -80,21 +75,6 @@ def quantize(
         seconds=times[0],
         float_seconds=times[1],
     )
-
-
-def _search(
-    layers: Sequence[Node], answers: AgreementMeter, floats: DistortionMeter, goal: float
-) -> tuple[list[Node], Agreement]:
-    """Give the layers that must stay in float, and the agreement of that file."""
-
-    def agreement(kept: Sequence[Node]) -> Agreement:
-        return answers.agreement([node for node in layers if node not in kept])
-
-    # With more than half of its layers in float, a file is hardly what was asked for.
-    kept, reached = fewest_in_float(most_sensitive_first(layers, floats.distortion), len(layers) // 2, agreement, goal)
-    if reached.value < goal:
-        raise GoalMissed.of(reached, goal, in_float=agreement(layers))
-    return kept, reached
 
 
 def _time(runtime: type[Runtime], files: Sequence[Written], feeds: Feeds) -> list[float]:
@@ -108,14 +88,3 @@ def _announced(samples: Sequence[Sample], graph: Graph, progress: StageProgress)
     for done, sample in enumerate(samples):
         progress("calibrating int8", _CALIBRATED * done / len(samples))
         yield from feeds_of(sample, graph)
-
-
-def _counting_runs(progress: StageProgress) -> Callable[[], None]:
-    runs = 0
-
-    def count() -> None:
-        nonlocal runs
-        runs += 1
-        progress("trying int8 files", _CALIBRATED + (_SEARCHED - _CALIBRATED) * runs / (runs + _USUAL_RUNS))
-
-    return count

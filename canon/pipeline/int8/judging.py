@@ -44,7 +44,9 @@ class AgreementMeter:
         shortened = Runnable.of(quantizer.quantized([], self._outputs))
         self._wanted = spooled(wanted_from(shortened, sample) for sample in samples)
 
-    def agreement(self, layers: Collection[Node]) -> Agreement:
+    def with_in_float(self, kept: Collection[Node]) -> Agreement:
+        """Give the agreement of the file in which all layers but these are on integers."""
+        layers = [node for node in self._quantizer.layers if node not in kept]
         with self._trials.loaded(self._quantizer.corrected(layers, self._outputs)) as file:
             return agreement(self.reader, self._wanted, file)
 
@@ -82,9 +84,8 @@ def before_decisions(quantizer: Quantizer) -> list[Value]:
     decisions = [node for node in graph.ordered() if node.id in disturbed and _decides(node)]
     decided = {node.id for node in decisions}.union(*(nx.descendants(graph, node.id) for node in decisions))
     candidates = [*graph.outputs, *(value for node in decisions for value in node.inputs)]
-    smooth = (
-        v for v in candidates if v.dtype == FLOAT32 and v.producer.id in disturbed and v.producer.id not in decided
-    )
+    undecided = disturbed - decided
+    smooth = (value for value in candidates if value.dtype == FLOAT32 and value.producer.id in undecided)
     return list(dict.fromkeys(smooth)) or graph.outputs
 
 

@@ -109,8 +109,6 @@ class Int8Outcome:
             return f"speed: not measured, since {self.runtime} only stands in for {self.stands_in_for}"
         if not (self.speedup and self.seconds and self.float_seconds):
             return "speed: not measured, since one run is too short for this machine's clock"
-        times = (
-            f"{self.seconds * 1000:.3g} ms against {self.float_seconds * 1000:.3g} ms, on one thread of this machine"
-        )
+        times = f"{self.seconds * 1000:.3g} ms against {self.float_seconds * 1000:.3g} ms"
         verdict = "speed" if self.speedup >= _NOTICEABLY_FASTER else "NO FASTER"
-        return f"{verdict}: {self.speedup:.2f} times float's ({times})"
+        return f"{verdict}: {self.speedup:.2f} times float's ({times}, on one thread of this machine)"

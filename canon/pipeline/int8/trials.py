@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,10 @@ from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.pipeline.destination import total_size
 from canon.runtimes.isolation import Isolated
+from canon.support.progress import StageProgress
+
+# After so many runs, the bar shows the search half done. Nobody knows how many it will take.
+_USUAL_RUNS = 300
 
 
 class Written(NamedTuple):
@@ -26,17 +30,19 @@ class Written(NamedTuple):
     size: int
 
 
+@dataclass
 class Trials:
-    def __init__(
-        self, target: BaseTarget, options: Options, process: Isolated, folder: Path, on_run: Callable[[], None]
-    ) -> None:
-        """`folder` is private and temporary, and `on_run` hears of each run of a sample."""
-        self.target, self.process, self._folder, self._on_run = target, process, folder, on_run
-        self._options = options
+    target: BaseTarget
+    options: Options
+    process: Isolated
+    # Private and temporary.
+    folder: Path
+    progress: StageProgress
+    runs: int = 0
 
     def write(self, graph: Graph, target: BaseTarget | None = None) -> Written:
-        done = fit_copy(graph, target or self.target, self._options)
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        done = fit_copy(graph, target or self.target, self.options)
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
         path = folder / f"model{done.target.suffix}"
         return Written(path, total_size(done.target.write(done.graph, done.fit, path)))
 
@@ -45,7 +51,8 @@ class Trials:
         """One file is loaded at a time."""
 
         def run(feeds: Feeds) -> list[Array]:
-            self._on_run()
+            self.runs += 1
+            self.progress("trying int8 files", self.runs / (self.runs + _USUAL_RUNS))
             return self.process.run(check_feeds(graph.input_types, feeds))
 
         path = self.write(graph).path

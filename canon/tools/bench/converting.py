@@ -56,8 +56,9 @@ def convert_for_target(
     with without_warnings():
         if not attempt(way).fits:  # Where nothing helps, the conversion as it was asked for will say why.
             way = way_that_fits(frontend, way.options, shapes) or way
+    stand_in = f", in place of {target.stands_in_for}" if target.stands_in_for else ""
     for number, precision in enumerate(precisions):
-        row = Row(_runtime_name(target), precision, name, way.flags or None)
+        row = Row(runtime.name + stand_in, precision, name, way.flags or None)
         path = folder / f"{precision}{target.suffix or ''}"
         asked = replace(way.options, fp16=precision == "float16", int8=options.int8 if precision == "int8" else None)
         part = part_of(progress, number / len(precisions), (number + 1) / len(precisions), f"{name} {precision}")
@@ -69,8 +70,3 @@ def convert_for_target(
                 row.flags = f"{way.flags} --int8-agreement {missed.reachable:g}".lstrip()
             row.size = total_size(done.target.write(done.graph, done.fit, path))
         yield row, path
-
-
-def _runtime_name(target: BaseTarget) -> str:
-    name = runtime_of(target).name
-    return f"{name}, in place of {target.stands_in_for}" if target.stands_in_for else name

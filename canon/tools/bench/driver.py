@@ -22,14 +22,14 @@ from canon.pictures.aiming import own_preprocessing
 from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
 from canon.pipeline.reference import reference_for
-from canon.pipeline.stages import compile_graph, load_shaped
+from canon.pipeline.stages import canonical_graph, load_shaped
 from canon.runtimes.base import clock_for
 from canon.runtimes.timing import time_in_turns
 from canon.support.progress import StageProgress, part_of, silent
 from canon.tools.bench.converting import convert_for_target, runtime_of, timed_targets
 from canon.tools.bench.entrant import Entrant, noting_failure
 from canon.tools.bench.results import Benchmark, Row
-from canon.tools.bench.workload import Workload, generated_workload, given_workload, held_out_workload, shapes_of
+from canon.tools.bench.workload import Workload, generated_workload, given_workload, shapes_of
 from canon.tools.converted import open_converted, runtime_for
 
 # For the progress bar, the shares of the work that come before judging and before timing.
@@ -69,10 +69,14 @@ class _Contest:
         for path in request.files:
             self._enter_given(path)
         frontend = self._load()
-        reference = self._reference(frontend)
-        workload = self._workload(frontend, reference)
+        if request.model is None:
+            reference = self.entrants[0].runnable(frontend, request.options)
+        else:
+            reference = reference_for(frontend, request.options.nms)
+        given = given_workload(frontend, request.inputs, request.options)
+        workload = given or self._generated_workload(frontend, reference)
         if not request.files:
-            self._convert(frontend, workload)
+            self._convert(frontend, shapes_of(workload.timed))
         reader = self._judge(reference, frontend, workload)
         self._time(workload.timed)
         return Benchmark(
@@ -89,8 +93,7 @@ class _Contest:
 
     def _enter_given(self, path: Path) -> None:
         """A file that cannot be read is the user's mistake. One that its runtime rejects is a finding."""
-        targets: Sequence[str | None] = [*self.request.targets] or [None]
-        for target in targets:
+        for target in self.request.targets or (None,):
             runtime = runtime_for(path, Options(target=target))
             row = Row(runtime.name, _precision_of(runtime.describe(path)), file=str(path))
             self.rows.append(row)
@@ -115,11 +118,10 @@ class _Contest:
 
     def _load(self) -> Graph:
         """A dynamic input takes the sizes of the first file that has fixed them."""
-        frontend = load_shaped(
-            self._signature() if self.request.model is None else self.request.model, self.request.options
-        )
-        if self.request.model and PREPROCESSING_KEY not in frontend.metadata and (steps := self._steps_in_files()):
-            frontend = load_shaped(self.request.model, replace(self.request.options, metadata=steps))
+        model, options = self.request.model, self.request.options
+        frontend = load_shaped(self._signature() if model is None else model, options)
+        if model and PREPROCESSING_KEY not in frontend.metadata and (steps := self._steps_in_files()):
+            frontend = load_shaped(model, replace(options, metadata=steps))
         dynamic = [name for name, type_ in frontend.input_types.items() if type_.fixed_shape is None]
         fixed: Shapes = {}
         for entrant in self.entrants:
@@ -135,28 +137,13 @@ class _Contest:
                 return own.model_copy(update={"inputs": {}, "embedded": False, "picture_size": None}).as_metadata()
         return {}
 
-    def _reference(self, frontend: Graph) -> Runnable:
+    def _generated_workload(self, graph: Graph, reference: Runnable) -> Workload:
         if self.request.model is not None:
-            return reference_for(frontend, self.request.options.nms)
-        return self._runnable(self.entrants[0], frontend)
-
-    def _runnable(self, entrant: Entrant, frontend: Graph) -> Runnable:
-        return entrant.runnable(
-            own_preprocessing(frontend.metadata), insist=self.request.options.preprocess is not None
-        )
-
-    def _workload(self, frontend: Graph, reference: Runnable) -> Workload:
-        options, graph = self.request.options, frontend
-        if self.request.inputs:
-            return given_workload(graph, self.request.inputs)
-        if options.int8 is not None:
-            return held_out_workload(graph, options)
-        if self.request.model is not None:
-            graph = compile_graph(frontend, Options(nms=options.nms), last="canonical").graph
+            graph = canonical_graph(graph, self.request.options.nms)
             reference = Runnable.of(graph)
-        return generated_workload(graph, reference.run, is_shaped=bool(options.input_shapes))
+        return generated_workload(graph, reference.run, is_shaped=bool(self.request.options.input_shapes))
 
-    def _convert(self, frontend: Graph, workload: Workload) -> None:
+    def _convert(self, frontend: Graph, shapes: Shapes) -> None:
         options = self.request.options
         targets = self.request.targets or timed_targets()
         precisions = self.request.precisions or ["float32", "float16", *([] if options.int8 is None else ["int8"])]
@@ -167,16 +154,14 @@ class _Contest:
             folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="canon-bench-")))
             progress = part_of(converting, number / len(targets), (number + 1) / len(targets))
             asked = replace(options, target=target)
-            for row, path in convert_for_target(
-                frontend, asked, precisions, shapes_of(workload.timed), folder, progress
-            ):
+            for row, path in convert_for_target(frontend, asked, precisions, shapes, folder, progress):
                 self.rows.append(row)
                 if row.why_not is None:
                     self._enter(row, path, target)
 
     def _judge(self, reference: Runnable, frontend: Graph, workload: Workload) -> AnyReader:
         progress = part_of(self.progress, _JUDGING_STARTS, _TIMING_STARTS)
-        files = {entrant: self._runnable(entrant, frontend) for entrant in self.entrants}
+        files = {entrant: entrant.runnable(frontend, self.request.options) for entrant in self.entrants}
         samples, reader = workload.samples, None
         for number, sample in enumerate(samples):
             progress("comparing answers", number / len(samples))

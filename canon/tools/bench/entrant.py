@@ -11,7 +11,9 @@ from canon.answers import Agreement, AnyReader, Result, Runnable, agreement, pai
 from canon.errors import CanonError, CompileError, RunError, RuntimeFailure
 from canon.ir.dtypes import Array
 from canon.ir.feeds import Feeds
-from canon.pictures.aiming import aim, find_roles
+from canon.ir.graph import Graph
+from canon.options import Options
+from canon.pictures.aiming import aim, find_roles, own_preprocessing
 from canon.pictures.preprocessing import Preprocessing
 from canon.tools.bench.results import Row
 from canon.tools.converted import Converted
@@ -43,11 +45,11 @@ class Entrant:
     def has_failed(self) -> bool:
         return self.row.why_not is not None
 
-    def runnable(self, steps: Preprocessing | None, *, insist: bool) -> Runnable:
-        """`steps` are aimed at the file's sizes, if it has none of its own, or if the user insists on them."""
+    def runnable(self, model: Graph, options: Options) -> Runnable:
+        """The model's steps are aimed at the file's sizes, if it has none of its own, or if the user names them."""
         file, metadata = self.file, dict(self.file.interface.metadata)
-        own = Preprocessing.stored_in(metadata)
-        if steps and (own is None or own.refusal or (insist and not own.embedded)):
+        steps, own = own_preprocessing(model.metadata), Preprocessing.stored_in(metadata)
+        if steps and (own is None or own.refusal or (options.preprocess is not None and not own.embedded)):
             metadata |= aim(steps, file.input_types, find_roles(file.input_types)).as_metadata()
         return Runnable(file.input_types, file.output_names, metadata, lambda feeds: file.run(self._own(feeds)))
 

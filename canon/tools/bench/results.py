@@ -54,12 +54,9 @@ class Benchmark:
             ("time", f"{self.clock} time of one run on {threads}; the files take turns"),
             ("agreement", f"{self.measure}, against {self.reference}, on {self.samples} {self.samples_from}"),
         ]
-        return f"{format_rows(facts, 11)}\n\n{self._table()}"
-
-    def _table(self) -> str:
-        heading = ("file" if self.rows[0].file else "target", "precision", "size", "time, ms", "agreement")
-        rows = [(*_cells(row), self._remark(row)) for row in self.rows]
-        return format_table([(*heading, ""), *rows], "<<>>><")
+        heading = ("file" if self.rows[0].file else "target", "precision", "size", "time, ms", "agreement", "")
+        table = format_table([heading, *((*_cells(row), self._remark(row)) for row in self.rows)], "<<>>><")
+        return f"{format_rows(facts, 11)}\n\n{table}"
 
     def _remark(self, row: Row) -> str:
         if row.why_not:
@@ -81,10 +78,6 @@ def _cells(row: Row) -> tuple[str, ...]:
         row.file or row.target or "",
         row.precision or "-",
         "-" if row.size is None else format_bytes(row.size),
-        "-" if row.seconds is None else _milliseconds(row.seconds),
+        "-" if row.seconds is None else f"{row.seconds * 1000:.{3 if row.seconds < 0.001 else 2}f}",
         "-" if row.agreement is None else f"{row.agreement:.1%}",
     )
-
-
-def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1000:.3f}" if seconds < 0.001 else f"{seconds * 1000:.2f}"

@@ -37,15 +37,15 @@ def shapes_of(feeds: Feeds) -> Shapes:
     return {name: array.shape for name, array in feeds.items()}
 
 
-def given_workload(graph: Graph, inputs: Mapping[str, Array | Path]) -> Workload:
-    """The arrays among the inputs go with every sample."""
+def given_workload(graph: Graph, inputs: Mapping[str, Array | Path], options: Options) -> Workload | None:
+    """None if no samples are given. The arrays among the inputs go with every sample."""
     arrays, pictures = split_inputs(inputs)
-    if pictures is None:
+    if pictures is not None:
+        return _of_samples(graph, open_samples(pictures.path, arrays), f"from {pictures.path}")
+    if arrays:
         return _of_samples(graph, [Sample("--input", arrays)], "from --input")
-    return _of_samples(graph, open_samples(pictures.path, arrays), f"from {pictures.path}")
-
-
-def held_out_workload(graph: Graph, options: Options) -> Workload:
+    if options.int8 is None:
+        return None
     held_out = split_samples(options, graph).held_out
     return _of_samples(graph, held_out, f"from {options.int8} that calibration does not see")
 

@@ -13,7 +13,7 @@ import numpy as np
 from canon.answers import Agreement, AnyReader, Runnable, agreement, pooled, wanted_from
 from canon.errors import RunError
 from canon.ir.dtypes import Array, is_float
-from canon.ir.graph import Graph, Node
+from canon.ir.graph import Graph
 from canon.metadata import GOAL_KEY
 from canon.passes.int8 import EQUALIZED
 from canon.primitives.interpreter import run as interpret
@@ -46,7 +46,7 @@ class Answers:
         """
         self._judge, self._generated = judge, generated
         # The model at the file's sizes.
-        self._reference = as_runnable(judge.reference, judge.frontend)
+        self._reference = as_runnable(judge.reference, judge.match.graph)
         self._twin = replace(self._reference, metadata=metadata, run=self.wanted)
         self._model, self._is_resized = model or self._twin, False
         self._last: tuple[Arrays, list[Array]] | None = None
@@ -86,16 +86,9 @@ class Answers:
         want = wanted_from(self._model, sample)
         self._reader = reader = self._reader or self._model.reader(want)
         runs: list[Run] = []
-
-        def run_file(feeds: Arrays) -> list[Array]:
-            run, got = self._run_file(sample.name, shown or feeds, reader, looks_closer)
-            runs.append(run)
-            if got is None:
-                raise _DoesNotRun
-            return got
-
+        file = replace(self._twin, run=lambda feeds: self._run_file(sample.name, shown or feeds, runs, looks_closer))
         try:
-            found = agreement(reader, [want], replace(self._twin, run=run_file))
+            found = agreement(reader, [want], file)
         except _DoesNotRun:
             self._agreements.append(Agreement(reader.measure, 0))
             return runs[-1]
@@ -112,19 +105,20 @@ class Answers:
             return replace(run, checks=tuple(map(_excused, run.checks)))
         return replace(run, checks=(_answer_check(found, self._promised),))
 
-    def _run_file(
-        self, name: str, feeds: Arrays, reader: AnyReader, looks_closer: bool
-    ) -> tuple[Run, list[Array] | None]:
+    def _run_file(self, name: str, feeds: Arrays, runs: list[Run], looks_closer: bool) -> list[Array]:
+        """Give the file's outputs, and add the verdict on them to `runs`."""
+        assert self._reader is not None
         names, wanted = self._twin.output_names, self.wanted(feeds)
         want = dict(zip(names, wanted, strict=True))
         run, got = self._judge.judge_and_keep(feeds, want, looks_closer=looks_closer and self._promised is None)
+        runs.append(run)
         if not got:
-            return run, None
+            raise _DoesNotRun
         outputs = [got[name] for name in names]
-        on_same_feeds = reader.agreement(wanted, outputs).value
+        on_same_feeds = self._reader.agreement(wanted, outputs).value
         if self._worst is None or on_same_feeds < self._worst.agreement:
             self._worst = _Sample(on_same_feeds, name, feeds, wanted)
-        return run, outputs
+        return outputs
 
     def first_loss(self) -> str | None:
         """Take the file's tensors up to a layer, and the model from there on. Bisect for where the answer goes."""
@@ -145,8 +139,8 @@ class Answers:
 
         with suppress(RunError):
             index = bisect.bisect_left(range(len(nodes)), True, key=is_lost_by)
-            place = f"first at {_name(nodes[index])}" if index < len(nodes) else f"only after {_name(nodes[-1])}"
-            return f"on {worst.name}, {place}"
+            place, node = ("first at", nodes[index]) if index < len(nodes) else ("only after", nodes[-1])
+            return f"on {worst.name}, {place} {node.origin or node.op.kind}"
         return None
 
     def _inner_tensors(self, feeds: Arrays) -> dict[str, Array]:
@@ -154,10 +148,10 @@ class Answers:
         judge = self._judge
         assert judge.interpreter is not None
         in_file = {name.removesuffix(EQUALIZED): name for name in judge.candidate.tensor_names}
-        names = judge.inner_tensors(judge.frontend.output_names, in_file) if judge.candidate.is_canons else []
+        names = judge.inner_tensors(judge.match.graph.output_names, in_file)
         if not names:
             return {}
-        probed = judge.candidate.probe(judge.for_file(feeds), [in_file[name] for name in names])
+        probed = judge.candidate.probe(judge.match.for_file(feeds), [in_file[name] for name in names])
         found = {}
         for name, want in judge.interpreter.run(feeds, names).items():
             got = probed.get(in_file.get(name, ""))
@@ -204,7 +198,3 @@ def _run_from(model: Graph, taken: Arrays, feeds: Arrays) -> list[Array]:
             graph.replace(value, graph.add_constant(taken[value.name]))
     graph.remove_dead()
     return interpret(graph, feeds)
-
-
-def _name(node: Node) -> str:
-    return str(node.origin or node.op.kind)

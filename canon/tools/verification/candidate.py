@@ -99,9 +99,8 @@ class EmbeddedCandidate(Candidate):
     ) -> tuple[Feeds, tuple[Check, ...]]:
         """Give the feeds for the reference, in place of those that canon `made`; and the faults of the file's steps."""
         if self.preprocessing.picture_size not in (None, picture.shape[:2]):
-            message = (
-                f"it is {list(picture.shape[:2])}, but the file takes {list(self.preprocessing.picture_size or ())}"
-            )
+            taken = list(self.preprocessing.picture_size or ())
+            message = f"it is {list(picture.shape[:2])}, but the file takes {taken}"
             raise OptionError(message, "a picture of that height and width")
         if clashes := [name for name in arrays if own_names.get(name, name) in made]:
             raise OptionError(f"the file works out {clashes[0]!r} itself", "give only the picture")

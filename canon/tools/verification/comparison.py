@@ -96,11 +96,7 @@ def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> Check:
         return Check(name, "mismatch", None, f"it is {found}, but should be {expected}")
     if not want.size:
         return Check(name, "unchecked", None, f"{found}, empty on both sides")
-    return _compare_values(name, differences(got, want), want, tolerance.of(want.dtype))
-
-
-def _compare_values(name: str, gaps: Array, want: Array, used: Precision) -> Check:
-    found = TensorType(want.dtype, want.shape)
+    gaps, used = differences(got, want), tolerance.of(want.dtype)
     magnitudes = np.nan_to_num(np.abs(want.astype(np.float64)), nan=0, posinf=0)
     error, largest = float(gaps.max()), float(magnitudes.max())
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from canon.analysis.typical_sizes import Shapes, format_shapes
 from canon.answers import Runnable
-from canon.errors import CompileError, OptionError, RunError
+from canon.errors import CompileError, OptionError
 from canon.files import PathLike
-from canon.files.source import Source
 from canon.frontend.lowering import canonicalize
 from canon.importers.loading import open_source, read
 from canon.ir.dtypes import Array
@@ -26,11 +24,11 @@ from canon.pipeline.reference import reference_for
 from canon.samples import Sample, split_inputs
 from canon.tools.converted import open_converted
 from canon.tools.verification.agreement import Answers
-from canon.tools.verification.candidate import Candidate, EmbeddedCandidate, candidate_for
+from canon.tools.verification.candidate import EmbeddedCandidate, candidate_for
 from canon.tools.verification.comparison import Tolerance
 from canon.tools.verification.feeds import generate_feeds
 from canon.tools.verification.judge import Judge
-from canon.tools.verification.matching import given_feeds, match_interface
+from canon.tools.verification.matching import Match
 from canon.tools.verification.references import Interpreter, Paddle, Reference, as_runnable
 from canon.tools.verification.results import Run, Verification
 from canon.tools.verification.samples import SampleRuns, metadata_for
@@ -92,68 +90,48 @@ def verify(
         if feeds is not None:
             raise OptionError("arrays are given both as inputs and as feeds", "give them all as feeds")
         feeds, inputs = inputs, None
-    options = Options.from_arguments(locals())
-    return verify_with(options, Checking(feeds or {}, against, paddle_python, rtol, atol), model, Path(converted))
+    checking = Checking(feeds or {}, against, paddle_python, rtol, atol)
+    return verify_with(Options.from_arguments(locals()), checking, model, Path(converted), lambda step: None)
 
 
 def verify_with(
-    options: Options,
-    checking: Checking,
-    model: PathLike | bytes,
-    converted: Path,
-    progress: Callable[[str], None] = lambda step: None,
+    options: Options, checking: Checking, model: PathLike | bytes, converted: Path, progress: Callable[[str], None]
 ) -> Verification:
     progress("loading the model and the file")
     source = open_source(model, options.params)
     saved = read(source)
-    with open_converted(converted, options) as file:
-        return _compare(source, saved, candidate_for(file), options, checking, progress)
+    with open_converted(converted, options) as file, tempfile.TemporaryDirectory(prefix="canon-") as scratch:
+        candidate = candidate_for(file)
+        tolerance = Tolerance(candidate.precision, checking.rtol, checking.atol)
+        if isinstance(candidate, EmbeddedCandidate):
+            options = candidate.options_for_model(options)
+        match = Match(saved.clone(), candidate, options)
+        reference: Reference | None
+        reference = interpreter = _interpreter_for(match, checking.against)
+        if reference is None or checking.against == "paddle":
+            reference = Paddle(source, saved, checking.paddle_python, Path(scratch))
+        judge = Judge(interpreter, reference, candidate, match, tolerance, progress)
+        return _conclude(judge, checking.feeds, lambda: metadata_for(source, saved, match.frontend, candidate, options))
 
 
-def _compare(
-    source: Source,
-    saved: Graph,
-    candidate: Candidate,
-    options: Options,
-    checking: Checking,
-    progress: Callable[[str], None],
-) -> Verification:
-    tolerance = Tolerance(candidate.precision, checking.rtol, checking.atol)
-    frontend = saved.clone()
-    if isinstance(candidate, EmbeddedCandidate):
-        options = candidate.options_for_model(options)
-    match = match_interface(frontend, candidate, options)
-    arrays, pictures = split_inputs(checking.feeds)
-    if match.graph is frontend:
-        interpreter = _interpreter_for(frontend, is_needed=checking.against == "interpreter")
-    elif checking.against == "paddle":
-        raise OptionError("Paddle has only the exact form of NMS", "leave out --against, or check an exact file")
+def _conclude(judge: Judge, feeds: Mapping[str, Any], with_steps: Callable[[], Mapping[str, str]]) -> Verification:
+    """`with_steps` gives the metadata by which pictures are prepared."""
+    (arrays, pictures), candidate = split_inputs(feeds), judge.candidate
+    has_samples = pictures is not None or isinstance(candidate, EmbeddedCandidate)
+    metadata = with_steps() if has_samples else candidate.metadata
+    model = _at_own_size(judge, metadata) if has_samples and OWN_STEPS_KEY in metadata else None
+    answers = Answers(judge, metadata, model, generated=not feeds)
+    graph = judge.interpreter.graph if judge.interpreter else judge.match.graph
+    if has_samples:
+        runs, notes = SampleRuns(judge, answers, metadata, arrays).run(pictures), list[str]()
     else:
-        interpreter = Interpreter(match.graph)
-
-    with ExitStack() as stack:
-        reference: Reference | None = interpreter
-        if checking.against == "paddle":
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="canon-")))
-            reference = Paddle(source, saved, checking.paddle_python, scratch)
-        assert reference is not None
-        judge = Judge(match.graph, interpreter, reference, candidate, match, tolerance, progress)
-        has_samples = pictures is not None or isinstance(candidate, EmbeddedCandidate)
-        metadata = metadata_for(source, saved, frontend, candidate, options) if has_samples else candidate.metadata
-        is_resized = has_samples and OWN_STEPS_KEY in metadata
-        model = _at_own_size(frontend, metadata, match.nms, reference) if is_resized else None
-        answers = Answers(judge, metadata, model, generated=not checking.feeds)
-        if has_samples:
-            runs, notes = SampleRuns(judge, answers, metadata, arrays).run(pictures), list[str]()
-        else:
-            runs, notes = _run_twice(judge, answers, given_feeds(frontend, match, arrays))
-    dtypes = [value.dtype for value in (interpreter.graph if interpreter else frontend).outputs]
-    tolerances = tuple(dict.fromkeys(map(tolerance.describe, dtypes)))
+        runs, notes = _run_twice(graph, answers, judge.match.own_feeds(arrays), judge.progress)
+    tolerances = tuple(dict.fromkeys(judge.tolerance.describe(value.dtype) for value in graph.outputs))
     return Verification(
-        reference.description,
+        judge.reference.description,
         tolerances if answers.goal is None else (),
         tuple(runs),
-        (*match.notes, *notes),
+        (*judge.match.notes, *notes),
         judge.departure,
         candidate.file.runtime.name,
         answers.agreement if has_samples or answers.is_coarse else None,
@@ -163,55 +141,34 @@ def _compare(
     )
 
 
-def _at_own_size(frontend: Graph, metadata: Mapping[str, str], nms: str, reference: Reference) -> Runnable:
-    graph = frontend.clone()
+def _at_own_size(judge: Judge, metadata: Mapping[str, str]) -> Runnable:
+    graph = judge.match.frontend.clone()
     graph.metadata |= metadata
-    if isinstance(reference, Interpreter):
-        return reference_for(graph, nms)
-    return as_runnable(reference, at_own_size(graph))
+    if judge.reference is judge.interpreter:
+        return reference_for(graph, judge.match.nms)
+    return as_runnable(judge.reference, at_own_size(graph))
 
 
-def _interpreter_for(frontend: Graph, *, is_needed: bool) -> Interpreter | None:
+def _interpreter_for(match: Match, against: str) -> Interpreter | None:
+    """None if canon cannot convert the model, and Paddle is to run it."""
+    if against == "paddle" and match.nms != "exact":
+        raise OptionError("Paddle has only the exact form of NMS", "leave out --against, or check an exact file")
     try:
-        return Interpreter(canonicalize(frontend))
+        return Interpreter(canonicalize(match.graph) if match.nms == "exact" else match.graph)
     except CompileError as error:
-        if is_needed:
-            summary = f"{error.args[0]}, so only --against paddle can judge the file"
-            raise CompileError(summary, error.problems) from None
-        return None
+        if against == "paddle":
+            return None
+        raise CompileError(f"{error.args[0]}, so only --against paddle can judge the file", error.problems) from None
 
 
-def _run_twice(judge: Judge, answers: Answers, given: Mapping[str, Array]) -> tuple[list[Run], list[str]]:
-    graph = judge.interpreter.graph if judge.interpreter else judge.frontend
-    accepted: list[Shapes] = []
-
+def _run_twice(
+    graph: Graph, answers: Answers, given: Mapping[str, Array], progress: Callable[[str], None]
+) -> tuple[list[Run], list[str]]:
     def attempt(shapes: Shapes, number: int) -> Sample:
-        judge.progress(f"run {number + 1}: running the model on {format_shapes(shapes)}")
+        progress(f"run {number + 1}: running the model on {format_shapes(shapes)}")
         feeds = {**generate_feeds(graph, shapes, number), **given}
         answers.wanted(feeds)
-        accepted.append(shapes)
         return Sample(f"run {number + 1}", feeds)
 
     search = Search(graph, {name: array.shape for name, array in given.items()}, attempt)
-    runs = [answers.judge(sample) for sample in search.two_runs()]
-    notes = [_describe_rejections(search.rejections)] if search.rejections else []
-    if not given:
-        notes += _describe_unvaried(graph, accepted)
-    return runs, notes
-
-
-def _describe_rejections(rejections: Sequence[tuple[Shapes, RunError]]) -> str:
-    listed = [format_shapes(shapes) for shapes, _ in rejections[:2]]
-    if len(rejections) > 2:
-        listed.append(f"and {len(rejections) - 2} more")
-    return f"the model itself rejects {'; '.join(listed)}"
-
-
-def _describe_unvaried(graph: Graph, accepted: Sequence[Shapes]) -> list[str]:
-    unvaried = [
-        f"axis {axis} of {name}"
-        for name, type_ in graph.input_types.items()
-        for axis, size in enumerate(type_.shape)
-        if not isinstance(size, int) and accepted[0][name][axis] == accepted[-1][name][axis]
-    ]
-    return [f"dynamic, but checked at one size only: {', '.join(unvaried)}"] if unvaried else []
+    return [answers.judge(sample) for sample in search.two_runs()], list(search.notes())

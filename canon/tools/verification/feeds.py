@@ -8,12 +8,12 @@ from functools import reduce
 
 import numpy as np
 
+from canon.analysis.reach import moves
 from canon.analysis.typical_sizes import Shapes
 from canon.ir.dtypes import BOOL, Array, highest, is_float, is_integer
 from canon.ir.evaluation import evaluate
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.sizes import Size, minimum
-from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Add, Cast, Clip, Equal, Max, Min, Mul, Sub, Where
 from canon.primitives.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND
 from canon.primitives.recurrent import Recurrent
@@ -24,6 +24,7 @@ _IMAGE_SIZE = re.compile(r"(im|img|image|ori|origin|orig)_?(shape|size|info)", r
 _LENGTH = re.compile(r"(^|_|seq)(len|lens|length|lengths)($|_|\d)", re.IGNORECASE)
 # The operands of a `Recurrent` that come before its lengths and states.
 _RECURRENT_WEIGHTS = 4
+_KEEP_AN_INDEX = (Cast, Add, Sub, Mul, Max, Min, Clip, Where)
 _MOST_CHANNELS = 4
 _SMALLEST_PICTURE = 24
 
@@ -114,7 +115,7 @@ class _Generator:
                     # A region's inputs are the op's last operands.
                     if (back := len(user.inputs) - position) <= len(region.inputs):
                         yield from self.limits(region.inputs[-back], seen)
-            elif _passes_on(user, position):
+            elif moves(user, position) or isinstance(user.op, _KEEP_AN_INDEX):
                 for result in user.outputs:
                     yield from (_limit_before(user, position, limit) for limit in self.limits(result, seen))
 
@@ -131,22 +132,16 @@ def _is_picture(shape: tuple[int, ...]) -> bool:
 
 
 def _image_size(shapes: Shapes) -> tuple[int, ...] | None:
-    for shape in shapes.values():
-        if len(shape) == 4:
-            return shape[1:3] if _has_channels_last(shape) else shape[2:]
-    return None
+    images = (shape for shape in shapes.values() if len(shape) == 4)
+    return next((shape[1:3] if _has_channels_last(shape) else shape[2:] for shape in images), None)
 
 
 def _sequence_length(graph: Graph, shapes: Shapes) -> int:
     """Give a length that fits each input whose second size is dynamic; with none such, the longest second size."""
-    fixed, dynamic = [], []
-    for value, shape in zip(graph.inputs, shapes.values(), strict=True):
-        if len(shape) in (2, 3) and shape[1] > 1:
-            if isinstance(value.shape[1], int):
-                fixed.append(shape[1])
-            else:
-                dynamic.append(shape[1])
-    return min(dynamic) if dynamic else max(fixed, default=4)
+    pairs = zip(graph.inputs, shapes.values(), strict=True)
+    lengths = [(value.shape[1], shape[1]) for value, shape in pairs if len(shape) in (2, 3) and shape[1] > 1]
+    dynamic = [number for size, number in lengths if not isinstance(size, int)]
+    return min(dynamic) if dynamic else max((number for _, number in lengths), default=4)
 
 
 def _limit_before(user: Node, position: int, limit: int) -> int:
@@ -174,13 +169,6 @@ def _table_size(user: Node, position: int) -> Size | None:
         if counts or isinstance(other.producer.op, Range):
             return other.type.numel
     return None
-
-
-def _passes_on(user: Node, position: int) -> bool:
-    op = user.op
-    if isinstance(op, Primitive) and op.moves:
-        return position in range(len(user.inputs))[op.moves]
-    return isinstance(op, Cast | Add | Sub | Mul | Max | Min | Clip | Where)
 
 
 def _is_read_as_lengths(value: Value) -> bool:

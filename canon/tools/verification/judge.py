@@ -12,7 +12,7 @@ import numpy as np
 
 from canon.errors import RunError
 from canon.ir.dtypes import Array
-from canon.ir.graph import Graph, Value, nodes_behind
+from canon.ir.graph import Value, nodes_behind
 from canon.ir.types import TensorType
 from canon.passes.interface import named_tensors
 from canon.tools.verification.candidate import Candidate
@@ -28,7 +28,6 @@ from canon.tools.verification.tracing import Arrays, Trace
 class Judge:
     """Every name here is the model's own, unless it comes from `match`."""
 
-    frontend: Graph
     # None if canon cannot convert the model, and only Paddle can run it.
     interpreter: Interpreter | None
     reference: Reference
@@ -41,12 +40,14 @@ class Judge:
 
     def judge_and_keep(self, feeds: Arrays, want: Arrays, *, looks_closer: bool = True) -> tuple[Run, Arrays]:
         """Give the run and the file's outputs, of which there are none if it does not run."""
-        inputs = {name: str(TensorType(array.dtype, array.shape)) for name, array in self.for_file(feeds).items()}
+        inputs = {name: str(TensorType(array.dtype, array.shape)) for name, array in self.match.for_file(feeds).items()}
+        self.progress("running the file")
         try:
-            got = self._run_file(feeds)
+            results = self.candidate.run(self.match.for_file(feeds))
         except RunError as error:
             failed = (Check(name, "mismatch", None, "the file does not run") for name in self.match.outputs)
             return Run(inputs, tuple(failed), (error.message.strip(),)), {}
+        got = dict(zip(self.match.outputs.values(), map(np.asarray, results), strict=True))
         checks = {name: self._check(name, got[name], want[name]) for name in got}
         notes = []
         doubtful = [name for name, check in checks.items() if check.status != "ok" and name not in self._random]
@@ -54,14 +55,6 @@ class Judge:
             notes = self._look_closer(checks, self._trace(doubtful, feeds, got, want), feeds)
         named = (replace(checks[ours], output=theirs) for theirs, ours in self.match.outputs.items())
         return Run(inputs, tuple(named), tuple(notes)), got
-
-    def for_file(self, feeds: Arrays) -> Arrays:
-        return {theirs: feeds[ours] for theirs, ours in self.match.inputs.items()}
-
-    def _run_file(self, feeds: Arrays) -> Arrays:
-        self.progress("running the file")
-        results = self.candidate.run(self.for_file(feeds))
-        return dict(zip(self.match.outputs.values(), map(np.asarray, results), strict=True))
 
     def _check(self, name: str, got: Array, want: Array) -> Check:
         if name in self._random and got.dtype == want.dtype:
@@ -73,12 +66,12 @@ class Judge:
     def _trace(self, doubtful: Sequence[str], feeds: Arrays, got: Arrays, want: Arrays) -> Trace:
         """Run both sides again, for the inner tensors that lead to these outputs."""
         self.progress("comparing inner tensors")
-        inner = self.inner_tensors(doubtful, self.candidate.tensor_names) if self.candidate.is_canons else []
-        probed = self.candidate.probe(self.for_file(feeds), inner) if inner else {}
+        inner = self.inner_tensors(doubtful, self.candidate.tensor_names)
+        probed = self.candidate.probe(self.match.for_file(feeds), inner) if inner else {}
         if probed:
             with suppress(RunError):
                 want = {**self.reference.run(feeds, [*probed, *got]), **want}
-        return Trace(self.frontend, doubtful, {**probed, **got}, want, self.tolerance)
+        return Trace(self.match.graph, doubtful, {**probed, **got}, want, self.tolerance)
 
     def _look_closer(self, checks: dict[str, Check], trace: Trace, feeds: Arrays) -> list[str]:
         """Excuse what rounding explains, and find the first tensor that it does not. This amends `checks`."""
@@ -122,23 +115,22 @@ class Judge:
 
     def inner_tensors(self, outputs: Iterable[str], tensor_names: Iterable[str]) -> list[str]:
         """Give the names that lead to these outputs, and mean one and the same tensor in the model and the file."""
-        values = named_tensors(self.frontend)
-        interface = {*self.match.inputs, *self.match.outputs, *self.frontend.input_names, *self.frontend.output_names}
+        if not self.candidate.is_canons:
+            return []
+        values = named_tensors(model := self.match.graph)
+        interface = {*self.match.inputs, *self.match.outputs, *model.input_names, *model.output_names}
         in_file = set(tensor_names).difference(interface, self._random)
         causes = nodes_behind(values[name].producer for name in outputs)
-        writes = Counter(value.name for node in self.frontend.walk() if node.is_computation for value in node.outputs)
-        return [
-            name
-            for name, value in values.items()
-            if name in in_file and value.producer in causes and writes[name] == 1 and _is_only_read(value)
-        ]
+        writes = Counter(value.name for node in model.walk() if node.is_computation for value in node.outputs)
+        shared = {name: value for name, value in values.items() if name in in_file and value.producer in causes}
+        return [name for name, value in shared.items() if writes[name] == 1 and _is_only_read(value)]
 
     @cached_property
     def _random(self) -> dict[str, bool]:
         """The tensors that depend on random numbers, and for each whether its shape is free of them."""
         if self.interpreter is not None:
             return random_tensors(self.interpreter.graph)
-        return dict.fromkeys(self.frontend.output_names, False) if self.candidate.is_random else {}
+        return dict.fromkeys(self.match.graph.output_names, False) if self.candidate.is_random else {}
 
 
 def _is_only_read(value: Value) -> bool:

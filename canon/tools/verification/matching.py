@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,77 +18,81 @@ from canon.ir.sizes import Size
 from canon.metadata import NMS_KEY
 from canon.options import Options
 from canon.passes.interface import named_tensors, rename, shape_interface
-from canon.pipeline.stages import compile_graph
+from canon.pipeline.stages import canonical_graph
 from canon.tools.verification.candidate import Candidate
 
 
-@dataclass(frozen=True)
 class Match:
-    # The model as the file has it: the frontend graph, or for another form of NMS than exact, the canonical one.
-    graph: Graph
-    # The model's own name for each of the file's inputs, and for each of its outputs.
-    inputs: dict[str, str]
-    outputs: dict[str, str]
-    notes: list[str]
-    nms: str
+    """Gives the frontend graph, in place, the file's two ends and fixed sizes. It keeps the model's own names."""
 
+    def __init__(self, frontend: Graph, candidate: Candidate, options: Options) -> None:
+        self.frontend, self._candidate = frontend, candidate
+        self.notes: list[str] = []
+        # The model's own name for each that `--rename` gave.
+        self._saved = {new: old for old, new in options.rename.items()}
+        if candidate.is_canons:
+            options = self._with_the_files_cut(self._with_the_files_nms(options))
+        shape_interface(frontend, replace(options, rename={}))
+        if options.rename:
+            rename(frontend.clone(), options.rename)  # It refuses names that do not fit.
 
-def match_interface(frontend: Graph, candidate: Candidate, options: Options) -> Match:
-    """Give the frontend graph, in place, the file's two ends and fixed sizes. It keeps the model's own names."""
-    notes: list[str] = []
-    saved = {new: old for old, new in options.rename.items()}
-    if candidate.is_canons:
-        options = _with_the_files_nms(candidate, options, notes)
-        options = _with_the_files_cut(frontend, candidate, options, saved, notes)
-    shape_interface(frontend, replace(options, rename={}))
-    if options.rename:
-        rename(frontend.clone(), options.rename)  # It refuses names that do not fit.
+        # The model's own name for each of the file's inputs, and below for each of its outputs.
+        self.inputs = self._pair("input", list(candidate.inputs), frontend.input_names)
+        by_name = dict(zip(frontend.input_names, frontend.inputs, strict=True))
+        for theirs, ours in self.inputs.items():
+            if (declared := candidate.inputs[theirs]) is not None:
+                self.notes += _take_fixed_sizes(by_name[ours], theirs, declared, is_asked=ours in options.input_shapes)
+        if candidate.is_canons:
+            self.notes += _unpromised_ties(candidate, {theirs: by_name[ours] for theirs, ours in self.inputs.items()})
 
-    inputs = _pair("input", list(candidate.inputs), frontend.input_names, saved, notes)
-    values = dict(zip(frontend.input_names, frontend.inputs, strict=True))
-    for theirs, ours in inputs.items():
-        if (declared := candidate.inputs[theirs]) is not None:
-            notes += _take_fixed_sizes(values[ours], theirs, declared, is_asked=ours in options.input_shapes)
-    if candidate.is_canons:
-        notes += _unpromised_ties(candidate, {theirs: values[ours] for theirs, ours in inputs.items()})
+        self.nms = options.nms
+        # The model as the file has it: the frontend graph, or for another form of NMS than exact, the canonical one.
+        self.graph = frontend if self.nms == "exact" else canonical_graph(frontend, self.nms)
+        if len(candidate.output_names) != len(self.graph.outputs):
+            raise _unmatched("output", candidate.output_names, self.graph.output_names)
+        self.outputs = self._pair("output", candidate.output_names, self.graph.output_names)
 
-    graph = frontend
-    if options.nms != "exact":
-        graph = compile_graph(frontend, Options(nms=options.nms), last="canonical").graph
-    if len(candidate.output_names) != len(graph.outputs):
-        raise _unmatched("output", candidate.output_names, graph.output_names)
-    outputs = _pair("output", candidate.output_names, graph.output_names, saved, notes)
-    return Match(graph, inputs, outputs, notes, options.nms)
+    def own_feeds(self, given: Mapping[str, Any]) -> dict[str, Array]:
+        """An input goes by its name in the file, or in the model."""
+        feeds = {self.inputs.get(name, name): array for name, array in given.items()}
+        if unknown := [name for name in feeds if name not in self.frontend.input_names]:
+            raise OptionError(f"the model has no input named {unknown[0]!r}", f"one of {', '.join(self.inputs)}")
+        types = {name: type_ for name, type_ in self.frontend.input_types.items() if name in feeds}
+        return {name: np.array(array) for name, array in check_feeds(types, feeds).items()}
 
+    def for_file(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        return {theirs: feeds[ours] for theirs, ours in self.inputs.items()}
 
-def _with_the_files_nms(candidate: Candidate, options: Options, notes: list[str]) -> Options:
-    form = candidate.metadata.get(NMS_KEY)
-    if options.nms != "exact" or form not in ("fixed", "none"):
+    def _with_the_files_nms(self, options: Options) -> Options:
+        form = self._candidate.metadata.get(NMS_KEY)
+        if options.nms != "exact" or form not in ("fixed", "none"):
+            return options
+        self.notes.append(f"the file was converted with --nms {form}, so the model is given that form")
+        return replace(options, nms=form)
+
+    def _with_the_files_cut(self, options: Options) -> Options:
+        """A file that canon wrote has the model's names, so they tell where it was cut."""
+        tensors = set(named_tensors(self.frontend))
+        inner = tensors.difference(self.frontend.input_names)
+        starts = [name for theirs in self._candidate.inputs if (name := self._saved.get(theirs, theirs)) in inner]
+        if starts and not options.inputs:
+            options = replace(options, inputs=starts)
+            self.notes.append(f"the file starts at {', '.join(starts)}, so the model is cut there")
+        ends = [self._saved.get(name, name) for name in self._candidate.output_names]
+        ends_early = set(ends) != set(self.frontend.output_names) and tensors.issuperset(ends)
+        if ends_early and options.nms == "exact" and not options.outputs:
+            options = replace(options, outputs=ends)
+            self.notes.append(f"the file ends at {', '.join(ends)}, so the model is cut there")
         return options
-    notes.append(f"the file was converted with --nms {form}, so the model is given that form")
-    return replace(options, nms=form)
 
-
-def _with_the_files_cut(
-    frontend: Graph, candidate: Candidate, options: Options, saved: dict[str, str], notes: list[str]
-) -> Options:
-    """A file that canon wrote has the model's names, so they tell where it was cut."""
-    tensors = set(named_tensors(frontend))
-    inner = tensors.difference(frontend.input_names)
-    starts = [name for theirs in candidate.inputs if (name := saved.get(theirs, theirs)) in inner]
-    if starts and not options.inputs:
-        options = replace(options, inputs=starts)
-        notes.append(f"the file starts at {', '.join(starts)}, so the model is cut there")
-    ends = [saved.get(name, name) for name in candidate.output_names]
-    if (
-        options.nms == "exact"
-        and not options.outputs
-        and set(ends) != set(frontend.output_names)
-        and tensors.issuperset(ends)
-    ):
-        options = replace(options, outputs=ends)
-        notes.append(f"the file ends at {', '.join(ends)}, so the model is cut there")
-    return options
+    def _pair(self, side: str, theirs: Sequence[str], ours: Sequence[str]) -> dict[str, str]:
+        own = {name: self._saved.get(name, name) for name in theirs}
+        pairs = paired(list(own.values()), ours)
+        if len(pairs) < len(theirs):
+            raise _unmatched(side, theirs, ours)
+        if by_position := [f"{name} is {pairs[own[name]]}" for name in theirs if own[name] not in ours]:
+            self.notes.append(f"{side}s paired by position: {', '.join(by_position)}")
+        return {name: pairs[own[name]] for name in theirs}
 
 
 def _take_fixed_sizes(value: Value, name: str, declared: Sequence[int | str], *, is_asked: bool) -> list[str]:
@@ -120,30 +124,8 @@ def _unpromised_ties(candidate: Candidate, values: Mapping[str, Value]) -> list[
     ]
 
 
-def _pair(
-    side: str, theirs: Sequence[str], ours: Sequence[str], saved: dict[str, str], notes: list[str]
-) -> dict[str, str]:
-    """`saved` has the model's own name for each that `--rename` gave."""
-    own = {name: saved.get(name, name) for name in theirs}
-    pairs = paired(list(own.values()), ours)
-    if len(pairs) < len(theirs):
-        raise _unmatched(side, theirs, ours)
-    if by_position := [f"{name} is {pairs[own[name]]}" for name in theirs if own[name] not in ours]:
-        notes.append(f"{side}s paired by position: {', '.join(by_position)}")
-    return {name: pairs[own[name]] for name in theirs}
-
-
 def _unmatched(side: str, theirs: Sequence[str], ours: Sequence[str]) -> OptionError:
     return OptionError(
         f"the file has the {side}s {list(theirs)}, but the model has {list(ours)}",
         "give the --inputs, --outputs, --rename and --nms that the file was converted with",
     )
-
-
-def given_feeds(frontend: Graph, match: Match, inputs: Mapping[str, Any]) -> dict[str, Array]:
-    """An input goes by its name in the file, or in the model."""
-    feeds = {match.inputs.get(name, name): array for name, array in inputs.items()}
-    if unknown := [name for name in feeds if name not in frontend.input_names]:
-        raise OptionError(f"the model has no input named {unknown[0]!r}", f"one of {', '.join(match.inputs)}")
-    types = {name: type_ for name, type_ in frontend.input_types.items() if name in feeds}
-    return {name: np.array(array) for name, array in check_feeds(types, feeds).items()}

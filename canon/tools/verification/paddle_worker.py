@@ -45,8 +45,7 @@ def edit_pir(ops: list[Json], request: Json) -> list[Json]:
     fetches = [op for op in ops if op["#"].endswith(".fetch")]
     fetches.sort(key=lambda op: next(attribute["AT"]["D"] for attribute in op["A"] if attribute["N"] == "col"))
     fetched = [{**op["O"][0], **op["I"][0]} for op in fetches]
-    wanted = [fetched[column] for column in request["columns"]]
-    wanted += [by_name[name] for name in request["inner"]]
+    wanted = [fetched[column] for column in request["columns"]] + [by_name[name] for name in request["inner"]]
 
     ops = [op for op in ops if not op["#"].endswith(".fetch")]
     for column, result in enumerate(wanted):
@@ -82,7 +81,7 @@ def without_dead(ops: list[Json]) -> list[Json]:
     return kept[::-1]
 
 
-def load_pir(paddle: Any, executor: Any, request: Json) -> tuple[Any, list[str], list[Any]]:
+def load_pir(paddle: Any, executor: Any, request: Json) -> Any:
     path = Path("model.json")
     saved = path.read_bytes()
     document = json.loads(saved)
@@ -90,16 +89,14 @@ def load_pir(paddle: Any, executor: Any, request: Json) -> tuple[Any, list[str],
     block["ops"] = edit_pir(block["ops"], request)
     try:
         path.write_text(json.dumps(document), encoding="utf-8")
-        program, feed_names, fetches = paddle.static.load_inference_model(str(Path("model").absolute()), executor)
+        return paddle.static.load_inference_model(str(Path("model").absolute()), executor)
     finally:
         path.write_bytes(saved)
-    return program, feed_names, fetches
 
 
 def load_legacy(paddle: Any, executor: Any, request: Json) -> tuple[Any, list[str], list[Any]]:
     program, feed_names, fetches = paddle.static.load_inference_model(str(Path("model").absolute()), executor)
-    wanted = [fetches[column].name for column in request["columns"]]
-    wanted += request["inner"]
+    wanted = [fetches[column].name for column in request["columns"]] + request["inner"]
     block = program.global_block()
     # The program holds its feed and fetch ops, and Paddle insists on exactly those unless they are taken out.
     for index in reversed(range(len(block.ops))):

@@ -79,11 +79,8 @@ class Paddle:
 
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         # An input that a cut leaves unused must still be fed.
-        stand_ins = {
-            name: np.ones([s if isinstance(s, int) else 1 for s in v.shape], v.dtype)
-            for name, v in self._inputs.items()
-        }
-        arrays = {**stand_ins, **feeds}
+        sizes = {name: [s if isinstance(s, int) else 1 for s in type_.shape] for name, type_ in self._inputs.items()}
+        arrays = {name: np.ones(sizes[name], type_.dtype) for name, type_ in self._inputs.items()} | dict(feeds)
         inner = [name for name in names if name not in self._outputs]
         request = {
             "inputs": list(arrays),

@@ -102,12 +102,8 @@ class Verification:
         rows += [("tolerance", text) for text in self.tolerances]
         rows += [("note", note) for note in self.notes]
         rows += self._run_rows()
-        if self.agreement is not None:
-            rows.append(("agreement", str(self.agreement)))
-        if self.loss:
-            rows.append(("loses it", self.loss))
-        if self.departure:
-            rows.append(("departs", self.departure))
+        findings = {"agreement": self.agreement, "loses it": self.loss, "departs": self.departure}
+        rows += [(label, str(finding)) for label, finding in findings.items() if finding]
         rows.append(("result", self._verdict()))
         return format_rows(rows, 11)
 
@@ -121,12 +117,9 @@ class Verification:
             return f"MISMATCH: the answers agree less than the {self.goal:.1%} that the file was made for"
         if self.goal is not None and self.status == "ok":
             return f"ok: the answers agree at least as far as the {self.goal:.1%} that the file was made for"
-        verdict = {
-            "ok": "ok: every output agrees",
-            "mismatch": "MISMATCH: the file does not compute what the model does",
-            "unchecked": f"unchecked: no run could judge {', '.join(self.unchecked)}; give real inputs with --input",
-        }
-        return verdict[self.status]
+        if self.status == "unchecked":
+            return f"unchecked: no run could judge {', '.join(self.unchecked)}; give real inputs with --input"
+        return "ok: every output agrees" if self else "MISMATCH: the file does not compute what the model does"
 
     def _run_rows(self) -> list[tuple[str, str]]:
         """Of many runs, show the few that went worst."""

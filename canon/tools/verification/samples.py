@@ -9,7 +9,7 @@ from dataclasses import replace
 from canon.errors import OptionError
 from canon.files.source import Source
 from canon.importers.labels import collect_metadata
-from canon.ir.dtypes import Array
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.metadata import OWN_STEPS_KEY, PREPROCESSING_KEY
@@ -22,7 +22,6 @@ from canon.tools.verification.agreement import Answers
 from canon.tools.verification.candidate import Candidate, EmbeddedCandidate
 from canon.tools.verification.feeds import generate_picture
 from canon.tools.verification.judge import Judge
-from canon.tools.verification.matching import given_feeds
 from canon.tools.verification.results import Run
 
 _GENERATED_SIZES = ((300, 421), (517, 340))
@@ -46,11 +45,9 @@ def metadata_for(source: Source, saved: Graph, shaped: Graph, candidate: Candida
 
 
 class SampleRuns:
-    def __init__(
-        self, judge: Judge, answers: Answers, metadata: Mapping[str, str], arrays: Mapping[str, Array]
-    ) -> None:
+    def __init__(self, judge: Judge, answers: Answers, metadata: Mapping[str, str], arrays: Feeds) -> None:
         """`arrays` are fed with every sample."""
-        self._judge, self._answers, self._metadata, self._arrays = judge, answers, metadata, dict(arrays)
+        self._judge, self._answers, self._metadata, self._arrays = judge, answers, metadata, arrays
 
     def run(self, given: GivenPictures | None) -> list[Run]:
         """With nothing given, the file must be one that takes pictures."""
@@ -86,7 +83,7 @@ class SampleRuns:
         arrays = ({} if sample.picture is None else {candidate.image_name: sample.pixels()}) | sample.arrays
         with naming(sample.name):
             picture = candidate.take_picture(arrays)
-            made = prepare(picture, Preprocessing.required_in(self._metadata), self._judge.frontend.input_types)
+            made = prepare(picture, Preprocessing.required_in(self._metadata), self._judge.match.graph.input_types)
             made, faults = candidate.show(picture, made, arrays, self._judge.match.inputs)
         sample = self._in_own_names(Sample(sample.name, arrays, picture))
         run = self._answers.judge(sample, shown=made | sample.arrays, looks_closer=looks_closer)
@@ -98,8 +95,8 @@ class SampleRuns:
         judge = self._judge
         made = () if sample.picture is None else Preprocessing.required_in(self._metadata).inputs.values()
         with naming(sample.name):
-            arrays = given_feeds(judge.frontend, judge.match, sample.arrays)
-            if missing := [name for name in judge.frontend.input_names if name not in (*arrays, *made)]:
+            arrays = judge.match.own_feeds(sample.arrays)
+            if missing := [name for name in judge.match.graph.input_names if name not in (*arrays, *made)]:
                 hint = f"--input {shlex.quote(f'{missing[0]}=FILE.npy')}"
                 raise OptionError(f"nothing is given for the input {missing[0]!r}", hint)
         return Sample(sample.name, arrays, sample.picture)

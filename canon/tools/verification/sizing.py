@@ -52,30 +52,43 @@ class Search(Generic[Outcome]):
     ) -> None:
         self._graph, self._given, self._attempt, self._guesses = graph, given, attempt, guesses
         self._tried: list[Shapes] = []
-        self.rejections: list[tuple[Shapes, RunError]] = []
+        self._accepted: list[Shapes] = []
+        self._rejections: list[tuple[Shapes, RunError]] = []
 
     def two_runs(self) -> Iterator[Outcome]:
         """The second run has other sizes if any are accepted, and otherwise only other values."""
-        found = self._first_accepted(self._openings(), 0)
-        if found is None:
+        if (found := self._first_accepted(self._openings(), 0)) is None:
             raise self._failure()
         first, result = found
         yield result
         if len(self._given) == len(self._graph.inputs):
             return
-        found = self._first_accepted(self._variations(first), 1)
-        if found is None:
+        if (found := self._first_accepted(self._variations(first), 1)) is None:
             self._tried.clear()
             found = self._first_accepted([first], 1)
         if found is not None:
             yield found[1]
 
+    def notes(self) -> Iterator[str]:
+        """Say what the runs have left unchecked."""
+        if rejected := [format_shapes(shapes) for shapes, _ in self._rejections]:
+            more = f"; and {len(rejected) - 2} more" if len(rejected) > 2 else ""
+            yield f"the model itself rejects {'; '.join(rejected[:2])}{more}"
+        unvaried = [
+            f"axis {axis} of {name}"
+            for name, type_ in self._graph.input_types.items()
+            for axis, size in enumerate(type_.shape)
+            if not isinstance(size, int) and self._accepted[0][name][axis] == self._accepted[-1][name][axis]
+        ]
+        if unvaried and not self._given:
+            yield f"dynamic, but checked at one size only: {', '.join(unvaried)}"
+
     def _failure(self) -> RunError:
-        shapes, error = self.rejections[0]
+        shapes, error = self._rejections[0]
         if len(self._given) == len(shapes):
             return error
         return RunError(
-            f"the model ran on none of {len(self.rejections)} generated sets of inputs. "
+            f"the model ran on none of {len(self._rejections)} generated sets of inputs. "
             f"On {format_shapes(shapes)}: {error.message}",
             "give sizes that it accepts with --input-shape, or real data with --input NAME=FILE.npy",
         )
@@ -114,9 +127,12 @@ class Search(Generic[Outcome]):
                     continue
                 self._tried.append(shapes)
                 try:
-                    return guess, self._attempt(shapes, run)
+                    outcome = self._attempt(shapes, run)
                 except RunError as error:
-                    self.rejections.append((shapes, error))
+                    self._rejections.append((shapes, error))
+                    continue
+                self._accepted.append(shapes)
+                return guess, outcome
         return None
 
     def _candidates(self, guess: Guess, run: int) -> Iterator[Shapes]:

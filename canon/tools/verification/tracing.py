@@ -48,9 +48,8 @@ class Trace:
     def blame(self, name: str) -> str:
         """Name the op, and those just before it that the file has merged with it, any of which may be at fault."""
         first, *others = (str(node.origin or node.op.kind) for node in self._suspects(self._values[name]))
-        if not others:
-            return first
-        return f"{first} (or before it, with no tensor of its own in the file: {'; '.join(others)})"
+        merged = f" (or before it, with no tensor of its own in the file: {'; '.join(others)})"
+        return first + merged if others else first
 
     def summary(self) -> str:
         agreeing = len(set(self.inner).difference(self.differing))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 from canon.errors import Problem
 from canon.ir import sizes
@@ -15,13 +15,11 @@ from canon.ir.printing import format_attribute
 from canon.ir.types import TensorType
 from canon.ir.weights import load
 from canon.legalization.fit import Fit
+from canon.pipeline.stages import Compilation
 from canon.support.text import printable
 from canon.tools.viewer.blocks import Block, Heading, Member, Outline, flows, is_literal
 from canon.tools.viewer.names import CutNames
 from canon.tools.viewer.remarks import collect_remarks
-
-if TYPE_CHECKING:
-    from canon.pipeline.int8.outcome import Int8Outcome
 
 _LONGEST_INLINE = 8
 _LONGEST_SIZE = 10
@@ -35,20 +33,21 @@ class Page:
     whole: Graph
     frontend: Graph
     # What it became, and at which stage. Without it, the page has only the Paddle side.
-    graph: Graph | None = None
-    stage: str = ""
-    fit: Fit = field(default_factory=Fit)
-    int8: Int8Outcome | None = None
+    done: Compilation | None
+    stage: str
     # Why it became nothing.
-    problems: Sequence[Problem] = ()
+    problems: Sequence[Problem]
 
 
 def describe(page: Page) -> dict[str, Any]:
-    frontend, fit, int8 = page.frontend, page.fit, page.int8
-    content = _Content(page)
+    frontend, done = page.frontend, page.done
+    fit, int8 = (done.fit, done.int8) if done else (Fit(), None)
+    content = _Content(page, fit)
     sides = [content.add_side(frontend, "Paddle", frontend.provenance.format)]
-    if page.graph is not None:
-        sides.append(content.add_side(page.graph, "canon", page.stage))
+    if done is not None:
+        opset = f", opset {done.target.opset}" if done.target.format.has_opset else ""
+        stage = f"fitted to {done.target.name}{opset}" if page.stage == "fitted" else page.stage
+        sides.append(content.add_side(done.graph, "canon", stage))
     remarks = collect_remarks(frontend, fit, int8.float_layers if int8 else (), page.problems)
     # The page lists every reason itself, so it needs none of `fit.reasons`.
     notes = [*fit.summary, *(f"int8: {line}" for line in (int8.lines() if int8 else ()))]
@@ -69,17 +68,17 @@ def describe(page: Page) -> dict[str, Any]:
 class _Content:
     """A box for each node but constants and literals, and a sheet for each graph and sub-graph, all numbered."""
 
-    def __init__(self, page: Page) -> None:
+    def __init__(self, page: Page, fit: Fit) -> None:
         self.numbers: dict[Node, int] = {}
         self.boxes: list[dict[str, Any]] = []
         self.sheets: list[dict[str, Any]] = []
-        self._fit = page.fit
+        self._fit = fit
         self._outline = Outline(page.frontend)
         self._names = CutNames(page.whole)
         self._headings: dict[Heading, int] = {}
         # The inputs of sub-graphs that only hand in a weight or a literal, which needs no box there either.
         self._handed_in: dict[Value, Value] = {}
-        self._main_graphs = (page.frontend, page.graph)
+        self._main_graphs = (page.frontend, page.done.graph if page.done else None)
 
     def add_side(self, graph: Graph, title: str, stage: str) -> dict[str, Any]:
         total = graph.count_ops()
@@ -146,7 +145,7 @@ class _Content:
         }
 
     def _result(self, value: Value) -> dict[str, Any]:
-        result = {"name": printable(value.name or ""), "type": printable(str(value.type))}
+        result = _named(value)
         if obstacle := self._names.obstacle(value, is_nested=value.producer.graph not in self._main_graphs):
             result["obstacle"] = obstacle
         return result
@@ -158,11 +157,11 @@ class _Content:
         operand: dict[str, Any] = {"slot": printable(slot)} if isinstance(slot, str) else {}
         if producer in self.numbers:
             return operand | {"box": self.numbers[producer], "result": producer.outputs.index(value)}
-        return operand | {
-            "name": printable(value.name or ""),
-            "type": printable(str(value.type)),
-            "value": _text(value),
-        }
+        return operand | _named(value) | {"value": _text(value)}
+
+
+def _named(value: Value) -> dict[str, str]:
+    return {"name": printable(value.name or ""), "type": printable(str(value.type))}
 
 
 def _text(value: Value) -> str:
@@ -177,8 +176,5 @@ def _text(value: Value) -> str:
 
 def _brief(type_: TensorType) -> str:
     """A box has no room for the formula of a size. The details give it."""
-    return str(
-        type_.with_shape(
-            s if isinstance(s, int) or len(str(s)) <= _LONGEST_SIZE else sizes.unknown() for s in type_.shape
-        )
-    )
+    shape = (s if isinstance(s, int) or len(str(s)) <= _LONGEST_SIZE else sizes.unknown() for s in type_.shape)
+    return str(type_.with_shape(shape))

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 from canon.errors import Problem
 from canon.ir.graph import Graph, Node, Origin
@@ -13,40 +12,28 @@ from canon.legalization.fit import Fit
 _IN_FLOAT = "int8 would cost too much agreement here, be slower, or meet an infinity"
 
 
-class Remark(NamedTuple):
-    # The page has a heading and a colour for each kind.
-    kind: str
-    reason: str
-
-
 def collect_remarks(
     frontend: Graph, fit: Fit, in_float: Collection[Origin], problems: Sequence[Problem]
-) -> dict[Remark, list[Node]]:
-    """Give the ops that each remark is about, which are either all Paddle's or all canon's."""
-    found: dict[Remark, list[Node]] = defaultdict(list)
-    for node, remark in (*_of_fitted_ops(fit), *_of_paddle_ops(frontend, fit, in_float, problems)):
-        found[remark].append(node)
-    return found
+) -> dict[tuple[str, str], list[Node]]:
+    """Give the ops that each remark is about, which are either all Paddle's or all canon's.
 
-
-def _of_fitted_ops(fit: Fit) -> Iterator[tuple[Node, Remark]]:
-    yield from ((node, Remark("refused", reason)) for node, reason in fit.illegal.items())
-    yield from ((node, Remark("host", reason)) for node, reason in fit.on_host.items())
-
-
-def _of_paddle_ops(
-    frontend: Graph, fit: Fit, in_float: Collection[Origin], problems: Sequence[Problem]
-) -> Iterator[tuple[Node, Remark]]:
+    A remark is a kind, for which the page has a heading and a colour, and a reason.
+    """
+    found = defaultdict(list)
+    for kind, reasons in (("refused", fit.illegal), ("host", fit.on_host)):
+        for node, reason in reasons.items():
+            found[kind, reason].append(node)
     for node in frontend.walk():
         if node.origin is None or not node.is_computation:
             continue
         if node.origin in fit.bridged:
-            yield node, Remark("bridged", fit.bridged[node.origin])
+            found["bridged", fit.bridged[node.origin]].append(node)
         if node.origin in in_float:
-            yield node, Remark("float", _IN_FLOAT)
+            found["float", _IN_FLOAT].append(node)
         for problem in problems:
             if problem.origin == str(node.origin):
-                yield node, Remark("unconverted", _explain(problem))
+                found["unconverted", _explain(problem)].append(node)
+    return found
 
 
 def _explain(problem: Problem) -> str:
