@@ -220,7 +220,7 @@ def unusual_pad(node: Node[Pad]) -> bool:
 def other_slopes(node: Node) -> bool:
     x, slope = node.inputs
     aligned = (1,) * (x.rank - slope.rank) + slope.shape
-    return any(size != 1 for size in (aligned[0], *aligned[2:]))
+    return any(size != 1 for size in (*aligned[:1], *aligned[2:]))
 
 
 @RULES.rule(LocalResponseNorm, "OpenCV's LRN takes only odd sizes, and a positive bias")
