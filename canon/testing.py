@@ -13,6 +13,7 @@ from canon import registry
 from canon.frontend.builder import FrontendBuilder, Operand
 from canon.frontend.lowering import canonicalize
 from canon.ir.dtypes import Array, is_float
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph, Value
 from canon.ir.ops import LEGACY
 from canon.patterns.driver import optimize
@@ -50,60 +51,49 @@ def check_handler(
         atol: The absolute tolerance for floats.
     """
     wanted = list(map(np.asarray, expected if isinstance(expected, list | tuple) else [expected]))
-    weights, opsets = set(constants), list(opsets)
+    name, weights, opsets = op if "." in op else LEGACY + op, set(constants), list(opsets)
     for sizes in ("fixed", "dynamic")[: 1 + dynamic]:
-        model = _OneOp(dynamic=sizes == "dynamic")
-        graph = optimize(canonicalize(model.build(op, inputs, attributes, weights, len(wanted))))
-        results = {"the interpreter": run(graph, model.feeds)}
+        model, feeds = _one_op(name, inputs, attributes, weights, len(wanted), sizes == "dynamic")
+        graph = optimize(canonicalize(model))
+        results = {"the interpreter": run(graph, feeds)}
         with tempfile.TemporaryDirectory() as scratch, Isolated(OnnxRuntime) as process:
             for opset in opsets:
                 export(graph, path := Path(scratch, f"opset{opset}.onnx"), opset)
                 process.load(path)
-                results[f"onnxruntime at opset {opset}"] = process.run(model.feeds)
+                results[f"onnxruntime at opset {opset}"] = process.run(feeds)
         for engine, arrays in results.items():
             for i, (got, want) in enumerate(zip(arrays, wanted, strict=True)):
                 _compare(got, want, rtol, atol, f"result {i} of {op}, with {sizes} sizes, in {engine}")
 
 
-class _OneOp:
-    def __init__(self, *, dynamic: bool) -> None:
-        self.builder, self.dynamic = FrontendBuilder(), dynamic
-        self.feeds: dict[str, Array] = {}
+def _one_op(
+    name: str, inputs: Any, attributes: Mapping[str, Any] | None, weights: set[int | str], count: int, dynamic: bool
+) -> tuple[Graph, Feeds]:
+    model = FrontendBuilder()
+    feeds: Feeds = {}
 
-    def build(
-        self,
-        op: str,
-        inputs: Sequence[Any] | Mapping[str, Any],
-        attributes: Mapping[str, Any] | None,
-        weights: set[int | str],
-        count: int,
-    ) -> Graph:
-        name = op if "." in op else LEGACY + op
-        operands: Sequence[Operand] | Mapping[str, Operand]
-        if isinstance(inputs, Mapping):
-            operands = {slot: self._operand(given, slot in weights) for slot, given in inputs.items()}
-        else:
-            operands = [self._operand(given, i in weights) for i, given in enumerate(inputs)]
-        found = registry.find_handler(name)
-        slots = found.spelling.outputs if found else None
-        # A legacy op's last slot takes all the remaining results.
-        results = [slots[min(i, len(slots) - 1)] for i in range(count)] if slots else count
-        for i, value in enumerate(self.builder.ops(name, operands, attributes, results)):
-            self.builder.output(f"result{i}", value)
-        return self.builder.graph
+    def tensor(array: Array, is_weight: bool) -> Value:
+        if is_weight:
+            return model.constant(array)
+        shape = [-1, *array.shape[1:]] if dynamic and not feeds and array.ndim > 0 else array.shape
+        feeds[input_name := f"operand{len(feeds)}"] = array
+        return model.input(input_name, array.dtype, shape)
 
-    def _operand(self, given: Any, constant: bool) -> Operand:
-        if given is None:
-            return None
-        return [self._tensor(np.asarray(item), constant) for item in (given if isinstance(given, list) else [given])]
+    def operand(place: int | str, given: Any) -> Operand:
+        items = given if isinstance(given, list) else [given]
+        return None if given is None else [tensor(np.asarray(item), place in weights) for item in items]
 
-    def _tensor(self, array: Array, constant: bool) -> Value:
-        if constant:
-            return self.builder.constant(array)
-        name = f"operand{len(self.feeds)}"
-        opened = self.dynamic and not self.feeds and array.ndim > 0
-        self.feeds[name] = array
-        return self.builder.input(name, array.dtype, [-1, *array.shape[1:]] if opened else array.shape)
+    operands: Sequence[Operand] | Mapping[str, Operand]
+    if isinstance(inputs, Mapping):
+        operands = {slot: operand(slot, given) for slot, given in inputs.items()}
+    else:
+        operands = [operand(i, given) for i, given in enumerate(inputs)]
+    slots = found.spelling.outputs if (found := registry.find_handler(name)) else None
+    # A legacy op's last slot takes all the remaining results.
+    results = [slots[min(i, len(slots) - 1)] for i in range(count)] if slots else count
+    for i, value in enumerate(model.ops(name, operands, attributes, results)):
+        model.output(f"result{i}", value)
+    return model.graph, feeds
 
 
 def _compare(got: Array, want: Array, rtol: float, atol: float, what: str) -> None:

@@ -8,21 +8,18 @@ from canon.answers.boxes import Boxes
 from canon.answers.choice import AnyReader, choose_reader
 from canon.answers.reader import Agreement, Outputs, Reader, pooled
 from canon.answers.runnable import Result, Runnable, agreement, paired, wanted_from
-from canon.answers.scores import Labels, Mask, Tensors
-from canon.answers.text import Text
+from canon.answers.scores import Mask, Tensors
 
 __all__ = [
     "Agreement",
     "AnyReader",
     "Boxes",
-    "Labels",
     "Mask",
     "Outputs",
     "Reader",
     "Result",
     "Runnable",
     "Tensors",
-    "Text",
     "agreement",
     "choose_reader",
     "paired",

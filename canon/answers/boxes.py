@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canon.answers.reader import Frames, Outputs, Reader
+from canon.answers.reader import Framings, Outputs, Reader
 from canon.errors import InvalidOp
 from canon.ir.dtypes import Array, is_float, is_integer
 from canon.ir.types import TensorType
@@ -70,7 +70,7 @@ class Boxes(Reader[list[Found]]):
         counts = [_match_boxes(*pair) for pair in itertools.zip_longest(want, got, fillvalue=_NOTHING)]
         return sum(matched for matched, _ in counts), sum(count for _, count in counts)
 
-    def compare_on_picture(self, want: list[Found], got: list[Found], frames: Frames) -> tuple[float, float]:
+    def compare_on_picture(self, want: list[Found], got: list[Found], frames: Framings) -> tuple[float, float]:
         moved = [
             found._replace(rows=np.hstack([found.rows[:, :2], frame.in_picture(found.rows[:, 2:])]))
             for found, frame in zip((want[0], got[0]), frames, strict=True)

@@ -10,11 +10,11 @@ import numpy as np
 
 from canon.ir.dtypes import Array
 from canon.metadata import stored_lines
-from canon.pictures.frame import Frame
+from canon.pictures.frame import Framing
 
 Outputs = Sequence[Array]
 # Where the picture lay for the model, and where for what is judged.
-Frames = tuple[Frame, Frame]
+Framings = tuple[Framing, Framing]
 Answer = TypeVar("Answer")
 
 
@@ -70,7 +70,7 @@ class Reader(Generic[Answer]):
         """Give how many things agree, and of how many. What is empty on both sides does not count."""
         raise NotImplementedError
 
-    def compare_on_picture(self, want: Answer, got: Answer, frames: Frames) -> tuple[float, float]:
+    def compare_on_picture(self, want: Answer, got: Answer, frames: Framings) -> tuple[float, float]:
         """`compare`, for one picture that each side prepared in its own way. A fixed batch holds copies of it."""
         return self.compare(want[:1], got[:1])  # type: ignore[index]
 
@@ -78,7 +78,7 @@ class Reader(Generic[Answer]):
         raise NotImplementedError
 
     def agreement(
-        self, want: Outputs, got: Outputs, got_metadata: Mapping[str, str] | None = None, frames: Frames | None = None
+        self, want: Outputs, got: Outputs, got_metadata: Mapping[str, str] | None = None, frames: Framings | None = None
     ) -> Agreement:
         """`got_metadata` is for outputs in another form, as from a file that was made with another `--nms`."""
         if not self.can_read(want):

@@ -16,7 +16,7 @@ from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.metadata import narrowed_feeds
 from canon.pictures.feeds import Prepared
-from canon.pictures.frame import Frame
+from canon.pictures.frame import Framing
 from canon.primitives.interpreter import run
 from canon.samples import Sample, naming
 
@@ -25,7 +25,7 @@ class Result(NamedTuple):
     sample: Sample
     output_names: Sequence[str]
     outputs: list[Array]
-    frame: Frame | None
+    frame: Framing | None
 
 
 @dataclass(frozen=True)
@@ -67,16 +67,15 @@ def wanted_from(model: Runnable, sample: Sample) -> Result:
 
 def agreement(reader: AnyReader, wanted: Iterable[Result], candidate: Runnable) -> Agreement:
     """Run the candidate on the samples of the model's results, and pool how far its answers are the same."""
-    return pooled(_agreement_on(reader, want, candidate) for want in wanted)
-
-
-def _agreement_on(reader: AnyReader, want: Result, candidate: Runnable) -> Agreement:
-    got = candidate.result(want.sample)
-    outputs = got.outputs
-    if set(want.output_names) <= set(got.output_names):
-        outputs = [outputs[got.output_names.index(name)] for name in want.output_names]
-    frames = (want.frame, got.frame) if want.frame and got.frame else None
-    return reader.agreement(want.outputs, outputs, candidate.metadata, frames)
+    found = []
+    for want in wanted:
+        got = candidate.result(want.sample)
+        outputs = got.outputs
+        if set(want.output_names) <= set(got.output_names):
+            outputs = [outputs[got.output_names.index(name)] for name in want.output_names]
+        frames = (want.frame, got.frame) if want.frame and got.frame else None
+        found.append(reader.agreement(want.outputs, outputs, candidate.metadata, frames))
+    return pooled(found)
 
 
 def paired(theirs: Sequence[str], ours: Sequence[str]) -> dict[str, str]:

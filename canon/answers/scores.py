@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.answers.reader import Frames, Outputs, Reader
+from canon.answers.reader import Framings, Outputs, Reader
 from canon.ir.dtypes import Array, is_float
 
 _TOP = 5
@@ -91,7 +91,7 @@ class Mask(Reader[Array]):
         either = (want != 0) | (got != 0)
         return np.sum(either & (want == got)), np.sum(either)
 
-    def compare_on_picture(self, want: Array, got: Array, frames: Frames) -> tuple[float, float]:
+    def compare_on_picture(self, want: Array, got: Array, frames: Framings) -> tuple[float, float]:
         if frames[0] == frames[1]:
             return self.compare(want[0], got[0])
         grid = want.shape[1:]
@@ -133,7 +133,7 @@ class Tensors(Reader[Outputs]):
         holds_a_number = any(np.isfinite(array).any() for array in want)
         return (least, 1) if holds_a_number or least < 1 else (0, 0)
 
-    def compare_on_picture(self, want: Outputs, got: Outputs, frames: Frames) -> tuple[float, float]:
+    def compare_on_picture(self, want: Outputs, got: Outputs, frames: Framings) -> tuple[float, float]:
         if all(a.shape == b.shape for a, b in zip(want, got, strict=False)):
             return self.compare(want, got)
         return self.compare(*([_without_copies(array) for array in outputs] for outputs in (want, got)))

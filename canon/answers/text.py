@@ -22,7 +22,7 @@ class Text(Reader[Lines]):
     measure, usual_goal = "same text", 0.96
 
     def can_read(self, outputs: Outputs) -> bool:
-        return _are_steps(outputs)
+        return len(outputs) == 1 and outputs[0].ndim == 3 and is_float(outputs[0].dtype) and outputs[0].shape[2] > 1
 
     def is_evident(self, outputs: Outputs) -> bool:
         (scores,) = outputs
@@ -60,13 +60,9 @@ def _stripped(line: tuple[int, ...], space: int) -> tuple[int, ...]:
     return line[inked[0] : inked[-1] + 1] if inked else ()
 
 
-def _are_steps(outputs: Outputs) -> bool:
-    return len(outputs) == 1 and outputs[0].ndim == 3 and is_float(outputs[0].dtype) and outputs[0].shape[2] > 1
-
-
 def joined(pieces: Sequence[Outputs], starts: Sequence[float]) -> list[Array]:
     """Give the scores of a whole line from those of its overlapping pieces. `starts` are in widths of a piece."""
-    if not _are_steps(pieces[0]):
+    if not Text({}).can_read(pieces[0]):
         raise OptionError(
             "the line is too long for one run, and the outputs are no CTC scores that could be joined",
             "cut it into shorter lines",

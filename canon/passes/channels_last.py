@@ -94,11 +94,8 @@ class _Sinking:
         if isinstance(node.op, Transpose):
             return merge_transposes(b, node)
         data = node.inputs if isinstance(node.op, ON_ALL_OPERANDS) else node.inputs[:1]
-        lead = self._lead(node, data)
-        if lead is None:
+        if (lead := self._lead(node, data)) is None or (perm := perm_of(lead)) is None:
             return NO_MATCH
-        perm = perm_of(lead)
-        assert perm is not None
         results = permuted(b, node, perm, [*(undone(b, x, perm) for x in data), *node.inputs[len(data) :]])
         if results is None:
             return NO_MATCH

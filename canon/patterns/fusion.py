@@ -24,9 +24,8 @@ from canon.primitives.activation import HardSwish, LeakyRelu
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
 from canon.primitives.elementwise import Add, Clip, Relu, Sigmoid
-from canon.primitives.fused import Fused, unwrapped
+from canon.primitives.fused import Fused, Shifted, unwrapped
 from canon.primitives.linalg import Gemm, MatMul
-from canon.primitives.shifted import Shifted
 from canon.registry import rewrite
 
 _ACTIVATIONS = (Relu, Clip, LeakyRelu, Sigmoid, HardSwish)

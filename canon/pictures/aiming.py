@@ -114,7 +114,8 @@ def _apply(
 def _as_input(b: Builder, value: Value, name: str, wanted: TensorType) -> Value:
     """A batch of a fixed size is filled with copies."""
     value = b.create_cast(value, wanted.dtype)
-    if value.rank != wanted.rank or any(map(_may_differ, value.shape[1:], wanted.shape[1:])):
+    pairs = zip(value.shape[1:], wanted.shape[1:], strict=True)
+    if value.rank != wanted.rank or any(isinstance(size, int) and made != size for made, size in pairs):
         shape = ", ".join(str(size) if isinstance(size, int) else "?" for size in value.shape)
         raise OptionError(
             f"the steps give the shape [{shape}], but the input {name!r} is {wanted}",
@@ -122,10 +123,6 @@ def _as_input(b: Builder, value: Value, name: str, wanted: TensorType) -> Value:
         )
     batch = wanted.shape[0]
     return b.tile(value, [batch, *[1] * (value.rank - 1)]) if isinstance(batch, int) else value
-
-
-def _may_differ(made: Size, wanted: Size) -> bool:
-    return isinstance(wanted, int) and made != wanted
 
 
 def note_own_steps(metadata: dict[str, str], own: Preprocessing, aimed: Preprocessing, *, is_cut: bool) -> None:

@@ -40,14 +40,10 @@ _UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 
 _FAINT = 180
 
 
-def require_pillow() -> None:
-    if importlib.util.find_spec("PIL") is None:
-        raise OptionError("pictures need Pillow, which is not installed", "pip install pillow")
-
-
 def decode(path: Path) -> Array:
     """Give a picture, turned upright and laid on a ground, as RGB in uint8[height, width, 3]."""
-    require_pillow()
+    if importlib.util.find_spec("PIL") is None:
+        raise OptionError("pictures need Pillow, which is not installed", "pip install pillow")
     from PIL import Image
 
     Image.init()

@@ -13,7 +13,7 @@ from canon.errors import OutputError
 from canon.files.atomic_write import drafting
 from canon.ir.dtypes import Array
 from canon.pictures.fonts import legible
-from canon.pictures.frame import Frame
+from canon.pictures.frame import Framing
 from canon.pictures.preprocessing import Preprocessing
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".tif": "TIFF", ".tiff": "TIFF"}
@@ -23,7 +23,7 @@ _GOLDEN_RATIO = 0.618
 class Drawing:
     def __init__(self, picture: Array, preprocessing: Preprocessing) -> None:
         self._image = Image.fromarray(picture)
-        self._frame = Frame.of(preprocessing, picture.shape[:2])
+        self._frame = Framing.of(preprocessing, picture.shape[:2])
 
     def add_boxes(self, rows: Array, label: Callable[[int], str]) -> None:
         """Each row has a class, a score and corners. Unless the model rescales them, they lie in its input."""

@@ -9,7 +9,7 @@ import numpy as np
 from canon.ir.dtypes import Array
 from canon.ir.feeds import Feeds, Inputs
 from canon.pictures.aiming import aim, picture_axes, picture_graph
-from canon.pictures.frame import Frame
+from canon.pictures.frame import Framing
 from canon.pictures.lines import line_step, piece_starts, require_room
 from canon.pictures.preprocessing import Preprocessing
 from canon.primitives.interpreter import run
@@ -22,7 +22,7 @@ class Prepared(NamedTuple):
     # Where each starts, in units of a piece's width.
     starts: list[float]
     # None without a picture.
-    frame: Frame | None = None
+    frame: Framing | None = None
 
 
 def prepare(picture: Array, preprocessing: Preprocessing, inputs: Inputs) -> Feeds:
@@ -37,7 +37,7 @@ def prepare(picture: Array, preprocessing: Preprocessing, inputs: Inputs) -> Fee
 
 def prepare_in_pieces(picture: Array, preprocessing: Preprocessing, inputs: Inputs) -> Prepared:
     """Only CTC's scores can be joined again, so any other answer comes from one piece."""
-    frame, line = Frame.of(preprocessing, picture.shape[:2]), line_step(preprocessing)
+    frame, line = Framing.of(preprocessing, picture.shape[:2]), line_step(preprocessing)
     can_be_cut = preprocessing.answer == "text" and not preprocessing.embedded
     starts = piece_starts(line, picture.shape[:2]) if line and can_be_cut else [0]
     if line is None or len(starts) == 1:

@@ -12,7 +12,7 @@ from canon.ir.dtypes import Array
 from canon.pictures.preprocessing import Preprocessing
 
 
-class Frame(NamedTuple):
+class Framing(NamedTuple):
     """Each field is (rows, columns)."""
 
     picture_size: tuple[int, ...]
@@ -24,7 +24,7 @@ class Frame(NamedTuple):
     scale_factor: tuple[float, ...]
 
     @classmethod
-    def of(cls, preprocessing: Preprocessing, picture_size: Sequence[int]) -> Frame:
+    def of(cls, preprocessing: Preprocessing, picture_size: Sequence[int]) -> Framing:
         # On a picture of known size, these fold into constants.
         with Builder() as b:
             canvas = preprocessing.apply(b, b.input("picture", "uint8", [*picture_size, 3]))

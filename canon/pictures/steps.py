@@ -296,19 +296,7 @@ def _either(flag: Size, if_one: Ratio, if_zero: Ratio) -> Ratio:
     return Ratio(*(abbreviated(zero + flag * (one - zero)) for one, zero in zip(if_one, if_zero, strict=True)))
 
 
+_AnyResizing: TypeAlias = Resize | ResizeSide | ResizeWithin | Letterbox | ResizePage | ResizeLine
 Step: TypeAlias = Annotated[
-    Colours
-    | Normalize
-    | Unrounded
-    | Resize
-    | ResizeSide
-    | ResizeWithin
-    | Letterbox
-    | ResizePage
-    | ResizeLine
-    | Zoom
-    | Surround
-    | Crop
-    | Pad,
-    Field(discriminator="step"),
+    Colours | Normalize | Unrounded | _AnyResizing | Zoom | Surround | Crop | Pad, Field(discriminator="step")
 ]

@@ -30,9 +30,8 @@ class Gelu(FloatFunction):
     approximate: bool = False
 
     def evaluate(self, x: Array) -> Any:
-        odd = (
-            np.tanh(x * (x * x * (_GELU_LINEAR * _GELU_CUBIC) + _GELU_LINEAR)) if self.approximate else erf(x / 2**0.5)
-        )
+        cubic = _GELU_LINEAR * _GELU_CUBIC
+        odd = np.tanh(x * (x * x * cubic + _GELU_LINEAR)) if self.approximate else erf(x / 2**0.5)
         odd += 1
         odd *= 0.5
         odd *= x

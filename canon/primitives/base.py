@@ -83,6 +83,13 @@ class Primitive(BaseModel, Op):
             return [np.asarray(a, t.dtype) for a, t in zip(as_tuple(arrays), results, strict=True)]
 
 
+class SameInOnnx(Primitive):
+    """ONNX has an op of this name, with these operands and attributes."""
+
+    def to_onnx(self, out: NodeWriter, *operands: Any, **_: Any) -> Name:
+        return out.node(self.kind, *operands, **vars(self))
+
+
 @overload
 def as_tuple(results: Value) -> tuple[Value, ...]: ...
 @overload

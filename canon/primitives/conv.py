@@ -11,11 +11,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from canon.errors import InvalidOp
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, Array, is_inexact
+from canon.ir.dtypes import Array, is_inexact
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.norm import along, on_channels, widened
 from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.windows import (
     Window,
@@ -50,13 +51,9 @@ class Convolution(Primitive):
             raise InvalidOp(f"the bias must have the shape [{outputs}], but is {bias[0]}")
         return TensorType(common_dtype(*operands), (x.shape[0], outputs, *spatial))
 
-    def _onnx_attributes(self, weight: Name) -> dict[str, Any]:
-        return {
-            "kernel_shape": weight.shape[2:],
-            "strides": self.strides,
-            "dilations": self.dilations,
-            "group": self.groups,
-        }
+    def _onnx_node(self, out: NodeWriter, x: Name, weight: Name, bias: Name | None, **own: Any) -> Name:
+        window = {"kernel_shape": weight.shape[2:], "strides": self.strides, "dilations": self.dilations}
+        return out.node(self.kind, x, weight, bias, **own, **window, group=self.groups)
 
 
 class Conv(Convolution):
@@ -72,13 +69,11 @@ class Conv(Convolution):
     def infer(self, x: TensorType, weight: TensorType, *bias: TensorType) -> TensorType:
         if self.same and (any(self.pads) or set(self.dilations) != {1}):
             raise InvalidOp("`same` goes with neither pads nor dilations")
-        spatial = counts(x.shape, self.windows(x.shape, weight.shape))
-        if self.same:
-            spatial = tuple(map(sizes.ceil_divide, x.shape[2:], self.strides))
+        spatial = counts(x.shape, self.windows(x.shape, weight.shape), same=self.same)
         return self._result((x, weight, *bias), weight.shape[1] * self.groups, weight.shape[0], spatial)
 
     def evaluate(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        x, weight = _widened(x), _widened(weight)
+        x, weight = (array.astype(widened(x.dtype), copy=False) for array in (x, weight))
         windows = self.windows(x.shape, weight.shape)
         if x.ndim == 4 and weight.shape[1] == 1 and windows[0].dilation == 1:
             return _add_bias(_depthwise(padded(x, windows), weight, *windows), bias)
@@ -92,14 +87,15 @@ class Conv(Convolution):
         if self.same and not all(map(sizes.at_most, self.strides, weight.shape[2:])):
             raise NoOnnxForm("runtimes disagree on auto_pad where the stride exceeds the kernel")
         padding: dict[str, Any] = {"auto_pad": "SAME_UPPER"} if self.same else {"pads": self.pads}
-        return out.node("Conv", x, weight, bias, **padding, **self._onnx_attributes(weight))
+        return self._onnx_node(out, x, weight, bias, **padding)
 
     def decompose(self, b: Builder, x: Value, weight: Value, *bias: Value) -> Value:
         windows = self.windows(x.shape, weight.shape)
         if self.same:
             x = b.pad(x, pad_widths(windows))
             return b.create_base_op(self, [x, weight, *bias], same=False)
-        return _plus_bias(b, contract(b, patches(b, x, windows), weight, self.groups), bias)
+        result = contract(b, patches(b, x, windows), weight, self.groups)
+        return result + along(b, bias[0], 1, x.rank) if bias else result
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
         return 2 * results[0].numel * sizes.product(operands[1].shape[1:])
@@ -125,7 +121,7 @@ class ConvTranspose(Convolution):
         return self._result((x, weight, *bias), weight.shape[0], weight.shape[1] * self.groups, spatial)
 
     def evaluate(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        x, weight = _widened(x), _widened(weight)
+        x, weight = (array.astype(widened(x.dtype), copy=False) for array in (x, weight))
         windows = windows_of(weight.shape[2:], self.strides, self.pads, self.dilations)
         leading, depth = (len(x), weight.shape[1] * self.groups), len(weight) // self.groups
         rows = x.reshape(len(x), self.groups, depth, math.prod(x.shape[2:]))
@@ -143,8 +139,7 @@ class ConvTranspose(Convolution):
         if any(map(sizes.at_most, self.strides, self.output_padding)):
             raise NoOnnxForm("ConvTranspose needs an output padding below the stride")
         extra = self.output_padding if any(self.output_padding) else None
-        attributes = self._onnx_attributes(weight)
-        return out.node("ConvTranspose", x, weight, bias, pads=self.pads, output_padding=extra, **attributes)
+        return self._onnx_node(out, x, weight, bias, pads=self.pads, output_padding=extra)
 
     def decompose(self, b: Builder, x: Value, weight: Value, *bias: Value) -> Value:
         """Spread x out with zeros, and convolve it with the mirrored weight."""
@@ -188,16 +183,7 @@ def _depthwise(x: Array, weight: Array, down: Window, across: Window) -> Array:
     return result.reshape(batch, len(weight), *result.shape[3:])
 
 
-def _plus_bias(b: Builder, result: Value, bias: Sequence[Value]) -> Value:
-    return result + b.unsqueeze(bias[0], range(1, result.rank - 1)) if bias else result
-
-
 def _add_bias(result: Array, bias: Array | None) -> Array:
     if bias is not None:
-        result += bias.reshape(-1, *[1] * (result.ndim - 2))
+        result += on_channels(bias, result)
     return result
-
-
-def _widened(x: Array) -> Array:
-    """BLAS has no half precision."""
-    return x.astype(FLOAT32) if x.itemsize < FLOAT32.itemsize else x

@@ -90,11 +90,8 @@ class NonMaxSuppression(Primitive):
         return TensorType(INT64, (sizes.unknown(), 2))
 
     def evaluate(self, boxes: Array, eligible: Array) -> Array:
-        kept = [
-            (row, position)
-            for row, pair in enumerate(zip(boxes, eligible, strict=True))
-            for position in self.keep(*pair)
-        ]
+        rows = enumerate(zip(boxes, eligible, strict=True))
+        kept = [(row, position) for row, pair in rows for position in self.keep(*pair)]
         return np.array(kept, INT64).reshape(-1, 2)
 
     def keep(self, boxes: Array, eligible: Array) -> list[int]:
@@ -141,9 +138,9 @@ class NonMaxSuppression(Primitive):
         The kernel stands outside the branch, since not every runtime runs it rightly inside one.
         """
         if not self.suits_kernel(boxes):
-            return self._one_at_a_time(b, boxes, eligible)
+            return places(b, self.kept_by_loop(b, boxes, eligible))
         picks, odd = self.by_kernel(b, boxes, eligible)
-        return b.cond(_any(b, odd), lambda: [self._one_at_a_time(b, boxes, eligible)], lambda: [picks])[0]
+        return b.cond(_any(b, odd), lambda: [places(b, self.kept_by_loop(b, boxes, eligible))], lambda: [picks])[0]
 
     def suits_kernel(self, boxes: Value) -> bool:
         """Tell whether ONNX's rule can stand in for this one, on all but odd boxes."""
@@ -162,9 +159,6 @@ class NonMaxSuppression(Primitive):
         least = max(1 / self.threshold - 1, 0) / 2 if self.inclusive else 0
         usual = b.reduce("min", high - low, [2]) > least
         return boxes + np.array([0, 0, 1, 1]) if self.inclusive else boxes, usual
-
-    def _one_at_a_time(self, b: Builder, boxes: Value, eligible: Value) -> Value:
-        return places(b, self.kept_by_loop(b, boxes, eligible))
 
     def kept_by_loop(self, b: Builder, boxes: Value, eligible: Value) -> Value:
         """Give a mask of the boxes that stay. On each trip, every row keeps the first box that it has left."""

@@ -14,7 +14,7 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, broadcast_shapes, common_dtype
 from canon.ir.weights import holds_only
-from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.base import NoOnnxForm, Primitive, SameInOnnx
 from canon.primitives.erf import erf, erf_by_series
 from canon.primitives.integers import floor_quotient, integer_power
 from canon.primitives.onnx import Name, NodeWriter
@@ -32,13 +32,15 @@ _DOMAINS: dict[str, Callable[[DType], bool]] = {
 }
 
 
-class Elementwise(Primitive):
+class Elementwise(SameInOnnx):
     """An op on operands of one dtype. Unless it says otherwise, its ONNX op has its own name."""
 
     function: ClassVar[Callable[..., Any]]
     domain: ClassVar = "numeric"
     gives_bool: ClassVar = False
     commutative: ClassVar = False
+    # As a second operand, this leaves the first as it is.
+    neutral: ClassVar[int | None] = None
     # The same function on symbolic sizes; it gives None where it cannot tell.
     on_sizes: ClassVar[Callable[..., Size | None] | None] = None
 
@@ -57,50 +59,41 @@ class Elementwise(Primitive):
     def evaluate(self, *operands: Any, **_: Any) -> Any:
         return type(self).function(*operands)
 
-    def to_onnx(self, out: NodeWriter, *operands: Any, **_: Any) -> "Name":
-        return out.node(self.kind, *operands, **vars(self))
+    def shortcut(self, *operands: Any, **_: Any) -> Value | None:
+        if self.neutral is None:
+            return None
+        orders = (operands, operands[::-1]) if self.commutative else (operands,)
+        return next((x for x, other in orders if _is_neutral(other, x, self.neutral)), None)
 
 
 class FloatFunction(Elementwise):
     domain = "float"
 
 
-def _unchanged_by(x: Value, other: Value, neutral: int) -> Value | None:
-    """Give x if `other` holds only the neutral element, and does not make the result any larger."""
+def _is_neutral(other: Value, x: Value, neutral: int) -> bool:
+    """Tell whether `other` holds only the neutral element, and does not make the result any larger than x."""
     weight = other.weight
     if weight is None or weight.ndim > x.rank or not weight.size or not holds_only(weight, neutral):
-        return None
-    fits = all(n in (1, size) for n, size in zip(weight.shape[::-1], x.shape[::-1], strict=False))
-    return x if fits else None
-
-
-def _either_unchanged(x: Value, y: Value, neutral: int) -> Value | None:
-    return x if _unchanged_by(x, y, neutral) is x else _unchanged_by(y, x, neutral)
+        return False
+    return all(n in (1, size) for n, size in zip(weight.shape[::-1], x.shape[::-1], strict=False))
 
 
 class Add(Elementwise):
-    function, on_sizes, commutative = np.add, operator.add, True
-
-    def shortcut(self, x: Value, y: Value) -> Value | None:
-        return _either_unchanged(x, y, 0)
+    function, on_sizes, commutative, neutral = np.add, operator.add, True, 0
 
 
 class Sub(Elementwise):
-    function, on_sizes = np.subtract, operator.sub
-
-    def shortcut(self, x: Value, y: Value) -> Value | None:
-        return _unchanged_by(x, y, 0)
+    function, on_sizes, neutral = np.subtract, operator.sub, 0
 
 
 class Mul(Elementwise):
-    function, on_sizes, commutative = np.multiply, operator.mul, True
-
-    def shortcut(self, x: Value, y: Value) -> Value | None:
-        return _either_unchanged(x, y, 1)
+    function, on_sizes, commutative, neutral = np.multiply, operator.mul, True, 1
 
 
 class Div(Elementwise):
     """Division. Integers are truncated towards zero."""
+
+    neutral = 1
 
     @staticmethod
     def on_sizes(x: Size, y: Size) -> Size | None:
@@ -109,14 +102,11 @@ class Div(Elementwise):
     def evaluate(self, x: Array, y: Array) -> Any:
         return (x - np.fmod(x, y)) // y if is_integer(x.dtype) else x / y
 
-    def shortcut(self, x: Value, y: Value) -> Value | None:
-        return _unchanged_by(x, y, 1)
-
 
 class FloorDiv(Elementwise):
     """Integer division, rounded down."""
 
-    function, domain = np.floor_divide, "integer"
+    function, domain, neutral = np.floor_divide, "integer", 1
 
     @staticmethod
     def on_sizes(x: Size, y: Size) -> Size | None:
@@ -124,9 +114,6 @@ class FloorDiv(Elementwise):
 
     def decompose(self, b: "Builder", x: Value, y: Value) -> Value:
         return floor_quotient(b, x, y)
-
-    def shortcut(self, x: Value, y: Value) -> Value | None:
-        return _unchanged_by(x, y, 1)
 
 
 class Mod(Elementwise):
@@ -148,6 +135,8 @@ class Mod(Elementwise):
 
 
 class Pow(Elementwise):
+    neutral = 1
+
     def evaluate(self, x: Array, y: Array) -> Any:
         if not is_integer(x.dtype):
             return np.power(x, y)
@@ -161,9 +150,6 @@ class Pow(Elementwise):
 
     def decompose(self, b: "Builder", x: Value, y: Value) -> Value | None:
         return integer_power(b, x, y) if is_integer(x.dtype) else None
-
-    def shortcut(self, x: Value, y: Value) -> Value | None:
-        return _unchanged_by(x, y, 1)
 
 
 class Max(Elementwise):
@@ -299,24 +285,18 @@ class LessOrEqual(Elementwise):
 
 
 class And(Elementwise):
-    function, domain, commutative = np.logical_and, "bool", True
-
-    def shortcut(self, x: Value, y: Value) -> Value | None:
-        return _either_unchanged(x, y, True)
+    function, domain, commutative, neutral = np.logical_and, "bool", True, True
 
 
 class Or(Elementwise):
-    function, domain, commutative = np.logical_or, "bool", True
-
-    def shortcut(self, x: Value, y: Value) -> Value | None:
-        return _either_unchanged(x, y, False)
+    function, domain, commutative, neutral = np.logical_or, "bool", True, False
 
 
 class Not(Elementwise):
     function, domain = np.logical_not, "bool"
 
 
-class Where(Primitive):
+class Where(SameInOnnx):
     def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
         if condition.dtype != BOOL:
             raise InvalidOp(f"the condition must be bool, not {condition}")
@@ -324,9 +304,6 @@ class Where(Primitive):
 
     def evaluate(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition, x, y)
-
-    def to_onnx(self, out: NodeWriter, condition: "Name", x: "Name", y: "Name") -> "Name":
-        return out.node("Where", condition, x, y)
 
 
 class Cast(Primitive):

@@ -1,4 +1,4 @@
-"""What runtimes run as one op: a layer with its bias and activation, and an op on quantized integers."""
+"""What runtimes run as one op: a layer with its shift, bias and activation, and an op on quantized integers."""
 
 from __future__ import annotations
 
@@ -123,3 +123,18 @@ class OnCodes(Wrapper):
     def decompose(self, b: Builder, *operands: Value) -> Value:
         floats = [q.dequantize(b, x) if q else x for x, q in zip(operands, self.quantizations, strict=True)]
         return self.result.quantize(b, b.create_base_op(self.op, floats))
+
+
+class Shifted(Wrapper):
+    """op(x + shift, ...), for a runtime that can pad with any number."""
+
+    shift: float
+
+    def infer(self, *operands: TensorType) -> TensorType | Sequence[TensorType]:
+        return self.op.infer(*operands)
+
+    def evaluate(self, x: Array, *others: Array) -> Any:
+        return self.op.evaluate(x + self.shift, *others)
+
+    def decompose(self, b: Builder, x: Value, *others: Value) -> Value:
+        return b.create_base_op(self.op, [x + self.shift, *others])

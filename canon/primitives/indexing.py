@@ -12,9 +12,9 @@ from canon.ir.dtypes import BOOL, INT32, INT64, Array
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType, check_axes, common_dtype
-from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.base import NoOnnxForm, Primitive, SameInOnnx
 from canon.primitives.onnx import Name, NodeWriter
-from canon.primitives.shape import FIRST
+from canon.primitives.shape import FIRST, check_shape
 
 if TYPE_CHECKING:
     from canon.builder import Builder
@@ -72,7 +72,7 @@ def flat_rows(b: Builder, leading: Shape, index: Value) -> Value:
     return row
 
 
-class Gather(Primitive):
+class Gather(SameInOnnx):
     """numpy's `take`: the index's axes stand in place of `axis`."""
 
     axis: int
@@ -86,11 +86,8 @@ class Gather(Primitive):
     def evaluate(self, x: Array, index: Array) -> Array:
         return x[(slice(None),) * self.axis + (index, ...)]
 
-    def to_onnx(self, out: NodeWriter, x: Name, index: Name) -> Name:
-        return out.node("Gather", x, index, axis=self.axis)
 
-
-class GatherElements(Primitive):
+class GatherElements(SameInOnnx):
     """One element of x for each of the index, which has x's rank and is no larger on the other axes."""
 
     axis: int
@@ -106,11 +103,8 @@ class GatherElements(Primitive):
     def evaluate(self, x: Array, index: Array) -> Array:
         return x[_places(index, self.axis)]
 
-    def to_onnx(self, out: NodeWriter, x: Name, index: Name) -> Name:
-        return out.node("GatherElements", x, index, axis=self.axis)
 
-
-class GatherND(Primitive):
+class GatherND(SameInOnnx):
     """Each row along the index's last axis addresses the leading axes of x."""
 
     moves = FIRST
@@ -121,9 +115,6 @@ class GatherND(Primitive):
     def evaluate(self, x: Array, index: Array) -> Array:
         return x[(*np.moveaxis(index, -1, 0), ...)]
 
-    def to_onnx(self, out: NodeWriter, x: Name, index: Name) -> Name:
-        return out.node("GatherND", x, index)
-
 
 class ScatterND(Primitive):
     """A copy of x with `updates` at the places that `GatherND` would read."""
@@ -131,9 +122,7 @@ class ScatterND(Primitive):
     reduction: Combination = "none"
 
     def infer(self, x: TensorType, index: TensorType, updates: TensorType) -> TensorType:
-        wanted = index.shape[:-1] + x.shape[depth_of(x, index) :]
-        if updates.rank != len(wanted) or any(map(sizes.differ, updates.shape, wanted)):
-            raise InvalidOp(f"the updates {updates} must have the shape {list(wanted)}")
+        check_shape(updates, GatherND().infer(x, index).shape, "updates")
         return TensorType(common_dtype(x, updates), x.shape)
 
     def evaluate(self, x: Array, index: Array, updates: Array) -> Array:
@@ -178,9 +167,7 @@ class ScatterElements(Primitive):
     reduction: Combination = "none"
 
     def infer(self, x: TensorType, index: TensorType, updates: TensorType) -> TensorType:
-        wanted = GatherElements(axis=self.axis).infer(x, index).shape
-        if updates.rank != len(wanted) or any(map(sizes.differ, updates.shape, wanted)):
-            raise InvalidOp(f"the updates {updates} must have the shape of the index {index}")
+        check_shape(updates, GatherElements(axis=self.axis).infer(x, index).shape, "updates")
         return TensorType(common_dtype(x, updates), x.shape)
 
     def evaluate(self, x: Array, index: Array, updates: Array) -> Array:
@@ -205,7 +192,7 @@ class ScatterElements(Primitive):
         return b.create_cast(b.loop(b.less(0, count), [b.scalar(0, INT64), b.create_cast(x, wide)], trip)[1], x.dtype)
 
 
-class NonZero(Primitive):
+class NonZero(SameInOnnx):
     """The coordinates of the elements that are not zero, in row-major order, as [rank, count]."""
 
     def infer(self, x: TensorType) -> TensorType:
@@ -215,9 +202,6 @@ class NonZero(Primitive):
 
     def evaluate(self, x: Array) -> Array:
         return np.array(np.nonzero(x), INT64)
-
-    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
-        return out.node("NonZero", x)
 
     def decompose(self, b: Builder, x: Value) -> Value | None:
         return None if x.dtype == BOOL else b.nonzero(b.create_cast(x, BOOL))

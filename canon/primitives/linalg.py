@@ -13,7 +13,7 @@ from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, Array, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, broadcast_shapes, common_dtype
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, SameInOnnx
 from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def matmul(x: Array, y: Array) -> Any:
     return np.matmul(*(a if a.ndim == 2 and a.T.flags.c_contiguous else np.ascontiguousarray(a) for a in (x, y)))
 
 
-class MatMul(Primitive):
+class MatMul(SameInOnnx):
     """`numpy.matmul`: batch axes broadcast, and a vector is a row on the left or a column on the right."""
 
     def infer(self, x: TensorType, y: TensorType) -> TensorType:
@@ -41,9 +41,6 @@ class MatMul(Primitive):
 
     def evaluate(self, x: Array, y: Array) -> Any:
         return matmul(x, y)
-
-    def to_onnx(self, out: NodeWriter, x: Name, y: Name) -> Name:
-        return out.node("MatMul", x, y)
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
         return 2 * results[0].numel * operands[0].shape[-1]

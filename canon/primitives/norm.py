@@ -25,9 +25,18 @@ def working_dtype(dtype: DType) -> DType:
     return FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 
+def widened(dtype: DType) -> DType:
+    """Narrower floats are summed and multiplied as float32. BLAS has none of them."""
+    return FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else dtype
+
+
 def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
     """Shape a vector so that it broadcasts along one axis of a tensor of this rank."""
     return b.unsqueeze(vector, range(1, rank - axis))
+
+
+def on_channels(vector: Array, x: Array) -> Array:
+    return vector.reshape(-1, *(1,) * (x.ndim - 2))
 
 
 def standardize(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
@@ -46,10 +55,6 @@ def _standardized(x: Array, axes: Sequence[int], epsilon: float) -> Array:
     centred: Array = x - x.mean(tuple(axes), working_dtype(x.dtype), keepdims=True)
     centred /= np.sqrt(np.square(centred).mean(tuple(axes), keepdims=True) + epsilon)
     return centred
-
-
-def _on_channels(vector: Array, x: Array) -> Array:
-    return vector.reshape(-1, *(1,) * (x.ndim - 2))
 
 
 def _channel_rule(x: TensorType, vectors: Sequence[TensorType], lowest_rank: int) -> TensorType:
@@ -74,7 +79,7 @@ class BatchNorm(Primitive):
         return _channel_rule(x, vectors, 2)
 
     def evaluate(self, x: Array, *vectors: Array) -> Any:
-        scale, bias, mean, variance = (_on_channels(v.astype(working_dtype(x.dtype)), x) for v in vectors)
+        scale, bias, mean, variance = (on_channels(v.astype(working_dtype(x.dtype)), x) for v in vectors)
         factor = scale / np.sqrt(variance + self.epsilon)
         y = x * factor
         y += bias - mean * factor
@@ -132,8 +137,8 @@ class InstanceNorm(Primitive):
 
     def evaluate(self, x: Array, scale: Array, bias: Array) -> Array:
         y = _standardized(x, range(2, x.ndim), self.epsilon)
-        y *= _on_channels(scale, x)
-        y += _on_channels(bias, x)
+        y *= on_channels(scale, x)
+        y += on_channels(bias, x)
         return y
 
     def to_onnx(self, out: NodeWriter, x: Name, scale: Name, bias: Name) -> Name:

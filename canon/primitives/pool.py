@@ -16,7 +16,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, Array, DType, is_float
 from canon.ir.graph import Value
 from canon.ir.types import Shape, TensorType
-from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.base import NoOnnxForm, Primitive, SameInOnnx
 from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.windows import Window, counts, padded, patches, same_pads, windows_of, with_overhang
 
@@ -38,9 +38,7 @@ class Pool(Primitive):
     def infer(self, x: TensorType) -> TensorType:
         if not is_float(x.dtype) or (self.same and any(self.pads)):
             raise InvalidOp(f"pooling takes floats, and either pads or `same`, not {x} and {list(self.pads)}")
-        spatial = counts(x.shape, self.windows(x.shape))
-        if self.same:
-            spatial = tuple(map(sizes.ceil_divide, x.shape[2:], self.strides))
+        spatial = counts(x.shape, self.windows(x.shape), same=self.same)
         return x.with_shape((*x.shape[:2], *spatial))
 
     def shortcut(self, x: Value) -> Value | None:
@@ -108,7 +106,7 @@ class AveragePool(Pool):
         return total(x) / total(b.full((1, 1, *x.shape[2:]), 1, x.dtype))
 
 
-class GlobalAveragePool(Primitive):
+class GlobalAveragePool(SameInOnnx):
     """The mean over all spatial axes, which are kept."""
 
     def infer(self, x: TensorType) -> TensorType:
@@ -118,9 +116,6 @@ class GlobalAveragePool(Primitive):
 
     def evaluate(self, x: Array) -> Any:
         return x.mean(tuple(range(2, x.ndim)), np.promote_types(x.dtype, FLOAT32), keepdims=True)
-
-    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
-        return out.node("GlobalAveragePool", x)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.reduce("mean", x, range(2, x.rank), keepdims=True)

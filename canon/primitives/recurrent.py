@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
 from canon.errors import InvalidOp
-from canon.ir import sizes
 from canon.ir.dtypes import INT32, INT64, Array, is_float
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
-from canon.ir.types import Shape, TensorType, common_dtype
+from canon.ir.types import TensorType, common_dtype
 from canon.primitives.base import Primitive
 from canon.primitives.norm import working_dtype
 from canon.primitives.onnx import Name, NodeWriter
+from canon.primitives.shape import check_shape
 
 if TYPE_CHECKING:
     from canon.builder import Builder
 
 Cell: TypeAlias = Literal["lstm", "gru", "tanh", "relu"]
 Tensor = TypeVar("Tensor")
-Computable = TypeVar("Computable", Value, Array)
 
 _GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
+# What a cell asks of a builder.
+_ON_ARRAYS = SimpleNamespace(
+    split=lambda x, sections, axis: np.split(x, len(sections), axis),
+    sigmoid=lambda x: 1 / (1 + np.exp(-x)),
+    tanh=np.tanh,
+    relu=lambda x: np.maximum(x, 0),
+)
 
 
 def scan(
@@ -77,13 +84,13 @@ class Recurrent(Primitive):
         if directions not in (1, 2) or not isinstance(hidden, int) or len(states) not in (0, self.state_count):
             raise InvalidOp(f"{r} and {len(states)} states do not make one or two directions of a fixed {self.cell}")
         gates, state = _GATES[self.cell] * hidden, (directions, batch, hidden)
-        _expect(w, (directions, gates, width), "input weights")
-        _expect(r, (directions, gates, hidden), "recurrent weights")
-        _expect(bias, (directions, 2 * gates), "bias")
+        check_shape(w, (directions, gates, width), "input weights")
+        check_shape(r, (directions, gates, hidden), "recurrent weights")
+        check_shape(bias, (directions, 2 * gates), "bias")
         for initial in states:
-            _expect(initial, state, "initial state")
+            check_shape(initial, state, "initial state")
         if lengths is not None:
-            _expect(lengths, (batch,), "lengths")
+            check_shape(lengths, (batch,), "lengths")
             if lengths.dtype != INT32:
                 raise InvalidOp(f"the lengths must be int32, not {lengths}")
         return [x.with_shape((time, *state)), *[x.with_shape(state)] * self.state_count]
@@ -98,9 +105,7 @@ class Recurrent(Primitive):
             fed = np.tensordot(x, w[d], (2, 1)) + bias[d, :gates]
             for t in range(len(x))[:: -1 if d else 1]:
                 recurred = finals[0, d] @ r[d].T + bias[d, gates:]
-                states = self._advance(
-                    fed[t], recurred, list(finals[:, d]), _split, _sigmoid, np.tanh, lambda a: np.maximum(a, 0)
-                )
+                states = self._advance(_ON_ARRAYS, hidden, fed[t], recurred, list(finals[:, d]))
                 alive = slice(None) if lengths is None else t < lengths
                 y[t, d, alive] = states[0][alive]
                 finals[:, d, alive] = [state[alive] for state in states]
@@ -131,16 +136,13 @@ class Recurrent(Primitive):
         (time, batch, _), (directions, gates, hidden) = x.shape, r.shape
         dtype = working_dtype(x.dtype)
 
-        def split(joined: Value, count: int) -> list[Value]:
-            return b.split(joined, [hidden] * count, 1)
-
         def run(d: int) -> Sequence[Value]:
             own_w, own_r, own_bias, *states = (b.create_cast(value[d], dtype) for value in (w, r, bias, *initial))
             fed = b.create_cast(x, dtype) @ b.swap_axes(own_w, 0, 1) + own_bias[:gates]
 
             def step(t: Value, *old: Value) -> list[Value]:
                 recurred = old[0] @ b.swap_axes(own_r, 0, 1) + own_bias[gates:]
-                new = self._advance(b.gather(fed, t), recurred, old, split, b.sigmoid, b.tanh, b.relu)
+                new = self._advance(b, hidden, b.gather(fed, t), recurred, old)
                 if lengths is None:
                     return [new[0], *new]
                 alive = b.create_cast(t, INT32) < b.unsqueeze(lengths, [1])
@@ -162,37 +164,14 @@ class Recurrent(Primitive):
             raise InvalidOp("a padded recurrent layer needs the lengths")
         return (rest[0], rest[1:]) if self.padded else (None, rest)
 
-    def _advance(
-        self,
-        fed: Computable,
-        recurred: Computable,
-        states: Sequence[Computable],
-        split: Callable[[Computable, int], Sequence[Computable]],
-        sigmoid: Callable[[Computable], Computable],
-        tanh: Callable[[Computable], Computable],
-        relu: Callable[[Computable], Computable],
-    ) -> list[Computable]:
+    def _advance(self, ops: Any, hidden: Size, fed: Any, recurred: Any, states: Sequence[Any]) -> list[Any]:
         """The cell's formula, on arrays or on values: the next states, from the input's and the state's terms."""
         if self.cell == "lstm":
-            admit, emit, forget, candidate = split(fed + recurred, 4)
-            memory = sigmoid(forget) * states[1] + sigmoid(admit) * tanh(candidate)
-            return [sigmoid(emit) * tanh(memory), memory]
+            admit, emit, forget, candidate = ops.split(fed + recurred, [hidden] * 4, 1)
+            memory = ops.sigmoid(forget) * states[1] + ops.sigmoid(admit) * ops.tanh(candidate)
+            return [ops.sigmoid(emit) * ops.tanh(memory), memory]
         if self.cell == "gru":
-            own, past = split(fed, 3), split(recurred, 3)
-            update, reset = sigmoid(own[0] + past[0]), sigmoid(own[1] + past[1])
-            return [update * states[0] + (1 - update) * tanh(own[2] + reset * past[2])]
-        return [(tanh if self.cell == "tanh" else relu)(fed + recurred)]
-
-
-def _expect(operand: TensorType, shape: Shape, what: str) -> None:
-    if operand.rank != len(shape) or any(map(sizes.differ, operand.shape, shape)):
-        raise InvalidOp(f"the {what} must be {operand.with_shape(shape)}, not {operand}")
-
-
-def _split(joined: Array, count: int) -> list[Array]:
-    width = joined.shape[1] // count
-    return [joined[:, i * width : (i + 1) * width] for i in range(count)]
-
-
-def _sigmoid(x: Array) -> Any:
-    return 1 / (1 + np.exp(-x))
+            own, past = (ops.split(terms, [hidden] * 3, 1) for terms in (fed, recurred))
+            update, reset = ops.sigmoid(own[0] + past[0]), ops.sigmoid(own[1] + past[1])
+            return [update * states[0] + (1 - update) * ops.tanh(own[2] + reset * past[2])]
+        return [(ops.tanh if self.cell == "tanh" else ops.relu)(fed + recurred)]

@@ -13,11 +13,12 @@ import numpy as np
 
 from canon.errors import InvalidOp
 from canon.ir import sizes
-from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array, DType, highest, is_float, is_inexact, lowest
+from canon.ir.dtypes import BOOL, INT32, INT64, Array, DType, highest, is_float, is_inexact, lowest
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType, check_axes
 from canon.primitives.base import NoOnnxForm, Primitive
+from canon.primitives.norm import widened
 from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.scan import running_product
 
@@ -37,10 +38,6 @@ _ON_SIZES: dict[str, Callable[[Size, Size], Size]] = {
 def _reduced(x: TensorType, axes: Sequence[int], keepdims: bool) -> TensorType:
     check_axes(axes, x.rank)
     return x.with_shape(1 if i in axes else s for i, s in enumerate(x.shape) if keepdims or i not in axes)
-
-
-def _accumulator(dtype: DType) -> DType:
-    return FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else dtype
 
 
 class Reduce(Primitive):
@@ -67,7 +64,7 @@ class Reduce(Primitive):
         if self.how == "min":
             return x.min(self.axes, keepdims=self.keepdims, initial=highest(x.dtype))
         combine: Any = np.multiply if self.how == "prod" else np.add
-        total = combine.reduce(x, self.axes, _accumulator(x.dtype), keepdims=self.keepdims)
+        total = combine.reduce(x, self.axes, widened(x.dtype), keepdims=self.keepdims)
         return total / math.prod(x.shape[axis] for axis in self.axes) if self.how == "mean" else total
 
     def may_average_nothing(self, shape: Shape) -> bool:
@@ -81,7 +78,7 @@ class Reduce(Primitive):
 
     def decompose(self, b: Builder, x: Value) -> Value | None:
         if self.how == "mean":
-            total = b.reduce("sum", b.create_cast(x, _accumulator(x.dtype)), self.axes, self.keepdims)
+            total = b.reduce("sum", b.create_cast(x, widened(x.dtype)), self.axes, self.keepdims)
             return b.create_cast(total / sizes.product(x.shape[axis] for axis in self.axes), x.dtype)
         if not self.huge or self.how in ("max", "min"):
             return None
@@ -140,7 +137,7 @@ class CumSum(Primitive):
 
     def evaluate(self, x: Array) -> Array:
         rows = np.moveaxis(x, self.axis, 0)[:: -1 if self.reverse else 1]
-        sums = np.cumsum(rows, 0, _accumulator(x.dtype))
+        sums = np.cumsum(rows, 0, widened(x.dtype))
         if self.exclusive:
             sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
         return np.moveaxis(sums[:: -1 if self.reverse else 1], 0, self.axis)
@@ -162,7 +159,7 @@ class Softmax(Primitive):
         return x.with_shape(x.shape)
 
     def evaluate(self, x: Array) -> Any:
-        shifted = x.astype(_accumulator(x.dtype), copy=False)
+        shifted = x.astype(widened(x.dtype), copy=False)
         shifted = shifted - shifted.max(self.axis, keepdims=True, initial=-np.inf)
         powers = np.exp(shifted)
         total = powers.sum(self.axis, keepdims=True)

@@ -136,8 +136,12 @@ class Resize(Primitive):
         assert target is not None
         if out.results[0].fixed_shape is not None:
             return [absent, absent, out.const(out.results[0].shape)]
-        is_known = all(isinstance(size, int) for size in x.shape[:2])
-        leading = out.const(x.shape[:2]) if is_known else _leading_sizes(out, x)
+        if all(isinstance(size, int) for size in x.shape[:2]):
+            leading = out.const(x.shape[:2])
+        elif out.opset >= 15:
+            leading = out.node("Shape", x, end=2)
+        else:
+            leading = out.node("Slice", out.node("Shape", x), out.const([0]), out.const([2]))
         return [absent, absent, out.node("Concat", leading, target, axis=0)]
 
     def _rounds_as_onnx(self, axis: int, size: Size, count: Size) -> bool:
@@ -201,12 +205,6 @@ def _equivalent_scales(axes: Sequence[tuple[Size, Size]]) -> list[float] | None:
         if not scaled_size(size, scales[-1]) == int(size * scales[-1]) == count:
             return None
     return scales
-
-
-def _leading_sizes(out: NodeWriter, x: Name) -> Name:
-    if out.opset >= 15:
-        return out.node("Shape", x, end=2)
-    return out.node("Slice", out.node("Shape", x), out.const([0]), out.const([2]))
 
 
 class GridSample(Primitive):

@@ -13,7 +13,7 @@ from canon.ir.dtypes import INT64, Array, is_integer
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType, broadcast_shapes, check_axes, common_dtype
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, SameInOnnx
 from canon.primitives.onnx import Name, NodeWriter
 
 if TYPE_CHECKING:
@@ -29,6 +29,11 @@ def counts(operand: TensorType) -> Shape:
     if any(isinstance(e, int) and e < 0 for e in operand.elements):
         raise InvalidOp(f"the sizes {list(operand.elements)} must not be negative")
     return tuple(sizes.unknown() if e is None else e for e in operand.elements)
+
+
+def check_shape(operand: TensorType, shape: Shape, what: str) -> None:
+    if operand.rank != len(shape) or any(map(sizes.differ, operand.shape, shape)):
+        raise InvalidOp(f"the {what} must be {operand.with_shape(shape)}, not {operand}")
 
 
 class ShapeOf(Primitive):
@@ -112,7 +117,7 @@ def resolve_shape(source: Shape, target: Sequence[Size]) -> Shape:
     return tuple(rest if size == -1 else size for size in target)
 
 
-class Squeeze(Primitive):
+class Squeeze(SameInOnnx):
     axes: tuple[int, ...]
     moves = FIRST
 
@@ -125,14 +130,11 @@ class Squeeze(Primitive):
     def evaluate(self, x: Array) -> Array:
         return x.squeeze(self.axes)
 
-    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
-        return out.node("Squeeze", x, axes=self.axes)
-
     def shortcut(self, x: Value) -> Value | None:
         return None if self.axes else x
 
 
-class Unsqueeze(Primitive):
+class Unsqueeze(SameInOnnx):
     """Insert axes of size 1, at these positions of the result."""
 
     axes: tuple[int, ...]
@@ -146,14 +148,11 @@ class Unsqueeze(Primitive):
     def evaluate(self, x: Array) -> Array:
         return np.expand_dims(x, self.axes)
 
-    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
-        return out.node("Unsqueeze", x, axes=self.axes)
-
     def shortcut(self, x: Value) -> Value | None:
         return None if self.axes else x
 
 
-class Transpose(Primitive):
+class Transpose(SameInOnnx):
     """Reorder axes: axis i of the result is axis perm[i] of x."""
 
     perm: tuple[int, ...]
@@ -167,14 +166,11 @@ class Transpose(Primitive):
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.perm)
 
-    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
-        return out.node("Transpose", x, perm=self.perm)
-
     def shortcut(self, x: Value) -> Value | None:
         return x if self.perm == tuple(range(x.rank)) else None
 
 
-class Expand(Primitive):
+class Expand(SameInOnnx):
     """Broadcast x against a shape."""
 
     moves = FIRST
@@ -185,14 +181,11 @@ class Expand(Primitive):
     def evaluate(self, x: Array, shape: Array) -> Array:
         return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.tolist())))
 
-    def to_onnx(self, out: NodeWriter, x: Name, shape: Name) -> Name:
-        return out.node("Expand", x, shape)
-
     def shortcut(self, x: Value, shape: Value) -> Value | None:
         return x if self.infer(x.type, shape.type).shape == x.shape else None
 
 
-class Tile(Primitive):
+class Tile(SameInOnnx):
     moves = FIRST
 
     def infer(self, x: TensorType, repeats: TensorType) -> TensorType:
@@ -203,14 +196,11 @@ class Tile(Primitive):
     def evaluate(self, x: Array, repeats: Array) -> Array:
         return np.tile(x, repeats.tolist())
 
-    def to_onnx(self, out: NodeWriter, x: Name, repeats: Name) -> Name:
-        return out.node("Tile", x, repeats)
-
     def shortcut(self, x: Value, repeats: Value) -> Value | None:
         return x if all(count == 1 for count in repeats.type.elements) else None
 
 
-class Range(Primitive):
+class Range(SameInOnnx):
     """start, start + step, ... up to but without stop. The operands are scalars."""
 
     def infer(self, start: TensorType, stop: TensorType, step: TensorType) -> TensorType:
@@ -231,6 +221,3 @@ class Range(Primitive):
             return np.arange(start.item(), stop.item(), step.item(), dtype=start.dtype)
         count = max(int(np.ceil(float(stop - start) / float(step))), 0)
         return np.asarray(start + np.arange(count).astype(start.dtype) * step)
-
-    def to_onnx(self, out: NodeWriter, start: Name, stop: Name, step: Name) -> Name:
-        return out.node("Range", start, stop, step)

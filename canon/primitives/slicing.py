@@ -13,7 +13,7 @@ from canon.ir.dtypes import Array
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType, check_axes, common_dtype
-from canon.primitives.base import Primitive
+from canon.primitives.base import Primitive, SameInOnnx
 from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.shape import ALL, FIRST
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 FAR = 2**31 - 1
 
 
-class Concat(Primitive):
+class Concat(SameInOnnx):
     axis: int
     moves = ALL
 
@@ -42,9 +42,6 @@ class Concat(Primitive):
 
     def evaluate(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
-
-    def to_onnx(self, out: NodeWriter, *parts: Name) -> Name:
-        return out.node("Concat", *parts, axis=self.axis)
 
     def shortcut(self, *parts: Value) -> Value | None:
         return parts[0] if len(parts) == 1 else None

@@ -32,7 +32,20 @@ class Transcendental(FloatFunction):
         return out.node(self.name.title(), x)
 
     def decompose(self, b: Builder, x: Value) -> Value | None:
-        return _formula(b, self.name, x)
+        formulas: dict[Function, Callable[[], Value | None]] = {
+            "tan": lambda: b.sin(x) / b.cos(x),
+            "asin": lambda: _call(b, "atan", x / b.sqrt((1 - x) * (1 + x))),
+            "acos": lambda: 2 * _call(b, "atan", b.sqrt((1 - x) / (1 + x))),
+            "atan": lambda: _atan(b, x),
+            "sinh": lambda: (_call(b, "expm1", x) - _call(b, "expm1", -x)) * 0.5,
+            "cosh": lambda: (b.exp(x) + b.exp(-x)) * 0.5,
+            "asinh": lambda: _asinh(b, x),
+            "acosh": lambda: _call(b, "log1p", x - 1 + b.sqrt(x - 1) * b.sqrt(x + 1)),
+            "atanh": lambda: (_call(b, "log1p", x) - _call(b, "log1p", -x)) * 0.5,
+            "expm1": lambda: _expm1(b, x),
+            "log1p": lambda: _log1p(b, x),
+        }
+        return formulas[self.name]()
 
 
 def _call(b: Builder, name: Function, x: Value) -> Value:
@@ -66,20 +79,3 @@ def _log1p(b: Builder, x: Value) -> Value:
     rounded = x + 1
     log = b.log(rounded)
     return b.where(b.abs(x) < 0.5, log + (x - (rounded - 1)) / rounded, log)
-
-
-def _formula(b: Builder, name: Function, x: Value) -> Value | None:
-    formulas: dict[Function, Callable[[], Value | None]] = {
-        "tan": lambda: b.sin(x) / b.cos(x),
-        "asin": lambda: _call(b, "atan", x / b.sqrt((1 - x) * (1 + x))),
-        "acos": lambda: 2 * _call(b, "atan", b.sqrt((1 - x) / (1 + x))),
-        "atan": lambda: _atan(b, x),
-        "sinh": lambda: (_call(b, "expm1", x) - _call(b, "expm1", -x)) * 0.5,
-        "cosh": lambda: (b.exp(x) + b.exp(-x)) * 0.5,
-        "asinh": lambda: _asinh(b, x),
-        "acosh": lambda: _call(b, "log1p", x - 1 + b.sqrt(x - 1) * b.sqrt(x + 1)),
-        "atanh": lambda: (_call(b, "log1p", x) - _call(b, "log1p", -x)) * 0.5,
-        "expm1": lambda: _expm1(b, x),
-        "log1p": lambda: _log1p(b, x),
-    }
-    return formulas[name]()

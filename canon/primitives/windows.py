@@ -75,13 +75,10 @@ def windows_of(
 
 def same_pads(shape: Sequence[Size], kernel: Sequence[Size], strides: Sequence[int]) -> list[Size]:
     """Give the pads that make room for ceil(size / stride) windows, with any odd one after."""
-    totals = [
-        0 if k == 1 else k - 1 - (size - 1) % stride for size, k, stride in zip(shape, kernel, strides, strict=True)
-    ]
-    totals = [
-        total if sizes.at_most(stride, k) else sizes.maximum(total, 0)
-        for total, k, stride in zip(totals, kernel, strides, strict=True)
-    ]
+    totals = []
+    for size, k, stride in zip(shape, kernel, strides, strict=True):
+        total = 0 if k == 1 else k - 1 - (size - 1) % stride
+        totals.append(total if sizes.at_most(stride, k) else sizes.maximum(total, 0))
     return [*(total // 2 for total in totals), *(total - total // 2 for total in totals)]
 
 
@@ -96,12 +93,12 @@ def _with_sizes(shape: Shape, windows: Sequence[Window]) -> list[tuple[Window, S
     return list(zip(windows, shape[2:], strict=True))
 
 
-def counts(shape: Shape, windows: Sequence[Window]) -> Shape:
-    """Give the spatial sizes of the result, for an input of this whole shape."""
+def counts(shape: Shape, windows: Sequence[Window], *, same: bool = False) -> Shape:
+    """Give the spatial sizes of the result, for an input of this whole shape. `same` says that the pads are such."""
     result = tuple(window.count(size) for window, size in _with_sizes(shape, windows))
     if any(sizes.at_most(count, 0) for count in result):
         raise InvalidOp(f"a window of {[window.span for window in windows]} does not fit in {list(shape[2:])}")
-    return result
+    return tuple(sizes.ceil_divide(size, w.stride) for w, size in _with_sizes(shape, windows)) if same else result
 
 
 def padded(x: Array, windows: Sequence[Window], fill: float = 0) -> Array:

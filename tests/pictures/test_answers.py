@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from canon.answers import Agreement, choose_reader, pooled
-from canon.pictures.frame import Frame
+from canon.pictures.frame import Framing
 from canon.pictures.preprocessing import Preprocessing
 from canon.pictures.steps import Letterbox, Resize
 
@@ -183,7 +183,7 @@ def test_the_mask_of_a_box_must_match_too():
 
 def test_boxes_and_masks_from_other_sizes_are_compared_on_the_picture():
     steps = (Resize(height=40, width=40), Letterbox(height=80, width=80))
-    frames = tuple(Frame.of(Preprocessing(steps=[step]), (100, 200)) for step in steps)
+    frames = tuple(Framing.of(Preprocessing(steps=[step]), (100, 200)) for step in steps)
     want, got = detections([1, 0.9, 0, 0, 20, 20]), detections([1, 0.9, 0, 20, 40, 40])
     assert choose_reader({}, want).agreement(want, got, frames=frames).value == 1
     want, got = np.zeros((1, 40, 40), int), np.zeros((1, 80, 80), int)

@@ -13,6 +13,7 @@ from canon.ir.dtypes import FLOAT32, Array
 from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph, Node
 from canon.primitives.interpreter import Schedule
+from canon.primitives.norm import on_channels
 
 
 def channel_means(graph: Graph, layers: Collection[Node], samples: Sequence[Feeds]) -> dict[Node, Array]:
@@ -45,7 +46,7 @@ def correct_biases(graph: Graph, means: Mapping[Node, Array], samples: Sequence[
             error = _shared_part([_mean(arrays[node.output]) for arrays in runs] - means[node])
             graph.set_input(node, 2, graph.add_constant(runs[0][node.inputs[2]] - error))
             for arrays in runs:
-                arrays[node.output] = arrays[node.output] - error.reshape(-1, *[1] * (node.output.rank - 2))
+                arrays[node.output] = arrays[node.output] - on_channels(error, arrays[node.output])
         for arrays in runs:
             for value in finished:
                 del arrays[value]

@@ -9,7 +9,7 @@ import numpy as np
 
 from canon.analysis.quantization import is_depthwise
 from canon.ir.dtypes import FLOAT32, Array
-from canon.ir.graph import Graph, Node, Value
+from canon.ir.graph import Graph, Value
 from canon.passes.int8.layers import FloatLayer, channel_axis
 from canon.primitives.interpreter import Schedule
 
@@ -72,11 +72,8 @@ def observe(
                 with np.errstate(all="ignore"):
                     observed[value].add(array, random)
 
-    def note_results(node: Node, arrays: Sequence[Array]) -> None:
-        note(node.outputs, arrays)
-
     for feeds in samples:
         arguments = [feeds[name] for name in graph.input_names]
         note(graph.inputs, arguments)
-        schedule.run(arguments, note_results)
+        schedule.run(arguments, lambda node, arrays: note(node.outputs, arrays))
     return observed

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from canon.analysis.quantization import is_depthwise
-from canon.ir.dtypes import FLOAT32, Array
+from canon.ir.dtypes import FLOAT32
 from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph, Node, Value
 from canon.options import Options
@@ -104,11 +105,8 @@ class Quantizer:
 
     def _rewriter(self, layers: Collection[Node]) -> Rewriter:
         regions = Regions(self.graph, self.scheme, set(layers))
-        values = regions.values
-        factors: dict[Value, Array] = {}
-        for group in self._groups:
-            if not values.isdisjoint(group):
-                factors |= group
+        groups = itertools.filterfalse(regions.values.isdisjoint, self._groups)
+        factors = {value: by_channel for group in groups for value, by_channel in group.items()}
         return Rewriter(self.scheme, regions, factors, self._grids, self._rounded)
 
     def _calibrate(self, layers: Mapping[Node, FloatLayer], samples: Iterable[Feeds]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from canon.passes.int8.regions import Regions, is_swish_gate
 from canon.passes.int8.scheme import Scheme
 from canon.passes.int8.weight_codes import Rounded, round_weight
 from canon.patterns.few_channels import one_tap
-from canon.patterns.matching import affine, clamp_of
+from canon.patterns.matching import Affine, affine, clamp_of
 from canon.primitives.activation import HardSigmoid, HardSwish
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Sigmoid
@@ -38,22 +39,19 @@ def scaled_constants(layer: FloatLayer, factors: Factors) -> tuple[Array, Array 
     return weight, bias
 
 
+@dataclass
 class Rewriter:
-    def __init__(
-        self,
-        scheme: Scheme,
-        regions: Regions,
-        factors: Factors,
-        grids: Mapping[Value, Grid],
-        rounded: Mapping[Node, Rounded],
-    ) -> None:
-        self.scheme, self.regions, self.factors, self.grids, self.rounded = scheme, regions, factors, grids, rounded
-        self.b = Builder()
-        # For each value of the float graph: what float ops read in its place, and what integer ops read.
-        self.twins: dict[Value, Value] = {}
-        self.on_grid: dict[Value, Value] = {}
-        # For each layer that was given new constants, its twin.
-        self.layers: dict[Node, Node] = {}
+    scheme: Scheme
+    regions: Regions
+    factors: Factors
+    grids: Mapping[Value, Grid]
+    rounded: Mapping[Node, Rounded]
+    b: Builder = field(init=False)
+    # For each value of the float graph: what float ops read in its place, and what integer ops read.
+    twins: dict[Value, Value] = field(init=False)
+    on_grid: dict[Value, Value] = field(default_factory=dict)
+    # For each layer that was given new constants, its twin.
+    layers: dict[Node, Node] = field(default_factory=dict)
 
     def rewrite(self, graph: Graph, outputs: Sequence[Value] | None) -> Graph:
         result = graph.blank()
@@ -96,11 +94,9 @@ class Rewriter:
         return self.on_grid[value]
 
     def _snap(self, x: Value, grid: Grid) -> Value:
-        operands = (
-            self.b.create_const(grid.scale, FLOAT32),
-            self.b.create_const(grid.zero_point, self.scheme.activations),
-        )
-        return self.b.create_base_op(Dequantize, [self.b.create_base_op(Quantize, [x, *operands]), *operands])
+        b = self.b
+        operands = b.create_const(grid.scale, FLOAT32), b.create_const(grid.zero_point, self.scheme.activations)
+        return b.create_base_op(Dequantize, [b.create_base_op(Quantize, [x, *operands]), *operands])
 
     # Each of the next two gives None for an op that is copied as it is.
 
@@ -111,33 +107,28 @@ class Rewriter:
         if layer := as_layer(node):
             weight, bias = scaled_constants(layer, self.factors)
             return self._layer(layer, self.b.create_const(layer.as_stored(weight), FLOAT32), bias)
-        if affine(node):
-            x, scale, shift = self._affine(node)
-            y = self.twins[x] * scale
-            return y + shift if shift.any() else y
+        if step := self._affine(node):
+            y = self.twins[step.x] * step.scale
+            return y + step.shift if step.shifts else y
         if isinstance(node.op, HardSwish) or is_swish_gate(node):
             x = self.twins[node.inputs[0]]
             true = x * along_channels(self.factors[node.inputs[0]], node.inputs[0])
-            return (
-                self.b.sigmoid(true)
-                if is_swish_gate(node)
-                else x * self.b.create_base_op(HardSigmoid, [true], alpha=1 / 6)
-            )
+            if is_swish_gate(node):
+                return self.b.sigmoid(true)
+            return x * self.b.create_base_op(HardSigmoid, [true], alpha=1 / 6)
         return None
 
     def _on_integers(self, node: Node) -> Value | None:
         if layer := as_layer(node):
             codes, scales, bias = self.rounded[node]
-            return self._layer(
-                layer, self._weight(layer.as_stored(codes), scales, layer.output_axis, layer.weight.name), bias
-            )
+            weight = self._weight(layer.as_stored(codes), scales, layer.output_axis, layer.weight.name)
+            return self._layer(layer, weight, bias)
         x = node.inputs[0]
         if node in self.regions.tails:
             bounds, grid = clamp_of(node), self.grids.get(node.output)
             return self.twins[x] if bounds and grid and grid.lies_within(*bounds, self.scheme) else None
-        if affine(node):
-            x, scale, shift = self._affine(node)
-            return self._by_channel(x, scale.ravel(), shift.ravel())
+        if step := self._affine(node):
+            return self._by_channel(step.x, step.scale.ravel(), step.shift.ravel())
         if isinstance(node.op, HardSwish):
             # The gate's grid ends at 0 and at 1, which does the clipping.
             line = self._by_channel(x, self.factors.get(x, np.ones(1)) / 6, np.full(1, 0.5))
@@ -147,16 +138,16 @@ class Rewriter:
             return self.b.sigmoid(self._snap(true, Grid.over(*_SIGMOID_OPERAND, self.scheme)))
         return None
 
-    def _affine(self, node: Node) -> tuple[Value, Array, Array]:
-        step = affine(node)
-        assert step is not None
+    def _affine(self, node: Node) -> Affine | None:
+        if (step := affine(node)) is None:
+            return None
         x, scale, shift = step
         if x in self.factors:
             scale = scale * along_channels(self.factors[x], x)
         if node.output in self.factors:
             divisors = along_channels(self.factors[node.output], node.output)
             scale, shift = scale / divisors, shift / divisors
-        return x, scale, shift
+        return Affine(x, scale, shift)
 
     def _layer(self, layer: FloatLayer, weight: Value, bias: Array | None) -> Value:
         assert isinstance(layer.node.op, Primitive)

@@ -44,12 +44,9 @@ class Candidates:
     def boxes(self, b: Builder) -> Value:
         return b.gather(self.all_boxes, self.index)
 
-    def by_image(self, b: Builder, x: Value) -> Value:
-        return b.reshape(x, [self.batch, self.classes * self.length])
-
     def best_of_each_image(self, b: Builder, scores: Value, top_k: int) -> tuple[Value, Value]:
         """Give the best of the scores [lists, n] and their places, as [batch, at most top_k]."""
-        top, position = best(b, self.by_image(b, scores), limit(top_k))
+        top, position = best(b, b.reshape(scores, [self.batch, self.classes * self.length]), limit(top_k))
         return top, position + (b.arange(self.batch) * (self.classes * self.length))[:, None]
 
     def exact_results(self, b: Builder, picks: Value, scores: Value, threshold: float) -> tuple[Value, Value, Value]:

@@ -79,7 +79,11 @@ class MultiClassNms(DetectorNms):
         return self.marked(b, rows), index, counts
 
     def marked(self, b: Builder, rows: Value) -> Value:
-        return _marked(b, rows) if self._marks else rows
+        if not self._marks:
+            return rows
+        count, width = rows.shape
+        extended = b.concat([rows, b.full([1, width], -1, rows.dtype)], 0)
+        return extended[: sizes.maximum(count, 1), : 1 + (width - 1) * sizes.minimum(count, 1)]
 
 
 def _row_order(b: Builder, found: Candidates, picks: Value, valid: Value, shared: bool) -> Value:
@@ -89,9 +93,3 @@ def _row_order(b: Builder, found: Candidates, picks: Value, valid: Value, shared
     # Only those that are not valid tie.
     operands = [b.where(valid, keys, lists * span), b.size_tensor([picks.shape[1]])]
     return as_tuple(b.create_base_op(TopK, operands, axis=1, largest=False, stable=False))[1]
-
-
-def _marked(b: Builder, rows: Value) -> Value:
-    count, width = rows.shape
-    extended = b.concat([rows, b.full([1, width], -1, rows.dtype)], 0)
-    return extended[: sizes.maximum(count, 1), : 1 + (width - 1) * sizes.minimum(count, 1)]

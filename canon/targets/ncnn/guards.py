@@ -19,14 +19,13 @@ from canon.patterns.rewriting import replace_node
 from canon.primitives.attention import Attention
 from canon.primitives.conv import ConvTranspose
 from canon.primitives.elementwise import Clip, Elementwise, Mod, Where
-from canon.primitives.fused import Fused
+from canon.primitives.fused import Fused, Shifted
 from canon.primitives.indexing import Gather, GatherElements
 from canon.primitives.pool import Pool
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.require import Require
 from canon.primitives.resize import Resize
 from canon.primitives.shape import Expand, Range, ShapeOf, Tile
-from canon.primitives.shifted import Shifted
 from canon.primitives.slicing import Concat, Slice
 
 

@@ -1,7 +1,8 @@
 from canon.ir.dtypes import INT8
 from canon.primitives.activation import HardSwish, LeakyRelu
+from canon.primitives.conv import Conv
 from canon.primitives.elementwise import Clip, Relu, Sigmoid
-from canon.primitives.fused import Fused, OnCodes, Quantization
+from canon.primitives.fused import Fused, OnCodes, Quantization, Shifted
 from canon.primitives.linalg import MatMul
 from tests.support.sampling import Const, sampler
 
@@ -28,3 +29,10 @@ def on_codes(draw, _):
     of_x, of_weight = Quantization(INT8, (0.5,), (3,)), Quantization(INT8, (0.25, 0.5), (0, 0), 1)
     op = OnCodes(op=MatMul(), quantizations=(of_x, of_weight), result=Quantization(INT8, (2.0,), (-5,)))
     return op, draw.array((3, 4), "int8"), Const(draw.array((4, 2), "int8"))
+
+
+@sampler(Shifted)
+def shifted(draw, _):
+    conv = Conv(strides=(1, 1), pads=(draw.integer(0, 1),) * 4, dilations=(1, 1))
+    x, weight, bias = draw.array((1, 2, 4, 5)), Const(draw.array((3, 2, 3, 3))), Const(draw.array((3,)))
+    return Shifted(op=conv, shift=draw.choice([0.5, -2.0])), x, weight, *([bias] if draw.flag() else [])

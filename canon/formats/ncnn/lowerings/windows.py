@@ -17,8 +17,8 @@ from canon.ir.dtypes import FLOAT32, Array
 from canon.ir.graph import Value
 from canon.ir.weights import Weight
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
+from canon.primitives.fused import Shifted
 from canon.primitives.pool import AveragePool, MaxPool, Pool
-from canon.primitives.shifted import Shifted
 from canon.primitives.windows import Window
 
 # In place of a convolution's pads: as many as the size at run time requires, with any odd one after.
