@@ -25,15 +25,11 @@ def interface_differences(source: Source, frontend: Graph, *, has_saved_outputs:
             "the outputs keep the model's own names, which paddle2onnx 2.1 replaces; "
             f"for its names, pass --output_names {shlex.quote(json.dumps(theirs, ensure_ascii=False))}"
         )
-    order = [name for name in _feed_order(source) if name in frontend.input_names]
+    main = framework().Program.FromString(bytes(source.program.data)).blocks[0]
+    fed = [name for op in main.ops if op.type == "feed" for slot in op.outputs for name in slot.variables]
+    order = [name for name in fed if name in frontend.input_names]
     if order != [name for name in frontend.input_names if name in order]:
         yield (
             f"the inputs keep the model's own order, {frontend.input_names}, where paddle2onnx 2.1 has {order}; "
             "feed them by name"
         )
-
-
-def _feed_order(source: Source) -> list[str]:
-    main = framework().Program.FromString(bytes(source.program.data)).blocks[0]
-    feeds = [op for op in main.ops if op.type == "feed"]
-    return [name for op in feeds for slot in op.outputs for name in slot.variables]

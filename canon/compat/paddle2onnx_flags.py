@@ -8,13 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-# Each flag's spellings, and the argument of `export` that it stands for.
-_TEXTS = {
-    "--model_filename -mf": "model_filename",
-    "--params_filename -pf": "params_filename",
-    "--save_calibration_file": "calibration_file",
-    "--external_filename": "external_file",
-}
+# Each flag, and the argument of `export` that it stands for.
 _BOOLEANS = {
     "--enable_auto_update_opset": "auto_upgrade_opset",
     "--enable_onnx_checker": "enable_onnx_checker",
@@ -61,8 +55,10 @@ def parse_flags(arguments: Sequence[str], version: str) -> dict[str, Any]:
     add("--custom_ops", dest="custom_op_info", type=_literal(dict), metavar="DICT")
     add("--input_shape_dict", type=_shapes, metavar="DICT")
     add("--output_names", type=_literal(list, dict), metavar="LIST|DICT")
-    for flags, name in _TEXTS.items():
-        add(*flags.split(), dest=name, metavar="NAME")
+    add("--model_filename", "-mf", metavar="NAME")
+    add("--params_filename", "-pf", metavar="NAME")
+    add("--save_calibration_file", dest="calibration_file", metavar="NAME")
+    add("--external_filename", dest="external_file", metavar="NAME")
     for flag, name in _BOOLEANS.items():
         add(flag, dest=name, type=_literal(bool, int), metavar="True|False")
     return vars(parser.parse_args(arguments))

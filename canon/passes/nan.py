@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from canon.analysis.reach import downstream, upstream
+from canon.analysis.reach import downstream, moves, sources, upstream
 from canon.analysis.sensitivity import is_trained_layer
 from canon.builder import Builder
 from canon.ir.dtypes import is_float
@@ -66,8 +66,8 @@ def _made_by_the_model(graph: Graph, nodes: list[Node]) -> set[Value]:
     """Give the values that may hold the NaN of a logarithm or its like. A network that is fed one has no answer."""
     makers = [node for node in nodes if _has_a_domain(node)]
 
-    def after(sources: list[Node]) -> set[Value]:
-        made = [node.output for node in sources]
+    def after(nodes: list[Node]) -> set[Value]:
+        made = [node.output for node in nodes]
         return downstream(graph, made, lambda node, i: _carries_nan(node, i) and not is_trained_layer(node))
 
     # Finding the ranges takes time, and most quotients meet no op that could mistreat them.
@@ -92,11 +92,8 @@ def _has_a_domain(node: Node) -> bool:
 
 def _is_a_size(x: Value) -> bool:
     """Where a size is 0, there is nothing to divide by it."""
-    while isinstance(op := x.producer.op, Primitive) and (op.moves or isinstance(op, ew.Cast)):
-        x = x.producer.inputs[0]
-        if x.type.content is not None:
-            return True
-    return False
+    behind = sources(x, lambda node, position: position == 0 and (moves(node, 0) or isinstance(node.op, ew.Cast)))
+    return any(value.type.content is not None for value in behind)
 
 
 def _may_leave_domain(node: Node, ranges: Ranges) -> bool:

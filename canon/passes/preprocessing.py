@@ -12,14 +12,14 @@ from canon.builder import Builder
 from canon.errors import OptionError
 from canon.ir.evaluation import substitute
 from canon.ir.graph import Graph, Node, Origin, Value
-from canon.ir.ops import Input, Output
 from canon.ir.sizes import Atom, Expr, Size
 from canon.ir.types import TensorType
 from canon.options import Options
 from canon.passes.interface import shape_interface
+from canon.patterns.control_flow import copy_into
 from canon.patterns.driver import apply_patterns
 from canon.pictures import PREPROCESSING_OP
-from canon.pictures.aiming import aim, find_roles, note_own_steps, picture_graph
+from canon.pictures.aiming import aim, find_roles, picture_graph, store_steps
 from canon.pictures.preprocessing import Preprocessing
 from canon.registry import Pattern
 
@@ -38,16 +38,12 @@ def shape_for_pictures(graph: Graph, options: Options) -> None:
     outputs, own = set(graph.outputs), aim(preprocessing, graph.input_types, roles)
     shape_interface(graph, options)
     renamed = {role: options.rename.get(name, name) for role, name in roles.items()}
-    preprocessing = aim(preprocessing, graph.input_types, renamed)
-    is_cut = not outputs.issuperset(graph.outputs)
-    note_own_steps(graph.metadata, own, preprocessing, is_cut=is_cut)
-    if is_cut:
-        preprocessing = preprocessing.without_answer()
+    aimed = aim(preprocessing, graph.input_types, renamed)
+    preprocessing = store_steps(graph.metadata, own, aimed, is_cut=not outputs.issuperset(graph.outputs))
     if options.preprocess is not None or options.with_preprocessing:
         preprocessing.check()
     if options.with_preprocessing:
         _fix_sizes(graph, preprocessing)
-    graph.metadata |= preprocessing.as_metadata()
 
 
 def _without_picture_size(options: Options, image: str) -> tuple[Options, tuple[int, int] | None]:
@@ -102,13 +98,10 @@ def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern], veto: Callabl
     device = min((node.device for node in graph.unordered() if node.device is not None), default=None)
     twins = {steps.inputs[0]: graph.add_input(preprocessing.inputs["image"], steps.inputs[0].type)}
     graph.inputs.insert(0, graph.inputs.pop())
-    for node in steps.ordered():
-        if not isinstance(node.op, Input | Output):
-            node.origin, node.device = _ORIGIN, device if node.is_computation else None
-            twin = graph.add_copy(node, [twins[value] for value in node.inputs])
-            twins.update(zip(node.outputs, twin.outputs, strict=True))
-    for name, value in zip(steps.output_names, steps.outputs, strict=True):
-        old, new = old_inputs[name], twins[value]
+    for node in steps.unordered():
+        node.origin, node.device = _ORIGIN, device if node.is_computation else None
+    for name, new in zip(steps.output_names, copy_into(graph, steps, twins, steps.outputs), strict=True):
+        old = old_inputs[name]
         # The model's types speak of its own input's sizes, unless those were restated.
         new.name, new.type = prepared_name(name), old.type
         graph.replace(old, new)

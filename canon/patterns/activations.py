@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT64
 from canon.ir.graph import Node, Value
@@ -21,9 +23,9 @@ from canon.primitives.activation import Gelu, HardSigmoid, HardSwish
 from canon.primitives.elementwise import Clip, Div, Erf, Mul, Tanh
 from canon.registry import rewrite
 
-_ERF_ARGUMENT = {1: math.sqrt(0.5)}
-_TANH_ARGUMENT = {1: math.sqrt(2 / math.pi), 3: math.sqrt(2 / math.pi) * 0.044715}
-_HARD_SWISH_RAMP = {0: 0.5, 1: 1 / 6}
+_ERF_ARGUMENT = (math.sqrt(0.5), 0)
+_TANH_ARGUMENT = (math.sqrt(2 / math.pi) * 0.044715, 0, math.sqrt(2 / math.pi), 0)
+_HARD_SWISH_RAMP = (1 / 6, 0.5)
 # With a larger offset, alpha * x + beta cancels more digits than the formula as it was written.
 _LARGEST_BETA = 8
 _STEEPEST = 2.0**15
@@ -73,8 +75,7 @@ def hard_swish(b: Builder, node: Node) -> Replacement:
         if height is None or ramp is None or not is_near(scale * height, 1, x.dtype):
             continue
         alpha, beta = (op.alpha, op.beta) if isinstance(op, HardSigmoid) else (1 / height, 0.0)
-        ramp = {power: coefficient * alpha for power, coefficient in ramp.items()}
-        if not is_polynomial(ramp | {0: ramp.get(0, 0.0) + beta}, _HARD_SWISH_RAMP, x.dtype):
+        if not is_polynomial(np.polyadd(ramp * alpha, [beta]), _HARD_SWISH_RAMP, x.dtype):
             return Declined("the constants are not those of hard-swish")
         check_merge(node, gate)
         return b.create_base_op(HardSwish, [x])

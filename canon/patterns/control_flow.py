@@ -24,7 +24,7 @@ def constant_condition(b: Builder, node: Node) -> Replacement:
     if isinstance(node.op, While):
         return NO_MATCH if known else operands[: node.op.carried]
     region = node.op.regions[0 if known else 1]
-    return _copy_into(b.graph, region, dict(zip(region.inputs, operands, strict=True)), region.outputs)
+    return copy_into(b.graph, region, dict(zip(region.inputs, operands, strict=True)), region.outputs)
 
 
 @rewrite(root=If)
@@ -79,7 +79,7 @@ def branch_to_where(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     if any(value.type.numel != 1 for region in node.op.regions for value in region.outputs):
         return NO_MATCH
-    sides = [_copy_into(b.graph, r, dict(zip(r.inputs, captured, strict=True)), r.outputs) for r in node.op.regions]
+    sides = [copy_into(b.graph, r, dict(zip(r.inputs, captured, strict=True)), r.outputs) for r in node.op.regions]
     return [b.where(condition, x, y) for x, y in zip(*sides, strict=True)]
 
 
@@ -99,7 +99,7 @@ def hoist_from_loop(b: Builder, node: Node[While]) -> Replacement:
     if (starts := node.inputs[0].constant) is None or not starts:
         return Declined("the loop may not run at all, and then the hoisted ops could fail")
     outside = dict(zip(body.inputs[count:], node.inputs[1 + count :], strict=True))
-    hoisted = _copy_into(b.graph, body, outside, list(wanted))
+    hoisted = copy_into(b.graph, body, outside, list(wanted))
     return b.create_base_op(While, [*node.inputs, *hoisted], body=_rebuilt(body, [*body.inputs, *wanted], body.outputs))
 
 
@@ -124,7 +124,7 @@ def trim_captures(b: Builder, node: Node[ControlFlow]) -> Replacement:
                 twins[inner] = graph.add_constant(weight, outer.name, outer.producer.origin)
             elif outer in places:
                 twins[inner] = twins[region.inputs[places[outer]]]
-        trimmed.append(_finished(graph, _copy_into(graph, region, twins, region.outputs)))
+        trimmed.append(_finished(graph, copy_into(graph, region, twins, region.outputs)))
     return b.create_base_op(node.op.with_regions(trimmed), [node.inputs[0], *(operands[i] for i in kept)])
 
 
@@ -145,7 +145,7 @@ def _reachable(values: Iterable[Value], sources: Mapping[Value, Sequence[Value]]
     return found
 
 
-def _copy_into(graph: Graph, region: Graph, twins: dict[Value, Value], results: Sequence[Value]) -> list[Value]:
+def copy_into(graph: Graph, region: Graph, twins: dict[Value, Value], results: Sequence[Value]) -> list[Value]:
     """Copy the ops that some results of a region need, back to the values that have a twin already."""
     needed = {value.producer for value in _reachable(results, dict.fromkeys(twins, ())) if value not in twins}
     for node in region.ordered():
@@ -159,7 +159,7 @@ def _rebuilt(region: Graph, inputs: Sequence[Value], results: Sequence[Value]) -
     """Give a copy of a region with these of its inputs and results."""
     graph = Graph()
     twins = {value: graph.add_input(value.name, value.type) for value in inputs}
-    return _finished(graph, _copy_into(graph, region, twins, results))
+    return _finished(graph, copy_into(graph, region, twins, results))
 
 
 def _finished(graph: Graph, results: Iterable[Value]) -> Graph:

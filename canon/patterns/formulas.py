@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from typing import TypeAlias
+from collections.abc import Sequence
 
-from canon.ir.dtypes import DType
+import numpy as np
+
+from canon.ir.dtypes import Array, DType
 from canon.ir.graph import Node, Value
 from canon.patterns.matching import affine, is_near, made_by, number
 from canon.primitives.elementwise import Add, Div, Mul, Pow
-
-# The coefficient of each power.
-Polynomial: TypeAlias = dict[int, float]
 
 _DEEPEST = 6
 
@@ -55,42 +54,31 @@ def product(node: Node, depth: int = 3) -> tuple[float, list[Value]]:
     return coefficient, factors
 
 
-def polynomial(value: Value, x: Value, depth: int = _DEEPEST) -> Polynomial | None:
-    """Read a value as a polynomial in x."""
+def polynomial(value: Value, x: Value, depth: int = _DEEPEST) -> Array | None:
+    """Read a value as a polynomial in x, and give its coefficients from the highest power down."""
     if value is x:
-        return {1: 1.0}
+        return np.array([1.0, 0.0])
     if (constant := number(value)) is not None:
-        return {0: constant}
+        return np.array([constant])
     if not depth:
         return None
     operands, step = value.producer.inputs, scalar_step(value)
     if step is not None:
         inner = polynomial(step[0], x, depth - 1)
-        if inner is None or (inner.get(0) and step[2]):  # As in `line`.
+        if inner is None or (inner[-1] and step[2]):  # As in `line`.
             return None
-        return _sum(_times(inner, {0: step[1]}), {0: step[2]})
+        return np.polyadd(inner * step[1], [step[2]])
     if not made_by(value, Add, Mul, Pow) or (left := polynomial(operands[0], x, depth - 1)) is None:
         return None
     if made_by(value, Pow):
-        square = _times(left, left)
-        return {2.0: square, 3.0: _times(square, left)}.get(number(operands[1]) or 0)
+        square = np.convolve(left, left)
+        return {2.0: square, 3.0: np.convolve(square, left)}.get(number(operands[1]) or 0)
     if (right := polynomial(operands[1], x, depth - 1)) is None:
         return None
-    return _sum(left, right) if made_by(value, Add) else _times(left, right)
+    return np.polyadd(left, right) if made_by(value, Add) else np.convolve(left, right)
 
 
-def is_polynomial(actual: Polynomial | None, wanted: Polynomial, dtype: DType) -> bool:
+def is_polynomial(actual: Array | None, wanted: Sequence[float], dtype: DType) -> bool:
     if actual is None:
         return False
-    return all(is_near(actual.get(power, 0.0), wanted.get(power, 0.0), dtype) for power in {*actual, *wanted})
-
-
-def _sum(p: Polynomial, q: Polynomial) -> Polynomial:
-    return {power: p.get(power, 0.0) + q.get(power, 0.0) for power in {*p, *q}}
-
-
-def _times(p: Polynomial, q: Polynomial) -> Polynomial:
-    result: Polynomial = {}
-    for (m, c), (n, d) in itertools.product(p.items(), q.items()):
-        result[m + n] = result.get(m + n, 0.0) + c * d
-    return result
+    return all(is_near(*pair, dtype) for pair in itertools.zip_longest(actual[::-1], wanted[::-1], fillvalue=0.0))

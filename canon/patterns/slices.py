@@ -19,18 +19,17 @@ from canon.registry import rewrite
 _MOST_SIBLINGS = 64
 
 
-def cuts(node: Node) -> dict[int, slice] | None:
-    """Give a Slice's bounds by axis, if they are numbers."""
+def cuts(node: Node) -> dict[int, slice]:
+    """Give a Slice's bounds by axis, if they are numbers, and otherwise none."""
     bounds = [array.tolist() for value in node.inputs[1:] if (array := value.constant) is not None]
     if type(node.op) is not Slice or len(bounds) < 3:
-        return None
+        return {}
     return dict(zip(node.op.axes, map(slice, *bounds), strict=True))
 
 
 def span(node: Node) -> tuple[int, int, int] | None:
     """Give the axis, start and stop of a Slice that takes a run of elements from one axis of fixed size."""
-    bounds = cuts(node)
-    if bounds is None or len(bounds) != 1:
+    if len(bounds := cuts(node)) != 1:
         return None
     ((axis, cut),) = bounds.items()
     size = node.inputs[0].shape[axis]
@@ -44,7 +43,7 @@ def span(node: Node) -> tuple[int, int, int] | None:
 def merge_slices(b: Builder, node: Node) -> Replacement:
     """x[a][b] -> x[c]"""
     between = node.inputs[0]
-    if not made_by(between, Slice) or (first := cuts(between.producer)) is None or (second := cuts(node)) is None:
+    if not made_by(between, Slice) or not (first := cuts(between.producer)) or not (second := cuts(node)):
         return NO_MATCH
     x, merged = between.producer.inputs[0], first | second
     for axis in first.keys() & second.keys():
@@ -53,9 +52,8 @@ def merge_slices(b: Builder, node: Node) -> Replacement:
             return Declined("one axis is cut twice, and backwards")
         if isinstance(size, int):
             kept = range(size)[one][two]
-            merged[axis] = (
-                slice(kept.start, kept.stop, kept.step) if len(kept) > 1 else slice(kept.start, kept.start + len(kept))
-            )
+            bounds = (kept.stop, kept.step) if len(kept) > 1 else (kept.start + len(kept),)
+            merged[axis] = slice(kept.start, *bounds)
         elif one.step == two.step == 1 and min(one.start, one.stop, two.start, two.stop) >= 0:
             stop = min(one.stop, one.start + two.stop)
             merged[axis] = slice(min(one.start + two.start, FAR), stop if stop < FAR else None)
@@ -107,8 +105,7 @@ def _element(node: Node) -> tuple[int, int] | None:
         return (node.op.axis, index.item()) if index is not None and index.shape == (1,) else None
     if found := span(node):
         return found[:2] if found[2] - found[1] == 1 else None
-    bounds = cuts(node)
-    if bounds is None or len(bounds) != 1:
+    if len(bounds := cuts(node)) != 1:
         return None
     ((axis, cut),) = bounds.items()
     # Were the index out of range, the slice would be empty, and its axis could not be squeezed.

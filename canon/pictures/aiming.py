@@ -125,12 +125,15 @@ def _as_input(b: Builder, value: Value, name: str, wanted: TensorType) -> Value:
     return b.tile(value, [batch, *[1] * (value.rank - 1)]) if isinstance(batch, int) else value
 
 
-def note_own_steps(metadata: dict[str, str], own: Preprocessing, aimed: Preprocessing, *, is_cut: bool) -> None:
-    """`own` fits the model as it was saved. What a cut model gives has no meaning at another size."""
-    if is_cut:
+def store_steps(metadata: dict[str, str], own: Preprocessing, aimed: Preprocessing, *, is_cut: bool) -> Preprocessing:
+    """Give the aimed steps as they are stored. `own` fits the model as it was saved."""
+    if is_cut:  # Such a model gives something else than its answer, and that has no meaning at another size.
         metadata.pop(OWN_STEPS_KEY, None)
+        aimed = aimed.model_copy(update={"answer": None, "threshold": None})
     elif own.steps != aimed.steps:
         metadata.setdefault(OWN_STEPS_KEY, own.model_dump_json(include={"version", "steps"}))
+    metadata |= aimed.as_metadata()
+    return aimed
 
 
 def own_preprocessing(metadata: Mapping[str, str]) -> Preprocessing | None:

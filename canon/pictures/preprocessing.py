@@ -80,10 +80,6 @@ class Preprocessing(Record):
         normalizing = (step for step in self.steps if isinstance(step, Normalize))
         return math.prod(abs(step.scale) / min(map(abs, step.std)) for step in normalizing)
 
-    def without_answer(self) -> Preprocessing:
-        """A model that is cut short gives something else."""
-        return self.model_copy(update={"answer": None, "threshold": None})
-
     def as_metadata(self) -> dict[str, str]:
         return {PREPROCESSING_KEY: self.model_dump_json(exclude_none=True)}
 

@@ -30,12 +30,7 @@ class Record(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-class BaseStep(Record):
-    def apply(self, canvas: Canvas) -> None:
-        raise NotImplementedError
-
-
-class Colours(BaseStep):
+class Colours(Record):
     """Turn RGB into BGR, or into one grey channel."""
 
     step: Literal["colours"] = "colours"
@@ -53,7 +48,7 @@ class Colours(BaseStep):
             canvas.pixels = to_bytes(b, b.reduce("sum", canvas.pixels * weights, [1], keepdims=True))
 
 
-class Normalize(BaseStep):
+class Normalize(Record):
     """(x * scale - mean) / std."""
 
     step: Literal["normalize"] = "normalize"
@@ -74,7 +69,7 @@ class Normalize(BaseStep):
         canvas.is_bytes = False
 
 
-class Unrounded(BaseStep):
+class Unrounded(Record):
     """From here on, nothing is rounded to whole levels."""
 
     step: Literal["unrounded"] = "unrounded"
@@ -83,7 +78,7 @@ class Unrounded(BaseStep):
         canvas.is_bytes = False
 
 
-class Resizing(BaseStep):
+class Resizing(Record):
     method: Method = "linear"
 
     def apply(self, canvas: Canvas) -> None:
@@ -216,7 +211,7 @@ class ResizeLine(Resizing):
         return Sizing(self.height, _clip(sizes.minimum(scale(self.height, aspect, "ceil"), room), 1, self.widest))
 
 
-class Zoom(BaseStep):
+class Zoom(Record):
     """Keep the shape and the middle, and make the picture's width, or its long side, span a frame's width."""
 
     step: Literal["zoom"] = "zoom"
@@ -229,7 +224,7 @@ class Zoom(BaseStep):
         canvas.zoom(self.height, self.width, Ratio(span, self.width))
 
 
-class Surround(BaseStep):
+class Surround(Record):
     """Add black on all sides, up to the next larger multiple."""
 
     step: Literal["surround"] = "surround"
@@ -244,7 +239,7 @@ class Surround(BaseStep):
         canvas.pad(margins[0], margins[1], [0])
 
 
-class Crop(BaseStep):
+class Crop(Record):
     """Take the middle."""
 
     step: Literal["crop"] = "crop"
@@ -259,7 +254,7 @@ class Crop(BaseStep):
         canvas.crop(self.height, self.width)
 
 
-class Pad(BaseStep):
+class Pad(Record):
     """Extend downwards and to the right, to at least a size, and to a multiple."""
 
     step: Literal["pad"] = "pad"

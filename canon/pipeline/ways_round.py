@@ -107,12 +107,6 @@ def _at_first_size(way: Way, candidates: Iterable[Shapes], *, of_picture: bool =
     return []
 
 
-def refuse_with_flags(frontend: Graph, done: Compilation) -> None:
-    """This returns if no flags help. The target's own refusal then follows."""
-    if way := way_that_fits(frontend, done.options):
-        done.target.require_legal(done.graph, done.fit, _hint(way, frontend))
-
-
 def advised(refusal: DynamicInputs, frontend: Graph, options: Options) -> CanonError:
     """Name all the flags that the model needs. If fixed sizes do not help, name what is in the way at those."""
     if any(isinstance(node.op, Primitive) for node in frontend.walk()):  # It cannot be tried at other sizes.
@@ -121,7 +115,7 @@ def advised(refusal: DynamicInputs, frontend: Graph, options: Options) -> CanonE
     if best is None:
         return DynamicInputs(refusal.message, "--input-shape NAME=SIZES for each, with sizes that the model takes")
     if best.fits:
-        return DynamicInputs(refusal.message, _hint(best.way, frontend))
+        return DynamicInputs(refusal.message, hint_for(best.way, frontend))
     done = best.outcome
     if isinstance(done, CanonError):
         return done
@@ -129,5 +123,5 @@ def advised(refusal: DynamicInputs, frontend: Graph, options: Options) -> CanonE
     return CompileError(summary, done.target.problems(done.graph, done.fit))
 
 
-def _hint(way: Way, frontend: Graph) -> str:
+def hint_for(way: Way, frontend: Graph) -> str:
     return way.flags if way.frontend is frontend else f"{way.flags} {OR_OTHER_SIZES}"

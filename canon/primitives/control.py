@@ -23,7 +23,16 @@ def join(a: TensorType, b: TensorType) -> TensorType:
 
 
 class ControlFlow(Primitive):
+    """Its fields are its regions."""
+
     foldable = False
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return tuple(vars(self).values())
+
+    def with_regions(self, regions: Sequence[Graph]) -> ControlFlow:
+        return self.model_copy(update=dict(zip(vars(self), regions, strict=True)))
 
     def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
         return 0
@@ -39,13 +48,6 @@ class If(ControlFlow):
 
     then: Graph
     otherwise: Graph
-
-    @property
-    def regions(self) -> tuple[Graph, ...]:
-        return self.then, self.otherwise
-
-    def with_regions(self, regions: Sequence[Graph]) -> If:
-        return If(then=regions[0], otherwise=regions[1])
 
     def infer(self, condition: TensorType, *captured: TensorType) -> list[TensorType]:
         self.check_condition(condition)
@@ -68,13 +70,6 @@ class While(ControlFlow):
     """
 
     body: Graph
-
-    @property
-    def regions(self) -> tuple[Graph, ...]:
-        return (self.body,)
-
-    def with_regions(self, regions: Sequence[Graph]) -> While:
-        return While(body=regions[0])
 
     @property
     def carried(self) -> int:

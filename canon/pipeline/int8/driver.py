@@ -16,7 +16,7 @@ from canon.pipeline.int8.judging import AgreementMeter, DistortionMeter
 from canon.pipeline.int8.outcome import GoalMissed, Int8Outcome
 from canon.pipeline.int8.request import choose_trial_target, require_scheme, split_samples
 from canon.pipeline.int8.search import fewest_in_float, most_sensitive_first
-from canon.pipeline.int8.trials import Trials, Written
+from canon.pipeline.int8.trials import Trials
 from canon.pipeline.reference import reference_for
 from canon.pipeline.stages import Compilation
 from canon.runtimes.base import Runtime
@@ -53,10 +53,10 @@ def quantize(work: Compilation) -> None:
         result = quantizer.corrected([node for node in quantizer.layers if node not in kept])
         result.metadata[GOAL_KEY] = repr(goal)
         progress("timing int8", _SEARCHED)
-        files = [trials.write(each, target) for each in (result, graph)]
+        (file, size), (float_file, float_size) = (trials.write(each, target) for each in (result, graph))
         stands_in_for = target.stands_in_for or (None if trial_target is target else target.name)
         timed = feeds_of(samples.held_out[0], graph)[0]
-        times = (None, None) if stands_in_for else _time(process.runtime, files, timed)
+        times = (None, None) if stands_in_for else _time(process.runtime, file, float_file, timed)
     in_float = (*quantizer.unbounded, *kept, *quantizer.stem)
     work.graph = result
     work.int8 = Int8Outcome(
@@ -70,17 +70,17 @@ def quantize(work: Compilation) -> None:
         faster_in_float=len(quantizer.stem),
         runtime=process.runtime.name,
         stands_in_for=stands_in_for,
-        size=files[0].size,
-        float_size=files[1].size,
+        size=size,
+        float_size=float_size,
         seconds=times[0],
         float_seconds=times[1],
     )
 
 
-def _time(runtime: type[Runtime], files: Sequence[Written], feeds: Feeds) -> list[float]:
+def _time(runtime: type[Runtime], file: Path, float_file: Path, feeds: Feeds) -> list[float]:
     with Isolated(runtime, threads=1) as first, Isolated(runtime, threads=1) as second:
-        first.load(files[0].path)
-        second.load(files[1].path)
+        first.load(file)
+        second.load(float_file)
         return time_in_turns([first, second], feeds)
 
 

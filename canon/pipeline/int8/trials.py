@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from canon.answers import Runnable
 from canon.ir.dtypes import Array
@@ -25,11 +24,6 @@ from canon.support.progress import StageProgress
 _USUAL_RUNS = 300
 
 
-class Written(NamedTuple):
-    path: Path
-    size: int
-
-
 @dataclass
 class Trials:
     target: BaseTarget
@@ -40,11 +34,12 @@ class Trials:
     progress: StageProgress
     runs: int = 0
 
-    def write(self, graph: Graph, target: BaseTarget | None = None) -> Written:
-        done = fit_copy(graph, target or self.target, self.options)
+    def write(self, graph: Graph, target: BaseTarget) -> tuple[Path, int]:
+        """Give the file and its size."""
+        done = fit_copy(graph, target, self.options)
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         path = folder / f"model{done.target.suffix}"
-        return Written(path, total_size(done.target.write(done.graph, done.fit, path)))
+        return path, total_size(done.target.write(done.graph, done.fit, path))
 
     @contextmanager
     def loaded(self, graph: Graph) -> Iterator[Runnable]:
@@ -55,7 +50,7 @@ class Trials:
             self.progress("trying int8 files", self.runs / (self.runs + _USUAL_RUNS))
             return self.process.run(check_feeds(graph.input_types, feeds))
 
-        path = self.write(graph).path
+        path, _ = self.write(graph, self.target)
         self.process.load(path)
         yield replace(Runnable.of(graph), run=run)
         shutil.rmtree(path.parent, ignore_errors=True)  # Windows keeps a file that is mapped.

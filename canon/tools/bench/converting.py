@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from canon import registry
 from canon.analysis.typical_sizes import Shapes
 from canon.errors import CanonError
 from canon.ir.graph import Graph
 from canon.legalization.target import BaseTarget
 from canon.options import Options
-from canon.pipeline.catalogue import listed_targets
 from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
 from canon.pipeline.int8.outcome import GoalMissed
@@ -25,16 +26,13 @@ from canon.tools.bench.results import Row
 
 def timed_targets() -> list[str]:
     """Name the targets whose speed can be measured here, the default first."""
-    names = [entry.name for entry in listed_targets() if _shows_speed(entry.name)]
-    return sorted(names, key=lambda name: name != "onnxruntime")
-
-
-def _shows_speed(name: str) -> bool:
-    try:
-        target = choose_target(Options(target=name))
-    except CanonError:  # A plugin's target may need options.
-        return False
-    return target.runtime is not None and not target.runtime.is_simulator and not target.stands_in_for
+    names = []
+    for name in sorted(registry.targets, key=lambda name: (name != "onnxruntime", name)):
+        with suppress(CanonError):  # A plugin's target may need options.
+            target = choose_target(Options(target=name))
+            if target.runtime is not None and not target.runtime.is_simulator and not target.stands_in_for:
+                names.append(name)
+    return names
 
 
 def runtime_of(target: BaseTarget) -> type[Runtime]:

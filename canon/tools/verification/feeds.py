@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from canon.analysis.reach import moves
+from canon.analysis.reach import moves, only, readers
 from canon.analysis.typical_sizes import Shapes
 from canon.ir.dtypes import BOOL, Array, highest, is_float, is_integer
 from canon.ir.evaluation import evaluate
@@ -172,8 +172,5 @@ def _table_size(user: Node, position: int) -> Size | None:
 
 
 def _is_read_as_lengths(value: Value) -> bool:
-    return any(
-        (isinstance(user.op, Recurrent) and position >= _RECURRENT_WEIGHTS)
-        or (isinstance(user.op, Cast) and _is_read_as_lengths(user.output))
-        for user, position in value.uses()
-    )
+    uses = readers(value, only(Cast))
+    return any(isinstance(user.op, Recurrent) and position >= _RECURRENT_WEIGHTS for user, position in uses)

@@ -76,7 +76,11 @@ class Judge:
     def _look_closer(self, checks: dict[str, Check], trace: Trace, feeds: Arrays) -> list[str]:
         """Excuse what rounding explains, and find the first tensor that it does not. This amends `checks`."""
         exact = self._interpret(trace, feeds)
-        faults = trace.faults(self._spreads(feeds, exact))
+        by_rounding = {}
+        if exact and self.interpreter and not self.tolerance.is_given:  # A tolerance that the user gave is final.
+            self.progress("measuring what rounding alone does, in four more runs")
+            by_rounding = spreads(self.interpreter.graph, feeds, exact, self.tolerance.inner)
+        faults = trace.faults(by_rounding)
         differing = [name for name in trace.differing if name in checks]
         for name in differing:
             if not trace.leading_to([name], faults):
@@ -97,13 +101,6 @@ class Judge:
         except RunError:
             return {}
         return {name: found[name] for name in trace.differing if name in found}
-
-    def _spreads(self, feeds: Arrays, exact: Arrays) -> dict[str, float]:
-        """Give how far rounding moves these tensors. A tolerance that the user gave is final."""
-        if not exact or self.interpreter is None or self.tolerance.is_given:
-            return {}
-        self.progress("measuring what rounding alone does, in four more runs")
-        return spreads(self.interpreter.graph, feeds, exact, self.tolerance.inner)
 
     def _describe_departure(self, name: str, trace: Trace, exact: Arrays) -> str:
         text = f"first at {trace.blame(name)}. {name}: {trace.checks[name].detail}"

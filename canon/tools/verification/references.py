@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,21 +24,6 @@ from canon.primitives.interpreter import Schedule
 from canon.runtimes.worker import PATIENCE, Worker, WorkerLost
 
 _SCRIPT = Path(__file__).with_name("paddle_worker.py")
-
-
-class Reference(Protocol):
-    description: str
-
-    def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
-        """Give the outputs and the inner tensors of these names, or raise `RunError` if the feeds do not suit."""
-
-
-def as_runnable(reference: Reference, model: Graph) -> Runnable:
-    def run(feeds: Feeds) -> list[Array]:
-        outputs = reference.run(feeds, model.output_names)
-        return [np.asarray(outputs[name]) for name in model.output_names]
-
-    return replace(Runnable.of(model), run=run)
 
 
 class Interpreter:
@@ -112,3 +97,15 @@ class Paddle:
         if reply["stage"] != "done":
             raise OptionError(f"{self._python} cannot {reply['stage']}: {reply['error']}", hint)
         return reply
+
+
+# Its `run` gives the outputs and inner tensors of some names, or raises `RunError` if the feeds do not suit.
+Reference: TypeAlias = Interpreter | Paddle
+
+
+def as_runnable(reference: Reference, model: Graph) -> Runnable:
+    def run(feeds: Feeds) -> list[Array]:
+        outputs = reference.run(feeds, model.output_names)
+        return [np.asarray(outputs[name]) for name in model.output_names]
+
+    return replace(Runnable.of(model), run=run)

@@ -14,7 +14,7 @@ from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.metadata import OWN_STEPS_KEY, PREPROCESSING_KEY
 from canon.options import Options
-from canon.pictures.aiming import aim, find_roles, note_own_steps
+from canon.pictures.aiming import aim, find_roles, store_steps
 from canon.pictures.feeds import prepare
 from canon.pictures.preprocessing import Preprocessing
 from canon.samples import GivenPictures, Sample, naming, open_samples
@@ -38,9 +38,7 @@ def metadata_for(source: Source, saved: Graph, shaped: Graph, candidate: Candida
     if (found := Preprocessing.stored_in(metadata)) is not None:
         found, roles = found.model_copy(update={"embedded": False}), find_roles(saved.input_types)
         own, aimed = (aim(found, graph.input_types, roles) for graph in (saved, shaped))
-        is_cut = not set(saved.output_names).issuperset(shaped.output_names)
-        note_own_steps(metadata, own, aimed, is_cut=is_cut)
-        metadata |= (aimed.without_answer() if is_cut else aimed).as_metadata()
+        store_steps(metadata, own, aimed, is_cut=not set(saved.output_names).issuperset(shaped.output_names))
     return metadata
 
 

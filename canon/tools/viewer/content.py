@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,10 @@ from canon.ir.printing import format_attribute
 from canon.ir.types import TensorType
 from canon.ir.weights import load
 from canon.legalization.fit import Fit
+from canon.passes.interface import named_tensors
 from canon.pipeline.stages import Compilation
 from canon.support.text import printable
 from canon.tools.viewer.blocks import Block, Heading, Member, Outline, flows, is_literal
-from canon.tools.viewer.names import CutNames
 from canon.tools.viewer.remarks import collect_remarks
 
 _LONGEST_INLINE = 8
@@ -74,7 +75,9 @@ class _Content:
         self.sheets: list[dict[str, Any]] = []
         self._fit = fit
         self._outline = Outline(page.frontend)
-        self._names = CutNames(page.whole)
+        # `--outputs` and `--inputs` are read against the whole Paddle model, whatever part of it is shown.
+        self._known = named_tensors(page.whole)
+        self._writes = Counter(value.name for node in page.whole.throughout() for value in node.outputs)
         self._headings: dict[Heading, int] = {}
         # The inputs of sub-graphs that only hand in a weight or a literal, which needs no box there either.
         self._handed_in: dict[Value, Value] = {}
@@ -146,9 +149,25 @@ class _Content:
 
     def _result(self, value: Value) -> dict[str, Any]:
         result = _named(value)
-        if obstacle := self._names.obstacle(value, is_nested=value.producer.graph not in self._main_graphs):
+        if obstacle := self._cut_obstacle(value):
             result["obstacle"] = obstacle
         return result
+
+    def _cut_obstacle(self, value: Value) -> str | None:
+        """Say why the model cannot be cut at this tensor, or give None if its name does that."""
+        node = value.producer
+        if node.graph not in self._main_graphs:
+            return "inside a loop or a branch"
+        if value.name is None:
+            return "made by canon: cut at the Paddle op that it came from"
+        if node.op.kind == "builtin.combine":
+            return "a list of tensors"
+        if value.name not in self._known:
+            return "not a tensor of the model's main graph"
+        last_writer = self._known[value.name].producer.origin
+        if self._writes[value.name] > 1 and last_writer not in {node.origin, *node.absorbed}:
+            return "a later op writes this name again"
+        return None
 
     def _operand(self, value: Value, slot: str | int | None) -> dict[str, Any]:
         """Give the box and the result that it is, or describe it if no box makes it."""
