@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from canon.analysis.reach import behind
 from canon.ir.dtypes import INT8
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.weights import Weight, blocks
@@ -48,9 +49,8 @@ def is_round_trip(codes: Value) -> bool:
 
 
 def dequantizer_of(x: Value, through: tuple[type, ...] = TRANSPARENT) -> Node | None:
-    while isinstance(x.producer.op, through):
-        x = x.producer.inputs[0]
-    return x.producer if isinstance(x.producer.op, Dequantize) else None
+    node = behind(x, *through).producer
+    return node if isinstance(node.op, Dequantize) else None
 
 
 class QuantizedLayer(NamedTuple):

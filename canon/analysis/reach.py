@@ -58,6 +58,13 @@ def sources(value: Value, through: Passes) -> Iterator[Value]:
         seen.update(operands)
 
 
+def behind(value: Value, *kinds: type) -> Value:
+    """Go back through the first operands of ops of these kinds."""
+    while isinstance(value.producer.op, kinds):
+        value = value.producer.inputs[0]
+    return value
+
+
 def only(*kinds: type) -> Passes:
     """Go through the ops of these kinds, and no others."""
     return lambda node, position: isinstance(node.op, kinds)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from canon.errors import NoLowering
+from canon.errors import ModelError, NoLowering
 from canon.files import PathLike
 from canon.files.atomic_write import check_writable, file_for
 from canon.formats.interface import Interface
@@ -22,10 +24,10 @@ Program = TypeVar("Program")
 class Lowerings:
     """A function `(op, out, *operands)` for each primitive. It writes to `out`, or raises `NoLowering`."""
 
-    def __init__(self, lack: str, inherited: Mapping[type, Callable[..., Any]] | None = None) -> None:
+    def __init__(self, lack: str) -> None:
         """`lack` begins the refusal of an op that has no entry, as in "ncnn has no layer"."""
         self._lack = lack
-        self.entries = dict(inherited or {})
+        self.entries: dict[type, Callable[..., Any]] = {}
 
     def __call__(self, *primitives: type) -> Callable[[Lowering], Lowering]:
         """Register the decorated function for these primitives."""
@@ -91,3 +93,14 @@ class Format(ABC, Generic[Program]):
         path = file_for(output, stem + self.suffix)
         check_writable(path, inputs)
         return path, path
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Report what goes wrong as a file of this kind is parsed."""
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}", "check the path") from None
+    except (struct.error, LookupError, TypeError, ValueError):
+        raise ModelError(f"{path} is not {kind}, or is damaged", "convert the model again") from None

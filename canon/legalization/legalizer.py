@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from canon.builder import Builder
 from canon.ir.graph import Graph, Node, Origin
-from canon.legalization.bridging import Bridge, bridging
+from canon.legalization.bridging import bridging
 from canon.legalization.fit import Objection
-from canon.legalization.rules import Rule, Rules
+from canon.legalization.rules import Rule
 from canon.patterns.rewriting import Declined, Replacement, Rewrite, attempt
 from canon.primitives.base import Primitive
 
-Self = TypeVar("Self", bound="Legality")
-
-
-class Legality(Protocol):
-    """What the legalizer asks of a target."""
-
-    opset: int
-    may_raise_opset: bool
-    rules: Rules
-
-    @property
-    def opsets(self) -> Sequence[int]: ...
-
-    def at(self: Self, opset: int | None) -> Self: ...
-
-    def objection(self, node: Node) -> str | None: ...
-
-    def veto(self, node: Node) -> str | None: ...
-
-    def bridges_for(self, node: Node) -> Iterator[Bridge]: ...
+if TYPE_CHECKING:
+    from canon.legalization.target import BaseTarget
 
 
 class Legalizer:
@@ -41,7 +23,7 @@ class Legalizer:
     # Bridges may chain, but a chain this long is a cycle.
     longest_chain = 24
 
-    def __init__(self, target: Legality, bridged: dict[Origin, str] | None = None) -> None:
+    def __init__(self, target: BaseTarget, bridged: dict[Origin, str] | None = None) -> None:
         self.target = target
         self.illegal: dict[Node, str] = {}
         self.bridged = {} if bridged is None else bridged
@@ -110,7 +92,7 @@ class RewritingLegalizer(Legalizer):
                     return
 
 
-def bridge_once(node: Node, target: Legality) -> Rewrite | Declined:
+def bridge_once(node: Node, target: BaseTarget) -> Rewrite | Declined:
     """Build, but do not commit, what the first bridge that accepts the node gives, or else its decomposition."""
     declined = Declined()
     for bridge in (*target.bridges_for(node), _decompose):
@@ -126,28 +108,8 @@ def _decompose(b: Builder, node: Node[Primitive]) -> Replacement | None:
     return node.op.decompose(b, *node.inputs)
 
 
-def legalize_graph(graph: Graph, target: Legality, bridged: dict[Origin, str] | None = None) -> dict[Node, str]:
+def legalize_graph(graph: Graph, target: BaseTarget, bridged: dict[Origin, str] | None = None) -> dict[Node, str]:
     """Rewrite the graph in place, and give the nodes that are still illegal, with the reasons."""
     legalizer = Legalizer(target, bridged)
     legalizer.run(graph)
     return legalizer.still_illegal()
-
-
-def first_opset(
-    graph: Graph, target: Legality, opsets: Iterable[int], bridged: dict[Origin, str] | None = None
-) -> int | None:
-    """Legalize at each opset in turn, and give the first that works. What one decomposes, the next need not."""
-    return next((opset for opset in opsets if not legalize_graph(graph, target.at(opset), bridged)), None)
-
-
-def legalize_at_best_opset(
-    graph: Graph, target: Legality, bridged: dict[Origin, str] | None = None
-) -> tuple[int, dict[Node, str]]:
-    """Give the opset that the graph now fits, or else the target's own and what is illegal there."""
-    illegal = legalize_graph(graph, target, bridged)
-    if illegal and target.may_raise_opset and not any(map(target.veto, illegal)):
-        later = [opset for opset in target.opsets if opset > target.opset]
-        if works := first_opset(graph, target, later, bridged):
-            return works, {}
-        illegal = legalize_graph(graph, target, bridged)
-    return target.opset, illegal

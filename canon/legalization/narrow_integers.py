@@ -6,11 +6,9 @@ ranges of its values show that it is safe.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias
 
-from canon.analysis.ranges import Ranges
 from canon.analysis.upper_bits import LONGEST, LONGEST_SIDE, is_sizes, may_overflow, narrowed_ranges, overflows
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, INT64, is_integer
@@ -23,8 +21,6 @@ from canon.primitives.indexing import ScatterElements, ScatterND
 from canon.primitives.linalg import MatMul
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce
 from canon.primitives.shape import Range
-
-Mend: TypeAlias = Callable[[Builder, Node[Any]], Value]
 
 _EXACT = 2**24
 # With room for the rounding of the floats that are held against it.
@@ -40,16 +36,16 @@ def keep_integers_right(graph: Graph, through_float32: tuple[type, ...]) -> None
     plans = []
     for node in nodes:
         known = size_ranges if is_sizes(node.output) else ranges
-        is_rounded = _is_integer_kernel(node, through_float32) and _passes_2_to_24(node, known)
+        is_large = any(known[value].magnitude > _EXACT for value in (*node.inputs, node.output))
+        is_rounded = is_large and _is_integer_kernel(node, through_float32)
         # What goes through floats cannot wrap as an int32 should.
         must_wrap = is_rounded and isinstance(node.op, ew.Mul) and node.output in known.wrapping
         plans.append((node, is_rounded, overflows(node, known) or (must_wrap and not is_sizes(node.output))))
     for node, is_rounded, is_too_large in plans:
-        compute = _exact_way(node) if is_rounded else _as_it_is
         if is_too_large:
-            replace_node(node, _within_int32(compute))
+            replace_node(node, functools.partial(_within_int32, is_rounded=is_rounded))
         elif is_rounded:
-            replace_node(node, compute)
+            replace_node(node, _exactly)
 
 
 def require_int32_inputs(graph: Graph) -> None:
@@ -70,23 +66,13 @@ def _is_integer_kernel(node: Node, kinds: tuple[type, ...]) -> bool:
     return isinstance(node.op, kinds) and is_integer(node.inputs[0].dtype)
 
 
-def _passes_2_to_24(node: Node, ranges: Ranges) -> bool:
-    return any(ranges[value].magnitude > _EXACT for value in (*node.inputs, node.output))
-
-
-def _as_it_is(b: Builder, node: Node[Primitive]) -> Value:
-    return b.create_base_op(node.op, node.inputs)
-
-
-def _within_int32(compute: Mend) -> Mend:
-    def checked(b: Builder, node: Node[Primitive]) -> Value:
-        size = _rough_size(b, node)
-        is_too_large = size >= _NEARLY_TOO_LARGE
-        if isinstance(node.op, ew.Cast):  # An infinity has no integer in the model either.
-            is_too_large &= size < math.inf
-        return b.require(compute(b, node), ~is_too_large, "its integers fit int32")
-
-    return checked
+def _within_int32(b: Builder, node: Node[Primitive], is_rounded: bool) -> Value:
+    size = _rough_size(b, node)
+    is_too_large = size >= _NEARLY_TOO_LARGE
+    if isinstance(node.op, ew.Cast):  # An infinity has no integer in the model either.
+        is_too_large &= size < math.inf
+    result = _exactly(b, node) if is_rounded else b.create_base_op(node.op, node.inputs)
+    return b.require(result, ~is_too_large, "its integers fit int32")
 
 
 def _rough_size(b: Builder, node: Node[Primitive]) -> Value:
@@ -105,28 +91,25 @@ def _sums(op: Primitive) -> bool:
     return op.how == "sum" if isinstance(op, Reduce) else isinstance(op, MatMul | CumSum | ScatterElements | ScatterND)
 
 
-def _exact_way(node: Node) -> Mend:
+def _exactly(b: Builder, node: Node[Primitive]) -> Value:
+    """Go round a kernel that computes in float32, or else require that its integers are small enough for that."""
     match node.op:
         case ew.Mul():
-            return _product
+            return _product(*node.inputs)
         case ew.Div():
-            return _quotient
+            floor, rest = _divided(b, *node.inputs)
+            return floor + b.create_cast((floor < 0) & ~b.equal(rest, 0), floor.dtype)
         case ew.Mod():
-            return _remainder
+            return _divided(b, *node.inputs)[1]
         case Reduce(how="sum") as op:
-            return lambda b, node: op.by_running_results(b, *node.inputs)
-    return _within_2_to_24
-
-
-def _within_2_to_24(b: Builder, node: Node[Primitive]) -> Value:
-    result = _as_it_is(b, node)
+            return op.by_running_results(b, *node.inputs)
+    result = b.create_base_op(node.op, node.inputs)
     size = b.abs(b.create_cast(result, FLOAT32)) if isinstance(node.op, Range) else _rough_size(b, node)
     return b.require(result, size < _EXACT, f"the integers of {node.op.kind} stay below 2**24")
 
 
-def _product(b: Builder, node: Node) -> Value:
+def _product(x: Value, y: Value) -> Value:
     """Put it together from products that have no more than 24 significant bits."""
-    x, y = node.inputs
     x_high, y_high = x / 4096, y / 4096
     x_low, y_low = x - x_high * 4096, y - y_high * 4096
     return (x_high * y + x_low * y_high) * 4096 + x_low * y_low
@@ -140,13 +123,3 @@ def _divided(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     rest = (x - quotient * y) * sign
     quotient += b.create_cast(rest >= y * sign, x.dtype) - b.create_cast(rest < 0, x.dtype)
     return quotient, x - quotient * y
-
-
-def _quotient(b: Builder, node: Node) -> Value:
-    x, y = node.inputs
-    floor, rest = _divided(b, x, y)
-    return floor + b.create_cast((floor < 0) & ~b.equal(rest, 0), x.dtype)
-
-
-def _remainder(b: Builder, node: Node) -> Value:
-    return _divided(b, *node.inputs)[1]

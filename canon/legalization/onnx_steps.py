@@ -19,8 +19,8 @@ from canon.ir.types import TensorType
 SETTINGS = {"shape", "axes", "axis", "split", "starts", "ends", "steps", "pads", "repeats", "sizes", "scales", "roi"}
 SETTINGS |= {"K", "k"}
 # ONNX's schemas give these defaults only in prose.
-_IMPLIED = {"strides": 1, "dilations": 1, "steps": 1, "pads": 0, "output_padding": 0, "constant_value": 0, "k": 0}
-_IMPLIED_BOUNDS = {"min": -np.inf, "max": np.inf}
+_IMPLIED: dict[str, float] = {"strides": 1, "dilations": 1, "steps": 1, "pads": 0, "output_padding": 0, "k": 0}
+_IMPLIED |= {"constant_value": 0, "min": -np.inf, "max": np.inf}
 
 
 class Step:
@@ -56,8 +56,7 @@ class Step:
         for slot, name in self.inputs:
             if slot == key:
                 return name.constant
-        implied = (_IMPLIED | _IMPLIED_BOUNDS).get(key)
-        return self._form.defaults.get(key) if implied is None and self._form else implied
+        return _IMPLIED.get(key, self._form and self._form.defaults.get(key))
 
 
 class Steps(list[Step]):

@@ -6,6 +6,7 @@ parts cannot form a cycle. Taking the earliest stage for every op gives the fewe
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -40,7 +41,8 @@ def partition(graph: Graph, eligible: Iterable[Node], is_worthwhile: Callable[[C
         if not (idle := _settle(parts, is_worthwhile)):
             break
         on_device -= idle
-    parts = _merged(part for part in parts if part.nodes)
+    runs = itertools.groupby((part for part in parts if part.nodes), lambda part: part.on_device)
+    parts = [Part(side, [node for part in run for node in part.nodes]) for side, run in runs]
     if all(part.on_device for part in parts) and not all(value.producer.is_computation for value in graph.outputs):
         parts.append(Part(False, []))  # It hands on the outputs that are inputs or constants.
     return parts
@@ -85,16 +87,6 @@ def _islands(nodes: Sequence[Node]) -> Iterator[set[Node]]:
     links.add_nodes_from(nodes)
     links.add_edges_from((value.producer, node) for node in nodes for value in node.inputs if value.producer in links)
     return nx.connected_components(links)
-
-
-def _merged(parts: Iterable[Part]) -> list[Part]:
-    merged: list[Part] = []
-    for part in parts:
-        if merged and merged[-1].on_device == part.on_device:
-            merged[-1].nodes.extend(part.nodes)
-        else:
-            merged.append(part)
-    return merged
 
 
 def boundary(nodes: Collection[Node]) -> tuple[list[Value], list[Value]]:

@@ -157,9 +157,6 @@ class Profile(Settings):
             return True
         return any(name in (rule.dtypes or ()) for rule in self.ops.values())
 
-    def takes_rank(self, rank: int) -> bool:
-        return self.max_rank is None or rank <= self.max_rank
-
 
 def read_profile(path: Path) -> Profile:
     table = read_toml(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -62,17 +63,14 @@ class ProfileRules:
             steps = Steps(node, writer, opset)
         except NoOnnxForm as error:
             return error.message
+        breaches: list[Iterator[str]] = []
         for step in steps:
-            if self._rule_for(step) is None:
+            if step.domain or (rule := self.profile.rule_for(step.op_type)) is None:
                 return f"{self._name} has no {step.op_type}"
-        return next((reason for step in steps for reason in self._breaches(node.graph, step)), None)
+            breaches.append(self._breaches(node.graph, step, rule))
+        return next(itertools.chain(*breaches), None)
 
-    def _rule_for(self, step: Step) -> OpRule | None:
-        return None if step.domain else self.profile.rule_for(step.op_type)
-
-    def _breaches(self, graph: Graph, step: Step) -> Iterator[str]:
-        rule = self._rule_for(step)
-        assert rule is not None
+    def _breaches(self, graph: Graph, step: Step, rule: OpRule) -> Iterator[str]:
         yield from self._tensor_breaches(step, rule)
         for slot, name in step.inputs:
             if name.weight is None and slot in rule.constant:
@@ -139,5 +137,4 @@ def _shows(step: Step, fault: Fault) -> bool:
 
 
 def _elements(value: Any) -> list[Any]:
-    elements: list[Any] = [] if value is None else np.ravel(value).tolist()
-    return elements
+    return [] if value is None else list(np.ravel(value).tolist())

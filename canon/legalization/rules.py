@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from canon.errors import Cause
+from canon.formats.base import Lowerings
 from canon.formats.onnx.writer import OnnxWriter
 from canon.ir.graph import Node
 from canon.legalization.bridging import Bridge, BridgeFunction, Kinds, takes
@@ -106,10 +107,10 @@ class Rules:
     def writer(self, base: type[OnnxWriter]) -> type[OnnxWriter]:
         """Give the writer that has these rules' spellings."""
         if base not in self._writers:
-            writer: type[OnnxWriter] = type(base.__name__, (base,), {})
+            spellings = Lowerings("ONNX has no op")
             for rule in self:
-                for primitive in rule.primitives if isinstance(rule.primitives, tuple) else [rule.primitives]:
-                    if rule.spelling:
-                        writer.form(primitive)(rule.spelling)
-            self._writers[base] = writer
+                if rule.spelling:
+                    kinds = rule.primitives if isinstance(rule.primitives, tuple) else [rule.primitives]
+                    spellings(*kinds)(rule.spelling)
+            self._writers[base] = type(base.__name__, (base,), {"spellings": spellings})
         return self._writers[base]

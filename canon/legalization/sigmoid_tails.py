@@ -110,7 +110,7 @@ def _tail(node: Node, tails: Sequence[float], ranges: Ranges) -> float:
             return max(tails)
         case ew.Mul():
             factors = [ranges[value].magnitude for value in reversed(node.inputs)]
-            return max(map(_times, tails, factors))
+            return max(tail * factor if tail and factor else 0 for tail, factor in zip(tails, factors, strict=True))
         case ew.Div() if divisor := number(last):
             return tails[0] / abs(divisor)
         case ew.Sqrt():
@@ -118,7 +118,3 @@ def _tail(node: Node, tails: Sequence[float], ranges: Ranges) -> float:
         case ew.Pow() if 0 < (power := number(last) or 0) <= 1:
             return math.pow(tails[0], power)
     return math.inf
-
-
-def _times(x: float, y: float) -> float:
-    return x * y if x and y else 0

@@ -19,7 +19,7 @@ from canon.frontend.lowering import problem_at
 from canon.ir.graph import Graph, Node
 from canon.legalization.bridging import Bridge
 from canon.legalization.fit import Fit, Objection
-from canon.legalization.legalizer import first_opset, legalize_at_best_opset
+from canon.legalization.legalizer import legalize_graph
 from canon.legalization.passes import Pass, legalize, tidy
 from canon.legalization.rules import Rules
 from canon.legalization.settings import Settings, validated
@@ -145,7 +145,7 @@ class BaseTarget:
         return all(rules.profile.rule_for(op_type) is not None for rules in self.profiles)
 
     def takes_rank(self, rank: int) -> bool:
-        return all(rules.profile.takes_rank(rank) for rules in self.profiles)
+        return all(rules.profile.max_rank is None or rank <= rules.profile.max_rank for rules in self.profiles)
 
     def objection(self, node: Node) -> str | None:
         """Say why the node is illegal, or give None."""
@@ -192,9 +192,17 @@ class BaseTarget:
 
     def fit(self, graph: Graph) -> Fit:
         """Rewrite a graph, in place, into ops that the target takes. The pass `legalize` calls this."""
-        fit = Fit()
-        fit.opset, fit.illegal = legalize_at_best_opset(graph, self, fit.bridged)
+        fit = Fit(opset=self.opset)
+        fit.illegal = legalize_graph(graph, self, fit.bridged)
+        if fit.illegal and self.may_raise_opset and not any(map(self.veto, fit.illegal)):
+            if works := self._first_opset(graph, [opset for opset in self.opsets if opset > self.opset], fit):
+                return Fit(opset=works, bridged=fit.bridged)
+            fit.illegal = legalize_graph(graph, self, fit.bridged)
         return fit
+
+    def _first_opset(self, graph: Graph, opsets: Sequence[int], fit: Fit) -> int | None:
+        """Legalize at each opset in turn, and give the first that works. What one decomposes, the next need not."""
+        return next((opset for opset in opsets if not legalize_graph(graph, self.at(opset), fit.bridged)), None)
 
     # Refusals
 
@@ -212,7 +220,7 @@ class BaseTarget:
         if not self.may_raise_opset and self.format.suffix == Onnx.suffix:
             later = [opset for opset in self.opsets if opset > self.opset]
             earlier = [opset for opset in self.opsets if opset < self.opset]
-            if works := first_opset(graph.clone(), self, [*later, *earlier]):
+            if works := self._first_opset(graph.clone(), [*later, *earlier], Fit()):
                 return f"--opset {works}, the lowest that works"
         if any(node.origin and node.origin.op == PREPROCESSING_OP for node in fit.illegal):
             return "leave out --with-preprocessing, and prepare the pictures in your program"

@@ -5,14 +5,15 @@ Either changes only the last digit, but a floor makes 0 of 41 * (1 / 41).
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+
+import numpy as np
 
 from canon.analysis.sensitivity import rounded_values
 from canon.builder import Builder
 from canon.ir.graph import Graph, Node, Value
 from canon.legalization.fences import fence_result
-from canon.patterns.matching import affine, number
+from canon.patterns.matching import affine, is_power_of_two, number
 from canon.patterns.rewriting import replace_node
 from canon.primitives import elementwise as ew
 
@@ -20,7 +21,8 @@ from canon.primitives import elementwise as ew
 def mend_quotients(graph: Graph, by_reciprocal: Callable[[Node], bool] = lambda node: True) -> None:
     """Where a quotient is rounded, and is a multiple of a half, make it exactly that."""
     for node in _rounded_ops(graph):
-        if isinstance(node.op, ew.Div) and by_reciprocal(node) and not _is_power_of_two(node.inputs[1]):
+        is_inexact = isinstance(node.op, ew.Div) and not is_power_of_two(np.array(number(node.inputs[1]) or 0))
+        if is_inexact and by_reciprocal(node):
             replace_node(node, _snapped)
 
 
@@ -34,10 +36,6 @@ def keep_steps_apart(graph: Graph) -> None:
 def _rounded_ops(graph: Graph) -> list[Node]:
     rounded = rounded_values(graph)
     return [node for node in graph.walk() if not rounded.isdisjoint(node.outputs)]
-
-
-def _is_power_of_two(x: Value) -> bool:
-    return abs(math.frexp(number(x) or 0)[0]) == 0.5
 
 
 def _snapped(b: Builder, node: Node) -> Value:

@@ -6,14 +6,14 @@ past the last table.
 
 from __future__ import annotations
 
-import functools
 import struct
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import flatbuffers
 import numpy as np
 
+from canon.formats.base import Progress
 from canon.formats.litert.program import Operator, Subgraph, Tensor
 from canon.formats.litert.schema import BUILTINS, IDENTIFIER, TABLES, TENSOR_TYPES, VERSION, slots
 from canon.formats.litert.versions import version_of
@@ -27,12 +27,9 @@ SIGNATURE = "serving_default"
 LARGEST_INLINE = 2**31 - 2**26
 _ALIGNMENT = 16
 _LENGTH = struct.Struct("<I")
-_slots = functools.cache(slots)
 
 
-def write(
-    main: Subgraph, metadata: Mapping[str, str], file: BinaryIO, progress: Callable[[int, int], None] | None = None
-) -> None:
+def write(main: Subgraph, metadata: Mapping[str, str], file: BinaryIO, progress: Progress | None = None) -> None:
     tables = _Tables(main, metadata)
     if tables.weight_bytes > LARGEST_INLINE:
         tables = _Tables(main, metadata, weights_start=len(tables.head))
@@ -156,7 +153,7 @@ class _Tables:
 
     def _table(self, fields: str, /, **values: Any) -> int:
         """A field that is None is left out."""
-        builder, layout = self._builder, _slots(fields)
+        builder, layout = self._builder, slots(fields)
         builder.StartObject(len(fields.split()))
         for name, value in values.items():
             if value is not None:

@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from canon.files.atomic_write import drafting
-from canon.formats.base import Format, Progress
+from canon.files.memory_map import map_file
+from canon.formats.base import Format, Progress, reading
 from canon.formats.interface import Interface
-from canon.formats.litert import (
-    flatbuffer,
-    forms,  # noqa: F401
-)
+from canon.formats.litert import flatbuffer, forms  # noqa: F401
 from canon.formats.litert.emitter import Emitter, tensor_of
 from canon.formats.litert.program import LAYERS, Operator, Subgraph, Tensor
 from canon.formats.litert.reading import read_interface
@@ -61,7 +59,8 @@ class LiteRtFormat(Format[Program]):
         return draft.paths
 
     def describe(self, path: Path) -> Interface:
-        return read_interface(path)
+        with reading(path, "a LiteRT file"):
+            return read_interface(map_file(path))
 
 
 def _stand_in(value: Value) -> Tensor:

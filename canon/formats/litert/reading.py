@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import json
-import struct
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from canon.errors import ModelError
-from canon.files.memory_map import map_file
 from canon.formats.interface import Interface, Port
 from canon.formats.litert.schema import IDENTIFIER, TABLES, TENSOR_TYPES, slots
 from canon.ir.dtypes import as_dtype
@@ -58,16 +54,7 @@ class Record:
         return Record(self._table.Bytes, self._table.Indirect(start + 4 * index), kind)
 
 
-def read_interface(path: Path) -> Interface:
-    try:
-        return _read_interface(map_file(path))
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}", "check the path") from None
-    except (struct.error, LookupError, TypeError, ValueError):
-        raise ModelError(f"{path} is not a LiteRT file, or is damaged", "convert the model again") from None
-
-
-def _read_interface(data: Any) -> Interface:
+def read_interface(data: Any) -> Interface:
     if bytes(data[4:8]) != IDENTIFIER:
         raise ValueError("the identifier is missing")
     model = Record.root(data)
@@ -87,9 +74,9 @@ def _read_interface(data: Any) -> Interface:
 
 def _precision(tensor: Record) -> str | None:
     """Quantized weights alone leave the arithmetic exact."""
-    if tensor.has("quantization") and not tensor.number("buffer") and _DTYPES[tensor.number("type")].endswith("int8"):
-        return "quantized"
     dtype = _DTYPES[tensor.number("type")]
+    if tensor.has("quantization") and not tensor.number("buffer") and dtype.endswith("int8"):
+        return "quantized"
     return dtype if dtype.startswith("float") else None
 
 

@@ -5,6 +5,7 @@ The generated classes come only with LiteRT, which writing must not need. A test
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 IDENTIFIER, VERSION = b"TFL3", 3
@@ -70,7 +71,6 @@ BUILTINS = {
     "ELU": Builtin(111),
     "EQUAL": Builtin(71),
     "EXP": Builtin(47),
-    "EXPAND_DIMS": Builtin(70),
     "FLOOR": Builtin(8),
     "FLOOR_DIV": Builtin(90),
     "FLOOR_MOD": Builtin(95),
@@ -136,6 +136,7 @@ BUILTINS = {
 }
 
 
+@functools.cache
 def slots(fields: str) -> dict[str, tuple[int, str]]:
     """Give the slot and the kind of each of a table's fields."""
     parsed = (field.partition(":") for field in fields.split())

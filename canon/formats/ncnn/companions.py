@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from canon.errors import ModelError
 from canon.files.atomic_write import companion_of
@@ -69,12 +69,10 @@ def texts(metadata: Mapping[str, str]) -> dict[str, str]:
 def read_text(role: str, path: Path) -> dict[str, str]:
     try:
         text = path.read_bytes().decode()
-        return {role: text.removesuffix("\n")} if role in _LISTS else _entries(path, json.loads(text))
+        if role in _LISTS:
+            return {role: text.removesuffix("\n")}
+        if (content := json.loads(text))["version"] != _METADATA_VERSION:
+            raise ModelError(f"{path} was written by a later canon", "upgrade canon")
+        return dict(content["metadata"])
     except (OSError, ValueError, LookupError, TypeError):
         raise ModelError(f"{path} cannot be read, or is damaged", "convert the model again") from None
-
-
-def _entries(path: Path, content: Any) -> dict[str, str]:
-    if content["version"] != _METADATA_VERSION:
-        raise ModelError(f"{path} was written by a later canon", "upgrade canon")
-    return dict(content["metadata"])

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from canon.errors import ModelError
+from canon.formats.base import reading
 from canon.formats.ncnn import companions, ports
 from canon.formats.ncnn.companions import Companion
 from canon.formats.ncnn.ports import PortRecord
@@ -15,6 +15,7 @@ from canon.formats.ncnn.ports import PortRecord
 MAGIC = "7767517"
 # An array's key is this, less the parameter's number.
 ARRAY_KEYS = -23300
+_KIND = "a .param file of ncnn"
 
 
 class Ports(NamedTuple):
@@ -22,17 +23,9 @@ class Ports(NamedTuple):
     outputs: dict[str, PortRecord]
 
 
-class _Record(NamedTuple):
-    """An array that a layer has as a parameter."""
-
-    layer_kind: str
-    last_blob: str
-    numbers: list[int]
-
-
 def read_ports(path: Path) -> Ports:
     found = Ports({}, {})
-    with _reporting(path):
+    with reading(path, _KIND):
         for kind, blob, numbers in _records(path, ports.PARAMETER):
             if numbers[0] > ports.VERSION:
                 raise ModelError(f"{path} was written by a later canon", "upgrade canon")
@@ -45,9 +38,9 @@ def read_ports(path: Path) -> Ports:
 
 def read_companions(path: Path) -> dict[str, Companion]:
     """Give the files that were written with it, by role."""
-    with _reporting(path):
-        if record := next(_records(path, companions.PARAMETER), None):
-            return companions.decode(path, record.numbers)
+    with reading(path, _KIND):
+        for _, _, checksums in _records(path, companions.PARAMETER):
+            return companions.decode(path, checksums)
     # Without checksums, only the traits tell which files there are.
     roles = {"weights", *next(iter(read_ports(path).outputs.values())).traits}
     suffixes = companions.SUFFIXES.items()
@@ -69,7 +62,7 @@ def find_weights(path: Path) -> Path:
 
 
 def _own(param: Path, companion: Companion) -> Path:
-    with _reporting(companion.path):
+    with reading(companion.path, _KIND):
         if companion.is_foreign():
             raise ModelError(
                 f"{companion.path} was not written with {param.name}: it is another model's, changed or damaged",
@@ -78,7 +71,8 @@ def _own(param: Path, companion: Companion) -> Path:
     return companion.path
 
 
-def _records(path: Path, parameter: int) -> Iterator[_Record]:
+def _records(path: Path, parameter: int) -> Iterator[tuple[str, str, list[int]]]:
+    """Yield the kind, the last blob and the array of each layer that has this parameter."""
     (magic,), (count, _), *layers = (line.split() for line in path.read_bytes().decode().strip().splitlines())
     if magic != MAGIC or int(count) != len(layers):
         raise ValueError
@@ -88,14 +82,4 @@ def _records(path: Path, parameter: int) -> Iterator[_Record]:
         for word in words[blobs:]:
             if word.startswith(key):
                 _, *numbers = map(int, word.removeprefix(key).split(","))
-                yield _Record(kind, words[blobs - 1], numbers)
-
-
-@contextmanager
-def _reporting(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}", "check the path") from None
-    except (ValueError, IndexError):
-        raise ModelError(f"{path} is not a .param file of ncnn, or is damaged", "convert the model again") from None
+                yield kind, words[blobs - 1], numbers

@@ -71,6 +71,11 @@ class NcnnWriter(LayerWriter):
             return self.blob(value, shape)
         return self._unwritten(value, shape)
 
+    def along(self, value: Value, axis: int) -> tuple[Blob, int]:
+        """Give a blob in which this axis of a value stands alone, and its place there."""
+        frame = Frame.along(value.shape, [axis])
+        return self.blob(value, frame.shape(value.shape)), frame.axis(axis)
+
     def expanded(self, value: Value, shape: Shape) -> Blob:
         """Give a value broadcast to a tensor of this shape."""
         own = at_rank(value.shape, len(shape))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from canon.ir.dtypes import DType, as_dtype
 
 OPSETS = range(11, 24)
+Signatures: TypeAlias = Callable[[str, int], "Signature | None"]
 
 # The dtypes that hold every value of a dtype exactly, best first.
 _WIDER = {
@@ -47,11 +48,6 @@ class Signature:
     def output_parameter(self, position: int) -> str:
         return self.outputs[min(position, len(self.outputs) - 1)]
 
-    def narrowed(self, dtypes: Collection[str]) -> Signature:
-        """Give the op for a runtime with only these dtypes, so that a writer widens to none but those."""
-        types = {key: [name for name in names if name in dtypes] or names for key, names in self.types.items()}
-        return replace(self, types=types)
-
     def carrier(self, parameter: str, dtype: DType) -> DType | None:
         """Give the dtype in which to pass a tensor: its own if that runs, or else one that loses nothing."""
         name, allowed = dtype_name(dtype), self.types[parameter]
@@ -84,3 +80,17 @@ def signature(op_type: str, opset: int) -> Signature | None:
 
 def op_types() -> set[str]:
     return {key.partition("-")[0] for key, row in _table().items() if row is not None}
+
+
+def narrowed(kernels: Signatures, dtypes_of: Callable[[str], Collection[str]]) -> Signatures:
+    """Give the ops of a runtime with only these dtypes, so that a writer widens to none but those."""
+
+    @functools.cache
+    def own(op_type: str, opset: int) -> Signature | None:
+        form, dtypes = kernels(op_type, opset), dtypes_of(op_type)
+        if form is None or op_type in ("Cast", "DequantizeLinear", "QuantizeLinear"):  # These take codes too.
+            return form
+        types = {key: [name for name in names if name in dtypes] or names for key, names in form.types.items()}
+        return replace(form, types=types)
+
+    return own

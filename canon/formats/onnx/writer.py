@@ -11,7 +11,7 @@ import numpy as np
 
 from canon.errors import Unsupported
 from canon.formats.base import Lowerings
-from canon.formats.onnx.signatures import Signature, dtype_name, signature
+from canon.formats.onnx.signatures import Signature, Signatures, dtype_name, signature
 from canon.ir.dtypes import FLOAT64, INT64, DType, as_dtype
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
@@ -53,16 +53,13 @@ class _Plan(NamedTuple):
 
 
 class OnnxWriter:
-    """Writes by the specification. A target's subclass may narrow the signatures, and have lowerings of its own."""
+    """Writes by the specification. A target's subclass may narrow the signatures."""
 
     # Whose kernels `signature` stands for.
     reader = "ONNX"
-    signature = staticmethod(signature)
-    # What it writes in place of a primitive's `to_onnx`. A subclass starts from a copy of its base's.
-    form: ClassVar[Lowerings] = Lowerings("ONNX has no op")
-
-    def __init_subclass__(cls) -> None:
-        cls.form = Lowerings("ONNX has no op", cls.form.entries)
+    signature: ClassVar[Signatures] = signature
+    # What it writes in place of a primitive's `to_onnx`. A target's rules supply them.
+    spellings: ClassVar[Lowerings] = Lowerings("ONNX has no op")
 
     @classmethod
     def steps(cls, node: Node, opset: int) -> list[OnnxNode]:
@@ -166,11 +163,9 @@ class OnnxWriter:
         names = dict(zip(graph.inputs, [*own, *captured], strict=True))
         for node in graph.ordered():
             if type(node.op) is Constant:
-                (value,) = node.outputs
-                names[value] = Name.of(value)
+                names[node.output] = Name.of(node.output)
             elif node.is_computation:
-                for position, name in enumerate(self.write(node, [names[v] for v in node.inputs])):
-                    names[node.outputs[position]] = name
+                names.update(zip(node.outputs, self.write(node, [names[v] for v in node.inputs]), strict=True))
         written.outputs = [(names[value], value.type) for value in graph.outputs]
         self._graph, self.results, self._label = outer
         return written
@@ -180,7 +175,7 @@ class OnnxWriter:
             raise Unsupported(f"{node.op.kind} is a frontend op", "call canon.canonicalize(graph) first")
         self.results = [value.type for value in node.outputs]
         self._label = node.origin.label if node.origin else node.op.kind
-        lowering = self.form.find(type(node.op)) or type(node.op).to_onnx
+        lowering = self.spellings.find(type(node.op)) or type(node.op).to_onnx
         results: tuple[Name, ...] = as_tuple(lowering(node.op, self, *operands))
         for name, value in zip(results, node.outputs, strict=True):
             if name.dtype != value.dtype:
@@ -189,7 +184,7 @@ class OnnxWriter:
         return results
 
     def _signature(self, op_type: str) -> Signature:
-        if (form := self.signature(op_type, self.opset)) is None:
+        if (form := type(self).signature(op_type, self.opset)) is None:
             lacking = "ONNX" if signature(op_type, self.opset) is None else self.reader
             raise NoOnnxForm(f"{lacking} has no {op_type} at opset {self.opset}")
         return form
@@ -256,11 +251,8 @@ def _only(form: Signature, parameter: str) -> DType:
 
 def _attribute_type(value: Any) -> str:
     if isinstance(value, list | tuple):
-        return (
-            "FLOATS"
-            if any(isinstance(item, float) for item in value)
-            else _attribute_type(value[0] if value else 0) + "S"
-        )
+        floats = [item for item in value if isinstance(item, float)]
+        return _attribute_type((floats or value or [0])[0]) + "S"
     kinds = ((int, "INT"), (float, "FLOAT"), (str | bytes, "STRING"), (np.ndarray, "TENSOR"))
     for class_, kind in kinds:
         if isinstance(value, class_):

@@ -8,8 +8,9 @@ from canon.builder import Builder
 from canon.ir.dtypes import BOOL, is_float, is_integer
 from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
+from canon.patterns.matching import number
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.primitives.activation import PRelu, Softplus
+from canon.primitives.activation import LeakyRelu, PRelu, Softplus
 from canon.primitives.elementwise import Abs, Cast, Mod, Pow, Sign
 
 _POWERS: dict[float, Callable[[Value], Value]] = {
@@ -57,6 +58,12 @@ def softplus_without_overflow(b: Builder, node: Node[Softplus]) -> Replacement:
 def prelu_by_relu(b: Builder, node: Node) -> Replacement:
     x, slope = node.inputs
     return b.relu(x) - b.relu(x * -1) * slope
+
+
+@bridging(PRelu)
+def one_slope_as_leak(b: Builder, node: Node) -> Replacement:
+    x, slope = node.inputs
+    return NO_MATCH if number(slope) is None else b.create_base_op(LeakyRelu, [x], alpha=number(slope))
 
 
 @bridging(Sign)

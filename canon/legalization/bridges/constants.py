@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from canon import limits
@@ -11,14 +9,12 @@ from canon.builder import Builder
 from canon.builder.folding import compute
 from canon.ir.graph import Node
 from canon.legalization.bridging import bridging
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Convolution
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.quantize import Dequantize
-
-if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
 
 
 @bridging(Primitive)

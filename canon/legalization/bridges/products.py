@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import is_float, is_integer
@@ -11,11 +9,9 @@ from canon.ir.graph import Node, Value
 from canon.ir.types import broadcast_shapes
 from canon.legalization.bridges.grouping import grouped_matmul, is_grouped
 from canon.legalization.bridging import bridging
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.linalg import MatMul
-
-if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
 
 
 @bridging(MatMul)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from canon.analysis.axes import LOW_RANK, Frame, around, at_rank, block_swaps, broadcast_roles
 from canon.builder import Builder
@@ -18,6 +18,7 @@ from canon.ir.graph import Node, Value
 from canon.ir.types import Shape
 from canon.legalization.bridges.movement import reshaped, shared
 from canon.legalization.bridging import bridging
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Elementwise, Where
@@ -25,9 +26,6 @@ from canon.primitives.indexing import Gather, TopK
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
 from canon.primitives.shape import Reshape, Squeeze, Tile, Transpose, Unsqueeze
 from canon.primitives.slicing import Concat, Pad, Slice, Split
-
-if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
 
 _LONGEST_CHAIN = 32
 

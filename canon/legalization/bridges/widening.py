@@ -25,6 +25,11 @@ def computed_in(b: Builder, node: Node[Primitive], dtype: DType) -> list[Value]:
     return [new > 0 if old.dtype == BOOL != new.dtype else b.create_cast(new, old.dtype) for new, old in results]
 
 
+@bridging(Primitive)
+def in_float32(b: Builder, node: Node[Primitive]) -> Replacement:
+    return computed_in(b, node, FLOAT32)
+
+
 @bridging(Reduce, ArgReduce, Pad, Equal)
 def bools_as_int32(b: Builder, node: Node[Primitive]) -> Replacement:
     return computed_in(b, node, INT32) if node.inputs[0].dtype == BOOL else NO_MATCH

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Node, Value
 from canon.legalization.bridging import bridging
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Convolution, ConvTranspose
@@ -18,9 +19,6 @@ from canon.primitives.pool import AveragePool, MaxPool, Pool
 from canon.primitives.reduce import Reduce
 from canon.primitives.resize import Resize
 from canon.primitives.windows import pad_widths
-
-if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
 
 
 @bridging(Convolution, Pool)

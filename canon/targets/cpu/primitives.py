@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,13 +13,10 @@ from canon.ir.sizes import Size
 from canon.ir.types import TensorType
 from canon.primitives import linalg
 from canon.primitives.base import Primitive
-from canon.primitives.onnx import NodeWriter
+from canon.primitives.onnx import Name, NodeWriter
 from canon.targets.cpu.info import Activation, TensorInfo
 from canon.targets.cpu.kernels import integer_sums
 from canon.targets.cpu.matmul import MatMul
-
-if TYPE_CHECKING:
-    from canon.formats.onnx.writer import Name
 
 
 class Unfolded(Primitive):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from canon.builder import Builder
 from canon.errors import InvalidOp, Unsupported
 from canon.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, Array, DType, as_dtype
 from canon.ir.graph import Value
@@ -15,11 +16,7 @@ from canon.ir.sizes import Size
 from canon.ir.types import TensorType
 from canon.primitives.base import Primitive
 from canon.primitives.linalg import MatMul, matmul
-from canon.primitives.onnx import NodeWriter
-
-if TYPE_CHECKING:
-    from canon.builder import Builder
-    from canon.formats.onnx.writer import Name
+from canon.primitives.onnx import Name, NodeWriter
 
 # The first opset that has float8.
 FLOAT8_OPSET = 19

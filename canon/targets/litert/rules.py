@@ -11,14 +11,15 @@ from canon.formats.litert.format import LiteRtFormat
 from canon.formats.litert.program import Operator
 from canon.ir.dtypes import FLOAT64, INT8, INT16, UINT8, UINT64
 from canon.ir.graph import Graph, Node
+from canon.legalization.bridges.arithmetic import one_slope_as_leak, small_power
 from canon.legalization.bridges.indexing import indices_from_start, range_towards_its_stop
 from canon.legalization.rules import Rules
 from canon.patterns.matching import number
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.primitives.activation import LeakyRelu, PRelu
+from canon.primitives.activation import PRelu
 from canon.primitives.base import Primitive
 from canon.primitives.control import While
-from canon.primitives.elementwise import Exp
+from canon.primitives.elementwise import Exp, Pow
 from canon.primitives.indexing import Gather, GatherND
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import Reduce
@@ -81,6 +82,7 @@ def lone_quantizer(node: Node) -> bool:
 
 
 RULES.rewrite((Gather, GatherND), "LiteRT's GATHER and GATHER_ND take no negative index")(indices_from_start)
+RULES.rewrite(Pow, "XNNPACK has no POW")(small_power)
 
 
 # Bugs
@@ -112,9 +114,7 @@ def single_slope(node: Node) -> bool:
     return number(node.inputs[1]) is not None
 
 
-@single_slope.cure
-def as_leaky_relu(b: Builder, node: Node) -> Replacement:
-    return b.create_base_op(LeakyRelu, node.inputs[:1], alpha=number(node.inputs[1]))
+single_slope.cure(one_slope_as_leak)
 
 
 @RULES.rewrite(Exp, "XNNPACK's EXP gives 0 for NaN", seen_on="2.4.1")

@@ -10,14 +10,13 @@ from canon.analysis.quantization import is_round_trip, quantization_of
 from canon.analysis.reach import downstream
 from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
-from canon.formats.onnx.writer import Name
 from canon.ir.dtypes import FLOAT32, Array, highest, lowest
 from canon.ir.graph import Node
 from canon.ir.types import TensorType
 from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives.base import Primitive
-from canon.primitives.onnx import NodeWriter
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.quantize import Dequantize
 
 # A float32 this large has no fraction, so adding it rounds halves to even. MNN's Round does not.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from canon.analysis.assumptions import may_be_empty
-from canon.analysis.reach import only, sources
+from canon.analysis.reach import behind
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, is_float, is_integer
@@ -38,6 +38,8 @@ from canon.primitives.slicing import FAR, Pad, Slice
 from canon.targets.mnn.converter import is_known_on_trial
 
 RULES = Rules(*NARROW_RULES)
+# The converter looks through these ops.
+_SEEN_THROUGH = (Cast, Transpose)
 
 # Element by element
 
@@ -50,15 +52,9 @@ def cast_to_bool(node: Node[Cast]) -> bool:
 @RULES.rewrite(Cast, "MNN's converter dies on a Cast to uint8 that comes first in the model", seen_on="3.6.1")
 def leading_cast(b: Builder, node: Node[Cast]) -> Replacement:
     (x,) = node.inputs
-    if node.op.dtype != UINT8 or _behind(x).producer.is_computation:
+    if node.op.dtype != UINT8 or behind(x, *_SEEN_THROUGH).producer.is_computation:
         return NO_MATCH
     return b.create_cast(b.create_base_op(Fence, [x]), UINT8)
-
-
-def _behind(x: Value) -> Value:
-    """The converter looks through these ops."""
-    *_, source = sources(x, only(Cast, Transpose))
-    return source
 
 
 @RULES.rule(Abs, "MNN's Abs makes 0 of NaN, and rounds integers to float32", seen_on="3.6.1", cures=[abs_by_maximum])
@@ -208,7 +204,7 @@ def false_bias(b: Builder, node: Node[Add]) -> Replacement:
     x, constant = node.inputs[::-1] if node.inputs[0].is_constant else node.inputs
     if not constant.is_constant or constant.type.numel == 1:
         return NO_MATCH
-    source = _behind(x)
+    source = behind(x, *_SEEN_THROUGH)
     is_bias = made_by(source, MatMul, Gemm) and constant.shape == x.shape[-1:]
     # The converter may make a convolution of these, or look through them to find one.
     may_fuse = made_by(source, Conv, ConvTranspose, MatMul, Gemm, Reshape, Add)

@@ -8,9 +8,8 @@ import numpy as np
 
 from canon import limits
 from canon.builder import Builder
-from canon.formats.ncnn.writer import number
 from canon.ir.graph import Node
-from canon.legalization.bridges.arithmetic import prelu_by_relu
+from canon.legalization.bridges.arithmetic import one_slope_as_leak, prelu_by_relu
 from canon.legalization.bridges.constants import float_weights, precompute
 from canon.legalization.bridges.control import both_branches, unrolled_loop
 from canon.legalization.bridges.indexing import gather_elements_flat, gather_rows, moving_window
@@ -19,7 +18,6 @@ from canon.legalization.bridges.windows import one_axis_as_two, resize_on_an_ima
 from canon.legalization.bridging import bridging
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.primitives.activation import LeakyRelu, PRelu
 from canon.primitives.elementwise import Clip
 from canon.primitives.indexing import ScatterElements, ScatterND
 from canon.primitives.recurrent import Recurrent
@@ -32,12 +30,6 @@ def lengths_within_time(b: Builder, node: Node[Recurrent]) -> Replacement:
     if not op.padded or rest[0].is_constant or made_by(rest[0], Clip):
         return NO_MATCH
     return b.create_base_op(op, [x, w, r, bias, b.clip(rest[0], 0, x.shape[0]), *rest[1:]])
-
-
-@bridging(PRelu)
-def one_slope_as_leak(b: Builder, node: Node[PRelu]) -> Replacement:
-    x, slope = node.inputs
-    return NO_MATCH if number(slope) is None else b.create_base_op(LeakyRelu, [x], alpha=number(slope))
 
 
 @bridging(ScatterND, ScatterElements)

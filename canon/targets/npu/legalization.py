@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import networkx as nx
 
 from canon.ir.graph import Graph, Node, Origin, Value
-from canon.legalization.legalizer import Legality, Legalizer
+from canon.legalization.legalizer import Legalizer
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import Rewrite
 from canon.primitives.linalg import Gemm, MatMul
 from canon.targets.npu.shapes import SizeHoister, is_size_arithmetic
@@ -31,7 +32,7 @@ class _Swap:
 class TentativeLegalizer(Legalizer):
     longest_chain = 8
 
-    def __init__(self, graph: Graph, target: Legality) -> None:
+    def __init__(self, graph: Graph, target: BaseTarget) -> None:
         super().__init__(target)
         self._graph = graph
         self._hoister = SizeHoister(graph)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from canon.bundles.folder import Piece
 from canon.ir.graph import Graph, Node
 from canon.legalization.fit import Fit
-from canon.legalization.legalizer import legalize_at_best_opset
 from canon.legalization.partition import Part, boundary, partition
 from canon.legalization.passes import Fitting, target_pass
 from canon.legalization.target import DEFAULT_OPSET, BaseTarget
@@ -29,7 +28,7 @@ _NOTABLE_SHARE = 0.1
 class Placement(Fit):
     order: list[Part] = field(default_factory=list)
     # The host's ops may need a later opset than the device has.
-    host_opset: int = DEFAULT_OPSET
+    host_opset: int | None = None
     # What the bundle holds.
     pieces: list[Piece] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
@@ -51,7 +50,8 @@ def place(work: Fitting) -> None:
     fit.bridged = legalizer.undo_bridges(on_device)
     reasons = {node: legalizer.objection(node) or _NOT_WORTH_IT for node in _ops(graph) if node not in on_device}
 
-    fit.host_opset, fit.illegal = legalize_at_best_opset(graph, host_of(work.target))
+    on_host = host_of(work.target).fit(graph)
+    fit.host_opset, fit.illegal = on_host.opset, on_host.illegal
     fit.order = _parts(graph, on_device, cost)
     work.take_as_checked()
 

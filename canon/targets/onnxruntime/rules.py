@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from canon.builder import Builder
 from canon.formats.onnx.writer import Name, OnnxWriter
-from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, is_float, is_integer
+from canon.ir.dtypes import BOOL, FLOAT64, INT32, is_float, is_integer
 from canon.ir.graph import Node, Value
 from canon.legalization.bridges.products import vectors_as_matrices
-from canon.legalization.bridges.widening import computed_in
-from canon.legalization.bridging import bridging
+from canon.legalization.bridges.widening import in_float32
 from canon.legalization.rules import Rules
 from canon.legalization.target import BaseTarget
 from canon.patterns.matching import made_by
-from canon.patterns.rewriting import Replacement
 from canon.primitives.activation import Gelu, twice_gelu_gate
-from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Div, Relu, Sigmoid
 from canon.primitives.fence import Fence
 from canon.primitives.fourier import Dft
@@ -108,11 +105,6 @@ def integer_reciprocal(node: Node[Div]) -> bool:
 def one_or_nothing(b: Builder, node: Node[Div]) -> Value:
     one, y = node.inputs
     return b.where(b.equal(b.abs(y), one), y, 0)
-
-
-@bridging(Primitive)
-def in_float32(b: Builder, node: Node[Primitive]) -> Replacement:
-    return computed_in(b, node, FLOAT32)
 
 
 @RULES.rule(

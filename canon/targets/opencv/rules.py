@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from canon.analysis.quantization import is_round_trip
-from canon.analysis.reach import only, sources
+from canon.analysis.reach import behind
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, is_float, is_integer
@@ -315,5 +315,5 @@ def fenced_input(b: Builder, node: Node[Concat]) -> Replacement:
 
 
 def _is_input(x: Value) -> bool:
-    *_, source = sources(x, only(Cast))
+    source = behind(x, Cast)
     return not source.producer.is_computation and not source.is_constant

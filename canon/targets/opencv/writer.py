@@ -12,7 +12,7 @@ from canon.builder.forms import constant_target
 from canon.formats.onnx.assembly import SMALL_BYTES, Assembly, tensor_header
 from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.writer import ELEMENT_TYPES, Name, OnnxGraph, OnnxWriter
-from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float
+from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_float
 from canon.ir.graph import Graph
 from canon.ir.types import Shape, TensorType
 from canon.ir.weights import astype, load, reshape
@@ -48,17 +48,10 @@ class OpenCvWriter(OnnxWriter):
         product = self.node("MatMul", column, self.const([[1]], FLOAT32))
         return self.cast(_reshaped(self, product, type_.shape), x.dtype)
 
-    def _add(
-        self,
-        op_type: str,
-        inputs: list[Name | None],
-        dtypes: Sequence[DType],
-        attributes: dict[str, tuple[str, Any]],
-        domain: str = "",
-    ) -> tuple[Name, ...]:
+    def _add(self, op_type: str, inputs: list[Name | None], *rest: Any, **named: Any) -> tuple[Name, ...]:
         if op_type not in ("QuantizeLinear", "DequantizeLinear"):
             inputs = [x and self._readable(x) for x in inputs]
-        return super()._add(op_type, inputs, dtypes, attributes, domain)
+        return super()._add(op_type, inputs, *rest, **named)
 
     def _readable(self, x: Name) -> Name:
         """It reads no constant of bools or int16, and shifts one of uint8. It does fold the Cast of a constant."""

@@ -13,7 +13,6 @@ import numpy as np
 
 from canon.analysis.reach import downstream, only, sources, upstream
 from canon.builder import Builder
-from canon.formats.onnx.writer import Name
 from canon.ir.dtypes import FLOAT16, FLOAT32, Array, is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.types import TensorType
@@ -29,7 +28,7 @@ from canon.primitives.fence import Fence
 from canon.primitives.indexing import Gather
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import LayerNorm
-from canon.primitives.onnx import NodeWriter
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.pool import GlobalAveragePool, Pool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.recurrent import Recurrent

@@ -13,7 +13,7 @@ from canon.ir.sizes import Size
 from canon.legalization.bridges.arithmetic import bool_by_comparing
 from canon.legalization.bridges.guards import fail_in_gather_elements
 from canon.legalization.bridges.indexing import range_towards_its_stop
-from canon.legalization.bridges.widening import computed_in
+from canon.legalization.bridges.widening import in_float32
 from canon.legalization.narrow import NARROW_RULES
 from canon.legalization.rules import Rules
 from canon.patterns.matching import made_by
@@ -67,15 +67,10 @@ def _may_be_rounded(x: Value) -> bool:
     return is_integer(x.dtype) and (x.constant is None or abs(x.constant.item()) > 2**24)
 
 
-@RULES.rule(Mul, "OpenVINO makes a finite float32 of an infinite float64 factor", seen_on="2026.5")
+@RULES.rule(Mul, "OpenVINO makes a finite float32 of an infinite float64 factor", seen_on="2026.5", cures=[in_float32])
 def infinite_double(node: Node[Mul]) -> bool:
     factor = node.inputs[1]
     return factor.dtype == FLOAT64 and factor.constant is not None and bool(np.isinf(factor.constant).any())
-
-
-@infinite_double.cure
-def in_float32(b: Builder, node: Node[Mul | MaxRoiPool]) -> Replacement:
-    return computed_in(b, node, FLOAT32)
 
 
 @RULES.rule(Where, "OpenVINO folds a Where that is always false, and cannot load a NonZero of it", seen_on="2026.5")

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from canon.analysis.ranges import Ranges, value_ranges
+from canon.analysis.reach import behind
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
@@ -146,9 +147,7 @@ def sums_as_means(graph: Graph) -> None:
 
 
 def _scaled_sum(node: Node) -> Node | None:
-    x, constant = node.inputs
-    while made_by(x, Reshape, Squeeze):
-        x = x.producer.inputs[0]
+    x, constant = behind(node.inputs[0], Reshape, Squeeze), node.inputs[1]
     is_sum = isinstance(op := x.producer.op, Reduce) and op.how == "sum" and is_float(x.dtype)
     if not is_sum or constant.constant is None or not x.producer.inputs[0].type.nbytes:
         return None

@@ -9,6 +9,8 @@ from pydantic import field_validator
 
 from canon import registry
 from canon.analysis.reach import downstream
+from canon.formats.onnx.signatures import narrowed, signature
+from canon.formats.onnx.writer import OnnxWriter
 from canon.ir.dtypes import INT16, UINT8, is_float
 from canon.ir.graph import Graph, Node
 from canon.ir.weights import holds_only
@@ -29,10 +31,16 @@ from canon.targets.rknn.overflow import keep_powers_in_range, sums_as_means
 from canon.targets.rknn.rules import RULES, or_by_and, running_sum_by_product
 from canon.targets.rknn.script import OnnxWithScript
 from canon.targets.rknn.whole_numbers import count_in_integers, miscounts
-from canon.targets.rknn.writer import RknnWriter
 
 _START_LATER = "start the model after it with --inputs"
 _CHOOSE_OUTPUTS = "name the other outputs with --outputs"
+_DTYPES = {"float32", "float16", "int32", "int64", "bool"}
+
+
+class RknnWriter(OnnxWriter):
+    reader = "RKNN"
+    # The compiler dies of a division by zero on a choice of int32.
+    signature = narrowed(signature, lambda op_type: _DTYPES - {"int32"} if op_type == "Where" else _DTYPES)
 
 
 class RknnSettings(Settings):

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from canon.builder import Builder
-from canon.formats.onnx.signatures import Signature
+from canon.formats.onnx.signatures import narrowed
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT8, is_float
 from canon.ir.graph import Node, Value
@@ -30,7 +28,6 @@ RULES = ONNXRUNTIME_RULES.without("tanh_gelu")
 _LARGEST_K = 3839
 # INMSLayer's "TopK box limit".
 _MOST_BOXES = 5000
-_TAKE_ANY_DTYPE = ("Cast", "DequantizeLinear", "QuantizeLinear")
 _TAKE_BOOL = (
     *("And", "Concat", "ConstantOfShape", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"),
     *("If", "Loop", "Not", "Or", "Reshape", "ReverseSequence", "Shape", "Size", "Slice", "Split", "Squeeze", "Tile"),
@@ -39,18 +36,11 @@ _TAKE_BOOL = (
 _NUMBERS = {"float32", "float16", "bfloat16", "int32", "int64"}
 
 
-@functools.cache
-def _signature(op_type: str, opset: int) -> Signature | None:
-    """The writer then widens bools and narrow integers to a dtype that the op takes."""
-    kernel = OnnxRuntimeWriter.signature(op_type, opset)
-    if kernel is None or op_type in _TAKE_ANY_DTYPE:
-        return kernel
-    return kernel.narrowed(_NUMBERS | {"bool"} if op_type in _TAKE_BOOL else _NUMBERS)
-
-
 class TensorRtWriter(OnnxRuntimeWriter):
+    """It widens bools and narrow integers to a dtype that the op takes."""
+
     reader = "TensorRT"
-    signature = staticmethod(_signature)
+    signature = narrowed(OnnxRuntimeWriter.signature, lambda op: _NUMBERS | {"bool"} if op in _TAKE_BOOL else _NUMBERS)
 
 
 @RULES.rule(TopK, f"TensorRT's TopK gives at most {_LARGEST_K} elements, and this one may give more")

@@ -6,6 +6,7 @@ import math
 
 from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, form
+from canon.formats.litert.primitives import UpdateSlice
 from canon.formats.litert.program import Tensor
 from canon.ir.dtypes import is_float
 from canon.ir.weights import load
@@ -21,7 +22,7 @@ _SAME_MEANING: dict[type, str] = {
     ew.Tanh: "TANH", ew.Sigmoid: "LOGISTIC", ew.Relu: "RELU", ew.Equal: "EQUAL", ew.Less: "LESS",
     ew.LessOrEqual: "LESS_EQUAL", ew.And: "LOGICAL_AND", ew.Or: "LOGICAL_OR", ew.Not: "LOGICAL_NOT",
     ew.Where: "SELECT_V2", ew.Cast: "CAST", ew.Exp: "EXP", activation.HardSwish: "HARD_SWISH",
-    activation.PRelu: "PRELU",
+    activation.PRelu: "PRELU", ew.Pow: "POW", UpdateSlice: "DYNAMIC_UPDATE_SLICE",
 }  # fmt: skip
 _CLAMPS: dict[tuple[float | None, ...], str] = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
@@ -29,14 +30,6 @@ _CLAMPS: dict[tuple[float | None, ...], str] = {(0, math.inf): "RELU", (0, 6): "
 @form(*_SAME_MEANING)
 def same_meaning(op: Primitive, out: Emitter, *operands: Tensor) -> Tensor:
     return out.op(_SAME_MEANING[type(op)], *operands)
-
-
-@form(ew.Pow)
-def power(op: ew.Pow, out: Emitter, x: Tensor, y: Tensor) -> Tensor:
-    if _number(y) in (2, 3) and x.shape == out.results[0].shape:
-        square = out.op("MUL", x, x)
-        return square if _number(y) == 2 else out.op("MUL", square, x)
-    return out.op("POW", x, y)
 
 
 @form(ew.Clip)

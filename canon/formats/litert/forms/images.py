@@ -34,9 +34,8 @@ def channels_first(op: Primitive, out: Emitter, x: Tensor, *others: Tensor) -> T
 @form(ChannelsLast)
 def channels_last(wrapper: ChannelsLast, out: Emitter, x: Tensor, *others: Tensor) -> Tensor:
     op = wrapper.op
-    if isinstance(op, Conv) and x.rank == 5 and op.groups == 1:
-        return _conv_3d(out, op, x, *others)
-    if x.rank != 4:
+    is_conv_3d = isinstance(op, Conv) and x.rank == 5 and op.groups == 1
+    if x.rank != 4 and not is_conv_3d:
         raise NoLowering(f"LiteRT's {op.kind} takes two spatial axes, not {x.rank - 2}")
     match op:
         case Conv():
@@ -54,16 +53,12 @@ def _conv(out: Emitter, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None
     options |= _by_axis("dilation", op.dilations)
     outputs, inputs = fixed(weight)[:2]
     bias = bias or _no_bias(out)
+    if x.rank == 5:
+        return out.op("CONV_3D", x, out.transpose(weight, (2, 3, 4, 1, 0)), bias, **options)
     if inputs == 1 and op.groups > 1:
         filters = out.transpose(weight, (1, 2, 3, 0))
         return out.op("DEPTHWISE_CONV_2D", x, filters, bias, multiplier=outputs // op.groups, **options)
     return out.op("CONV_2D", x, out.transpose(weight, (0, 2, 3, 1)), bias, **options)
-
-
-def _conv_3d(out: Emitter, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    x, options = _sliding(out, x, op.windows(_first(x), weight.shape))
-    options |= _by_axis("dilation", op.dilations)
-    return out.op("CONV_3D", x, out.transpose(weight, (2, 3, 4, 1, 0)), bias or _no_bias(out), **options)
 
 
 def _conv_transpose(out: Emitter, op: ConvTranspose, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

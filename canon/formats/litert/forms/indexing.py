@@ -7,7 +7,7 @@ import numpy as np
 from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, form, known
 from canon.formats.litert.forms.movement import runs_of
-from canon.formats.litert.primitives import GreedyNms, SegmentReduce, UpdateSlice
+from canon.formats.litert.primitives import GreedyNms, SegmentReduce
 from canon.formats.litert.program import Tensor
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from canon.primitives.indexing import Gather, GatherND, NonZero
@@ -50,11 +50,6 @@ def nonzero(op: NonZero, out: Emitter, x: Tensor) -> Tensor:
     if x.dtype != BOOL or not x.rank:
         raise NoLowering("LiteRT's WHERE takes bools with an axis")
     return out.transpose(out.op("WHERE", x, shape=out.results[0].shape[::-1]), (1, 0))
-
-
-@form(UpdateSlice)
-def update_slice(op: UpdateSlice, out: Emitter, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
-    return out.op("DYNAMIC_UPDATE_SLICE", x, update, starts)
 
 
 @form(SegmentReduce)

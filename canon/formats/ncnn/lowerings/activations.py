@@ -9,7 +9,7 @@ from typing import Any
 from canon.analysis.axes import Frame, at_rank
 from canon.errors import NoLowering
 from canon.formats.ncnn.lowerings.arithmetic import aligned
-from canon.formats.ncnn.net import Blob, Params, Stored
+from canon.formats.ncnn.net import Blob, Stored
 from canon.formats.ncnn.writer import NcnnWriter, lowering, number
 from canon.ir.graph import Value
 from canon.primitives.activation import Elu, Gelu, HardSigmoid, HardSwish, LeakyRelu, PRelu, Softplus
@@ -28,7 +28,7 @@ def _layer_for(op: Primitive, bounds: Sequence[float] = ()) -> tuple[Any, ...]:
     match op:
         case Relu():
             return ("ReLU",)
-        case LeakyRelu():
+        case LeakyRelu() if math.isfinite(op.alpha):
             return "ReLU", op.alpha
         case Clip() if all(map(math.isfinite, bounds)) and bounds[0] <= bounds[1]:
             return "Clip", *map(float, bounds)
@@ -57,16 +57,18 @@ def activation(op: Primitive, out: NcnnWriter, x: Value) -> Blob:
 
 @lowering(Fused)
 def fused(op: Fused, out: NcnnWriter, *operands: Value) -> Any:
-    """A product takes the bias as its third operand, and each host takes the parameters of the activation."""
+    """A product takes the bias as its third operand, and the host's layer takes the parameters of the activation."""
     hosts = (Gemm, MatMul) if op.has_bias else (Gemm, MatMul, Convolution)
     host = lowering.find(type(op.op)) if isinstance(unwrapped(op), hosts) and not isinstance(op.op, Fused) else None
     if host is None or len(operands) > 3 or (op.activation and type(op.activation) not in _FUSED_TYPES):
         raise NoLowering(f"ncnn has no layer for {op.kind}")
-    params: Params = {}
+    result = host(op.op, out, *operands)
     if op.activation:
+        if result.layer.kind in ("Gemm", "MatMul"):
+            raise NoLowering(f"ncnn's {result.layer.kind} has no activation")
         _, *parameters = _layer_for(op.activation, op.bounds)
-        params = {9: _FUSED_TYPES[type(op.activation)]} | ({10: parameters} if parameters else {})
-    return host(op.op, out, *operands, activation=params)
+        result.layer.params |= {9: _FUSED_TYPES[type(op.activation)]} | ({10: parameters} if parameters else {})
+    return result
 
 
 @lowering(Clip)

@@ -22,6 +22,7 @@ from canon.primitives.transcendental import Transcendental
 # Above this, a number's reciprocal is finite.
 _TINY = 1e-37
 _LARGEST_EXPONENT = 88
+_BINARY: dict[type, str] = {ew.Sub: "sub", ew.Max: "max", ew.Min: "min", ew.Or: "max", ew.And: "min"}
 
 
 def aligned(out: NcnnWriter, *operands: Value) -> list[Blob | float]:
@@ -58,9 +59,9 @@ def sign(op: ew.Sign, out: NcnnWriter, x: Value) -> Blob:
     return out.binary("sub", out.exceeds(blob), out.exceeds(out.unary("neg", blob)))
 
 
-@lowering(ew.Sub, ew.Max, ew.Min)
+@lowering(*_BINARY)
 def plain_binary(op: ew.Elementwise, out: NcnnWriter, x: Value, y: Value) -> Blob:
-    return out.binary(op.kind.lower(), *aligned(out, x, y))
+    return out.binary(_BINARY[type(op)], *aligned(out, x, y))
 
 
 @lowering(ew.Add)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.analysis.axes import Frame, around
+from canon.analysis.axes import around
 from canon.errors import NoLowering
 from canon.formats.ncnn.lowerings.checks import with_zero_size
 from canon.formats.ncnn.lowerings.movement import permute
@@ -54,8 +54,7 @@ def _positions(out: NcnnWriter, index: Value, size: Size, shape: tuple[Size, Siz
 def gather(op: Gather, out: NcnnWriter, x: Value, index: Value) -> Blob:
     before, size, after = around(x.shape, op.axis)
     if run := _neighbours(out, index, size):
-        frame = Frame.along(x.shape, [op.axis])
-        return out.crop(out.blob(x, frame.shape(x.shape)), frame.axis(op.axis), *run)
+        return out.crop(*out.along(x, op.axis), *run)
     count = index.type.numel
     if is_embedding(out.node) and (rows := _embed(out, x, index, after)):
         return rows

@@ -26,11 +26,6 @@ _HORIZON = 64
 _PASSING_NAN = (ew.Elementwise, ew.Where, Reduce, Softmax)
 
 
-@lowering(ew.And, ew.Or)
-def connective(op: ew.And | ew.Or, out: NcnnWriter, x: Value, y: Value) -> Blob:
-    return out.binary("min" if isinstance(op, ew.And) else "max", *aligned(out, x, y))
-
-
 @lowering(ew.Not)
 def negation(op: ew.Not, out: NcnnWriter, x: Value) -> Blob:
     return out.binary("sub", 1, out.blob(x))

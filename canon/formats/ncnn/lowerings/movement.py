@@ -82,10 +82,9 @@ def concat(op: Concat, out: NcnnWriter, *parts: Value) -> Blob:
 
 @lowering(Split)
 def split(op: Split, out: NcnnWriter, x: Value) -> list[Blob]:
-    frame = Frame.along(x.shape, [op.axis])
-    shapes = [frame.shape(part.shape) for part in out.node.outputs]
-    whole = out.blob(x, frame.shape(x.shape))
-    return out.layer_of_many("Slice", [whole], shapes, {0: op.sections, 1: frame.axis(op.axis)})
+    whole, axis = out.along(x, op.axis)
+    shapes = [resized(whole.shape, axis, part.shape[op.axis]) for part in out.node.outputs]
+    return out.layer_of_many("Slice", [whole], shapes, {0: op.sections, 1: axis})
 
 
 @lowering(Slice)

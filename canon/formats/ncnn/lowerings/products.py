@@ -24,46 +24,38 @@ from canon.primitives.shape import Transpose
 _BIAS_SHAPE, _NO_BIAS, _ONE_ROW = 10, -1, 4
 
 
-def dense(
-    out: NcnnWriter, x: Value, rows: Size, weight: Weight, bias: Weight | None, activation: Params | None
-) -> Blob:
+def dense(out: NcnnWriter, x: Value, rows: Size, weight: Weight, bias: Weight | None) -> Blob:
     """Multiply the rows of x by the transpose of a weight of [outputs, inputs]."""
     outputs, inputs = weight.shape
     stored = [Stored(weight, tagged=True)]
     if bias is not None:
         stored.append(Stored(np.broadcast_to(weights.load(bias).ravel(), outputs), tagged=rows != 1))
     if rows == 1:
-        params: Params = {0: outputs, 2: weight.size, **({} if bias is None else {1: 1}), **(activation or {})}
+        params: Params = {0: outputs, 2: weight.size, **({} if bias is None else {1: 1})}
         return out.layer("InnerProduct", [out.blob(x, (inputs,))], (outputs,), params, stored)
-    if activation:
-        raise NoLowering("ncnn's Gemm has no activation")
     params = {3: 1, 5: 1, 6: 1, 8: outputs, 9: inputs, _BIAS_SHAPE: _NO_BIAS if bias is None else _ONE_ROW}
     return out.layer("Gemm", [out.blob(x, (rows, inputs))], (rows, outputs), params, stored)
 
 
 @lowering(Gemm)
-def gemm(
-    op: Gemm, out: NcnnWriter, x: Value, y: Value, bias: Value | None = None, activation: Params | None = None
-) -> Blob:
+def gemm(op: Gemm, out: NcnnWriter, x: Value, y: Value, bias: Value | None = None) -> Blob:
     weight = out.weight(y, "a weight")
     if op.transpose_x or op.alpha != 1 or op.beta != 1 or (bias is not None and bias.shape[:-1] not in ((), (1,))):
         raise NoLowering("ncnn's dense layers only multiply by a weight and add one row")
     by_rows = weight if op.transpose_y else weights.transpose(weight, (1, 0))
-    return dense(out, x, x.shape[0], by_rows, out.bias(bias), activation)
+    return dense(out, x, x.shape[0], by_rows, out.bias(bias))
 
 
 @lowering(MatMul)
-def matmul(
-    op: MatMul, out: NcnnWriter, x: Value, y: Value, bias: Value | None = None, activation: Params | None = None
-) -> Blob:
+def matmul(op: MatMul, out: NcnnWriter, x: Value, y: Value, bias: Value | None = None) -> Blob:
     if not is_float(x.dtype):
         raise NoLowering("ncnn has no products of integers")
     left, right = at_rank(x.shape, 2), y.shape if y.rank > 1 else (*y.shape, 1)
     if y.weight is not None and sizes.product(right[:-2]) == 1 and (y.rank > 1 or bias is None):
         matrix = weights.reshape(y.weight, fixed(right[-2:], "a weight's sizes"))
-        return dense(out, x, sizes.product(left[:-1]), weights.transpose(matrix, (1, 0)), out.bias(bias), activation)
-    if bias is not None or activation:
-        raise NoLowering("ncnn's MatMul has neither a bias nor an activation")
+        return dense(out, x, sizes.product(left[:-1]), weights.transpose(matrix, (1, 0)), out.bias(bias))
+    if bias is not None:
+        raise NoLowering("ncnn's MatMul has no bias")
     left_batch, right_batch, batch = _batches(left[:-2], right[:-2])
     first, shape = out.blob(x, (*left_batch, *left[-2:])), (*batch, left[-2], right[-1])
     if (columns := _by_columns(out, y)) is not None:

@@ -21,20 +21,16 @@ def _planes(out: NcnnWriter, x: Value) -> Blob:
     return out.blob(x, (x.shape[0] * x.shape[1], sizes.product(rows), width))
 
 
-def _global_pool(out: NcnnWriter, x: Value, how: str) -> Blob:
-    planes = _planes(out, x)
-    return out.layer("Pooling", [planes], planes.shape[:1], {0: int(how == "mean"), 4: 1})
-
-
 @lowering(GlobalAveragePool)
-def global_average(op: GlobalAveragePool, out: NcnnWriter, x: Value) -> Blob:
-    return _global_pool(out, x, "mean")
+def global_pool(op: GlobalAveragePool | Reduce, out: NcnnWriter, x: Value) -> Blob:
+    planes, is_mean = _planes(out, x), isinstance(op, GlobalAveragePool) or op.how == "mean"
+    return out.layer("Pooling", [planes], planes.shape[:1], {0: int(is_mean), 4: 1})
 
 
 @lowering(Reduce)
 def reduce(op: Reduce, out: NcnnWriter, x: Value) -> Blob:
     if x.rank == 4 and op.axes == (2, 3) and op.how in ("mean", "max"):  # Pooling works on packed channels.
-        return _global_pool(out, x, op.how)
+        return global_pool(op, out, x)
     axes = [axis for axis in op.axes if x.shape[axis] != 1]
     if not axes:
         return out.blob(x)
@@ -45,8 +41,7 @@ def reduce(op: Reduce, out: NcnnWriter, x: Value) -> Blob:
 @lowering(ArgReduce)
 def arg_reduce(op: ArgReduce, out: NcnnWriter, x: Value) -> Blob:
     """The least position among the extremes. Every other position is first put out of the running."""
-    frame = Frame.along(x.shape, [op.axis])
-    blob, axis, size = out.blob(x, frame.shape(x.shape)), frame.axis(op.axis), x.shape[op.axis]
+    (blob, axis), size = out.along(x, op.axis), x.shape[op.axis]
     misses = out.is_nonzero(out.binary("sub", blob, out.reduce(op.how, blob, [axis])))
     positions = out.view(out.ramp(size), resized((1,) * blob.rank, axis, size))
     return out.reduce("min", out.binary("add", out.binary("mul", misses, 2.0**31), positions), [axis])
@@ -66,8 +61,7 @@ def cumsum(op: CumSum, out: NcnnWriter, x: Value) -> Blob:
 
 @lowering(Softmax)
 def softmax(op: Softmax, out: NcnnWriter, x: Value) -> Blob:
-    frame = Frame.along(x.shape, [op.axis])
-    blob, axis = out.blob(x, frame.shape(x.shape)), frame.axis(op.axis)
+    blob, axis = out.along(x, op.axis)
     if not op.log:
         if blob.rank == MAX_RANK and "Softmax" in out.without_depth:
             blob, axis = out.blob(x, around(x.shape, op.axis)), 1
@@ -81,8 +75,9 @@ def layer_norm(op: LayerNorm, out: NcnnWriter, x: Value, scale: Value, bias: Val
     factors = out.weight(scale, "a norm's scale")
     offsets = np.zeros(factors.size) if bias is None else out.weight(bias, "a norm's bias")
     rows = out.blob(x, (sizes.product(x.shape[: op.axis]), factors.size))
-    params = {0: factors.size, 1: op.epsilon}
-    return out.layer("LayerNorm", [rows], rows.shape, dict(params), [Stored(factors), Stored(offsets)])
+    return out.layer(
+        "LayerNorm", [rows], rows.shape, {0: factors.size, 1: op.epsilon}, [Stored(factors), Stored(offsets)]
+    )
 
 
 @lowering(BatchNorm, InstanceNorm)

@@ -49,19 +49,12 @@ def _stored(weight: Weight, bias: Weight | None) -> list[Stored]:
 
 
 @lowering(Conv, Shifted)
-def convolution(
-    whole: Conv | Shifted,
-    out: NcnnWriter,
-    x: Value,
-    weight: Value,
-    bias: Value | None = None,
-    activation: Params | None = None,
-) -> Blob:
+def convolution(whole: Conv | Shifted, out: NcnnWriter, x: Value, weight: Value, bias: Value | None = None) -> Blob:
     op, shift = (whole.op, whole.shift) if isinstance(whole, Shifted) else (whole, 0)
     if not isinstance(op, Conv):
         raise NoLowering(f"ncnn's {op.kind} has no shift")
     kind, shape = _kind("Convolution", x, op.groups), out.result.shape[1:]
-    params = _convolution_params(op, x, weight, shape[0]) | (activation or {})
+    params = _convolution_params(op, x, weight, shape[0])
     if op.same:
         params |= dict.fromkeys((4, 14, 15, 16, 17, 24) if x.rank == 5 else (4, 14, 15, 16), _SAME)
     parameters = [weight] if bias is None else [weight, bias]
@@ -72,7 +65,7 @@ def convolution(
     if shift:  # The padding is what the shift would turn into 0, so the edges are right.
         params[18], offsets = -shift, _with_shift(offsets, taps, shift)
     if op.groups == 1 and {*x.shape[2:], *shape[1:], *taps.shape[2:]} == {1} and not any(op.pads):
-        return dense(out, x, 1, weights.reshape(taps, taps.shape[:2]), offsets, activation)
+        return dense(out, x, 1, weights.reshape(taps, taps.shape[:2]), offsets)
     return out.layer(kind, [out.blob(x, x.shape[1:])], shape, params | {5: offsets is not None}, _stored(taps, offsets))
 
 
@@ -84,11 +77,9 @@ def _with_shift(bias: Weight | None, taps: Weight, shift: float) -> Weight:
 
 
 @lowering(ConvTranspose)
-def deconvolution(
-    op: ConvTranspose, out: NcnnWriter, x: Value, y: Value, bias: Value | None = None, activation: Params | None = None
-) -> Blob:
+def deconvolution(op: ConvTranspose, out: NcnnWriter, x: Value, y: Value, bias: Value | None = None) -> Blob:
     kind, shape, taps = _kind("Deconvolution", x, op.groups), out.result.shape[1:], out.weight(y, "a weight")
-    params = _convolution_params(op, x, y, shape[0]) | _per_axis((20, 19, 18), op.output_padding) | (activation or {})
+    params = _convolution_params(op, x, y, shape[0]) | _per_axis((20, 19, 18), op.output_padding)
     grouped = weights.reshape(taps, (op.groups, taps.shape[0] // op.groups, taps.shape[1], -1))
     stored = _stored(weights.transpose(grouped, (0, 2, 1, 3)), out.bias(bias))
     return out.layer(kind, [out.blob(x, x.shape[1:])], shape, params | {5: bias is not None}, stored)
