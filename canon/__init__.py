@@ -22,8 +22,13 @@ if TYPE_CHECKING:
     )
     from canon.files.atomic_write import drafting as drafting
     from canon.files.source import Source as Source
-    from canon.formats.base import Format as Format, Lowerings as Lowerings, Progress as Progress
-    from canon.formats.interface import Interface as Interface, Port as Port
+    from canon.formats.base import (
+        Format as Format,
+        Interface as Interface,
+        Lowerings as Lowerings,
+        Port as Port,
+        Progress as Progress,
+    )
     from canon.frontend.builder import FrontendBuilder as FrontendBuilder
     from canon.frontend.lowering import canonicalize as canonicalize
     from canon.frontend.parameters import PaddleDType as PaddleDType, Scalar as Scalar
@@ -78,8 +83,7 @@ _HOMES = {
     "options": ("Options",),
     "runtimes.base": ("Runtime",),
     "legalization.fit": ("Fit",),
-    "formats.base": ("Format", "Lowerings", "Progress"),
-    "formats.interface": ("Interface", "Port"),
+    "formats.base": ("Format", "Interface", "Lowerings", "Port", "Progress"),
     "files.atomic_write": ("drafting",),
     "legalization.rules": ("Rules",),
     "legalization.settings": ("Settings",),

@@ -14,12 +14,12 @@ from canon.ir.types import Shape
 LOW_RANK = 4
 
 
-class Frame(NamedTuple):
+class AxisGroups(NamedTuple):
     # For each axis of the merged tensor, the axes of the tensor that it stands for.
     groups: Sequence[Sequence[int]]
 
     @classmethod
-    def merged(cls, shape: Shape, roles: Sequence[object]) -> Frame:
+    def merged(cls, shape: Shape, roles: Sequence[object]) -> AxisGroups:
         """Merge all neighbours of one role.
 
         An axis without a role is one that the op does not work along. It is left out if its size is 1.
@@ -28,7 +28,7 @@ class Frame(NamedTuple):
         return cls([list(run) for _, run in itertools.groupby(kept, roles.__getitem__)])
 
     @classmethod
-    def by_roles(cls, shape: Shape, roles: Sequence[object]) -> Frame:
+    def by_roles(cls, shape: Shape, roles: Sequence[object]) -> AxisGroups:
         """Stay as near to the tensor without its batch as a low rank allows, or raise `Unsupported`."""
         spare = [axis for axis, size in enumerate(shape) if size == 1 and roles[axis] is None]
         for left_out in ([0] if 0 in spare else [], spare):
@@ -41,7 +41,7 @@ class Frame(NamedTuple):
         return frame
 
     @classmethod
-    def along(cls, shape: Shape, axes: Collection[int] = ()) -> Frame:
+    def along(cls, shape: Shape, axes: Collection[int] = ()) -> AxisGroups:
         """Give a frame in which each of these axes stands alone."""
         return cls.by_roles(shape, [axis if axis in axes else None for axis in range(len(shape))])
 
@@ -72,7 +72,7 @@ def block_swaps(shape: Shape, perm: Sequence[int]) -> Iterator[Shape]:
         start = left.index(block[0])
         skipped, rest = left[:start], left[start + len(block) :]
         if skipped:
-            yield Frame([done, skipped, block, rest]).shape(shape)
+            yield AxisGroups([done, skipped, block, rest]).shape(shape)
         left = skipped + rest
 
 

@@ -259,8 +259,8 @@ def _of_elementwise(node: Node, operands: Sequence[Interval]) -> Interval | None
             return _product(x, y)
         case ew.Div() | ew.FloorDiv() if is_whole:
             return _whole_quotient(x, y, rounds_down=isinstance(op, ew.FloorDiv))
-        case ew.Div():
-            return _quotient(x, y)
+        case ew.Div():  # A zero may have either sign, and so may the infinity that it gives.
+            return _ANY if y.holds(0) else _corners(operator.truediv, x, y)
         case ew.Mod():
             gap = 1 if is_whole else 0
             return Interval(min(y.low + gap, 0), max(y.high - gap, 0))
@@ -323,11 +323,6 @@ def _absolute(x: Interval) -> Interval:
     return Interval(max(x.low, -x.high, 0), x.magnitude)
 
 
-def _quotient(x: Interval, y: Interval) -> Interval:
-    # A zero may have either sign, and so may the infinity that it gives.
-    return _ANY if y.holds(0) else _corners(operator.truediv, x, y)
-
-
 def _whole_quotient(x: Interval, y: Interval, rounds_down: bool) -> Interval:
     def divide(a: float, b: float) -> float:
         return a // b if rounds_down or (a < 0) == (b < 0) else -(-a // b)
@@ -351,8 +346,6 @@ def _whole_power(x: Interval, y: Interval) -> Interval:
 
 def _repeated_product(x: Interval, most: float) -> Interval:
     """Bound the product of up to so many factors."""
-    if x.magnitude <= 1:
-        largest: float = 1
-    else:
-        largest = x.magnitude**most if most * math.log2(x.magnitude) <= 128 else math.inf
+    factor = max(1, x.magnitude)
+    largest = factor**most if most * math.log2(factor) <= 128 else math.inf
     return Interval(-largest if x.low < 0 else 0, largest)

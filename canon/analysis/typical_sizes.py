@@ -116,7 +116,10 @@ def given_numbers(graph: Graph, given: Mapping[str, tuple[int, ...]]) -> Numbers
 
 def guessed_numbers(graph: Graph, guess: Guess) -> Numbers:
     maps = sorted(filter(_is_feature_map, graph.inputs), key=_feature_count) if guess.has_pyramid else []
-    guesses = {value: _shrunk(guess, _FIRST_STRIDE * 2**level) for level, value in enumerate(maps)}
+    guesses = {}
+    for level, value in enumerate(maps):
+        stride = _FIRST_STRIDE * 2**level
+        guesses[value] = replace(guess, height=max(1, guess.height // stride), width=max(1, guess.width // stride))
     return {size: _number_for(axes, guess, guesses) for size, axes in dynamic_axes(graph).items()}
 
 
@@ -157,10 +160,6 @@ def _feature_count(value: Value) -> int:
 
 def _is_feature_map(value: Value) -> bool:
     return _feature_count(value) >= _FEWEST_FEATURES and value.shape[3] not in _CHANNELS
-
-
-def _shrunk(guess: Guess, stride: int) -> Guess:
-    return replace(guess, height=max(1, guess.height // stride), width=max(1, guess.width // stride))
 
 
 def _size_of_weight(value: Value, axis: int) -> Size | None:

@@ -105,26 +105,19 @@ class _Runner:
             raise ModelError(f"the bundle's file {path} cannot be loaded: {error}", CONVERT_AGAIN) from None
         if [[port.name for port in side] for side in ports] != [part.inputs, part.outputs]:
             raise ModelError(f"{path} does not have the inputs and outputs that the manifest lists", CONVERT_AGAIN)
-        self.build = functools.lru_cache(cache_size)(functools.partial(_build, path, template))
+        self.build = functools.lru_cache(cache_size)(lambda key: BundleRuntime.start(path, _pinned(template, key)))
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         part = self.part
+        key = ((name, x.shape, x.tobytes() if name in part.sizes else None) for name, x in feeds.items())
         try:
-            session = self._fixed or self.build(_key(feeds, part.sizes))
+            session = self._fixed or self.build(tuple(key))
             results = session.run(None, {name: array for name, array in feeds.items() if name not in part.sizes})
         except Exception as error:
             shapes = ", ".join(str(list(array.shape)) for array in feeds.values())
             hint = "check that the inputs have sizes and values that the model accepts"
             raise RunError(f"onnxruntime cannot run {part.file} for inputs of shapes {shapes}: {error}", hint) from None
         return dict(zip(part.outputs, results, strict=True))
-
-
-def _key(feeds: Mapping[str, Array], sizes: list[str]) -> _BuildKey:
-    return tuple((name, array.shape, array.tobytes() if name in sizes else None) for name, array in feeds.items())
-
-
-def _build(path: Path, template: bytes, key: _BuildKey) -> Any:
-    return BundleRuntime.start(path, _pinned(template, key))
 
 
 def _pinned(template: bytes, key: _BuildKey) -> bytes:

@@ -16,8 +16,7 @@ from canon.errors import ModelError, OutputError
 from canon.files import PathLike
 from canon.files.atomic_write import Draft, drafting, reporting
 from canon.files.checksum import crc32_of
-from canon.formats.base import Format, Progress
-from canon.formats.interface import Interface
+from canon.formats.base import Format, Interface, Progress
 from canon.formats.onnx.assembly import Assembly
 from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.reading import read_onnx_interface

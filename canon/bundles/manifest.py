@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from canon.errors import InvalidOp, ModelError
 from canon.files import PathLike
-from canon.formats.interface import Port
+from canon.formats.base import Port
 from canon.ir import sizes
 from canon.ir.dtypes import as_dtype
 from canon.ir.graph import Graph

@@ -4,21 +4,46 @@ from __future__ import annotations
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from canon.errors import ModelError, NoLowering
 from canon.files import PathLike
 from canon.files.atomic_write import check_writable, file_for
-from canon.formats.interface import Interface
+from canon.ir.dtypes import DType
 from canon.ir.graph import Graph, Node
 
 # Hears how much of how much is written.
 Progress: TypeAlias = Callable[[int, int], None]
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 Program = TypeVar("Program")
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a file."""
+
+    name: str
+    dtype: DType
+    # With None for a dynamic size; or None if the file does not give the rank.
+    shape: tuple[int | None, ...] | None
+    # The name of each axis's size, if the file has such names.
+    size_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    metadata: Mapping[str, str]
+    # The arithmetic inside: the names of its float dtypes, and "quantized". Left empty, it is float32.
+    precisions: frozenset[str] = frozenset()
+    is_canons: bool = True
+    is_random: bool = False
+    tensor_names: frozenset[str] = frozenset()
 
 
 class Lowerings:

@@ -23,10 +23,10 @@ _IMPLIED: dict[str, float] = {"strides": 1, "dilations": 1, "steps": 1, "pads": 
 _IMPLIED |= {"constant_value": 0, "min": -np.inf, "max": np.inf}
 
 
-class Step:
+class WrittenOp:
     """One ONNX node."""
 
-    def __init__(self, written: OnnxNode, owner: Steps) -> None:
+    def __init__(self, written: OnnxNode, owner: WrittenOps) -> None:
         self.op_type, self.domain, self._written, self._owner = written.op_type, written.domain, written, owner
         self._form = signature(written.op_type, owner.opset)
         slots = [name for name, _ in self._form.inputs] if self._form else [""]
@@ -59,7 +59,7 @@ class Step:
         return _IMPLIED.get(key, self._form and self._form.defaults.get(key))
 
 
-class Steps(list[Step]):
+class WrittenOps(list[WrittenOp]):
     """Raises `NoOnnxForm` if there are none."""
 
     def __init__(self, node: Node, writer: type[OnnxWriter], opset: int) -> None:
@@ -69,7 +69,7 @@ class Steps(list[Step]):
         # A result that no node gives may need an Identity to be an output.
         made = {name for written in probe.written for name in written.outputs}
         copies = [OnnxNode("Identity", [name], (name,), {}, "") for name in results if name not in made]
-        super().__init__(Step(written, self) for written in (*probe.written, *copies))
+        super().__init__(WrittenOp(written, self) for written in (*probe.written, *copies))
         # This imports `onnx`, so it waits for a rule that needs it.
         self.infer_types = functools.cache(lambda: _infer_types(node, [*probe.written, *copies], writer(opset)))
 

@@ -16,7 +16,7 @@ from canon.ir.graph import Graph, Node, Value
 
 
 @dataclass(frozen=True)
-class Part:
+class Segment:
     on_device: bool
     # In running order.
     nodes: list[Node]
@@ -26,7 +26,9 @@ class Part:
         return "npu" if self.on_device else "host"
 
 
-def partition(graph: Graph, eligible: Iterable[Node], is_worthwhile: Callable[[Collection[Node]], bool]) -> list[Part]:
+def partition(
+    graph: Graph, eligible: Iterable[Node], is_worthwhile: Callable[[Collection[Node]], bool]
+) -> list[Segment]:
     """Give the parts in running order. Only `eligible` ops go to the device.
 
     An island is a connected group of ops in one device part. One that is not worthwhile joins its users in a
@@ -42,17 +44,17 @@ def partition(graph: Graph, eligible: Iterable[Node], is_worthwhile: Callable[[C
             break
         on_device -= idle
     runs = itertools.groupby((part for part in parts if part.nodes), lambda part: part.on_device)
-    parts = [Part(side, [node for part in run for node in part.nodes]) for side, run in runs]
+    parts = [Segment(side, [node for part in run for node in part.nodes]) for side, run in runs]
     if all(part.on_device for part in parts) and not all(value.producer.is_computation for value in graph.outputs):
-        parts.append(Part(False, []))  # It hands on the outputs that are inputs or constants.
+        parts.append(Segment(False, []))  # It hands on the outputs that are inputs or constants.
     return parts
 
 
-def _stages(nodes: Sequence[Node], on_device: Collection[Node], device_first: bool) -> list[Part]:
+def _stages(nodes: Sequence[Node], on_device: Collection[Node], device_first: bool) -> list[Segment]:
     def runs_on_device(stage: int) -> bool:
         return device_first if stage % 2 == 0 else not device_first
 
-    parts: list[Part] = []
+    parts: list[Segment] = []
     stages: dict[Node, int] = {}
     for node in nodes:
         stage = max((stages.get(value.producer, 0) for value in node.inputs), default=0)
@@ -60,12 +62,12 @@ def _stages(nodes: Sequence[Node], on_device: Collection[Node], device_first: bo
             stage += 1
         stages[node] = stage
         while len(parts) <= stage:
-            parts.append(Part(runs_on_device(len(parts)), []))
+            parts.append(Segment(runs_on_device(len(parts)), []))
         parts[stage].nodes.append(node)
     return [part for part in parts if part.nodes]
 
 
-def _settle(parts: Sequence[Part], is_worthwhile: Callable[[Collection[Node]], bool]) -> set[Node]:
+def _settle(parts: Sequence[Segment], is_worthwhile: Callable[[Collection[Node]], bool]) -> set[Node]:
     """Move the islands that are not worthwhile to their users, and give the ops of those that cannot move."""
     stages = {node: stage for stage, part in enumerate(parts) for node in part.nodes}
     idle: set[Node] = set()
@@ -97,7 +99,7 @@ def boundary(nodes: Collection[Node]) -> tuple[list[Value], list[Value]]:
     return list(dict.fromkeys(entering)), list(leaving)
 
 
-def split(graph: Graph, parts: Sequence[Part]) -> tuple[list[Graph], list[str]]:
+def split(graph: Graph, parts: Sequence[Segment]) -> tuple[list[Graph], list[str]]:
     """Give a graph for each part, and the tensor that holds each output. A tensor has one name in all the graphs."""
     names = dict(zip(graph.inputs, graph.input_names, strict=True))
     taken = set(graph.input_names)

@@ -18,7 +18,7 @@ from canon.patterns.rewriting import Replacement
 from canon.registry import Pattern
 
 # The graph that a pass meets: as the model's file has it, before any pattern, or clean and in its final precision.
-Stage: TypeAlias = Literal["frontend", "canonical", "clean"]
+GraphKind: TypeAlias = Literal["frontend", "canonical", "clean"]
 
 
 @dataclass
@@ -45,18 +45,18 @@ class Pass:
     name: str
     summary: str
     run: Callable[[Fitting], None]
-    stage: Stage = "clean"
+    stage: GraphKind = "clean"
     # For a pass that works round a bug, the version of the runtime that showed it. The summary then names the bug.
     seen_on: str = ""
 
     def because(self, reason: str, *, seen_on: str) -> Pass:
         return replace(self, summary=reason, seen_on=seen_on)
 
-    def on(self, stage: Stage) -> Pass:
+    def on(self, stage: GraphKind) -> Pass:
         return replace(self, stage=stage)
 
-    def only_if(self, condition: Callable[[Graph], bool]) -> Pass:
-        return replace(self, run=lambda work: self.run(work) if condition(work.graph) else None)
+    def only_if(self, condition: Callable[[Fitting], bool]) -> Pass:
+        return replace(self, run=lambda work: self.run(work) if condition(work) else None)
 
 
 def target_pass(function: Callable[[Fitting], None]) -> Pass:
@@ -167,7 +167,7 @@ def fit_copy(graph: Graph, target: Any, options: Options) -> Fitting:
     return work
 
 
-def run_passes(work: Fitting, stage: Stage) -> None:
+def run_passes(work: Fitting, stage: GraphKind) -> None:
     """Run the target's passes for a stage. After the last of all, whatever they added must be legal."""
     for step in work.target.passes:
         if step.stage == stage and not work.fit.illegal:

@@ -17,7 +17,7 @@ from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node
 from canon.legalization.bridges import shared_bridges
 from canon.legalization.input_sizes import follow_from_inputs, holds_sizes
-from canon.legalization.onnx_steps import SETTINGS, Step, Steps
+from canon.legalization.onnx_steps import SETTINGS, WrittenOp, WrittenOps
 from canon.legalization.profile import Fault, OpRule, Profile, read_profile
 from canon.primitives.base import NoOnnxForm
 
@@ -60,7 +60,7 @@ class ProfileRules:
         if not self.profile.empty_tensors and has_empty_tensor(node):
             return "it has an empty tensor"
         try:
-            steps = Steps(node, writer, opset)
+            steps = WrittenOps(node, writer, opset)
         except NoOnnxForm as error:
             return error.message
         breaches: list[Iterator[str]] = []
@@ -70,7 +70,7 @@ class ProfileRules:
             breaches.append(self._breaches(node.graph, step, rule))
         return next(itertools.chain(*breaches), None)
 
-    def _breaches(self, graph: Graph, step: Step, rule: OpRule) -> Iterator[str]:
+    def _breaches(self, graph: Graph, step: WrittenOp, rule: OpRule) -> Iterator[str]:
         yield from self._tensor_breaches(step, rule)
         for slot, name in step.inputs:
             if name.weight is None and slot in rule.constant:
@@ -88,7 +88,7 @@ class ProfileRules:
             if step.op_type in fault.ops and _shows(step, fault):
                 yield f"{self._name}'s {step.op_type} {fault.reason}"
 
-    def _tensor_breaches(self, step: Step, rule: OpRule) -> Iterator[str]:
+    def _tensor_breaches(self, step: WrittenOp, rule: OpRule) -> Iterator[str]:
         dtypes, max_rank = rule.dtypes or self.profile.dtypes, self.profile.max_rank
         for name in step.data:
             if dtypes is not None and dtype_name(name.dtype) not in dtypes:
@@ -100,7 +100,7 @@ class ProfileRules:
             elif type_.rank > max_rank:
                 yield f"a tensor has rank {type_.rank}, and {self._name} takes at most {max_rank}"
 
-    def _attribute_breaches(self, step: Step, rule: OpRule) -> Iterator[str]:
+    def _attribute_breaches(self, step: WrittenOp, rule: OpRule) -> Iterator[str]:
         for key, limit in rule.attributes.items():
             if step.is_computed(key):
                 yield f"{self._name}'s {step.op_type} limits {key!r}, which is known only at run time"
@@ -113,12 +113,12 @@ def has_empty_tensor(node: Node) -> bool:
     return any(0 in value.shape and not value.is_constant for value in (*node.inputs, *node.outputs))
 
 
-def _has_equal_batches(step: Step) -> bool:
+def _has_equal_batches(step: WrittenOp) -> bool:
     x, y = map(step.type_of, step.data[:2])
     return x is not None and y is not None and x.rank == y.rank >= 2 and x.shape[:-2] == y.shape[:-2]
 
 
-def _shows(step: Step, fault: Fault) -> bool:
+def _shows(step: WrittenOp, fault: Fault) -> bool:
     """What only the run can tell is taken to show the fault."""
     if fault.dtypes and not any(dtype_name(name.dtype) in fault.dtypes for name in step.data):
         return False

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from canon.errors import RunError
-from canon.formats.base import Format
-from canon.formats.interface import Interface
+from canon.formats.base import Format, Interface
 from canon.formats.onnx.format import Onnx
 from canon.ir.dtypes import Array
 

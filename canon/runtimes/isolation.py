@@ -14,7 +14,7 @@ from typing import Any
 
 from canon import registry
 from canon.errors import CanonError, RuntimeFailure
-from canon.formats.interface import Interface
+from canon.formats.base import Interface
 from canon.ir.dtypes import Array
 from canon.runtimes.base import Runtime
 from canon.runtimes.worker import PATIENCE, REPLY_FOLLOWS, Worker, WorkerLost

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from canon.formats.interface import Port
+from canon.formats.base import Port
 from canon.ir.dtypes import FLOAT32, Array
 from canon.runtimes.base import Runtime
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from canon.errors import RunError
 from canon.files.working_folder import working_in
-from canon.formats.interface import Port
+from canon.formats.base import Port
 from canon.ir.dtypes import Array
 from canon.metadata import CHIP_KEY
 from canon.runtimes.base import Runtime

@@ -11,7 +11,7 @@ from typing import Any
 from canon import registry
 from canon.bundles.bundle import BundleRuntime
 from canon.errors import OptionError
-from canon.formats.interface import Interface, Port
+from canon.formats.base import Interface, Port
 from canon.ir import sizes
 from canon.ir.dtypes import Array
 from canon.ir.feeds import check_feeds

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from canon.files.atomic_write import drafting
 from canon.files.memory_map import map_file
-from canon.formats.base import Format, Progress, reading
-from canon.formats.interface import Interface
+from canon.formats.base import Format, Interface, Progress, reading
 from canon.formats.litert import flatbuffer, forms  # noqa: F401
 from canon.formats.litert.emitter import Emitter, tensor_of
 from canon.formats.litert.program import LAYERS, Operator, Subgraph, Tensor

@@ -10,7 +10,7 @@ from typing import Any
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from canon.formats.interface import Interface, Port
+from canon.formats.base import Interface, Port
 from canon.formats.litert.schema import IDENTIFIER, TABLES, TENSOR_TYPES, slots
 from canon.ir.dtypes import as_dtype
 from canon.metadata import CHANNELS_LAST_KEY, TARGET_KEY

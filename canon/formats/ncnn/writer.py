@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from canon.analysis.axes import Frame, at_rank, resized
+from canon.analysis.axes import AxisGroups, at_rank, resized
 from canon.errors import NoLowering, Unsupported
 from canon.formats.base import Lowerings
 from canon.formats.ncnn.layers import LayerWriter
@@ -62,7 +62,7 @@ class NcnnWriter(LayerWriter):
         """Give a value in this shape, or else in the one that costs nothing."""
         if value in self.blobs:
             return self.view(self.blobs[value], shape or self.blobs[value].shape)
-        shape = shape or Frame.along(value.shape).shape(value.shape)
+        shape = shape or AxisGroups.along(value.shape).shape(value.shape)
         if value.weight is not None:
             return self.constant(weights.reshape(value.weight, fixed(shape, "a constant's sizes")))
         if is_sizes(value):
@@ -73,7 +73,7 @@ class NcnnWriter(LayerWriter):
 
     def along(self, value: Value, axis: int) -> tuple[Blob, int]:
         """Give a blob in which this axis of a value stands alone, and its place there."""
-        frame = Frame.along(value.shape, [axis])
+        frame = AxisGroups.along(value.shape, [axis])
         return self.blob(value, frame.shape(value.shape)), frame.axis(axis)
 
     def expanded(self, value: Value, shape: Shape) -> Blob:
@@ -82,7 +82,7 @@ class NcnnWriter(LayerWriter):
         blob = self.blob(value)
         for axis, size in reversed(list(enumerate(shape))):
             if own[axis] != size:
-                frame, grown = Frame.along(own, [axis]), resized(own, axis, size)
+                frame, grown = AxisGroups.along(own, [axis]), resized(own, axis, size)
                 blob, own = self.broadcast(self.view(blob, frame.shape(own)), frame.shape(grown)), grown
         return blob
 

@@ -51,8 +51,9 @@ def onnx_messages() -> SimpleNamespace:
     )
 
 
-def tensor_header(name: str, array: Weight) -> Any:
-    return onnx_messages().Tensor(dims=array.shape, data_type=ELEMENT_TYPES[dtype_name(array.dtype)], name=name)
+def tensor_header(name: str, array: Weight, **fields: Any) -> Any:
+    data_type = ELEMENT_TYPES[dtype_name(array.dtype)]
+    return onnx_messages().Tensor(dims=array.shape, data_type=data_type, name=name, **fields)
 
 
 class _Namer:
@@ -145,8 +146,7 @@ class Assembly:
             case "STRINGS":
                 attribute.strings.extend(text.encode() for text in value)
             case "TENSOR":
-                attribute.t.CopyFrom(tensor_header("", value))
-                attribute.t.raw_data = value.tobytes()
+                attribute.t.CopyFrom(tensor_header("", value, raw_data=value.tobytes()))
             case "GRAPH":
                 attribute.g.name = f"{label}/{attribute.name}"
                 self._fill(attribute.g, value, [""] * len(value.outputs))
@@ -161,17 +161,17 @@ class Assembly:
 
     def _constant(self, array: Weight, wanted: str) -> str:
         """Every constant is an initializer of the main graph, once, however many sub-graphs read it."""
-        small = array.nbytes <= SMALL_BYTES
-        content = load(array).tobytes() if small else identity(array)
-        key = (array.dtype, array.shape, content)
+        key = array.dtype, array.shape, load(array).tobytes() if array.nbytes <= SMALL_BYTES else identity(array)
         if key not in self._constants:
-            self._constants[key] = name = self._tensor_name(wanted)
-            if small:
-                self.graph.initializer.append(tensor_header(name, array))
-                self.graph.initializer[-1].raw_data = content
-            else:
-                self.weights.append((name, array))
+            self._constants[key] = self._tensor_name(wanted)
+            self._store(self._constants[key], array)
         return self._constants[key]
+
+    def _store(self, name: str, array: Weight) -> None:
+        if array.nbytes <= SMALL_BYTES:
+            self.graph.initializer.append(tensor_header(name, array, raw_data=load(array).tobytes()))
+        else:
+            self.weights.append((name, array))
 
     @staticmethod
     def _describe(info: Any, name: str, type_: TensorType, name_sizes: bool) -> None:

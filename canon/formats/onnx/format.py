@@ -7,8 +7,7 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-from canon.formats.base import Format, Progress
-from canon.formats.interface import Interface
+from canon.formats.base import Format, Interface, Progress
 from canon.formats.onnx import streaming
 from canon.formats.onnx.assembly import Assembly
 from canon.formats.onnx.reading import read_onnx_interface
@@ -23,7 +22,11 @@ _MOST_PROBED = 4096
 
 class Onnx(Format[Assembly]):
     suffix = ".onnx"
-    has_opset = computes_in_half = True
+    has_opset = True
+
+    def __init__(self, assembly: type[Assembly] = Assembly, *, computes_in_half: bool = True) -> None:
+        """For a runtime that computes in float32, what `--fp16` means is up to the target's passes."""
+        self._assembly, self.computes_in_half = assembly, computes_in_half
 
     def probe(self, node: Node, target: Any) -> None:
         if target.profiles:  # Each has the op written, to look at its nodes.
@@ -38,7 +41,7 @@ class Onnx(Format[Assembly]):
             _probed.add(case)
 
     def lower(self, graph: Graph, target: Any, fit: Any) -> Assembly:
-        return Assembly(graph, target.writer(target.opset), target.metadata)
+        return self._assembly(graph, target.writer(target.opset), target.metadata)
 
     def save(self, program: Assembly, output: Path, inputs: frozenset[Path], progress: Progress | None) -> list[Path]:
         return streaming.save(program, output, inputs, progress)
@@ -48,12 +51,6 @@ class Onnx(Format[Assembly]):
 
     def files(self, path: Path) -> list[Path]:
         return [path, *path.parent.glob(f"{glob.escape(path.name)}*.data")]
-
-
-class Float32Onnx(Onnx):
-    """For a runtime that computes in float32. What `--fp16` then means is up to the target's passes."""
-
-    computes_in_half = False
 
 
 def _case_of(node: Node, writer: type[OnnxWriter], opset: int) -> tuple[Any, ...] | None:

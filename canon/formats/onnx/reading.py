@@ -8,7 +8,7 @@ from typing import Any
 
 from canon.errors import ModelError
 from canon.files.memory_map import map_file
-from canon.formats.interface import Interface, Port
+from canon.formats.base import Interface, Port
 from canon.formats.onnx.assembly import onnx_messages
 from canon.formats.onnx.writer import ELEMENT_TYPES
 from canon.ir.dtypes import as_dtype

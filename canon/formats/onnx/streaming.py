@@ -106,8 +106,7 @@ def _write_external(assembly: Assembly, data: Draft, progress: Progress | None) 
                 progress(data.file.tell(), total)
     data.name_by_content(f"{data.path.stem}.{checksum:08x}.data")
     for (name, array), offset in zip(assembly.weights, offsets, strict=True):
-        tensor = tensor_header(name, array)
-        tensor.data_location = _EXTERNAL
+        tensor = tensor_header(name, array, data_location=_EXTERNAL)
         for key, value in (("location", data.path.name), ("offset", offset), ("length", array.nbytes)):
             tensor.external_data.add(key=key, value=str(value))
         assembly.graph.initializer.append(tensor)

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from canon.analysis.axes import Frame, at_rank
+from canon.analysis.axes import AxisGroups, at_rank
 from canon.builder import Builder
 from canon.errors import Unsupported
 from canon.ir.graph import Value
@@ -28,7 +28,7 @@ class Layout:
 
     @property
     def grouped(self) -> Shape:
-        return Frame(self.axes).shape(self.shape)
+        return AxisGroups(self.axes).shape(self.shape)
 
     @property
     def order(self) -> list[int]:
@@ -81,10 +81,6 @@ def grouped_matmul(b: Builder, x: Value, y: Value, product: Callable[[Value, Val
     if 0 in x.shape + y.shape:
         return b.full(grouping.result.shape, 0, x.dtype)
     return grouping.result.ungroup(b, (product or b.matmul)(grouping.lhs.group(b, x), grouping.rhs.group(b, y)))
-
-
-def is_grouped(x: Value, y: Value) -> bool:
-    return x.rank == y.rank == 3 and x.shape[0] == y.shape[0]
 
 
 def unexpanded(x: Value, y: Value) -> tuple[Value, Value]:

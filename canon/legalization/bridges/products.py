@@ -7,7 +7,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import is_float, is_integer
 from canon.ir.graph import Node, Value
 from canon.ir.types import broadcast_shapes
-from canon.legalization.bridges.grouping import grouped_matmul, is_grouped
+from canon.legalization.bridges.grouping import grouped_matmul
 from canon.legalization.bridging import bridging
 from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
@@ -23,7 +23,7 @@ def matmul_without_broadcasting(b: Builder, node: Node, target: BaseTarget) -> R
     if y.rank <= 2:
         rows = b.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1]))
         return b.reshape(rows @ b.reshape(y, (*y.shape, 1)[:2]), node.output.shape)
-    if is_grouped(x, y):
+    if x.rank == y.rank == 3 and x.shape[0] == y.shape[0]:
         return b.unsqueeze(b.squeeze(x, [0]) @ b.squeeze(y, [0]), [0]) if x.shape[0] == 1 else NO_MATCH
     return grouped_matmul(b, _settled(b, x, y), _settled(b, y, x))
 

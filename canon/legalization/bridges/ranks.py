@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from canon.analysis.axes import LOW_RANK, Frame, around, at_rank, block_swaps, broadcast_roles
+from canon.analysis.axes import LOW_RANK, AxisGroups, around, at_rank, block_swaps, broadcast_roles
 from canon.builder import Builder
 from canon.errors import Unsupported
 from canon.ir.graph import Node, Value
@@ -55,7 +55,7 @@ def one_axis_fewer(b: Builder, node: Node[Primitive]) -> Replacement:
     first = min(firsts, key=lambda axis: shape[axis] * shape[axis + 1])
     groups = [[axis] for axis in range(len(shape))]
     groups[first : first + 2] = [[first, first + 1]]
-    return reshaped(b, _Merger(b).in_frame(node, Frame(groups)), shape)
+    return reshaped(b, _Merger(b).in_frame(node, AxisGroups(groups)), shape)
 
 
 @bridging(Primitive)
@@ -131,12 +131,12 @@ class _Merger:
     def _elementwise(self, node: Node[Primitive]) -> Value:
         """Merge the neighbours on which the same operands broadcast. If too many are left, expand the operands."""
         b, full = self.b, node.output.shape
-        frame = Frame.merged(full, broadcast_roles(full, [x.shape for x in node.inputs]))
+        frame = AxisGroups.merged(full, broadcast_roles(full, [x.shape for x in node.inputs]))
         if len(frame.groups) <= LOW_RANK:
             return self.in_frame(node, frame)
         return b.create_base_op(node.op, [b.flatten(b.expand(x, full)) if x.rank else x for x in node.inputs])
 
-    def in_frame(self, node: Node[Primitive], frame: Frame) -> Value:
+    def in_frame(self, node: Node[Primitive], frame: AxisGroups) -> Value:
         rank = node.output.rank
         operands = [self._view(x, frame.shape(at_rank(x.shape, rank))) if x.rank else x for x in node.inputs]
         return shared(self.b, node.op, *operands)[0]

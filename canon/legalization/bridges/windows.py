@@ -81,8 +81,13 @@ def crop_after_transposing(b: Builder, node: Node[ConvTranspose]) -> Replacement
     rank = len(op.strides)
     befores = op.pads[:rank]
     afters = [pad - extra for pad, extra in zip(op.pads[rank:], op.output_padding, strict=True)]
-    if min(afters) < 0 or (op.pads[:rank] == op.pads[rank:] and not any(op.output_padding)):
+    if min(afters) < 0 or not (pads_unevenly(op) or any(op.output_padding)):
         return NO_MATCH
     whole = b.create_base_op(op, node.inputs, pads=(0,) * (2 * rank), output_padding=(0,) * rank)
     cuts = [slice(before, -after or None) for before, after in zip(befores, afters, strict=True)]
     return b.slice(whole, dict(enumerate(cuts, 2)))
+
+
+def pads_unevenly(op: Convolution | Pool) -> bool:
+    rank = len(op.strides)
+    return op.pads[:rank] != op.pads[rank:]

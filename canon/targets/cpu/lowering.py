@@ -66,20 +66,16 @@ def _on_codes(b: Builder, lhs: Codes, rhs: Codes) -> Value | None:
     x, y = _groupable(b, lhs.value, rhs.value)
     groups, depth, columns = Grouping.of(x.shape, y.shape).rhs.grouped
     depth = depth if isinstance(depth, int) else 1
-    if refusal(
-        TensorInfo((1, 1, depth), dtype, 1, lhs.zero_point), TensorInfo((1, depth, 1), dtype, 1, rhs.zero_point)
-    ):
+    row = TensorInfo((1, 1, depth), dtype, 1, lhs.zero_point)
+    if refusal(row, TensorInfo((1, depth, 1), dtype, 1, rhs.zero_point)):
         return None
     scales = rhs.scale
     if rhs.axis is not None:
         if not (isinstance(groups, int) and isinstance(columns, int)):
             return None
         scales = np.tile(scales, columns // scales.size)
-    quantization = [
-        b.create_const(v, d)
-        for c, s in ((lhs, lhs.scale), (rhs, scales))
-        for v, d in ((s, FLOAT32), (c.zero_point, dtype))
-    ]
+    quantization = [b.create_const(lhs.scale, FLOAT32), b.create_const(lhs.zero_point, dtype)]
+    quantization += [b.create_const(scales, FLOAT32), b.create_const(rhs.zero_point, dtype)]
     return grouped_matmul(
         b, x, y, lambda p, q: b.create_base_op(IntegerMatMul, [_operand(b, p), _operand(b, q), *quantization])
     )

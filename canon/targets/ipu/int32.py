@@ -13,7 +13,7 @@ from canon.ir.dtypes import INT32, INT64
 from canon.ir.graph import Graph, Node
 from canon.legalization.fences import add_unfolded
 from canon.legalization.narrow import too_wide
-from canon.legalization.onnx_steps import Steps
+from canon.legalization.onnx_steps import WrittenOps
 from canon.legalization.passes import Fitting, legalize_again, rewrite_once, target_pass
 from canon.legalization.target import BaseTarget
 from canon.metadata import NARROWED_KEY, narrowed_names
@@ -125,7 +125,7 @@ def _needs_int64(node: Node, target: BaseTarget) -> bool:
     """The positions that ArgMax and TopK give are int64 only on paper: PopART makes them int32."""
     if not node.is_computation or (isinstance(node.op, Cast) and node.output.dtype != INT64):
         return False
-    steps = [step for step in Steps(node, target.writer, target.opset) if step.op_type not in _GIVE_POSITIONS]
+    steps = [step for step in WrittenOps(node, target.writer, target.opset) if step.op_type not in _GIVE_POSITIONS]
     return any(name.dtype == INT64 and name.weight is None for step in steps for name in step.data)
 
 

@@ -79,10 +79,6 @@ class IpuOptions(_Given):
         patterns = [rule for source in self.sources for rule in source.ops.items()]
         return [*((None, source) for source in self.sources), *patterns]
 
-    @property
-    def uses_fp8(self) -> bool:
-        return any(options.is_fp8 for _, options in self.rules)
-
     def of(self, node: Node) -> OpOptions:
         chosen: dict[str, Any] = {}
         for pattern, options in self.rules:

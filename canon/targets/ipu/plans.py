@@ -59,12 +59,8 @@ class Plan:
         options = _resolved(node, options)
         lhs, rhs = map(float8_dtype, options.fp8) if options.is_fp8 else (x.dtype, y.dtype)
         result: DType = {"half": FLOAT16, "float": FLOAT32, None: x.dtype}[options.output_type]
-        return cls(
-            TensorType(lhs, grouping.lhs.grouped),
-            TensorType(rhs, grouping.rhs.grouped),
-            TensorType(result, grouping.result.grouped),
-            options,
-        )
+        operands = TensorType(lhs, grouping.lhs.grouped), TensorType(rhs, grouping.rhs.grouped)
+        return cls(*operands, TensorType(result, grouping.result.grouped), options)
 
     def describe(self) -> dict[str, Any]:
         (g, m, k), n = self.lhs.shape, self.rhs.shape[2]

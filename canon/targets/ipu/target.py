@@ -88,4 +88,4 @@ class IpuTarget(OnnxRuntimeBase):
     def from_options(cls, options: Options) -> IpuTarget:
         """Its settings choose the opset."""
         target = cls().with_settings(options)
-        return target.at(FLOAT8_OPSET) if target.settings.uses_fp8 else target
+        return target.at(FLOAT8_OPSET) if any(each.is_fp8 for _, each in target.settings.rules) else target

@@ -62,7 +62,7 @@ class LiteRtTarget(BaseTarget):
         graph_pass(guard_angles, largest=_LARGEST_ANGLE).because(
             "XNNPACK's SIN and COS leave -1 to 1 on angles past 2**26", seen_on="2.4.1"
         ),
-        speedups("fold_into_scales", "clip_by_saturation").only_if(is_quantized),
+        speedups("fold_into_scales", "clip_by_saturation").only_if(lambda work: is_quantized(work.graph)),
         speedups("one_channel_by_depthwise", fewest_inputs=8, by_reduction=True),
         speedups("upsampling_by_one_product"),
         legalize,
@@ -70,7 +70,7 @@ class LiteRtTarget(BaseTarget):
         channels_last,
         rewrite_once,
         fusions("transpose_codes", "fuse_bias", "fuse_activation", "quantize_early"),
-        fusions("dequantize_late", "compute_on_codes").only_if(is_quantized),
+        fusions("dequantize_late", "compute_on_codes").only_if(lambda work: is_quantized(work.graph)),
         lower,
         describe,
     )

@@ -15,6 +15,7 @@ from canon.legalization.bridges.indexing import indices_from_start
 from canon.legalization.bridges.products import vectors_as_matrices
 from canon.legalization.bridges.reductions import with_neutral_element
 from canon.legalization.bridges.widening import computed_in
+from canon.legalization.bridges.windows import pads_unevenly
 from canon.legalization.bridging import bridging
 from canon.legalization.narrow import NARROW_RULES
 from canon.legalization.rules import Rules
@@ -160,17 +161,12 @@ def bias_apart(b: Builder, node: Node[Convolution]) -> Value:
 
 @RULES.rule(Conv, "MNN's Conv in three dimensions has neither dilations nor uneven padding")
 def unusual_volume(node: Node[Conv]) -> bool:
-    return node.output.rank == 5 and (_pads_unevenly(node.op) or max(node.op.dilations) > 1)
+    return node.output.rank == 5 and (node.op.same or pads_unevenly(node.op) or max(node.op.dilations) > 1)
 
 
 @RULES.rule(AveragePool, "MNN's AveragePool counts the same padding on both sides", seen_on="3.6.1")
 def counted_pads(node: Node[AveragePool]) -> bool:
-    return node.op.include_pads and _pads_unevenly(node.op)
-
-
-def _pads_unevenly(op: Conv | AveragePool) -> bool:
-    rank = len(op.strides)
-    return op.same or op.pads[:rank] != op.pads[rank:]
+    return node.op.include_pads and (node.op.same or pads_unevenly(node.op))
 
 
 @RULES.rule(ConvTranspose, "MNN's depthwise ConvTranspose crashes on padding wider than the kernel", seen_on="3.6.1")

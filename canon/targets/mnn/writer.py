@@ -55,13 +55,9 @@ class MnnWriter(OnnxWriter):
         return super().node("Where", condition, x, y)
 
 
-def _is_one_number(x: Name) -> bool:
-    return x.type is not None and x.type.numel == 1
-
-
 def _may_broadcast(x: Name, other: Name) -> bool:
-    """Tell whether x has several elements, and fewer than the two together. Steps within one op never do."""
-    if x.type is None or other.type is None or _is_one_number(x):
+    """Tell whether x has several elements, and fewer than the two together. WrittenOps within one op never do."""
+    if x.type is None or other.type is None or x.type.numel == 1:
         return False
     return broadcast_shapes(x.shape, other.shape) != x.shape
 

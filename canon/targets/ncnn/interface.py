@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from canon.analysis.input_axes import dynamic_axes, shape_flags
 from canon.analysis.mixing import Lost, samples_in_outputs
 from canon.errors import CompileError, OptionError
@@ -55,7 +53,7 @@ def check_interface(work: Fitting) -> None:
     if has_batch:
         _check_batch(graph)
     names = [*graph.input_names, *graph.output_names]
-    for name, value in _ports(graph):
+    for name, value in zip(names, [*graph.inputs, *graph.outputs], strict=True):
         if len(name.split()) != 1 or name.strip() != name or len(name.encode()) > _LONGEST_NAME:
             raise OptionError(f"ncnn cannot name a blob {name!r}", "give it a short name without spaces, with --rename")
         if names.count(name) > 1:
@@ -66,11 +64,6 @@ def check_interface(work: Fitting) -> None:
                 f"{name!r} is {value.type}, but a blob of ncnn holds float32, on at most four axes, and is not empty",
                 "cut the model elsewhere with --inputs or --outputs, or choose another target",
             )
-
-
-def _ports(graph: Graph) -> Iterator[tuple[str, Value]]:
-    yield from zip(graph.input_names, graph.inputs, strict=True)
-    yield from zip(graph.output_names, graph.outputs, strict=True)
 
 
 def _has_batch_axis(graph: Graph, value: Value) -> bool:

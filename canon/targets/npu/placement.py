@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from canon.bundles.folder import Piece
 from canon.ir.graph import Graph, Node
 from canon.legalization.fit import Fit
-from canon.legalization.partition import Part, boundary, partition
+from canon.legalization.partition import Segment, boundary, partition
 from canon.legalization.passes import Fitting, target_pass
 from canon.legalization.target import DEFAULT_OPSET, BaseTarget
 from canon.primitives.conv import Convolution
@@ -26,7 +26,7 @@ _NOTABLE_SHARE = 0.1
 
 @dataclass
 class Placement(Fit):
-    order: list[Part] = field(default_factory=list)
+    order: list[Segment] = field(default_factory=list)
     # The host's ops may need a later opset than the device has.
     host_opset: int | None = None
     # What the bundle holds.
@@ -67,7 +67,7 @@ def _ops(graph: Graph) -> list[Node]:
     return [node for node in graph.ordered() if node.is_computation]
 
 
-def _parts(graph: Graph, eligible: Collection[Node], cost: Callable[[Node], int]) -> list[Part]:
+def _parts(graph: Graph, eligible: Collection[Node], cost: Callable[[Node], int]) -> list[Segment]:
     ops = _ops(graph)
     candidates = [node for node in ops if node in eligible]
     is_notable = sum(map(cost, candidates)) > _NOTABLE_SHARE * sum(map(cost, ops))

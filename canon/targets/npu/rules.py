@@ -9,6 +9,7 @@ from canon.formats.onnx.signatures import dtype_name
 from canon.ir import sizes
 from canon.ir.graph import Node
 from canon.legalization.bridges.products import matmul_without_broadcasting
+from canon.legalization.bridges.windows import pads_unevenly
 from canon.legalization.input_sizes import holds_sizes
 from canon.legalization.profile_rules import has_empty_tensor
 from canon.legalization.rules import Rules
@@ -54,8 +55,7 @@ _SHRINK_LIMIT = 7
 
 @PADDLE_LITE.rule(ConvTranspose, "the device's ConvTranspose needs equal pads on both sides")
 def uneven_pads(node: Node[ConvTranspose]) -> bool:  # conv_transpose_op.cc
-    pads = node.op.pads
-    return pads[: len(pads) // 2] != pads[len(pads) // 2 :]
+    return pads_unevenly(node.op)
 
 
 @PADDLE_LITE.rule(Pad, "the device's Pad takes only the last two of four axes")

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from canon import registry
-from canon.legalization.passes import Fitting, Pass, legalize, speedups
+from canon.legalization.passes import Pass, legalize, speedups
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.legalization.target import DEFAULT_OPSET, OnnxTarget
 from canon.options import Options
@@ -26,13 +25,6 @@ GUARDS = (
     compare_int64_rightly.because("Max, Min, Clip and Sign read the low half of an int64 as signed", seen_on="1.23"),
     guard_quantized_ops.because("onnxruntime fuses quantizers into ops that give other results", seen_on="1.32"),
 )
-_BLOCKED_LAYOUT = speedups("stay_in_blocked_layout")
-
-
-def _unless_narrowed(work: Fitting) -> None:
-    """A profile narrows the target for a device, which has layouts of its own."""
-    if not work.target.profiles:
-        _BLOCKED_LAYOUT.run(work)
 
 
 class OnnxRuntimeBase(OnnxTarget):
@@ -51,7 +43,11 @@ class OnnxRuntimeBase(OnnxTarget):
 class OnnxRuntimeTarget(OnnxRuntimeBase):
     """ONNX for onnxruntime, with workarounds for its known bugs. This is the default."""
 
-    passes = (replace(_BLOCKED_LAYOUT, run=_unless_narrowed), *OnnxRuntimeBase.passes)
+    # A profile narrows the target for a device, which has layouts of its own.
+    passes = (
+        speedups("stay_in_blocked_layout").only_if(lambda work: not work.target.profiles),
+        *OnnxRuntimeBase.passes,
+    )
 
 
 class Target(OnnxRuntimeBase):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from canon.analysis.axes import at_rank
 from canon.analysis.quantization import is_round_trip
 from canon.analysis.reach import behind
 from canon.builder import Builder
@@ -13,6 +14,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, is_float, is_integer
 from canon.ir.graph import Node, Value
 from canon.legalization.bridges.arithmetic import bool_by_comparing, softplus_without_overflow
+from canon.legalization.bridges.windows import pads_unevenly
 from canon.legalization.bridging import bridging
 from canon.legalization.fences import fence_result
 from canon.legalization.load_time import is_fixed, load_time_rules, needs_equal_sizes
@@ -77,7 +79,7 @@ def as_matrices(b: Builder, node: Node[Primitive]) -> Replacement:
 
 def _lifted(b: Builder, op: Primitive, x: Value, *rest: Value) -> Value | Sequence[Value] | None:
     def matrix(value: Value) -> Value:
-        return b.reshape(value, (1,) * (2 - value.rank) + value.shape)
+        return b.reshape(value, at_rank(value.shape, 2))
 
     match op:
         case Clip():
@@ -197,13 +199,12 @@ def two_axes_at_a_time(b: Builder, node: Node[Reduce]) -> Value:
 @RULES.rule((Conv, Pool), "OpenCV's Conv1D and Pool1D pad both ends alike", seen_on="4.14")
 def uneven_line(node: Node[Conv | Pool]) -> bool:
     """layers_common.cpp takes a pair of pads for those of two axes."""
-    return len(node.op.pads) == 2 and len(set(node.op.pads)) > 1
+    return len(node.op.pads) == 2 and pads_unevenly(node.op)
 
 
 @RULES.rule(ConvTranspose, "OpenCV's ConvTranspose fails on uneven pads, and ignores a 1x1 kernel's", seen_on="4.14")
 def ignored_pads(node: Node[ConvTranspose]) -> bool:
-    pads, axes = node.op.pads, len(node.op.strides)
-    return pads[:axes] != pads[axes:] or (any(pads) and set(node.inputs[1].shape[2:]) == {1})
+    return pads_unevenly(node.op) or (any(node.op.pads) and set(node.inputs[1].shape[2:]) == {1})
 
 
 @RULES.rule(Pad, "OpenCV's Pad reflects or repeats only the rim of an image")
@@ -219,7 +220,7 @@ def unusual_pad(node: Node[Pad]) -> bool:
 @RULES.rule(PRelu, "OpenCV's PRelu takes any slopes for those of the channels", seen_on="4.14")
 def other_slopes(node: Node) -> bool:
     x, slope = node.inputs
-    aligned = (1,) * (x.rank - slope.rank) + slope.shape
+    aligned = at_rank(slope.shape, x.rank)
     return any(size != 1 for size in (*aligned[:1], *aligned[2:]))
 
 

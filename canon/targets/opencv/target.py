@@ -6,6 +6,7 @@ from pathlib import Path
 
 from canon import registry
 from canon.builder import Builder
+from canon.formats.onnx.format import Onnx
 from canon.ir.dtypes import FLOAT32, FLOAT64
 from canon.ir.graph import Graph, Node, Value
 from canon.legalization.fences import add_unfolded
@@ -20,7 +21,7 @@ from canon.primitives.shape import Reshape
 from canon.primitives.slicing import Concat
 from canon.runtimes.opencv import OpenCv
 from canon.targets.opencv.rules import RULES, clip_by_extremes, expand_as_tile, negate_by_product
-from canon.targets.opencv.writer import OpenCvOnnx, OpenCvWriter
+from canon.targets.opencv.writer import OpenCvAssembly, OpenCvWriter
 
 _COMPARING_SHAPES = (Elementwise, Where, GatherElements, ScatterElements, ScatterND, MatMul, Concat)
 
@@ -90,5 +91,5 @@ class OpenCvTarget(OnnxTarget):
         rewrite_once,
         note_float32,
     )
-    format = OpenCvOnnx()
+    format = Onnx(OpenCvAssembly)
     runtime = OpenCv

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from canon.builder.forms import constant_target
-from canon.formats.onnx.assembly import SMALL_BYTES, Assembly, tensor_header
-from canon.formats.onnx.format import Onnx
+from canon.formats.onnx.assembly import SMALL_BYTES, Assembly
 from canon.formats.onnx.writer import ELEMENT_TYPES, Name, OnnxGraph, OnnxWriter
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_float
 from canon.ir.graph import Graph
 from canon.ir.types import Shape, TensorType
-from canon.ir.weights import astype, load, reshape
+from canon.ir.weights import astype, reshape
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import Gelu, HardSwish
 from canon.primitives.base import NoOnnxForm, Primitive
@@ -78,20 +77,13 @@ class OpenCvAssembly(Assembly):
             self._read.add(known)
             return known
         own = self._tensor_name(known)
-        if name.weight.nbytes <= SMALL_BYTES:
-            self.graph.initializer.append(tensor_header(own, name.weight))
-            self.graph.initializer[-1].raw_data = load(name.weight).tobytes()
-        elif name.dtype == FLOAT16:  # A Cast would give layers float16, which they do not take.
-            self.weights.append((own, name.weight))
+        # A Cast would give layers float16, which they do not take.
+        if name.weight.nbytes <= SMALL_BYTES or name.dtype == FLOAT16:
+            self._store(own, name.weight)
         else:
             cast = self.graph.node.add(input=[known], output=[own], name=self._node_name(own), op_type="Cast")
             self._set(cast.attribute.add(name="to", type=2), "INT", ELEMENT_TYPES[name.dtype.name], own)
         return own
-
-
-class OpenCvOnnx(Onnx):
-    def lower(self, graph: Graph, target: Any, fit: object) -> Assembly:
-        return OpenCvAssembly(graph, target.writer(target.opset), target.metadata)
 
 
 @RULES.spelling(Fence, "OpenCV matches no formula across an Identity")

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Node
 from canon.legalization.input_sizes import holds_sizes
-from canon.legalization.onnx_steps import Steps
+from canon.legalization.onnx_steps import WrittenOps
 from canon.legalization.passes import Fitting, target_pass
 from canon.metadata import CHIP_KEY
 from canon.primitives.quantize import Dequantize, Quantize
@@ -54,7 +54,7 @@ def report_fallbacks(work: Fitting) -> None:
         (node, op_type, reason)
         for node in graph.walk()
         if node.is_computation and node.inputs and not computes_sizes(node)
-        for op_type, reason in _fallbacks(chip, node, Steps(node, target.writer, target.opset))
+        for op_type, reason in _fallbacks(chip, node, WrittenOps(node, target.writer, target.opset))
     ]
     fit.on_host = {node: reason for node, _, reason in fallbacks}
     on_cpu = [{"op": op, "origin": str(node.origin or ""), "reason": reason} for node, op, reason in fallbacks]
@@ -63,7 +63,7 @@ def report_fallbacks(work: Fitting) -> None:
     fit.summary.append(f"{chip}; expected to fall back to the CPU: {counts or 'nothing'}")
 
 
-def _fallbacks(chip: str, node: Node, steps: Steps) -> Iterator[tuple[str, str]]:
+def _fallbacks(chip: str, node: Node, steps: WrittenOps) -> Iterator[tuple[str, str]]:
     """Give the ONNX ops of one node that are left to the CPU, each with the reason."""
     values = (node.inputs[0], *node.outputs)
     longest = max((size for value in values for size in value.shape if isinstance(size, int)), default=0)

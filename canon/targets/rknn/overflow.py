@@ -62,7 +62,7 @@ class _Following:
         power, floor = self._power(b, node), _floor(node)
         result = self._rewritten(b, node, power)
         if result is None and floor is not None and floor[1] < SMALLEST:
-            result = _with_floor(b, node, floor[0], SMALLEST)
+            result = floor[0] + SMALLEST if isinstance(node.op, ew.Add) else b.maximum(floor[0], SMALLEST)
         if result is None or result.shape != node.output.shape:
             result = node.output
         self.ranges[result] = self.ranges[node.output]
@@ -189,10 +189,6 @@ def _floor(node: Node) -> tuple[Value, float] | None:
     else:
         return None
     return None if (least := _positive(epsilon)) is None else (x, least)
-
-
-def _with_floor(b: Builder, node: Node, x: Value, epsilon: float) -> Value:
-    return x + epsilon if isinstance(node.op, ew.Add) else b.maximum(x, epsilon)
 
 
 def _at_least(b: Builder, x: Power, epsilon: float, adds: bool) -> Power | None:

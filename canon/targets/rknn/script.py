@@ -7,7 +7,7 @@ from typing import Any
 
 from canon.files.atomic_write import companion_of
 from canon.formats.onnx.assembly import Assembly
-from canon.formats.onnx.format import Float32Onnx
+from canon.formats.onnx.format import Onnx
 from canon.ir.graph import Graph
 
 _SCRIPT = """\
@@ -63,7 +63,7 @@ if any(None in shape for row in sizes for shape in row):
 """
 
 
-class OnnxWithScript(Float32Onnx):
+class OnnxWithScript(Onnx):
     """The script has the toolkit build the model. That halves the weights itself."""
 
     def lower(self, graph: Graph, target: Any, fit: object) -> Assembly:

@@ -69,12 +69,10 @@ def check_interface(graph: Graph) -> dict[Node, str]:
     """Refuse the inputs and outputs that the toolkit does not take, or drops without a word."""
     found: dict[Node, str] = {}
     for name, x in zip(graph.input_names, graph.inputs, strict=True):
-        if not x.rank or 0 in x.shape:
-            found[x.producer] = Objection(
-                f"RKNN takes no input that is a scalar or empty, as {name!r} is", hint=_START_LATER
-            )
-        elif x.dtype in (UINT8, INT16):
-            found[x.producer] = Objection(f"RKNN takes no input of {x.dtype.name}, as {name!r} is", hint=_START_LATER)
+        is_shaped = x.rank and 0 not in x.shape
+        if not is_shaped or x.dtype in (UINT8, INT16):
+            flaw = f"of {x.dtype.name}" if is_shaped else "that is a scalar or empty"
+            found[x.producer] = Objection(f"RKNN takes no input {flaw}, as {name!r} is", hint=_START_LATER)
     computed, seen = downstream(graph, graph.inputs, lambda node, _: not _is_folded(node)), set()
     for name, node, y in zip(graph.output_names, graph.output_nodes, graph.outputs, strict=True):
         if y not in computed or y in seen:
@@ -125,7 +123,7 @@ class Rknn(OnnxTarget):
         note_near_ties,
     )
     runtime: type[Runtime] = Simulator
-    format = OnnxWithScript()
+    format = OnnxWithScript(computes_in_half=False)
     # The toolkit fails on a product of int8 weights whose own result has no range.
     int8_scheme = Scheme(products_take_bias=False)
 

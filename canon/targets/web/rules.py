@@ -17,6 +17,7 @@ from canon.ir.sizes import Size
 from canon.legalization.bridges.indexing import range_towards_its_stop
 from canon.legalization.bridges.reductions import with_neutral_element
 from canon.legalization.bridges.widening import in_32_bits
+from canon.legalization.bridges.windows import pads_unevenly
 from canon.legalization.fences import add_unfolded
 from canon.legalization.rules import Rules
 from canon.patterns.rewriting import NO_MATCH, Replacement
@@ -284,8 +285,7 @@ def _on_planes(op: Conv | Pool) -> Primitive:
 
 @bug(ConvTranspose, "WebGPU's ConvTranspose cuts both sides alike, though the pads differ")
 def uneven_transposed_pads(node: Node[ConvTranspose]) -> bool:
-    axes = len(node.op.strides)
-    return node.op.pads[:axes] != node.op.pads[axes:]
+    return pads_unevenly(node.op)
 
 
 @bug(InstanceNorm, "WebGPU's InstanceNormalization lets its spare threads write to the last element")

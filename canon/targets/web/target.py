@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from canon import registry
-from canon.formats.onnx.format import Float32Onnx
+from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.streaming import LARGEST_INLINE
 from canon.legalization.fit import Objection
 from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, target_pass
@@ -68,4 +68,4 @@ class Web(OnnxRuntimeBase):
     )
     runtime = Browser
     # Many adapters have no float16.
-    format = Float32Onnx()
+    format = Onnx(computes_in_half=False)

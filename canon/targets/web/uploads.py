@@ -14,7 +14,7 @@ import numpy as np
 from canon.formats.onnx.assembly import Assembly
 from canon.formats.onnx.signatures import signature
 from canon.formats.onnx.writer import Name, OnnxGraph, OnnxNode
-from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Array
+from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.legalization.onnx_steps import SETTINGS
@@ -59,14 +59,10 @@ def _hide_sizes(graph: OnnxGraph, opset: int) -> None:
 
 def _through_a_sequence(x: Name, label: str) -> list[OnnxNode]:
     # Beside an empty tensor of the same rank, x keeps its rank.
-    other = _constant(np.zeros((0,) * (x.type.rank if x.type else 0), x.dtype))
+    other = Name(x.dtype, weight=np.zeros((0,) * (x.type.rank if x.type else 0), x.dtype))
     both = OnnxNode("SequenceConstruct", [x, other], (Name(x.dtype),), {}, label)
-    first = [both.outputs[0], _constant(np.zeros((), INT64))]
+    first = [both.outputs[0], Name(INT64, weight=np.zeros((), INT64))]
     return [both, OnnxNode("SequenceAt", [*first], (Name(x.dtype, x.type),), {}, label)]
-
-
-def _constant(array: Array) -> Name:
-    return Name(array.dtype, weight=array)
 
 
 class _Placement:

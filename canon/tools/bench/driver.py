@@ -11,7 +11,7 @@ from pathlib import Path
 from canon.analysis.typical_sizes import Shapes
 from canon.answers import AnyReader, Runnable, wanted_from
 from canon.errors import RunError
-from canon.formats.interface import Interface
+from canon.formats.base import Interface
 from canon.ir.dtypes import Array
 from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph

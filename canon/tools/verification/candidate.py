@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from canon.errors import OptionError, RunError
-from canon.formats.interface import Port
+from canon.formats.base import Port
 from canon.ir.dtypes import INT64, Array
 from canon.ir.feeds import Feeds
 from canon.metadata import narrowed_feeds, narrowed_names

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from canon.analysis.axes import Frame, at_rank
+from canon.analysis.axes import AxisGroups, at_rank
 from canon.errors import NoLowering
 from canon.formats.ncnn.lowerings.arithmetic import aligned
 from canon.formats.ncnn.net import Blob, Stored
@@ -83,7 +83,7 @@ def clip(op: Clip, out: NcnnWriter, x: Value, low: Value, high: Value) -> Blob:
 
 @lowering(PRelu)
 def prelu(op: PRelu, out: NcnnWriter, x: Value, slope: Value) -> Blob:
-    slopes, frame = out.weight(slope, "a slope"), Frame.along(x.shape)
+    slopes, frame = out.weight(slope, "a slope"), AxisGroups.along(x.shape)
     shape, spread = frame.shape(x.shape), frame.shape(at_rank(slope.shape, x.rank))
     if len(shape) > 3 or slopes.size == 1 or not spread[0] == shape[0] == slopes.size:
         raise NoLowering("ncnn's PReLU has one slope for each of several channels")

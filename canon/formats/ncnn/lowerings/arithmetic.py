@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from canon.analysis.axes import Frame, at_rank, broadcast_roles
+from canon.analysis.axes import AxisGroups, at_rank, broadcast_roles
 from canon.errors import NoLowering, Unsupported
 from canon.formats.ncnn.layers import UNARY
 from canon.formats.ncnn.net import Blob, Stored
@@ -42,7 +42,7 @@ def _of_one_rank(out: NcnnWriter, tensors: Sequence[Value]) -> dict[Value, Blob]
         held = out.blob(min(whole, key=lambda value: value.is_constant)).shape
         return {value: out.blob(value, held if value in whole else (1,) * len(held)) for value in tensors}
     try:
-        frame = Frame.by_roles(full, broadcast_roles(full, shapes.values()))
+        frame = AxisGroups.by_roles(full, broadcast_roles(full, shapes.values()))
     except Unsupported:
         return {value: out.view(out.expanded(value, full), (sizes.product(full),)) for value in tensors}
     return {value: out.blob(value, frame.shape(shape)) for value, shape in shapes.items()}
@@ -76,7 +76,7 @@ def _scale_and_shift(out: NcnnWriter, product: Value, shift: Value) -> Blob | No
     """x * scale + shift in one pass, if both are the same all over a channel."""
     if not made_by(product, ew.Mul) or not is_read_once(product) or not (factors := with_constant(product.producer)):
         return None
-    (x, scale), frame = factors, Frame.along(product.shape)
+    (x, scale), frame = factors, AxisGroups.along(product.shape)
     shape = frame.shape(x.shape)
     spreads = [frame.shape(at_rank(constant.shape, x.rank)) for constant in (scale, shift)]
     if len(shape) != 3 or not isinstance(shape[0], int) or any(spread[1:] != (1, 1) for spread in spreads):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from canon.analysis.axes import Frame, around, neighbour_runs, resized
+from canon.analysis.axes import AxisGroups, around, neighbour_runs, resized
 from canon.errors import NoLowering
 from canon.formats.ncnn.layers import LayerWriter
 from canon.formats.ncnn.net import MAX_RANK, Blob
@@ -60,14 +60,16 @@ def _move_blocks(out: LayerWriter, x: Blob, shape: Shape, blocks: Sequence[list[
     source = sorted(blocks, key=lambda block: order.index(block[0]))
     # Permute numbers the orders of the axes as a dictionary would list them.
     kind = list(itertools.permutations(range(len(blocks)))).index(tuple(map(source.index, blocks)))
-    return out.layer("Permute", [out.view(x, Frame(source).shape(shape))], Frame(blocks).shape(shape), {0: kind})
+    return out.layer(
+        "Permute", [out.view(x, AxisGroups(source).shape(shape))], AxisGroups(blocks).shape(shape), {0: kind}
+    )
 
 
 def _shuffle_channels(out: LayerWriter, x: Blob, shape: Shape, blocks: Sequence[list[int]]) -> Blob | None:
     """Two axes that were cut out of an image's channels, and are swapped."""
     if x.rank != 3 or len(blocks) != 3 or not blocks[1] < blocks[0] < blocks[2]:
         return None
-    members, groups, _ = Frame(blocks).shape(shape)
+    members, groups, _ = AxisGroups(blocks).shape(shape)
     if not isinstance(groups, int) or groups * members != x.shape[0]:
         return None
     return out.layer("ShuffleChannel", [x], x.shape, {0: groups})
@@ -75,7 +77,7 @@ def _shuffle_channels(out: LayerWriter, x: Blob, shape: Shape, blocks: Sequence[
 
 @lowering(Concat)
 def concat(op: Concat, out: NcnnWriter, *parts: Value) -> Blob:
-    shape, frame = out.result.shape, Frame.along(out.result.shape, [op.axis])
+    shape, frame = out.result.shape, AxisGroups.along(out.result.shape, [op.axis])
     blobs = [out.blob(part, frame.shape(resized(shape, op.axis, part.shape[op.axis]))) for part in parts]
     return out.concat(blobs, frame.axis(op.axis))
 
@@ -92,7 +94,7 @@ def cut(op: Slice, out: NcnnWriter, x: Value, *bounds: Value) -> Blob:
     blob, shape = out.blob(x), x.shape
     starts, _, steps = map(out.sizes, bounds)
     for axis, start, step in zip(op.axes, starts, fixed(steps, "a slice's steps"), strict=True):
-        count, frame = out.result.shape[axis], Frame.along(shape, [axis])
+        count, frame = out.result.shape[axis], AxisGroups.along(shape, [axis])
         span, first = (count - 1) * abs(step) + 1, _first_taken(shape[axis], start, step)
         lowest = first if step > 0 else first - span + 1
         blob = out.crop(out.view(blob, frame.shape(shape)), frame.axis(axis), lowest, span)

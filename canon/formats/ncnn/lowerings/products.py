@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.analysis.axes import Frame, at_rank, broadcast_roles
+from canon.analysis.axes import AxisGroups, at_rank, broadcast_roles
 from canon.errors import NoLowering
 from canon.formats.ncnn.lowerings.movement import transposed
 from canon.formats.ncnn.net import Blob, Params, Stored
@@ -66,7 +66,7 @@ def matmul(op: MatMul, out: NcnnWriter, x: Value, y: Value, bias: Value | None =
 def _batches(left: Shape, right: Shape) -> list[Shape]:
     """Give the batch axes of both operands and of the result, at one rank. Those that broadcast alike are merged."""
     full = broadcast_shapes(left, right)
-    frame = Frame.merged(full, broadcast_roles(full, [left, right]))
+    frame = AxisGroups.merged(full, broadcast_roles(full, [left, right]))
     return [frame.shape(at_rank(shape, len(full))) for shape in (left, right, full)]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from canon.analysis.axes import Frame, around, resized
+from canon.analysis.axes import AxisGroups, around, resized
 from canon.errors import NoLowering
 from canon.formats.ncnn.net import MAX_RANK, Blob, Stored
 from canon.formats.ncnn.writer import NcnnWriter, lowering
@@ -34,7 +34,7 @@ def reduce(op: Reduce, out: NcnnWriter, x: Value) -> Blob:
     axes = [axis for axis in op.axes if x.shape[axis] != 1]
     if not axes:
         return out.blob(x)
-    frame = Frame.by_roles(x.shape, ["reduced" if axis in axes else None for axis in range(x.rank)])
+    frame = AxisGroups.by_roles(x.shape, ["reduced" if axis in axes else None for axis in range(x.rank)])
     return out.reduce(op.how, out.blob(x, frame.shape(x.shape)), sorted(set(map(frame.axis, axes))))
 
 
