@@ -15,7 +15,7 @@ from canon.formats.onnx.signatures import OPSETS
 from canon.formats.suffixes import SUFFIXES
 from canon.legalization.target import BaseTarget
 from canon.options import Options
-from canon.targets.onnxruntime.target import OnnxRuntimeTarget
+from canon.targets.onnxruntime import OnnxRuntimeTarget
 
 
 def choose_target(options: Options) -> BaseTarget:

@@ -27,7 +27,7 @@ from canon.patterns.driver import optimize
 from canon.pipeline.choice import choose_target
 from canon.pipeline.stages import canonical_graph, load_shaped
 from canon.support.text import format_bytes, format_rows
-from canon.targets.onnxruntime.target import OnnxRuntimeTarget
+from canon.targets.onnxruntime import OnnxRuntimeTarget
 from canon.tools.flops import Flops, count_flops
 from canon.tools.verdicts import TargetVerdict, verdict_of
 

@@ -21,7 +21,7 @@ from canon.primitives.quantize import Dequantize
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.samples import Sample, feeds_of, open_samples
 from canon.support.spool import spooled
-from canon.targets.onnxruntime.target import OnnxRuntimeTarget
+from canon.targets.onnxruntime import OnnxRuntimeTarget
 
 _FIRST_OPSET = 13
 # More samples than this on either side take longer, and change little.

@@ -1,5 +1,76 @@
-"""LiteRT, formerly TensorFlow Lite."""
+"""LiteRT, formerly TensorFlow Lite: its settings, and the order of its passes."""
 
-from canon.targets.litert.target import LiteRtTarget
+from __future__ import annotations
 
-__all__ = ["LiteRtTarget"]
+import json
+from typing import Literal
+
+from canon import registry
+from canon.analysis.quantization import is_quantized
+from canon.legalization.passes import (
+    Fitting,
+    fusions,
+    graph_pass,
+    legalize,
+    lower,
+    rewrite_once,
+    speedups,
+    target_pass,
+    tidy,
+)
+from canon.legalization.run_time_checks import guard_angles
+from canon.legalization.settings import Settings
+from canon.legalization.target import BaseTarget
+from canon.metadata import CHANNELS_LAST_KEY
+from canon.passes.channels_last import move_channels_last
+from canon.passes.int8.scheme import Scheme
+from canon.runtimes.litert import LiteRt
+from canon.targets.litert.bridges import BRIDGES
+from canon.targets.litert.kernels import WithKernels
+from canon.targets.litert.report import describe
+from canon.targets.litert.rules import RULES, check_interface
+
+# Up to here XNNPACK's sine and cosine are within 1e-4.
+_LARGEST_ANGLE = 2**26
+
+
+class LiteRtSettings(Settings):
+    layout: Literal["nchw", "nhwc"] = "nchw"
+
+
+@target_pass
+def channels_last(work: Fitting) -> None:
+    """Move the channels of images to the last axis."""
+    if moved := move_channels_last(work.graph, interface=work.target.settings.layout == "nhwc"):
+        work.graph.metadata[CHANNELS_LAST_KEY] = json.dumps(moved)
+    # A user's profile speaks ONNX, which has no channels-last ops. It has had its say.
+    work.target = work.target.replace(narrowed_by=())
+
+
+@registry.target("litert")
+class LiteRtTarget(BaseTarget):
+    """A .tflite file for LiteRT, of built-in operators only."""
+
+    name, format, runtime = "litert", WithKernels(), LiteRt
+    needs_fixed_inputs = True
+    int8_scheme = Scheme(sigmoid_result=(1 / 256, -128))
+    settings = LiteRtSettings()
+    rules = RULES
+    bridges = BRIDGES
+    passes = (
+        graph_pass(check_interface),
+        graph_pass(guard_angles, largest=_LARGEST_ANGLE).because(
+            "XNNPACK's SIN and COS leave -1 to 1 on angles past 2**26", seen_on="2.4.1"
+        ),
+        speedups("fold_into_scales", "clip_by_saturation").only_if(lambda work: is_quantized(work.graph)),
+        speedups("one_channel_by_depthwise", fewest_inputs=8, by_reduction=True),
+        speedups("upsampling_by_one_product"),
+        legalize,
+        tidy,
+        channels_last,
+        rewrite_once,
+        fusions("transpose_codes", "fuse_bias", "fuse_activation", "quantize_early"),
+        fusions("dequantize_late", "compute_on_codes").only_if(lambda work: is_quantized(work.graph)),
+        lower,
+        describe,
+    )

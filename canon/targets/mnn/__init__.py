@@ -1,5 +1,74 @@
-"""ONNX for MNN."""
+"""ONNX for MNN. The target joins the profile, the rules and the guards on fusions."""
 
-from canon.targets.mnn.target import MnnTarget
+from __future__ import annotations
 
-__all__ = ["MnnTarget"]
+from pathlib import Path
+
+from canon import registry
+from canon.legalization.narrow import NarrowSettings, note_int64, refuse_wide_inputs, refuse_wide_values
+from canon.legalization.narrow_integers import keep_integers_right
+from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, target_pass, tidy
+from canon.legalization.target import OnnxTarget
+from canon.legalization.whole_results import mend_quotients
+from canon.primitives.elementwise import Mul
+from canon.primitives.indexing import ScatterElements
+from canon.primitives.reduce import ArgReduce
+from canon.primitives.shape import Range
+from canon.runtimes.mnn import Mnn
+from canon.targets.mnn.converter import (
+    guard_erf,
+    guard_norms,
+    guard_outputs,
+    hide_from_trial,
+    refuse_unrolled_in_regions,
+)
+from canon.targets.mnn.quantized import merge_quantizers
+from canon.targets.mnn.rules import RULES, gelu_that_stays_exact
+from canon.targets.mnn.writer import MnnWriter
+
+# What the `mnnconvert` command does before it uploads a usage log.
+CONVERT_COMMAND = 'python -c "import sys, _tools; _tools.mnnconvert(sys.argv)"'
+
+
+@target_pass
+def note_next_step(work: Fitting) -> None:
+    """Give the command that makes the .mnn file."""
+    work.fit.summary.append(f"mnn: next, {CONVERT_COMMAND} -f ONNX --modelFile FILE.onnx --MNNModel FILE.mnn")
+
+
+@registry.target("mnn")
+class MnnTarget(OnnxTarget):
+    """ONNX for MNN's converter, with workarounds for its known bugs."""
+
+    name = "mnn"
+    settings = NarrowSettings()
+    profile_file = Path(__file__).with_name("mnn.toml")
+    rules = RULES
+    bridges = (gelu_that_stays_exact,)
+    onnx_writer = MnnWriter
+    runtime = Mnn
+    passes = (
+        refuse_wide_values,
+        refuse_wide_inputs,
+        merge_quantizers,
+        legalize,
+        graph_pass(refuse_unrolled_in_regions).because(
+            "MNN's converter takes the first size of a recurrent op or NMS in a branch or a loop for 1", seen_on="3.6.1"
+        ),
+        tidy,
+        graph_pass(keep_integers_right, through_float32=(Mul, ArgReduce, ScatterElements, Range)).because(
+            "MNN wraps int64 at 32 bits, and rounds integers in Mul, ArgMax, ScatterElements and Range", seen_on="3.6.1"
+        ),
+        graph_pass(mend_quotients, by_reciprocal=lambda node: node.inputs[1].is_constant).because(
+            "MNN's Div multiplies by the reciprocal of a constant, which a Floor shows", seen_on="3.6.1"
+        ),
+        rewrite_once,
+        graph_pass(guard_norms).because("MNN fuses a norm whichever its axis and its weights are", seen_on="3.6.1"),
+        graph_pass(guard_outputs).because("MNN merges an op into its reader though it is an output", seen_on="3.6.1"),
+        guard_erf.because("MNN fuses Gelu's Erf formula into the tanh one, which is off by 5e-4", seen_on="3.6.1"),
+        graph_pass(hide_from_trial).because(
+            "MNN's converter tries a dynamic batch as 1, and keeps the operands that it computes so", seen_on="3.6.1"
+        ),
+        note_int64,
+        note_next_step,
+    )

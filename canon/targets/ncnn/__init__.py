@@ -1,5 +1,142 @@
-"""ncnn."""
+"""ncnn: its settings, the order of its passes, and what it reports."""
 
-from canon.targets.ncnn.target import NcnnTarget
+from __future__ import annotations
 
-__all__ = ["NcnnTarget"]
+from collections import Counter
+
+from canon import registry
+from canon.formats.ncnn.format import NcnnFormat
+from canon.ir.dtypes import is_float
+from canon.ir.graph import Graph
+from canon.legalization.float32_integers import guard_integers
+from canon.legalization.passes import (
+    Fitting,
+    Pass,
+    fusions,
+    graph_pass,
+    legalize,
+    lower,
+    rewrite_once,
+    speedups,
+    target_pass,
+    tidy,
+)
+from canon.legalization.rules import Rules
+from canon.legalization.run_time_checks import guard_angles
+from canon.legalization.settings import Settings
+from canon.legalization.target import BaseTarget
+from canon.legalization.whole_results import mend_quotients
+from canon.primitives.quantize import Quantize
+from canon.runtimes.ncnn import Ncnn
+from canon.targets.ncnn import functions, rules
+from canon.targets.ncnn.bridges import BRIDGES
+from canon.targets.ncnn.guards import guard_indices, guard_sizes, stays_a_size, unfuse
+from canon.targets.ncnn.interface import check_interface, one_sample
+
+_LATEST = "20261020"
+# Up to here, ncnn's sines are off by 2e-5 at most. At a billion they are no longer between -1 and 1.
+_LARGEST_ANGLE = 2**24
+# A layer's `featmask`, with no float16 arithmetic or storage, no bfloat16 and no GPU. ncnn uploads a blob to the GPU as
+# float16 whatever the mask says.
+_FLOAT32_ONLY = {31: 1 | 2 | 4 | 16}
+
+
+class NcnnSettings(Settings):
+    # False if the inputs' first axis is no batch. Each blob is then the whole tensor.
+    batch: bool = True
+
+
+@target_pass
+def note_quantization(work: Fitting) -> None:
+    """Tell the user of a quantized model that ncnn's int8 layers are not used."""
+    work.fit.was_quantized = any(isinstance(node.op, Quantize) for node in work.graph.throughout())
+    work.fit.report["quantized"] = work.fit.was_quantized
+    if work.fit.was_quantized:
+        work.fit.summary.append("the model is quantized, but ncnn will compute it in float, rounding as int8 would")
+
+
+def _without_depth(name: str, *kinds: str, bug: str, seen_on: str) -> Pass:
+    """Keep these layers from blobs of four axes. No primitive can say that, since only the format shapes blobs."""
+
+    def run(work: Fitting) -> None:
+        work.target = work.target.replace(format=NcnnFormat(*work.target.format.without_depth, *kinds))
+
+    return Pass(name, f"On a blob of four axes, {bug}", run, seen_on=seen_on)
+
+
+_DEPTH_BUGS = (
+    _without_depth("softmax_depth", "Softmax", bug="Softmax does nothing", seen_on="20241226"),
+    _without_depth("tile_depth", "Tile", bug="Tile does not repeat the depth", seen_on="20250916"),
+    _without_depth(
+        "skipped_planes",
+        *("BNLL", "Dequantize", "Erf", "Exp", "HardSigmoid", "HardSwish", "Threshold"),
+        bug="Exp, Erf, HardSwish, Threshold and others skip all but the first plane of each channel",
+        seen_on="20260114",
+    ),
+)
+
+
+@target_pass
+def keep_float32(work: Fitting) -> None:
+    for layer in work.fit.program.layers:
+        layer.params |= _FLOAT32_ONLY
+
+
+@target_pass
+def describe(work: Fitting) -> None:
+    """Count the layers, and say what an app must know."""
+    fit, has_batch = work.fit, work.target.settings.batch
+    layers = fit.program.layers
+    work.take_as_checked()  # Lowering is the proof. A probe of one check lacks the blobs that hold its sizes.
+    fit.report["layers"] = dict(Counter(layer.kind for layer in layers).most_common())
+    fit.report["least_release"] = release = max(layer.least_release for layer in layers)
+    fit.summary += [f"{len(layers)} layers, for ncnn {release} or later", *_notes(work.graph, has_batch)]
+
+
+def _notes(graph: Graph, has_batch: bool) -> list[str]:
+    if not has_batch:
+        notes = ["a blob is its whole tensor"]
+    elif any(value.shape[:1] == (1,) for value in graph.inputs):
+        notes = ["the batch is 1, and a blob is its tensor without that axis"]
+    else:
+        notes = ["no input has a batch, so its blob is the whole tensor"]
+    for name, value in zip(graph.input_names, graph.inputs, strict=True):
+        if value.dtype.kind in "iu":
+            notes.append(f"give {name} as int32")
+        elif not is_float(value.dtype):
+            notes.append(f"give {name} as float32, with 1 for true")
+    for name, value in zip(graph.output_names, graph.outputs, strict=True):
+        if not is_float(value.dtype):
+            notes.append(f"{name} comes as whole numbers in float32")
+    return notes
+
+
+@registry.target("ncnn")
+class NcnnTarget(BaseTarget):
+    """A .param and a .bin file for ncnn, which take one sample of any height and width."""
+
+    name, format, runtime = "ncnn", NcnnFormat(), Ncnn
+    settings = NcnnSettings()
+    rules = Rules(*rules.RULES, *functions.RULES)
+    bridges = BRIDGES
+    passes = (
+        one_sample.on("frontend"),
+        check_interface,
+        note_quantization,
+        graph_pass(unfuse),
+        speedups("one_channel_by_depthwise", multiple_of=4),
+        graph_pass(mend_quotients).because("BinaryOp divides inexactly, so that 41 / 41 is below 1", seen_on=_LATEST),
+        *_DEPTH_BUGS,
+        legalize,
+        tidy,
+        graph_pass(guard_integers, runtime="ncnn", is_exact=stays_a_size),
+        graph_pass(guard_angles, largest=_LARGEST_ANGLE).because("Sin and Cos of huge angles pass 1", seen_on=_LATEST),
+        graph_pass(guard_indices).because("GridSample and Embed clamp an index that is out of range", seen_on=_LATEST),
+        rewrite_once,
+        graph_pass(guard_sizes).because("Layers read past a blob that is too small for them", seen_on=_LATEST),
+        fusions("attention"),
+        fusions("fuse_shift", "fuse_bias", "activate_before_reshape", "fuse_activation"),
+        lower,
+        keep_float32.because("On a phone, layers compute in float16, which overflows", seen_on="20261020, on Arm"),
+        describe,
+    )

@@ -1,5 +1,64 @@
-"""The default target. Its kernel table, its workarounds and its guards on fusions lie here alone."""
+"""The default target, and the base of those that narrow it. onnxruntime's workarounds lie in this package alone."""
 
-from canon.targets.onnxruntime.target import Target
+from __future__ import annotations
 
-__all__ = ["Target"]
+from collections.abc import Sequence
+
+from canon import registry
+from canon.legalization.passes import Pass, legalize, speedups
+from canon.legalization.sigmoid_tails import keep_sigmoid_tails
+from canon.legalization.target import DEFAULT_OPSET, OnnxTarget
+from canon.options import Options
+from canon.passes.int8.scheme import Scheme
+from canon.runtimes.base import Runtime
+from canon.runtimes.onnxruntime import OnnxRuntime
+from canon.targets.onnxruntime.int64 import compare_int64_rightly
+from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
+from canon.targets.onnxruntime.precision import keep_precision
+from canon.targets.onnxruntime.quantized import SCHEME, guard_quantized_ops
+from canon.targets.onnxruntime.rules import RULES
+
+ROUGH_SIGMOID = keep_sigmoid_tails.because("onnxruntime's Sigmoid loses its digits below -12", seen_on="1.32")
+# These come last, for every target whose files onnxruntime runs.
+GUARDS = (
+    keep_precision.because("onnxruntime merges factors into layers, which changes a last digit", seen_on="1.32"),
+    compare_int64_rightly.because("Max, Min, Clip and Sign read the low half of an int64 as signed", seen_on="1.23"),
+    guard_quantized_ops.because("onnxruntime fuses quantizers into ops that give other results", seen_on="1.32"),
+)
+
+
+class OnnxRuntimeBase(OnnxTarget):
+    """Whatever one ONNX opset can say and onnxruntime computes rightly."""
+
+    onnx_writer = OnnxRuntimeWriter
+    rules = RULES
+    # It does not tidy: onnxruntime looks for decompositions as they are spelt.
+    passes: Sequence[Pass] = (ROUGH_SIGMOID, legalize, *GUARDS)
+    runtime: type[Runtime] = OnnxRuntime
+    int8_scheme: Scheme | None = SCHEME
+    name = "onnxruntime"
+
+
+@registry.target("onnxruntime")
+class OnnxRuntimeTarget(OnnxRuntimeBase):
+    """ONNX for onnxruntime, with workarounds for its known bugs. This is the default."""
+
+    # A profile narrows the target for a device, which has layouts of its own.
+    passes = (
+        speedups("stay_in_blocked_layout").only_if(lambda work: not work.target.profiles),
+        *OnnxRuntimeBase.passes,
+    )
+
+
+class Target(OnnxRuntimeBase):
+    """Whatever one ONNX opset can say and onnxruntime computes rightly. A subclass narrows it."""
+
+    def __init__(self, opset: int | None = DEFAULT_OPSET) -> None:
+        """For None, the opset is the first from the default on at which the model fits."""
+        super().__init__(opset)
+
+    @classmethod
+    def from_options(cls, options: Options) -> Target:
+        """A subclass with an `__init__` of its own chooses its opset there."""
+        takes_opset = options.opset is not None and cls.__init__ is Target.__init__
+        return (cls(options.opset) if takes_opset else cls()).with_settings(options)

@@ -8,7 +8,7 @@ from canon.bundles.bundle import open_bundle
 from canon.legalization.passes import fit_copy
 from canon.legalization.profile import Profile
 from canon.legalization.profile_rules import ProfileRules
-from canon.targets.npu.target import Npu
+from canon.targets.npu import Npu
 from tests.support.graphs import assert_same, random_feeds
 from tests.targets.npu.audit import PADDLE_LITE, audit_bundle
 

@@ -3,7 +3,7 @@ import pytest
 
 import canon
 from canon.runtimes.web import Browser, find_package
-from canon.targets.web import target
+from canon.targets import web as target
 from tests.support.cases import ROOT
 from tests.support.graphs import build, random_feeds
 from tests.targets.fitting import fitted
