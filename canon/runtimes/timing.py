@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from canon.ir.dtypes import Array
-from canon.runtimes.isolation import Isolated
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 200
 
 
-def time_in_turns(processes: Sequence[Isolated], feeds: Mapping[str, Array], seconds: float = 2.0) -> list[float]:
+class Timed(Protocol):
+    def time(self, feeds: Mapping[str, Array]) -> float: ...
+
+
+def time_in_turns(processes: Sequence[Timed], feeds: Mapping[str, Array], seconds: float = 2.0) -> list[float]:
     """Give each file's time for one run, in seconds. Make the processes with the same `threads`.
 
     The files take turns for about `seconds`, so that what disturbs one disturbs all. Each figure is the lower quartile.

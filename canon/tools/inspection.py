@@ -20,7 +20,6 @@ from canon.importers.paddle.weights import NoWeights
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
-from canon.legalization.legalizer import legalize_at_best_opset
 from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.patterns.driver import optimize
@@ -198,9 +197,9 @@ def _output_types(graph: Graph) -> dict[str, str]:
 
 def _lowest_opset(graph: Graph) -> tuple[int | None, Sequence[Problem]]:
     """This rewrites the graph."""
-    opset, illegal = legalize_at_best_opset(graph, OnnxRuntimeTarget(None).at(OPSETS[0]))
-    if not illegal:
-        return opset, ()
-    illegal = legalize_at_best_opset(graph, OnnxRuntimeTarget(OPSETS[-1]))[1]
+    fit = OnnxRuntimeTarget(None).at(OPSETS[0]).fit(graph)
+    if not fit.illegal:
+        return fit.opset, ()
+    illegal = OnnxRuntimeTarget(OPSETS[-1]).fit(graph).illegal
     hint = "no opset has it; cut the model before it with --outputs"
     return None, grouped([problem_at(node, reason, hint) for node, reason in illegal.items()])

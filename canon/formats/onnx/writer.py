@@ -11,7 +11,7 @@ import numpy as np
 
 from canon.errors import Unsupported
 from canon.formats.base import Lowerings
-from canon.formats.onnx.signatures import Signature, Signatures, dtype_name, signature
+from canon.formats.onnx.signatures import Signature, dtype_name, signature
 from canon.ir.dtypes import FLOAT64, INT64, DType, as_dtype
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
@@ -57,7 +57,7 @@ class OnnxWriter:
 
     # Whose kernels `signature` stands for.
     reader = "ONNX"
-    signature: ClassVar[Signatures] = signature
+    signature: staticmethod[[str, int], Signature | None] = staticmethod(signature)
     # What it writes in place of a primitive's `to_onnx`. A target's rules supply them.
     spellings: ClassVar[Lowerings] = Lowerings("ONNX has no op")
 
@@ -184,7 +184,7 @@ class OnnxWriter:
         return results
 
     def _signature(self, op_type: str) -> Signature:
-        if (form := type(self).signature(op_type, self.opset)) is None:
+        if (form := self.signature(op_type, self.opset)) is None:
             lacking = "ONNX" if signature(op_type, self.opset) is None else self.reader
             raise NoOnnxForm(f"{lacking} has no {op_type} at opset {self.opset}")
         return form

@@ -13,9 +13,13 @@ from dataclasses import dataclass
 
 from canon.analysis.axes import AxisGroups, at_rank
 from canon.builder import Builder
-from canon.errors import Unsupported
+from canon.errors import InvalidOp, Unsupported
+from canon.ir import sizes
 from canon.ir.graph import Value
-from canon.ir.types import Shape, broadcast_shapes
+from canon.ir.sizes import Size
+from canon.ir.types import Shape, TensorType, broadcast_shapes
+from canon.primitives.base import Primitive
+from canon.primitives.linalg import MatMul
 from canon.primitives.shape import Expand
 
 
@@ -70,6 +74,18 @@ class Grouping:
             Layout(rhs, (own(group, rhs), rhs_k, own(columns, rhs) + rhs_n)),
             Layout(result, (group, rows + result_m, columns + result_n)),
         )
+
+
+class GroupedProduct(Primitive):
+    """A target's own op for [G, M, K] x [G, K, N]. Being no MatMul, it is safe from the patterns for that."""
+
+    def infer(self, x: TensorType, y: TensorType, *scales: TensorType) -> TensorType:
+        if x.rank != 3 or y.rank != 3 or sizes.differ(x.shape[0], y.shape[0]):
+            raise InvalidOp(f"{x} and {y} are not [G, M, K] and [G, K, N]")
+        return MatMul().infer(x, y).with_size(0, x.shape[0])
+
+    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
+        return MatMul().flops(operands, results)
 
 
 def grouped_matmul(b: Builder, x: Value, y: Value, product: Callable[[Value, Value], Value] | None = None) -> Value:

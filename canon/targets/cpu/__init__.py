@@ -20,12 +20,12 @@ from canon.legalization.passes import Fitting, graph_pass, legalize, target_pass
 from canon.legalization.rules import Rules
 from canon.legalization.settings import Settings
 from canon.patterns.rewriting import NO_MATCH, Replacement
-from canon.primitives.fused import Fused, unwrapped
 from canon.primitives import linalg
-from canon.targets.cpu.info import Activation, TensorInfo
-from canon.targets.cpu.matmul import MatMul
+from canon.primitives.fused import Fused, unwrapped
 from canon.targets.cpu.fusion import fuse_into_operator
+from canon.targets.cpu.info import Activation, TensorInfo
 from canon.targets.cpu.lowering import lower_matmul
+from canon.targets.cpu.matmul import MatMul
 from canon.targets.cpu.primitives import FloatMatMul, IntegerMatMul, Product, QuantizedMatMul
 from canon.targets.cpu.validation import FLOAT
 from canon.targets.onnxruntime import GUARDS, ROUGH_SIGMOID, OnnxRuntimeBase

@@ -11,7 +11,7 @@ from canon.errors import InvalidOp
 from canon.ir.dtypes import FLOAT32, INT32, Array, highest, lowest
 from canon.ir.sizes import Size
 from canon.ir.types import TensorType
-from canon.primitives import linalg
+from canon.legalization.bridges.grouping import GroupedProduct
 from canon.primitives.base import Primitive
 from canon.primitives.onnx import Name, NodeWriter
 from canon.targets.cpu.info import Activation, TensorInfo
@@ -37,16 +37,8 @@ class Unfolded(Primitive):
         return 0
 
 
-class Product(Primitive):
+class Product(GroupedProduct):
     foldable: ClassVar[bool] = False
-
-    def infer(self, x: TensorType, y: TensorType, *quantization: TensorType) -> TensorType:
-        if x.rank != 3 or y.rank != 3:
-            raise InvalidOp(f"{x} and {y} are not [G, M, K] and [G, K, N]")
-        return linalg.MatMul().infer(x, y).with_size(0, x.shape[0])
-
-    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
-        return linalg.MatMul().flops(operands, results)
 
 
 class FloatMatMul(Product):

@@ -5,32 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from canon.errors import InvalidOp
 from canon.formats.onnx.assembly import Assembly
 from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.writer import Name, OnnxGraph, OnnxNode
 from canon.ir.dtypes import Array, DType
 from canon.ir.graph import Graph, Node
-from canon.ir.sizes import Size
 from canon.ir.types import TensorType
-from canon.primitives.base import Primitive
-from canon.primitives.linalg import MatMul, matmul
+from canon.legalization.bridges.grouping import GroupedProduct
+from canon.primitives.linalg import matmul
 from canon.primitives.onnx import NodeWriter
 from canon.targets.ipu.float8 import Pow2ScaledMatMul
 from canon.targets.ipu.options import IpuOptions, OpOptions
 from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
 
 
-class GroupedMatMul(Primitive):
-    """[G, M, K] x [G, K, N], rounded to `dtype`. Being no MatMul, it is safe from the patterns for that."""
+class GroupedMatMul(GroupedProduct):
+    """Its result is rounded to `dtype`."""
 
     dtype: DType
     options: OpOptions
 
-    def infer(self, x: TensorType, y: TensorType) -> TensorType:
-        if not (x.rank == y.rank == 3 and x.shape[0] == y.shape[0]):
-            raise InvalidOp(f"{x} and {y} are not [G, M, K] and [G, K, N]")
-        return MatMul().infer(x, y).with_dtype(self.dtype)
+    def infer(self, x: TensorType, y: TensorType, *scales: TensorType) -> TensorType:
+        return super().infer(x, y).with_dtype(self.dtype)
 
     def evaluate(self, x: Array, y: Array) -> Any:
         return matmul(x, y)
@@ -38,9 +34,6 @@ class GroupedMatMul(Primitive):
     def to_onnx(self, out: NodeWriter, x: Name, y: Name) -> Name:
         # For PopART the cast does nothing, since `__output_type` has done it. Other runtimes need it.
         return out.cast(out.node("MatMul", x, y), self.dtype)
-
-    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
-        return MatMul().flops(operands, results)
 
     @property
     def attributes(self) -> dict[str, Any]:

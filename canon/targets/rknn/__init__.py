@@ -40,7 +40,7 @@ _DTYPES = {"float32", "float16", "int32", "int64", "bool"}
 class RknnWriter(OnnxWriter):
     reader = "RKNN"
     # The compiler dies of a division by zero on a choice of int32.
-    signature = narrowed(signature, lambda op_type: _DTYPES - {"int32"} if op_type == "Where" else _DTYPES)
+    signature = staticmethod(narrowed(signature, lambda op: _DTYPES - {"int32"} if op == "Where" else _DTYPES))
 
 
 class RknnSettings(Settings):

@@ -40,7 +40,9 @@ class TensorRtWriter(OnnxRuntimeWriter):
     """It widens bools and narrow integers to a dtype that the op takes."""
 
     reader = "TensorRT"
-    signature = narrowed(OnnxRuntimeWriter.signature, lambda op: _NUMBERS | {"bool"} if op in _TAKE_BOOL else _NUMBERS)
+    signature = staticmethod(
+        narrowed(OnnxRuntimeWriter.signature, lambda op: _NUMBERS | {"bool"} if op in _TAKE_BOOL else _NUMBERS)
+    )
 
 
 @RULES.rule(TopK, f"TensorRT's TopK gives at most {_LARGEST_K} elements, and this one may give more")
