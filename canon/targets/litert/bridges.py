@@ -8,7 +8,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT32, INT64
 from canon.ir.graph import Node, Value
 from canon.legalization.bridges import constants, indexing, products, ranks, sorting, widening, windows
-from canon.legalization.bridges.arithmetic import abs_by_maximum, sign_by_comparing
+from canon.legalization.bridges.arithmetic import abs_by_maximum, sign_by_comparing, small_power
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.activation import HardSigmoid
@@ -100,6 +100,7 @@ BRIDGES = (
     hard_sigmoid_by_relu6,
     erf_by_tanh,
     sign_by_comparing,
+    small_power,
     long_division,
     sorting.arg_reduce_by_top_k,
     products.integer_matmul,

@@ -29,4 +29,4 @@ def _kernel_signature(op_type: str, opset: int) -> Signature | None:
 
 class OnnxRuntimeWriter(OnnxWriter):
     reader = "onnxruntime"
-    signature = staticmethod(_kernel_signature)
+    signature: staticmethod[[str, int], Signature | None] = staticmethod(_kernel_signature)
