@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from canon.errors import NoLowering
+from canon.errors import ModelError, NoLowering
 from canon.files import PathLike
 from canon.files.atomic_write import check_writable, file_for
-from canon.formats.interface import Interface
+from canon.ir.dtypes import DType
 from canon.ir.graph import Graph, Node
 
 # Hears how much of how much is written.
@@ -19,13 +22,37 @@ Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 Program = TypeVar("Program")
 
 
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a file."""
+
+    name: str
+    dtype: DType
+    # With None for a dynamic size; or None if the file does not give the rank.
+    shape: tuple[int | None, ...] | None
+    # The name of each axis's size, if the file has such names.
+    size_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    metadata: Mapping[str, str]
+    # The arithmetic inside: the names of its float dtypes, and "quantized". Left empty, it is float32.
+    precisions: frozenset[str] = frozenset()
+    is_canons: bool = True
+    is_random: bool = False
+    tensor_names: frozenset[str] = frozenset()
+
+
 class Lowerings:
     """A function `(op, out, *operands)` for each primitive. It writes to `out`, or raises `NoLowering`."""
 
-    def __init__(self, lack: str, inherited: Mapping[type, Callable[..., Any]] | None = None) -> None:
+    def __init__(self, lack: str) -> None:
         """`lack` begins the refusal of an op that has no entry, as in "ncnn has no layer"."""
         self._lack = lack
-        self.entries = dict(inherited or {})
+        self.entries: dict[type, Callable[..., Any]] = {}
 
     def __call__(self, *primitives: type) -> Callable[[Lowering], Lowering]:
         """Register the decorated function for these primitives."""
@@ -91,3 +118,14 @@ class Format(ABC, Generic[Program]):
         path = file_for(output, stem + self.suffix)
         check_writable(path, inputs)
         return path, path
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Report what goes wrong as a file of this kind is parsed."""
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}", "check the path") from None
+    except (struct.error, LookupError, TypeError, ValueError):
+        raise ModelError(f"{path} is not {kind}, or is damaged", "convert the model again") from None

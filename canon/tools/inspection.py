@@ -18,16 +18,15 @@ from canon.importers.placeholders import NoWeights, is_placeholder, placeholder
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
-from canon.legalization.legalizer import legalize_at_best_opset
 from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.patterns.driver import optimize
 from canon.pipeline.choice import choose_target
-from canon.pipeline.stages import compile_graph, load_shaped
+from canon.pipeline.stages import canonical_graph, load_shaped
 from canon.support.text import format_bytes, format_rows
-from canon.targets.onnxruntime.target import OnnxRuntimeTarget
+from canon.targets.onnxruntime import OnnxRuntimeTarget
 from canon.tools.flops import Flops, count_flops
-from canon.tools.verdicts import TargetVerdict, verdict_of, verdicts_of_all
+from canon.tools.verdicts import TargetVerdict, verdict_of
 
 
 @dataclass
@@ -116,7 +115,7 @@ def inspect_model(model: PathLike | bytes | Graph, options: Options) -> Inspecti
     if graph is not None:
         found.lowest_opset, found.problems = _lowest_opset(optimize(graph))
         if asks_all:
-            found.targets = verdicts_of_all(frontend, options)
+            found.targets = [verdict_of(frontend, replace(options, target=name)) for name in sorted(registry.targets)]
         elif options.target is not None or options.opset is not None:
             found.target = verdict_of(frontend, options)
     has_bad_weights = weights_fault is not None and not isinstance(weights_fault, NoWeights)
@@ -189,7 +188,7 @@ def _with_weights_as_inputs(frontend: Graph) -> Graph:
 
 def _lower(frontend: Graph, nms: str) -> tuple[Graph | None, Sequence[Problem]]:
     try:
-        return compile_graph(frontend, Options(nms=nms), last="canonical").graph, ()
+        return canonical_graph(frontend, nms), ()
     except CompileError as error:
         return None, error.problems
 
@@ -200,9 +199,9 @@ def _output_types(graph: Graph) -> dict[str, str]:
 
 def _lowest_opset(graph: Graph) -> tuple[int | None, Sequence[Problem]]:
     """This rewrites the graph."""
-    opset, illegal = legalize_at_best_opset(graph, OnnxRuntimeTarget(None).at(OPSETS[0]))
-    if not illegal:
-        return opset, ()
-    illegal = legalize_at_best_opset(graph, OnnxRuntimeTarget(OPSETS[-1]))[1]
+    fit = OnnxRuntimeTarget(None).at(OPSETS[0]).fit(graph)
+    if not fit.illegal:
+        return fit.opset, ()
+    illegal = OnnxRuntimeTarget(OPSETS[-1]).fit(graph).illegal
     hint = "no opset has it; cut the model before it with --outputs"
     return None, grouped([problem_at(node, reason, hint) for node, reason in illegal.items()])

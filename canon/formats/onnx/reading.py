@@ -9,7 +9,7 @@ from typing import Any
 from canon.errors import ModelError
 from canon.files.memory_map import map_file
 from canon.files.onnx_proto import ELEMENT_NAMES, onnx_messages
-from canon.formats.interface import Interface, Port
+from canon.formats.base import Interface, Port
 from canon.ir.dtypes import as_dtype
 
 _DTYPE_NAMES = {code: name for code, name in ELEMENT_NAMES.items() if name != "string"}

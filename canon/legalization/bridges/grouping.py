@@ -11,11 +11,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from canon.analysis.axes import Frame, at_rank
+from canon.analysis.axes import AxisGroups, at_rank
 from canon.builder import Builder
-from canon.errors import Unsupported
+from canon.errors import InvalidOp, Unsupported
+from canon.ir import sizes
 from canon.ir.graph import Value
-from canon.ir.types import Shape, broadcast_shapes
+from canon.ir.sizes import Size
+from canon.ir.types import Shape, TensorType, broadcast_shapes
+from canon.primitives.base import Primitive
+from canon.primitives.linalg import MatMul
 from canon.primitives.shape import Expand
 
 
@@ -28,7 +32,7 @@ class Layout:
 
     @property
     def grouped(self) -> Shape:
-        return Frame(self.axes).shape(self.shape)
+        return AxisGroups(self.axes).shape(self.shape)
 
     @property
     def order(self) -> list[int]:
@@ -72,6 +76,18 @@ class Grouping:
         )
 
 
+class GroupedProduct(Primitive):
+    """A target's own op for [G, M, K] x [G, K, N]. Being no MatMul, it is safe from the patterns for that."""
+
+    def infer(self, x: TensorType, y: TensorType, *scales: TensorType) -> TensorType:
+        if x.rank != 3 or y.rank != 3 or sizes.differ(x.shape[0], y.shape[0]):
+            raise InvalidOp(f"{x} and {y} are not [G, M, K] and [G, K, N]")
+        return MatMul().infer(x, y).with_size(0, x.shape[0])
+
+    def flops(self, operands: Sequence[TensorType], results: Sequence[TensorType]) -> Size:
+        return MatMul().flops(operands, results)
+
+
 def grouped_matmul(b: Builder, x: Value, y: Value, product: Callable[[Value, Value], Value] | None = None) -> Value:
     """Compute `x @ y` by one call of `product`, by default a MatMul, on operands [G, M, K] and [G, K, N].
 
@@ -81,10 +97,6 @@ def grouped_matmul(b: Builder, x: Value, y: Value, product: Callable[[Value, Val
     if 0 in x.shape + y.shape:
         return b.full(grouping.result.shape, 0, x.dtype)
     return grouping.result.ungroup(b, (product or b.matmul)(grouping.lhs.group(b, x), grouping.rhs.group(b, y)))
-
-
-def is_grouped(x: Value, y: Value) -> bool:
-    return x.rank == y.rank == 3 and x.shape[0] == y.shape[0]
 
 
 def unexpanded(x: Value, y: Value) -> tuple[Value, Value]:

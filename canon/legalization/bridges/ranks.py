@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from canon.analysis.axes import LOW_RANK, Frame, around, at_rank, block_swaps, broadcast_roles
+from canon.analysis.axes import LOW_RANK, AxisGroups, around, at_rank, block_swaps, broadcast_roles
 from canon.builder import Builder
 from canon.errors import Unsupported
 from canon.ir.graph import Node, Value
 from canon.ir.types import Shape
 from canon.legalization.bridges.movement import reshaped, shared
 from canon.legalization.bridging import bridging
+from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Elementwise, Where
@@ -25,9 +26,6 @@ from canon.primitives.indexing import Gather, TopK
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
 from canon.primitives.shape import Reshape, Squeeze, Tile, Transpose, Unsqueeze
 from canon.primitives.slicing import Concat, Pad, Slice, Split
-
-if TYPE_CHECKING:
-    from canon.legalization.target import BaseTarget
 
 _LONGEST_CHAIN = 32
 
@@ -57,7 +55,7 @@ def one_axis_fewer(b: Builder, node: Node[Primitive]) -> Replacement:
     first = min(firsts, key=lambda axis: shape[axis] * shape[axis + 1])
     groups = [[axis] for axis in range(len(shape))]
     groups[first : first + 2] = [[first, first + 1]]
-    return reshaped(b, _Merger(b).in_frame(node, Frame(groups)), shape)
+    return reshaped(b, _Merger(b).in_frame(node, AxisGroups(groups)), shape)
 
 
 @bridging(Primitive)
@@ -133,12 +131,12 @@ class _Merger:
     def _elementwise(self, node: Node[Primitive]) -> Value:
         """Merge the neighbours on which the same operands broadcast. If too many are left, expand the operands."""
         b, full = self.b, node.output.shape
-        frame = Frame.merged(full, broadcast_roles(full, [x.shape for x in node.inputs]))
+        frame = AxisGroups.merged(full, broadcast_roles(full, [x.shape for x in node.inputs]))
         if len(frame.groups) <= LOW_RANK:
             return self.in_frame(node, frame)
         return b.create_base_op(node.op, [b.flatten(b.expand(x, full)) if x.rank else x for x in node.inputs])
 
-    def in_frame(self, node: Node[Primitive], frame: Frame) -> Value:
+    def in_frame(self, node: Node[Primitive], frame: AxisGroups) -> Value:
         rank = node.output.rank
         operands = [self._view(x, frame.shape(at_rank(x.shape, rank))) if x.rank else x for x in node.inputs]
         return shared(self.b, node.op, *operands)[0]

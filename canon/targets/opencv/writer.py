@@ -10,13 +10,12 @@ import numpy as np
 
 from canon.builder.forms import constant_target
 from canon.files.onnx_proto import ELEMENT_TYPES
-from canon.formats.onnx.assembly import SMALL_BYTES, Assembly, tensor_header
-from canon.formats.onnx.format import Onnx
+from canon.formats.onnx.assembly import SMALL_BYTES, Assembly
 from canon.formats.onnx.writer import Name, OnnxGraph, OnnxWriter
-from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, is_float
+from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_float
 from canon.ir.graph import Graph
 from canon.ir.types import Shape, TensorType
-from canon.ir.weights import astype, load, reshape
+from canon.ir.weights import astype, reshape
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import Gelu, HardSwish
 from canon.primitives.base import NoOnnxForm, Primitive
@@ -49,17 +48,10 @@ class OpenCvWriter(OnnxWriter):
         product = self.node("MatMul", column, self.const([[1]], FLOAT32))
         return self.cast(_reshaped(self, product, type_.shape), x.dtype)
 
-    def _add(
-        self,
-        op_type: str,
-        inputs: list[Name | None],
-        dtypes: Sequence[DType],
-        attributes: dict[str, tuple[str, Any]],
-        domain: str = "",
-    ) -> tuple[Name, ...]:
+    def _add(self, op_type: str, inputs: list[Name | None], *rest: Any, **named: Any) -> tuple[Name, ...]:
         if op_type not in ("QuantizeLinear", "DequantizeLinear"):
             inputs = [x and self._readable(x) for x in inputs]
-        return super()._add(op_type, inputs, dtypes, attributes, domain)
+        return super()._add(op_type, inputs, *rest, **named)
 
     def _readable(self, x: Name) -> Name:
         """It reads no constant of bools or int16, and shifts one of uint8. It does fold the Cast of a constant."""
@@ -86,20 +78,13 @@ class OpenCvAssembly(Assembly):
             self._read.add(known)
             return known
         own = self._tensor_name(known)
-        if name.weight.nbytes <= SMALL_BYTES:
-            self.graph.initializer.append(tensor_header(own, name.weight))
-            self.graph.initializer[-1].raw_data = load(name.weight).tobytes()
-        elif name.dtype == FLOAT16:  # A Cast would give layers float16, which they do not take.
-            self.weights.append((own, name.weight))
+        # A Cast would give layers float16, which they do not take.
+        if name.weight.nbytes <= SMALL_BYTES or name.dtype == FLOAT16:
+            self._store(own, name.weight)
         else:
             cast = self.graph.node.add(input=[known], output=[own], name=self._node_name(own), op_type="Cast")
             self._set(cast.attribute.add(name="to", type=2), "INT", ELEMENT_TYPES[name.dtype.name], own)
         return own
-
-
-class OpenCvOnnx(Onnx):
-    def lower(self, graph: Graph, target: Any, fit: object) -> Assembly:
-        return OpenCvAssembly(graph, target.writer(target.opset), target.metadata)
 
 
 @RULES.spelling(Fence, "OpenCV matches no formula across an Identity")

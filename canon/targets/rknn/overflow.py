@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from canon.analysis.ranges import Ranges, value_ranges
+from canon.analysis.reach import behind
 from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
@@ -61,7 +62,7 @@ class _Following:
         power, floor = self._power(b, node), _floor(node)
         result = self._rewritten(b, node, power)
         if result is None and floor is not None and floor[1] < SMALLEST:
-            result = _with_floor(b, node, floor[0], SMALLEST)
+            result = floor[0] + SMALLEST if isinstance(node.op, ew.Add) else b.maximum(floor[0], SMALLEST)
         if result is None or result.shape != node.output.shape:
             result = node.output
         self.ranges[result] = self.ranges[node.output]
@@ -146,9 +147,7 @@ def sums_as_means(graph: Graph) -> None:
 
 
 def _scaled_sum(node: Node) -> Node | None:
-    x, constant = node.inputs
-    while made_by(x, Reshape, Squeeze):
-        x = x.producer.inputs[0]
+    x, constant = behind(node.inputs[0], Reshape, Squeeze), node.inputs[1]
     is_sum = isinstance(op := x.producer.op, Reduce) and op.how == "sum" and is_float(x.dtype)
     if not is_sum or constant.constant is None or not x.producer.inputs[0].type.nbytes:
         return None
@@ -190,10 +189,6 @@ def _floor(node: Node) -> tuple[Value, float] | None:
     else:
         return None
     return None if (least := _positive(epsilon)) is None else (x, least)
-
-
-def _with_floor(b: Builder, node: Node, x: Value, epsilon: float) -> Value:
-    return x + epsilon if isinstance(node.op, ew.Add) else b.maximum(x, epsilon)
 
 
 def _at_least(b: Builder, x: Power, epsilon: float, adds: bool) -> Power | None:

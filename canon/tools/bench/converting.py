@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from canon import registry
 from canon.analysis.typical_sizes import Shapes
 from canon.errors import CanonError
 from canon.ir.graph import Graph
 from canon.legalization.target import BaseTarget
 from canon.options import Options
-from canon.pipeline.catalogue import listed_targets
 from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
 from canon.pipeline.int8.outcome import GoalMissed
@@ -25,16 +26,13 @@ from canon.tools.bench.results import Row
 
 def timed_targets() -> list[str]:
     """Name the targets whose speed can be measured here, the default first."""
-    names = [entry.name for entry in listed_targets() if _shows_speed(entry.name)]
-    return sorted(names, key=lambda name: name != "onnxruntime")
-
-
-def _shows_speed(name: str) -> bool:
-    try:
-        target = choose_target(Options(target=name))
-    except CanonError:  # A plugin's target may need options.
-        return False
-    return target.runtime is not None and not target.runtime.is_simulator and not target.stands_in_for
+    names = []
+    for name in sorted(registry.targets, key=lambda name: (name != "onnxruntime", name)):
+        with suppress(CanonError):  # A plugin's target may need options.
+            target = choose_target(Options(target=name))
+            if target.runtime is not None and not target.runtime.is_simulator and not target.stands_in_for:
+                names.append(name)
+    return names
 
 
 def runtime_of(target: BaseTarget) -> type[Runtime]:
@@ -56,8 +54,9 @@ def convert_for_target(
     with without_warnings():
         if not attempt(way).fits:  # Where nothing helps, the conversion as it was asked for will say why.
             way = way_that_fits(frontend, way.options, shapes) or way
+    stand_in = f", in place of {target.stands_in_for}" if target.stands_in_for else ""
     for number, precision in enumerate(precisions):
-        row = Row(_runtime_name(target), precision, name, way.flags or None)
+        row = Row(runtime.name + stand_in, precision, name, way.flags or None)
         path = folder / f"{precision}{target.suffix or ''}"
         asked = replace(way.options, fp16=precision == "float16", int8=options.int8 if precision == "int8" else None)
         part = part_of(progress, number / len(precisions), (number + 1) / len(precisions), f"{name} {precision}")
@@ -69,8 +68,3 @@ def convert_for_target(
                 row.flags = f"{way.flags} --int8-agreement {missed.reachable:g}".lstrip()
             row.size = total_size(done.target.write(done.graph, done.fit, path))
         yield row, path
-
-
-def _runtime_name(target: BaseTarget) -> str:
-    name = runtime_of(target).name
-    return f"{name}, in place of {target.stands_in_for}" if target.stands_in_for else name

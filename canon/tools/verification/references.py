@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,21 +24,6 @@ from canon.primitives.interpreter import Schedule
 from canon.runtimes.worker import PATIENCE, Worker, WorkerLost
 
 _SCRIPT = Path(__file__).with_name("paddle_worker.py")
-
-
-class Reference(Protocol):
-    description: str
-
-    def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
-        """Give the outputs and the inner tensors of these names, or raise `RunError` if the feeds do not suit."""
-
-
-def as_runnable(reference: Reference, model: Graph) -> Runnable:
-    def run(feeds: Feeds) -> list[Array]:
-        outputs = reference.run(feeds, model.output_names)
-        return [np.asarray(outputs[name]) for name in model.output_names]
-
-    return replace(Runnable.of(model), run=run)
 
 
 class Interpreter:
@@ -79,11 +64,8 @@ class Paddle:
 
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         # An input that a cut leaves unused must still be fed.
-        stand_ins = {
-            name: np.ones([s if isinstance(s, int) else 1 for s in v.shape], v.dtype)
-            for name, v in self._inputs.items()
-        }
-        arrays = {**stand_ins, **feeds}
+        sizes = {name: [s if isinstance(s, int) else 1 for s in type_.shape] for name, type_ in self._inputs.items()}
+        arrays = {name: np.ones(sizes[name], type_.dtype) for name, type_ in self._inputs.items()} | dict(feeds)
         inner = [name for name in names if name not in self._outputs]
         request = {
             "inputs": list(arrays),
@@ -115,3 +97,15 @@ class Paddle:
         if reply["stage"] != "done":
             raise OptionError(f"{self._python} cannot {reply['stage']}: {reply['error']}", hint)
         return reply
+
+
+# Its `run` gives the outputs and inner tensors of some names, or raises `RunError` if the feeds do not suit.
+Reference: TypeAlias = Interpreter | Paddle
+
+
+def as_runnable(reference: Reference, model: Graph) -> Runnable:
+    def run(feeds: Feeds) -> list[Array]:
+        outputs = reference.run(feeds, model.output_names)
+        return [np.asarray(outputs[name]) for name in model.output_names]
+
+    return replace(Runnable.of(model), run=run)

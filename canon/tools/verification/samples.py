@@ -9,12 +9,12 @@ from dataclasses import replace
 from canon.errors import OptionError
 from canon.files.source import Source
 from canon.importers.labels import collect_metadata
-from canon.ir.dtypes import Array
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.metadata import OWN_STEPS_KEY, PREPROCESSING_KEY
 from canon.options import Options
-from canon.pictures.aiming import aim, find_roles, note_own_steps
+from canon.pictures.aiming import aim, find_roles, store_steps
 from canon.pictures.feeds import prepare
 from canon.pictures.preprocessing import Preprocessing
 from canon.samples import GivenPictures, Sample, naming, open_samples
@@ -22,7 +22,6 @@ from canon.tools.verification.agreement import Answers
 from canon.tools.verification.candidate import Candidate, EmbeddedCandidate
 from canon.tools.verification.feeds import generate_picture
 from canon.tools.verification.judge import Judge
-from canon.tools.verification.matching import given_feeds
 from canon.tools.verification.results import Run
 
 _GENERATED_SIZES = ((300, 421), (517, 340))
@@ -39,18 +38,14 @@ def metadata_for(source: Source, saved: Graph, shaped: Graph, candidate: Candida
     if (found := Preprocessing.stored_in(metadata)) is not None:
         found, roles = found.model_copy(update={"embedded": False}), find_roles(saved.input_types)
         own, aimed = (aim(found, graph.input_types, roles) for graph in (saved, shaped))
-        is_cut = not set(saved.output_names).issuperset(shaped.output_names)
-        note_own_steps(metadata, own, aimed, is_cut=is_cut)
-        metadata |= (aimed.without_answer() if is_cut else aimed).as_metadata()
+        store_steps(metadata, own, aimed, is_cut=not set(saved.output_names).issuperset(shaped.output_names))
     return metadata
 
 
 class SampleRuns:
-    def __init__(
-        self, judge: Judge, answers: Answers, metadata: Mapping[str, str], arrays: Mapping[str, Array]
-    ) -> None:
+    def __init__(self, judge: Judge, answers: Answers, metadata: Mapping[str, str], arrays: Feeds) -> None:
         """`arrays` are fed with every sample."""
-        self._judge, self._answers, self._metadata, self._arrays = judge, answers, metadata, dict(arrays)
+        self._judge, self._answers, self._metadata, self._arrays = judge, answers, metadata, arrays
 
     def run(self, given: GivenPictures | None) -> list[Run]:
         """With nothing given, the file must be one that takes pictures."""
@@ -86,7 +81,7 @@ class SampleRuns:
         arrays = ({} if sample.picture is None else {candidate.image_name: sample.pixels()}) | sample.arrays
         with naming(sample.name):
             picture = candidate.take_picture(arrays)
-            made = prepare(picture, Preprocessing.required_in(self._metadata), self._judge.frontend.input_types)
+            made = prepare(picture, Preprocessing.required_in(self._metadata), self._judge.match.graph.input_types)
             made, faults = candidate.show(picture, made, arrays, self._judge.match.inputs)
         sample = self._in_own_names(Sample(sample.name, arrays, picture))
         run = self._answers.judge(sample, shown=made | sample.arrays, looks_closer=looks_closer)
@@ -98,8 +93,8 @@ class SampleRuns:
         judge = self._judge
         made = () if sample.picture is None else Preprocessing.required_in(self._metadata).inputs.values()
         with naming(sample.name):
-            arrays = given_feeds(judge.frontend, judge.match, sample.arrays)
-            if missing := [name for name in judge.frontend.input_names if name not in (*arrays, *made)]:
+            arrays = judge.match.own_feeds(sample.arrays)
+            if missing := [name for name in judge.match.graph.input_names if name not in (*arrays, *made)]:
                 hint = f"--input {shlex.quote(f'{missing[0]}=FILE.npy')}"
                 raise OptionError(f"nothing is given for the input {missing[0]!r}", hint)
         return Sample(sample.name, arrays, sample.picture)

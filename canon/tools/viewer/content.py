@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 from canon.errors import Problem
 from canon.ir import sizes
@@ -15,13 +16,11 @@ from canon.ir.printing import format_attribute
 from canon.ir.types import TensorType
 from canon.ir.weights import load
 from canon.legalization.fit import Fit
+from canon.passes.interface import named_tensors
+from canon.pipeline.stages import Compilation
 from canon.support.text import printable
 from canon.tools.viewer.blocks import Block, Heading, Member, Outline, flows, is_literal
-from canon.tools.viewer.names import CutNames
 from canon.tools.viewer.remarks import collect_remarks
-
-if TYPE_CHECKING:
-    from canon.pipeline.int8.outcome import Int8Outcome
 
 _LONGEST_INLINE = 8
 _LONGEST_SIZE = 10
@@ -35,20 +34,21 @@ class Page:
     whole: Graph
     frontend: Graph
     # What it became, and at which stage. Without it, the page has only the Paddle side.
-    graph: Graph | None = None
-    stage: str = ""
-    fit: Fit = field(default_factory=Fit)
-    int8: Int8Outcome | None = None
+    done: Compilation | None
+    stage: str
     # Why it became nothing.
-    problems: Sequence[Problem] = ()
+    problems: Sequence[Problem]
 
 
 def describe(page: Page) -> dict[str, Any]:
-    frontend, fit, int8 = page.frontend, page.fit, page.int8
-    content = _Content(page)
+    frontend, done = page.frontend, page.done
+    fit, int8 = (done.fit, done.int8) if done else (Fit(), None)
+    content = _Content(page, fit)
     sides = [content.add_side(frontend, "Paddle", frontend.provenance.format)]
-    if page.graph is not None:
-        sides.append(content.add_side(page.graph, "canon", page.stage))
+    if done is not None:
+        opset = f", opset {done.target.opset}" if done.target.format.has_opset else ""
+        stage = f"fitted to {done.target.name}{opset}" if page.stage == "fitted" else page.stage
+        sides.append(content.add_side(done.graph, "canon", stage))
     remarks = collect_remarks(frontend, fit, int8.float_layers if int8 else (), page.problems)
     # The page lists every reason itself, so it needs none of `fit.reasons`.
     notes = [*fit.summary, *(f"int8: {line}" for line in (int8.lines() if int8 else ()))]
@@ -69,17 +69,19 @@ def describe(page: Page) -> dict[str, Any]:
 class _Content:
     """A box for each node but constants and literals, and a sheet for each graph and sub-graph, all numbered."""
 
-    def __init__(self, page: Page) -> None:
+    def __init__(self, page: Page, fit: Fit) -> None:
         self.numbers: dict[Node, int] = {}
         self.boxes: list[dict[str, Any]] = []
         self.sheets: list[dict[str, Any]] = []
-        self._fit = page.fit
+        self._fit = fit
         self._outline = Outline(page.frontend)
-        self._names = CutNames(page.whole)
+        # `--outputs` and `--inputs` are read against the whole Paddle model, whatever part of it is shown.
+        self._known = named_tensors(page.whole)
+        self._writes = Counter(value.name for node in page.whole.throughout() for value in node.outputs)
         self._headings: dict[Heading, int] = {}
         # The inputs of sub-graphs that only hand in a weight or a literal, which needs no box there either.
         self._handed_in: dict[Value, Value] = {}
-        self._main_graphs = (page.frontend, page.graph)
+        self._main_graphs = (page.frontend, page.done.graph if page.done else None)
 
     def add_side(self, graph: Graph, title: str, stage: str) -> dict[str, Any]:
         total = graph.count_ops()
@@ -146,10 +148,26 @@ class _Content:
         }
 
     def _result(self, value: Value) -> dict[str, Any]:
-        result = {"name": printable(value.name or ""), "type": printable(str(value.type))}
-        if obstacle := self._names.obstacle(value, is_nested=value.producer.graph not in self._main_graphs):
+        result = _named(value)
+        if obstacle := self._cut_obstacle(value):
             result["obstacle"] = obstacle
         return result
+
+    def _cut_obstacle(self, value: Value) -> str | None:
+        """Say why the model cannot be cut at this tensor, or give None if its name does that."""
+        node = value.producer
+        if node.graph not in self._main_graphs:
+            return "inside a loop or a branch"
+        if value.name is None:
+            return "made by canon: cut at the Paddle op that it came from"
+        if node.op.kind == "builtin.combine":
+            return "a list of tensors"
+        if value.name not in self._known:
+            return "not a tensor of the model's main graph"
+        last_writer = self._known[value.name].producer.origin
+        if self._writes[value.name] > 1 and last_writer not in {node.origin, *node.absorbed}:
+            return "a later op writes this name again"
+        return None
 
     def _operand(self, value: Value, slot: str | int | None) -> dict[str, Any]:
         """Give the box and the result that it is, or describe it if no box makes it."""
@@ -158,11 +176,11 @@ class _Content:
         operand: dict[str, Any] = {"slot": printable(slot)} if isinstance(slot, str) else {}
         if producer in self.numbers:
             return operand | {"box": self.numbers[producer], "result": producer.outputs.index(value)}
-        return operand | {
-            "name": printable(value.name or ""),
-            "type": printable(str(value.type)),
-            "value": _text(value),
-        }
+        return operand | _named(value) | {"value": _text(value)}
+
+
+def _named(value: Value) -> dict[str, str]:
+    return {"name": printable(value.name or ""), "type": printable(str(value.type))}
 
 
 def _text(value: Value) -> str:
@@ -177,8 +195,5 @@ def _text(value: Value) -> str:
 
 def _brief(type_: TensorType) -> str:
     """A box has no room for the formula of a size. The details give it."""
-    return str(
-        type_.with_shape(
-            s if isinstance(s, int) or len(str(s)) <= _LONGEST_SIZE else sizes.unknown() for s in type_.shape
-        )
-    )
+    shape = (s if isinstance(s, int) or len(str(s)) <= _LONGEST_SIZE else sizes.unknown() for s in type_.shape)
+    return str(type_.with_shape(shape))
