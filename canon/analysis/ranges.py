@@ -23,7 +23,7 @@ from canon.primitives.activation import Elu, Gelu, HardSigmoid, HardSwish, Leaky
 from canon.primitives.base import Primitive
 from canon.primitives.bits import Bitwise
 from canon.primitives.control import If, While
-from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.fence import Fence
 from canon.primitives.indexing import NonZero, ScatterElements, ScatterND, TopK
 from canon.primitives.linalg import MatMul
@@ -199,7 +199,7 @@ class _Analysis:
                 return self._index([shape[axis]])
             case NonZero():
                 return self._index(shape)
-            case NonMaxSuppression():
+            case NonMaxSuppression() | NmsByScore():
                 return self._index(node.inputs[1].shape)
             case Softmax(log=log):
                 return Interval(-math.inf, 0) if log else Interval(0, 1)

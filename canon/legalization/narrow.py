@@ -23,7 +23,7 @@ from canon.legalization.target import BaseTarget
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.bits import Bitwise
-from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.indexing import TopK
 from canon.primitives.nms import DetectorNms
 from canon.primitives.reduce import ArgReduce
@@ -35,7 +35,7 @@ _WAY_ROUND = "--target-option narrow=true, if 32 bits are enough for your inputs
 _WIDE_CONSTANT = "int64 in 32 bits, and a constant here needs more"
 # A constant that is saturated to int32 means the same to these.
 _BOUNDED_BY = (Slice, ew.Clip, ew.Max, ew.Min, ew.Less, ew.LessOrEqual)
-_DECIDING = (ArgReduce, TopK, Unique, NonMaxSuppression, DetectorNms, ew.Floor, ew.Ceil, ew.Round)
+_DECIDING = (ArgReduce, TopK, Unique, NonMaxSuppression, NmsByScore, DetectorNms, ew.Floor, ew.Ceil, ew.Round)
 
 
 class NarrowSettings(Settings):

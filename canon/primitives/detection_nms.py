@@ -15,7 +15,7 @@ from canon.ir.types import TensorType
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.polygons import crosses_itself, polygon_overlap
-from canon.primitives.ragged import places
+from canon.primitives.ragged import best, places
 
 if TYPE_CHECKING:
     from canon.builder import Builder
@@ -187,6 +187,66 @@ class NonMaxSuppression(Primitive):
             carried += [b.scalar(self.threshold, dtype), b.full(eligible.shape, 0, dtype)]
         start = _any(b, eligible) if self.limit != 0 else b.scalar(False, BOOL)
         return b.loop(start, carried, trip)[2]
+
+
+class NmsByScore(Primitive):
+    """In each image and class, go from the best box down, and keep one unless it overlaps one that was kept.
+
+    The operands are boxes [images, n, 4] and scores [images, classes, n], and then scalars: the most boxes that a
+    class keeps, the overlap that is too much to exceed, and an optional score that a box must exceed. A box is two
+    opposite corners, or if `centred` its centre and its sides. The result is the (image, class, box) of each kept one.
+    """
+
+    centred: bool = False
+
+    def infer(self, boxes: TensorType, scores: TensorType, limit: TensorType, *thresholds: TensorType) -> TensorType:
+        if not boxes.rank == scores.rank == 3 or any(map(sizes.differ, boxes.shape, (*scores.shape[::2], 4))):
+            raise InvalidOp(
+                f"boxes [images, n, 4] and scores [images, classes, n] are needed, not {boxes} and {scores}"
+            )
+        are_scalars = len(thresholds) in (1, 2) and not any(each.rank for each in (limit, *thresholds))
+        if not are_scalars or limit.dtype != INT64 or any(x.dtype != FLOAT32 for x in (boxes, scores, *thresholds)):
+            raise InvalidOp("NMS takes float32, and as scalars an int64 limit and one or two thresholds")
+        return TensorType(INT64, (sizes.unknown(), 3))
+
+    def evaluate(
+        self, boxes: Array, scores: Array, limit: Array, threshold: Array, least: Array | None = None
+    ) -> Array:
+        corners = np.concatenate(self._corners(np, boxes[..., :2], boxes[..., 2:]), -1)
+        rule, kept = self._rule(limit, threshold), []
+        for image, label in np.ndindex(scores.shape[:2]):
+            order = np.argsort(-scores[image, label], kind="stable")
+            eligible = np.ones(len(order), BOOL) if least is None else scores[image, label, order] > least
+            kept += [(image, label, order[place]) for place in rule.keep(corners[image, order], eligible)]
+        return np.array(kept, INT64).reshape(-1, 3)
+
+    def to_onnx(self, out: NodeWriter, boxes: Name, scores: Name, limit: Name, *thresholds: Name) -> Name:
+        return out.node("NonMaxSuppression", boxes, scores, limit, *thresholds, center_point_box=self.centred or None)
+
+    def decompose(
+        self, b: Builder, boxes: Value, scores: Value, limit: Value, threshold: Value, least: Value | None = None
+    ) -> Value | None:
+        """Sort the boxes anew for each class."""
+        if limit.constant is None or threshold.constant is None:
+            return None
+        images, classes, count = scores.shape
+        corners = b.concat(self._corners(b, *b.split(boxes, [2, 2], 2)), 2)
+        ranked, order = best(b, b.reshape(scores, (images * classes, count)), None)
+        starts = (b.arange(images * classes) // classes * count)[:, None]
+        rows = b.gather(b.reshape(corners, (images * count, 4)), order + starts)
+        eligible = b.full(ranked.shape, True, BOOL) if least is None else ranked > least
+        picks = b.create_base_op(self._rule(limit.constant, threshold.constant), [rows, eligible])
+        row, place = b.split(picks, [1, 1], 1)
+        return b.concat([row // classes, row % classes, b.gather(b.flatten(order), row * count + place)], 1)
+
+    def _corners(self, ops: Any, first: Any, second: Any) -> list[Any]:
+        if self.centred:
+            first, second = first - second / 2, first + second / 2
+        return [ops.minimum(first, second), ops.maximum(first, second)]
+
+    @staticmethod
+    def _rule(limit: Array, threshold: Array) -> NonMaxSuppression:
+        return NonMaxSuppression(threshold=float(threshold), limit=min(max(int(limit), 0), _NO_LIMIT), plain=True)
 
 
 def _any(b: Builder, mask: Value) -> Value:

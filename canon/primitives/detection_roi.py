@@ -101,8 +101,8 @@ class RoiAlign(RegionPool):
 
     def _point_by_point(self, b: Builder, x: Value, boxes: Value, images: Value) -> Value:
         """Take each sample as a box of its own, one pixel wide."""
-        ys, down = self._samples(b, boxes[:, 1], boxes[:, 3], self.bins[0])
-        xs, across = self._samples(b, boxes[:, 0], boxes[:, 2], self.bins[1])
+        ys, down = self.samples_along(b, boxes[:, 1], boxes[:, 3], self.bins[0])
+        xs, across = self.samples_along(b, boxes[:, 0], boxes[:, 2], self.bins[1])
         grid = [*ys.shape, *xs.shape[1:]]
         ys, down, xs, across = ys[..., None, None], down[..., None, None], xs[:, None, None], across[:, None, None]
         points = b.reshape(b.stack([b.expand(axis, grid) for axis in (xs, ys)], -1), [-1, 2])
@@ -112,7 +112,7 @@ class RoiAlign(RegionPool):
         weighted = b.reshape(values, [*grid, x.shape[1]]) * (down * across)[..., None]
         return b.move_axis(b.reduce("sum", weighted, [2, 4]), 3, 1)
 
-    def _samples(self, b: Builder, start: Value, stop: Value, bins: int) -> tuple[Value, Value]:
+    def samples_along(self, b: Builder, start: Value, stop: Value, bins: int) -> tuple[Value, Value]:
         """Along one axis, give places [r, bins, samples] and their weights, which are 0 past a box's own samples."""
         start, step = start[:, None, None], (stop - start)[:, None, None] / bins
         count = b.full(step.shape, self.samples, step.dtype) if self.samples else b.ceil(step)

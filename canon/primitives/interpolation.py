@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 Coordinates: TypeAlias = Literal["asymmetric", "half_pixel", "half_pixel_or_edge", "align_corners"]
+Rounding: TypeAlias = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
 Tensor = TypeVar("Tensor", Array, Value)
 
 # Adding this and rounding down takes halves up. Adding 0.5 would also take up the float32 just below a half.
@@ -59,6 +60,25 @@ def sources(index: Tensor, step: Any, mode: Mode, coordinates: Coordinates) -> T
     return source + _NEARLY_HALF if mode == "nearest" and coordinates == "align_corners" else source
 
 
+def divided_sources(ops: Any, index: Tensor, size: Any, count: Any, scale: Any, coordinates: Coordinates) -> Tensor:
+    """Tell where each result is read, by ONNX's formulas. `ops` is numpy or a builder, and all numbers are floats."""
+    source: Tensor
+    if coordinates == "align_corners":
+        source = index * (size - 1) / ops.maximum(count - 1, 1)
+    elif coordinates == "asymmetric":
+        source = index / scale
+    else:
+        source = (index + 0.5) / scale - 0.5
+    return source * ops.clip(count - 1, 0, 1) if coordinates == "half_pixel_or_edge" else source
+
+
+def rounded(ops: Any, source: Tensor, rounding: Rounding) -> Tensor:
+    if rounding.startswith("round"):
+        source = source - 0.5 if rounding == "round_prefer_floor" else source + 0.5
+    whole: Tensor = ops.ceil(source) if rounding in ("ceil", "round_prefer_floor") else ops.floor(source)
+    return whole
+
+
 def cubic_near(distance: Tensor, a: float) -> Tensor:
     """Keys' cubic kernel, within a distance of 1."""
     return ((a + 2) * distance - (a + 3)) * distance * distance + 1
@@ -68,6 +88,13 @@ def cubic_far(distance: Tensor, a: float) -> Tensor:
     """Keys' cubic kernel, at a distance between 1 and 2."""
     weight: Tensor = (((distance - 5) * distance + 8) * distance - 4) * a
     return weight
+
+
+def kernel_weights(b: Builder, mode: Mode, distance: Value, a: float) -> Value:
+    """Give the linear or the cubic kernel, at any distance that is not negative."""
+    if mode == "linear":
+        return b.relu(1 - distance)
+    return b.where(distance < 1, cubic_near(distance, a), cubic_far(b.minimum(distance, 2), a))
 
 
 def tap_weights(mode: Mode, fraction: Tensor) -> dict[int, Tensor]:
@@ -106,6 +133,7 @@ def resample(
     scales: Sequence[float | Value] | None,
     mode: Mode,
     coordinates: Coordinates,
+    rounding: Rounding | None = None,
 ) -> Value:
     """Compute `Resize` by gathering. The scales need not be constant, nor agree with the sizes."""
     axes = list(zip(x.shape[2:], spatial, strict=True))
@@ -113,6 +141,13 @@ def resample(
     if not any(sizes.differ(*axis) for axis in axes) and (scales is not None or mode == "cubic"):
         unchanged = functools.reduce(b.logical_and, (b.equal(*axis) for axis in axes))
     for axis, (size, count) in reversed(list(enumerate(axes, 2))):
+        if rounding is not None:
+            before, after = b.scalar(size, FLOAT32), b.scalar(count, FLOAT32)
+            scale = after / before if scales is None else b.scalar(scales[axis - 2], FLOAT32)
+            scale = scale if unchanged is None else b.where(unchanged, 1, scale)
+            source = divided_sources(b, b.arange(count, dtype=FLOAT32), before, after, scale, coordinates)
+            x = read_at(b, x, rounded(b, source, rounding), axis)
+            continue
         step = step_of(b, size, count, None if scales is None else scales[axis - 2], coordinates)
         if mode == "nearest" and coordinates == "asymmetric" and scales is None and size != 0:
             # Some runtimes divide by way of the reciprocal, and so miss 1 / 2 for 61 / 122.

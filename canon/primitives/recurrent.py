@@ -55,6 +55,21 @@ def scan(
     return b.loop(start < stop, [stop - 1 if reverse else start, rows, *carried], trip)[1:]
 
 
+def within_lengths(
+    b: Builder, advance: Callable[..., Sequence[Value]], lengths: Value | None
+) -> Callable[..., Sequence[Value]]:
+    """Give the `step` of a cell whose first state is its output. Past its length, a sequence keeps its states."""
+
+    def step(t: Value, *old: Value) -> list[Value]:
+        new = advance(t, *old)
+        if lengths is None:
+            return [new[0], *new]
+        alive = b.create_cast(t, INT32) < b.unsqueeze(lengths, [1])
+        return [b.where(alive, new[0], 0), *(b.where(alive, *pair) for pair in zip(new, old, strict=True))]
+
+    return step
+
+
 class Recurrent(Primitive):
     """Run a cell over x[time, batch, input]. Give every step's output, and then the final states.
 
@@ -140,15 +155,12 @@ class Recurrent(Primitive):
             own_w, own_r, own_bias, *states = (b.create_cast(value[d], dtype) for value in (w, r, bias, *initial))
             fed = b.create_cast(x, dtype) @ b.swap_axes(own_w, 0, 1) + own_bias[:gates]
 
-            def step(t: Value, *old: Value) -> list[Value]:
+            def advance(t: Value, *old: Value) -> list[Value]:
                 recurred = old[0] @ b.swap_axes(own_r, 0, 1) + own_bias[gates:]
-                new = self._advance(b, hidden, b.gather(fed, t), recurred, old)
-                if lengths is None:
-                    return [new[0], *new]
-                alive = b.create_cast(t, INT32) < b.unsqueeze(lengths, [1])
-                return [b.where(alive, new[0], 0), *(b.where(alive, *pair) for pair in zip(new, old, strict=True))]
+                return self._advance(b, hidden, b.gather(fed, t), recurred, old)
 
             states = states or [b.full((batch, hidden), 0, dtype)] * self.state_count
+            step = within_lengths(b, advance, lengths)
             return scan(b, step, states, b.full((time, batch, hidden), 0, dtype), (0, time), reverse=d == 1)
 
         y, *finals = zip(*(run(d) for d in range(2 if directions == 2 else 1)), strict=True)

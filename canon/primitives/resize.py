@@ -21,10 +21,13 @@ from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.interpolation import (
     Coordinates,
     Mode,
+    Rounding,
     Tensor,
+    divided_sources,
     is_short,
     precision,
     resample,
+    rounded,
     scale_size,
     scaled_size,
     sources,
@@ -47,11 +50,14 @@ class Resize(Primitive):
     without scales, or (in - 1) / (out - 1) for "align_corners". For "half_pixel_or_edge" it is 0 where out is 1.
     Positions are computed in float32, which decides the pixel that "nearest" takes: it rounds down, or to nearest with
     aligned corners. Reads past an edge give the edge. If no size changes, the result is x.
+
+    With a `rounding`, "nearest" takes the pixels that ONNX does: it divides by the scale, and then rounds that way.
     """
 
     mode: Mode
     coordinates: Coordinates
     scales: tuple[float, ...] | None = None
+    rounding: Rounding | None = None
 
     def infer(self, x: TensorType, target: TensorType | None = None) -> TensorType:
         if (target is None) == (self.scales is None):
@@ -61,8 +67,10 @@ class Resize(Primitive):
             raise InvalidOp(f"{x} needs one size or positive scale for each spatial axis, not {given}")
         if self.mode != "nearest" and not is_float(x.dtype):
             raise InvalidOp(f"{self.mode} resizing takes floats, not {x}")
-        if self.mode == "nearest" and self.coordinates.startswith("half_pixel"):
-            raise InvalidOp("nearest resizing has no half-pixel form")
+        if self.mode == "nearest" and self.coordinates.startswith("half_pixel") and not self.rounding:
+            raise InvalidOp("nearest resizing has no half-pixel form without a rounding")
+        if self.mode != "nearest" and self.rounding:
+            raise InvalidOp(f"{self.mode} resizing has no rounding")
         spatial = map(scaled_size, x.shape[2:], self.scales or ()) if target is None else target.elements
         return x.with_shape((*x.shape[:2], *(sizes.unknown() if size is None else size for size in spatial)))
 
@@ -96,6 +104,11 @@ class Resize(Primitive):
         return np.floor(self._sources(axis, size, count)).astype(INT64).clip(0, size - 1)
 
     def _sources(self, axis: int, size: int, count: int) -> Array:
+        if self.rounding:
+            before, after = np.float32(size), np.float32(count)
+            scale = after / before if self.scales is None else np.float32(self.scales[axis])
+            source = divided_sources(np, np.arange(count, dtype=FLOAT32), before, after, scale, self.coordinates)
+            return rounded(np, source.astype(FLOAT32), self.rounding)
         if count == 0 or (count == 1 and self.coordinates != "half_pixel"):
             step = 0.0
         elif self.coordinates == "align_corners":
@@ -109,8 +122,7 @@ class Resize(Primitive):
         return out.node("Resize", x, *self.onnx_settings(out, x, target), **attributes)
 
     def onnx_attributes(self, out: NodeWriter, x: Name) -> dict[str, Any]:
-        axes = zip(x.shape[2:], out.results[0].shape[2:], strict=True)
-        if self.mode == "nearest" and not all(self._rounds_as_onnx(i, *axis) for i, axis in enumerate(axes)):
+        if self.mode == "nearest" and not self.rounds_as_onnx(x.shape[2:], out.results[0].shape[2:]):
             raise NoOnnxForm("Resize may round to another pixel")
         coordinates: str = self.coordinates
         if coordinates == "half_pixel_or_edge":
@@ -119,8 +131,12 @@ class Resize(Primitive):
             coordinates = "pytorch_half_pixel"
         attributes: dict[str, Any] = {"mode": self.mode, "coordinate_transformation_mode": coordinates}
         if self.mode == "nearest":
-            attributes["nearest_mode"] = "round_prefer_ceil" if coordinates == "align_corners" else "floor"
+            attributes["nearest_mode"] = self.onnx_rounding
         return attributes
+
+    @property
+    def onnx_rounding(self) -> Rounding:
+        return self.rounding or ("round_prefer_ceil" if self.coordinates == "align_corners" else "floor")
 
     def onnx_scales(self, out: NodeWriter, x: Name) -> list[float] | None:
         """Give the scale of each spatial axis, or None if ONNX must be told the sizes."""
@@ -144,9 +160,17 @@ class Resize(Primitive):
             leading = out.node("Slice", out.node("Shape", x), out.const([0]), out.const([2]))
         return [absent, absent, out.node("Concat", leading, target, axis=0)]
 
-    def _rounds_as_onnx(self, axis: int, size: Size, count: Size) -> bool:
+    def rounds_as_onnx(self, before: Sequence[Size], after: Sequence[Size]) -> bool:
         """Tell whether ONNX's division takes the same pixels, be it done exactly or in float32."""
-        scale = None if self.scales is None else _float32_scale(size, self.scales[axis])
+        return all(map(self._axis_rounds_as_onnx, itertools.count(), before, after))
+
+    def _axis_rounds_as_onnx(self, axis: int, size: Size, count: Size) -> bool:
+        try:
+            scale = None if self.scales is None else _float32_scale(size, self.scales[axis])
+        except NoOnnxForm:
+            return False
+        if self.rounding:
+            return self.scales is None or scale == self.scales[axis]
         if not (isinstance(size, int) and isinstance(count, int)):
             if scale is None or self.coordinates != "asymmetric":
                 # As in a feature pyramid: the step is a half, or else no result but the first lies on a pixel's edge.
@@ -171,10 +195,10 @@ class Resize(Primitive):
 
     def decompose(self, b: Builder, x: Value, target: Value | None = None) -> Value:
         if target is not None:
-            return resample(b, x, b.integers(target), None, self.mode, self.coordinates)
+            return resample(b, x, b.integers(target), None, self.mode, self.coordinates, self.rounding)
         scales = self.scales or ()
         spatial = [scale_size(b, size, scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
-        return resample(b, x, spatial, scales, self.mode, self.coordinates)
+        return resample(b, x, spatial, scales, self.mode, self.coordinates, self.rounding)
 
     def shortcut(self, x: Value, *target: Value) -> Value | None:
         return x if self.infer(x.type, *(value.type for value in target)).shape == x.shape else None
@@ -215,7 +239,7 @@ class GridSample(Primitive):
     away from zero.
     """
 
-    mode: Literal["linear", "nearest", "nearest_away"] = "linear"
+    mode: Literal["linear", "cubic", "nearest", "nearest_away"] = "linear"
     padding: Literal["zeros", "border", "reflection"] = "zeros"
     align_corners: bool = False
 
@@ -229,12 +253,18 @@ class GridSample(Primitive):
         """Give the pixels to read along one axis, with their weights. `ops` is numpy or a builder."""
         extent, start = (size - 1, 0.0) if self.align_corners else (size, -0.5)
         source = (point + 1) * (extent * 0.5) + start
-        if self.padding == "reflection":
-            period, distance = ops.maximum(extent, 1) * 2, ops.abs(source - start)
-            phase = distance - ops.floor(distance / period) * period
-            source = ops.minimum(phase, period - phase) + start
-        if self.padding != "zeros":
-            source = ops.clip(source, 0, size - 1)
+
+        def inside(place: Tensor) -> Tensor:
+            if self.padding == "reflection":
+                period, distance = ops.maximum(extent, 1) * 2, ops.abs(place - start)
+                phase = distance - ops.floor(distance / period) * period
+                place = ops.minimum(phase, period - phase) + start
+            return place if self.padding == "zeros" else ops.clip(place, 0, size - 1)
+
+        if self.mode == "cubic":
+            first = ops.floor(source)
+            return [(inside(first + tap), weight) for tap, weight in tap_weights("cubic", source - first).items()]
+        source = inside(source)
         if self.mode == "nearest":
             return [(ops.round(source), None)]
         if self.mode == "nearest_away":
@@ -252,7 +282,7 @@ class GridSample(Primitive):
         for corner in itertools.product(*axes):
             pixels, weights = zip(*corner, strict=True)
             value = read(pixels)
-            terms.append(value * functools.reduce(operator.mul, weights) if self.mode == "linear" else value)
+            terms.append(value if weights[0] is None else value * functools.reduce(operator.mul, weights))
         result: Tensor = total(terms)
         return result
 
@@ -271,6 +301,8 @@ class GridSample(Primitive):
             raise NoOnnxForm(f"GridSample takes no input of rank {len(x.shape)} at opset {out.opset}")
         if self.mode == "nearest_away" or (self.mode, self.padding) == ("nearest", "reflection"):
             raise NoOnnxForm("GridSample rounds halves to even, and may do so before it reflects")
+        if self.mode == "cubic":
+            raise NoOnnxForm("runtimes disagree on a cubic GridSample past the image's edge")
         mode = "bilinear" if self.mode == "linear" and out.opset < 20 else self.mode
         return out.node("GridSample", x, grid, mode=mode, padding_mode=self.padding, align_corners=self.align_corners)
 

@@ -18,7 +18,7 @@ from canon.ir.ops import ONNX, FrontendOp
 from canon.registry import find_handler, handler, onnx
 
 _OPS = """
-    AffineGrid BlackmanWindow HammingWindow HannWindow MeanVarianceNormalization
+    BlackmanWindow HammingWindow HannWindow MeanVarianceNormalization
     NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss
 """
 

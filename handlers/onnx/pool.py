@@ -100,11 +100,14 @@ def average_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Value:
-    """What `ceil_mode` adds to the pads never counts."""
+    """ONNX's text does not say whether what `ceil_mode` adds counts as padding.
+
+    For onnxruntime and the exporters it does not. In ONNX's own test, of a dilated window, it does.
+    """
     stated = stated_windows(x, kernel_shape, strides, pads, dilations, auto_pad)
     windows = _covering(x, stated, ceil_mode, auto_pad)
     if count_include_pad:
-        if windows == stated:
+        if windows == stated or _is_dilated(windows):
             return _pool(b, x, windows, "avg")
         x = b.pad(x, pad_widths(stated))
         windows = [replace(w, before=0, after=w.after - own.after) for w, own in zip(windows, stated, strict=True)]

@@ -8,12 +8,11 @@ from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.frontend.parameters import Region
 from canon.handlers.paddle.norms import require_inference
+from canon.handlers.shared.recurrent import is_zero
 from canon.ir.dtypes import INT32, INT64
 from canon.ir.graph import Value
 from canon.primitives.base import as_tuple
-from canon.primitives.elementwise import Cast
 from canon.primitives.recurrent import Cell, Recurrent
-from canon.primitives.shape import Expand
 from canon.registry import handler, legacy, pir
 
 # Each mode's cell, and where Paddle keeps each of that cell's gates.
@@ -34,12 +33,6 @@ ActivationCode: TypeAlias = Literal[0, 1, 2, 3]
 def activate(b: Builder, which: Activation | ActivationCode, x: Value) -> Value:
     name = which if isinstance(which, str) else get_args(Activation)[which]
     return x if name == "identity" else {"sigmoid": b.sigmoid, "tanh": b.tanh, "relu": b.relu}[name](x)
-
-
-def _is_zero(x: Value) -> bool:
-    while isinstance(x.producer.op, Expand | Cast):
-        x = x.producer.inputs[0]
-    return x.constant is not None and not x.constant.any()
 
 
 @handler(
@@ -75,7 +68,7 @@ def rnn(
     matrices, biases = weights[: 2 * count], weights[2 * count :]
     lengths = [] if sequence_length is None else [b.create_cast(b.flatten(sequence_length), INT32)]
     # Leaving out zero states saves computing their dynamic shape.
-    initial = [] if all(map(_is_zero, pre_state)) else pre_state
+    initial = [] if all(map(is_zero, pre_state)) else pre_state
     finals = []
     for first in range(0, count, directions):
         own = range(first, first + directions)

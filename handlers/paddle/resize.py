@@ -10,6 +10,7 @@ from typing import Literal
 from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.handlers.paddle.images import Layout, channels_first
+from canon.handlers.shared.resize import may_be_one, multiples, transformed_centres
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, FLOAT64, DType, is_float
 from canon.ir.graph import Value
@@ -17,9 +18,8 @@ from canon.ir.sizes import Size
 from canon.primitives.interpolation import (
     Coordinates,
     Mode,
-    cubic_far,
-    cubic_near,
     is_short,
+    kernel_weights,
     resample,
     scale_size,
     step_of,
@@ -77,11 +77,11 @@ def interpolate(
     coordinates: Coordinates = "align_corners" if align_corners else "asymmetric"
     if not align_corners and (mode == "cubic" or (mode == "linear" and align_mode == 0) or antialias):
         # A result of one pixel is read at the edge, except by the ops that Paddle 3.3 rewrote.
-        at_edge = not antialias and (generation < 3 or rank == 2) and any(map(_may_be_one, spatial))
+        at_edge = not antialias and (generation < 3 or rank == 2) and any(map(may_be_one, spatial))
         coordinates = "half_pixel_or_edge" if at_edge else "half_pixel"
 
     image = x if mode == "nearest" or is_float(x.dtype) else b.create_cast(x, FLOAT32)
-    constant = _multiples(x.shape[2:], spatial) if scales is None else tuple(s for s in scales if isinstance(s, float))
+    constant = multiples(x.shape[2:], spatial) if scales is None else tuple(s for s in scales if isinstance(s, float))
     if antialias:
         result = _filtered(b, image, spatial, scales, mode, coordinates)
     elif constant and not (scales and given):
@@ -91,10 +91,6 @@ def interpolate(
     else:
         result = b.create_base_op(Resize, [image, b.size_tensor(spatial)], mode=mode, coordinates=coordinates)
     return restore(b.create_cast(result, x.dtype))
-
-
-def _may_be_one(size: Size) -> bool:
-    return not sizes.differ(size, 1) and not any(sizes.differ(size % factor, 1) for factor in (2, 3, 5))
 
 
 def _scales(
@@ -130,19 +126,9 @@ def _filtered(
         step = b.create_cast(b.where(unchanged, 1, step), x.dtype)
         pixels, results = (b.arange(n, dtype=x.dtype) + 0.5 for n in (size, count))
         distance = b.abs(pixels[:, None] - results * step) / b.maximum(step, 1)
-        if mode == "linear":
-            weights = b.relu(1 - distance)
-        else:
-            weights = b.where(distance < 1, cubic_near(distance, -0.5), cubic_far(b.minimum(distance, 2), -0.5))
+        weights = kernel_weights(b, mode, distance, -0.5)
         x = b.swap_axes(b.swap_axes(x, axis, -1) @ (weights / b.reduce("sum", weights, [0])), axis, -1)
     return x
-
-
-def _multiples(before: Sequence[Size], after: Sequence[Size]) -> tuple[float, ...] | None:
-    """Give the whole numbers by which the sizes are proved to grow, which need no size at run time."""
-    ratios = [new // old if old != 0 else 0 for old, new in zip(before, after, strict=True)]
-    exact = [r for r, old, new in zip(ratios, before, after, strict=True) if isinstance(r, int) and r * old == new]
-    return tuple(map(float, exact)) if len(exact) == len(ratios) else None
 
 
 @handler("pd_op.grid_sample", legacy("grid_sampler", outputs=["Output"], nearest=fixed("nearest_away")))
@@ -168,14 +154,4 @@ def grid_sample(
 
 @handler("pd_op.affine_grid", legacy("affine_grid", output_shape=("OutputShape", "output_shape"), outputs=["Output"]))
 def affine_grid(b: Builder, theta: Value, output_shape: list[Size], *, align_corners: bool = True) -> Value:
-    """Give theta @ (x, y, 1), or (x, y, z, 1), for the centre of every pixel."""
-    spatial = output_shape[2:]
-    if theta.rank != 3 or any(map(sizes.differ, theta.shape[1:], (len(spatial), len(spatial) + 1))):
-        raise InvalidOp(f"the matrices {theta.type} do not go with the shape {output_shape}")
-    columns = b.unsqueeze(theta, range(1, len(spatial) + 1))
-    grid = columns[..., len(spatial)]
-    for column, size in enumerate(reversed(spatial)):
-        extent = b.scalar(size - 1 if align_corners else size, theta.dtype)
-        centres = b.create_cast(b.arange(1 - size, size, 2), theta.dtype) / extent
-        grid = grid + columns[..., column] * b.unsqueeze(centres, range(1, column + 2))
-    return grid
+    return transformed_centres(b, theta, output_shape, align_corners)

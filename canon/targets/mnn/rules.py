@@ -24,7 +24,7 @@ from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.activation import Gelu, PRelu, Softplus
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
-from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.elementwise import Abs, Add, Cast, Clip, Exp, Round
 from canon.primitives.fence import Fence
 from canon.primitives.indexing import GatherElements, GatherND, ScatterElements, ScatterND, TopK, from_start
@@ -215,6 +215,11 @@ def false_bias(b: Builder, node: Node[Add]) -> Replacement:
 def unrolled_on_trial(node: Node) -> bool:
     x = node.inputs[0]
     return not isinstance(x.shape[0], int) and (x in node.graph.inputs or is_known_on_trial(x))
+
+
+@RULES.rule(NmsByScore, "MNN's NonMaxSuppression is taken only for sorted boxes of one class")
+def nms_by_score(node: Node) -> bool:
+    return True
 
 
 # Reductions

@@ -257,6 +257,8 @@ def other_pixels(node: Node[Resize]) -> bool:
     op, x, y = node.op, node.inputs[0], node.output
     if x.rank != 4:
         return False
+    if op.rounding:
+        return True
     if not (is_fixed(x, 2, 3) and is_fixed(y, 2, 3)):
         is_doubling = op.scales is not None and all(scale in (1, 2, 4, 8, 16, 32) for scale in op.scales)
         return not is_doubling or (op.mode, op.coordinates) == ("nearest", "align_corners")

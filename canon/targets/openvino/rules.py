@@ -21,7 +21,7 @@ from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.activation import HardSigmoid
 from canon.primitives.base import as_tuple
 from canon.primitives.conv import Conv
-from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.detection_roi import MaxRoiPool
 from canon.primitives.elementwise import Cast, Clip, Elementwise, Mul, Where
 from canon.primitives.fourier import Dft
@@ -250,6 +250,11 @@ def occurrences(b: Builder, node: Node[Unique]) -> Replacement:
     first, order = sort(first)
     _, new_places = sort(order)
     return b.gather(values, order), first, b.gather(new_places, inverse), b.gather(counts, order)
+
+
+@RULES.rule(NmsByScore, "OpenVINO's NonMaxSuppression differs from ONNX's at its thresholds")
+def nms_by_score(node: Node) -> bool:
+    return True
 
 
 @RULES.rule(NonMaxSuppression, "OpenVINO's NonMaxSuppression needs boxes, with a fixed number of coordinates")

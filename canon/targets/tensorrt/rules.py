@@ -13,7 +13,7 @@ from canon.patterns.matching import made_by
 from canon.patterns.quantized_scales import rescaled_codes
 from canon.patterns.rewriting import Replacement
 from canon.primitives.control import While
-from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.elementwise import Cast
 from canon.primitives.indexing import NonZero, TopK
 from canon.primitives.quantize import Dequantize, Quantize
@@ -50,7 +50,9 @@ def long_top_k(node: Node[TopK]) -> bool:
     return not sizes.at_most(node.outputs[0].shape[node.op.axis], _LARGEST_K)
 
 
-@RULES.rule(NonMaxSuppression, f"TensorRT's NMS ignores all but {_MOST_BOXES} boxes, and this one may have more")
+@RULES.rule(
+    (NonMaxSuppression, NmsByScore), f"TensorRT's NMS ignores all but {_MOST_BOXES} boxes, and this one may have more"
+)
 def many_boxes(node: Node) -> bool:
     return not sizes.at_most(node.inputs[0].shape[1], _MOST_BOXES)
 

@@ -1,8 +1,8 @@
 import numpy as np
 
-from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.detection_roi import MaxRoiPool, RoiAlign
-from tests.support.sampling import sampler
+from tests.support.sampling import Const, sampler
 
 DTYPES = ("float32", "float32", "float64")
 
@@ -25,6 +25,15 @@ def non_max_suppression(draw, _):
     # Rounding makes boxes with no area, and a negative side one that is inside out.
     corners = boxes(draw, shape, draw.choice([3, 30]), 0 if plain else draw.choice([-0.2, 0.3]))
     return op, corners.round(draw.choice([0, 5])).astype(draw.choice(DTYPES)), draw.rng.random(shape) < 0.8
+
+
+@sampler(NmsByScore)
+def nms_by_score(draw, _):
+    images, classes, count = draw.integer(1, 2), draw.integer(1, 3), draw.integer(1, 12)
+    corners, scores = boxes(draw, (images, count), 30, 0.3), draw.rng.random((images, classes, count), np.float32)
+    thresholds = [Const(np.array(number, np.float32)) for number in (0.125, 0.25)[: draw.integer(1, 2)]]
+    limit = Const(np.array(draw.choice([2, 100]), np.int64))
+    return NmsByScore(centred=draw.flag()), corners.astype(np.float32), scores, limit, *thresholds
 
 
 @sampler(RoiAlign, MaxRoiPool)

@@ -80,6 +80,8 @@ def _takes_same_pixels(op: Resize, axis: int, size: Size, count: Size) -> bool:
     if isinstance(size, int) and isinstance(count, int):
         theirs = np.arange(count, dtype=FLOAT32) * (np.float32(size) / np.float32(count))
         return np.array_equal(np.floor(theirs).clip(0, size - 1), op.nearest_pixels(axis, size, count))
+    if op.rounding:
+        return False
     if op.coordinates == "align_corners":  # Doubling repeats each pixel either way.
         return count in (size, 2 * size)
     return op.scales is None or op.scales[axis].is_integer()
