@@ -26,10 +26,10 @@ from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.primitives.norm import working_dtype
 from canon.primitives.recurrent import scan
-from canon.registry import handler, onnx
+from canon.registry import fixed, handler, onnx
 
 
-@handler(onnx("Attention"))
+@handler(onnx("Attention"), onnx("Attention", until=23, mask_may_be_short=fixed(False)))
 def attention(
     b: Builder,
     query: Value,
@@ -49,6 +49,7 @@ def attention(
     right_window_size: int = -1,
     softmax_precision: ElementType | None = None,
     qk_matmul_output_mode: Literal[0, 1, 2, 3] = 0,
+    mask_may_be_short: bool = True,
 ) -> tuple[Value, Value, Value, Value]:
     """The last result is the scores at one of four stages. `key_counts` tells how many keys are not padding."""
     is_packed = query.rank == 3
@@ -68,7 +69,8 @@ def attention(
     masks = _visible(b, queries, keys, past, key_counts, left_window_size, ahead)
     biases = [as_bias(b, each, query.dtype) for each in masks]
     if mask is not None:
-        biases.append(_for_all_keys(b, as_bias(b, mask, query.dtype), keys))
+        given = as_bias(b, mask if mask.rank else mask[None], query.dtype)
+        biases.append(_for_all_keys(b, given, keys) if mask_may_be_short and mask.rank else given)
     wide = b.create_cast(scores, softmax_precision or scores.dtype)
     if not biases:
         biased, shares = scores, b.create_softmax(wide)
@@ -102,8 +104,6 @@ def _visible(
 
 def _for_all_keys(b: Builder, bias: Value, keys: Size) -> Value:
     """The keys past the end of a short mask are hidden."""
-    if bias.rank == 0:
-        return bias[None]
     if bias.shape[-1] == keys:
         return bias
     return b.reshape(b.pad(bias, {-1: (0, keys - bias.shape[-1])}, -math.inf), (*bias.shape[:-1], keys))

@@ -9,7 +9,7 @@ from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.frontend.parameters import Scalar
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, INT64
+from canon.ir.dtypes import FLOAT32, INT32, INT64, highest
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.primitives.detection_nms import NmsByScore
@@ -29,7 +29,10 @@ def non_max_suppression(
     center_point_box: bool = False,
 ) -> Value:
     thresholds = [b.scalar(each, FLOAT32) for each in (iou_threshold, score_threshold) if each is not None]
-    return b.create_base_op(NmsByScore, [boxes, scores, b.scalar(limit, INT64), *thresholds], centred=center_point_box)
+    most = b.scalar(limit, INT64)
+    if most.is_constant:  # Exporters write the largest int64 for "all", which a runtime of 32 bits cannot hold.
+        most = b.minimum(most, highest(INT32))
+    return b.create_base_op(NmsByScore, [boxes, scores, most, *thresholds], centred=center_point_box)
 
 
 @handler(onnx("RoiAlign"), onnx("RoiAlign", until=15, coordinate_transformation_mode=fixed("output_half_pixel")))

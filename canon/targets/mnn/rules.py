@@ -34,6 +34,7 @@ from canon.primitives.pool import AveragePool
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import ArgReduce, Reduce
 from canon.primitives.require import Require
+from canon.primitives.resize import Resize
 from canon.primitives.shape import Range, Reshape, Transpose
 from canon.primitives.slicing import FAR, Pad, Slice
 from canon.targets.mnn.converter import is_known_on_trial
@@ -215,6 +216,11 @@ def false_bias(b: Builder, node: Node[Add]) -> Replacement:
 def unrolled_on_trial(node: Node) -> bool:
     x = node.inputs[0]
     return not isinstance(x.shape[0], int) and (x in node.graph.inputs or is_known_on_trial(x))
+
+
+@RULES.rule(Resize, "MNN's nearest Resize lacks ONNX's ways to round")
+def rounded_resize(node: Node[Resize]) -> bool:
+    return node.op.rounding is not None
 
 
 @RULES.rule(NmsByScore, "MNN's NonMaxSuppression is taken only for sorted boxes of one class")

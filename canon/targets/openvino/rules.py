@@ -252,6 +252,11 @@ def occurrences(b: Builder, node: Node[Unique]) -> Replacement:
     return b.gather(values, order), first, b.gather(new_places, inverse), b.gather(counts, order)
 
 
+@RULES.rule(Resize, "OpenVINO's nearest Resize may take another pixel at a tie")
+def rounded_resize(node: Node[Resize]) -> bool:
+    return node.op.rounding is not None
+
+
 @RULES.rule(NmsByScore, "OpenVINO's NonMaxSuppression differs from ONNX's at its thresholds")
 def nms_by_score(node: Node) -> bool:
     return True

@@ -54,6 +54,11 @@ def too_long_to_spell(node: Node) -> str | bool:
     return "RKNN has no NMS" if isinstance(node.op, DetectorNms) else True
 
 
+@RULES.rule(Resize, "RKNN's nearest Resize is taken only with its usual rounding")
+def rounded_resize(node: Node[Resize]) -> bool:
+    return node.op.rounding is not None
+
+
 @RULES.rule(Require, "RKNN cannot make a run fail", is_final=True)
 def assumption(node: Node[Require]) -> str:
     return f"RKNN cannot make a run fail, and the file would rest on this: {node.op.assumption}"
