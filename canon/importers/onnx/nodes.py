@@ -204,7 +204,7 @@ def _plain(attribute: Any) -> Any:
             return list(attribute.ints)
         case "STRINGS":
             return [string.decode(errors="replace") for string in attribute.strings]
-    return f"<an attribute of type {attribute.type}>"
+    return f"(an attribute of type {attribute.type})"
 
 
 def _recorded_type(tensor: Any) -> TensorType:
