@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from canon.analysis.input_axes import dynamic_axes
 from canon.builder import Builder
@@ -40,6 +40,16 @@ def require_ties(graph: Graph) -> None:
         assumption = f"the input sizes named {' and '.join(map(str, tied))} are equal"
         graph.set_input(output, 0, b.require_at_least(output.inputs[0], 0, spread, assumption))
     graph.remove_dead()
+
+
+def untied(frontend: Graph, promised: Container[object]) -> Graph | None:
+    """Give a copy in which only the `promised` names tie sizes, or None if no others do."""
+    graph = frontend.clone()
+    named = {name for name in graph.provenance.named_sizes if name not in promised}
+    axes = [axis for size, axes in dynamic_axes(graph).items() if str(size) in named for axis in axes[1:]]
+    for axis in axes:
+        axis.resize(sizes.of_input(axis.value.name or "", axis.index))
+    return graph if axes else None
 
 
 def _in_halves(combine: Callable[[Size, Size], Size], many: Sequence[Size]) -> Size:

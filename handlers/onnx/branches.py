@@ -29,14 +29,14 @@ def if_(b: Builder, condition: Value, *, then: Region, otherwise: Region, call: 
     if not len(then.graph.outputs) == len(otherwise.graph.outputs) == len(call.results_used):
         raise InvalidOp("each branch must give as many results as the op has")
     condition = b.scalar(condition, BOOL)
-    if (taken := _proved(condition)) is None:
-        try:
-            return _either(b, condition, then, otherwise)
-        except _OnlyOne as only:
-            doubt = Unsupported("its branches give different ranks, and the model allows both", UNKNOWN_RANK_HINT)
-            taken = call.choose(doubt) if only.taken is None else only.taken
-        assumption = f"{b.origin} takes its {'then' if taken else 'else'} branch"
-        call.assume(condition if taken else ~condition, assumption)
+    if (known := condition.constant) is not None:
+        return then() if known else otherwise()
+    try:
+        return _either(b, condition, then, otherwise)
+    except _OnlyOne as only:
+        doubt = Unsupported("its branches give different ranks, and the model allows both", UNKNOWN_RANK_HINT)
+        taken = call.choose(doubt) if only.taken is None else only.taken
+    call.assume(condition if taken else ~condition, f"{b.origin} takes its {'then' if taken else 'else'} branch")
     return then() if taken else otherwise()
 
 
@@ -52,30 +52,3 @@ def _either(b: Builder, condition: Value, then: Region, otherwise: Region) -> tu
         return layout.pack(results)
 
     return tuple(layout.settle(lambda: b.cond(condition, lambda: branch(then), lambda: branch(otherwise))))
-
-
-def _proved(condition: Value) -> bool | None:
-    """Give the truth of a condition that is constant, or that compares sizes which are known well enough."""
-    negated = False
-    while isinstance(op := condition.producer.op, ew.Not | ew.Cast | Reshape | Squeeze | Unsqueeze):
-        if condition.dtype != BOOL:
-            return None
-        condition, negated = condition.producer.inputs[0], negated != isinstance(op, ew.Not)
-    truth = _compared(condition) if condition.constant is None else bool(condition.constant.item())
-    return None if truth is None else truth != negated
-
-
-def _compared(condition: Value) -> bool | None:
-    op, operands = condition.producer.op, condition.producer.inputs
-    if not isinstance(op, ew.Equal | ew.Less | ew.LessOrEqual):
-        return None
-    x, y = (operand.type.content[0] if operand.type.content else None for operand in operands)
-    # Arithmetic on integers that are not sizes may wrap around.
-    if x is None or y is None or any(symbol.bounds[0] < 0 for symbol in sizes.symbols(x - y)):
-        return None
-    if isinstance(op, ew.Equal):
-        holds, fails = x == y, sizes.differ(x, y)
-    else:
-        least = x + 1 if isinstance(op, ew.Less) else x
-        holds, fails = sizes.at_most(least, y), sizes.at_most(y + 1, least)
-    return holds if holds or fails else None

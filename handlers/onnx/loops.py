@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from canon.errors import InvalidOp, Unsupported
 from canon.frontend.parameters import Region
 from canon.frontend.spelling import onnx_name
 from canon.handlers.onnx.optionals import OptionalLayout
+from canon.handlers.onnx.trip_counts import ENDLESS, is_true, trips_allowed
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, INT64
 from canon.ir.graph import Value
@@ -22,8 +24,6 @@ from canon.registry import handler, onnx
 
 # A loop of up to this many trips that works on sequences is unrolled, so that they stay plain lists.
 _MOST_UNROLLED = 16
-# Exporters write "no limit" as the largest integer.
-_ENDLESS = 2**63 - 1
 
 
 class Trip(NamedTuple):
@@ -57,7 +57,7 @@ def loop(b: Builder, trips: Size | None, condition: Value | None, *initial: Any,
         return Trip([given[i] for i in changing], items, b.scalar(again, BOOL))
 
     starts = b.scalar(True if condition is None else condition, BOOL)
-    state, limit = [initial[i] for i in changing], None if trips == _ENDLESS else trips
+    state, limit = [initial[i] for i in changing], None if trips == ENDLESS else trips
     has_lists = not all(isinstance(variable, Value) for variable in initial)
     final, stacks = (has_lists and _unrolled(b, limit, starts, state, step)) or repeat(b, limit, state, step, starts)
     return (*everything(final), *stacks)
@@ -105,39 +105,44 @@ def repeat(
     layout = OptionalLayout(b, [True] * len(initial))
     always = b.scalar(True, BOOL)
     starts = always if starts is None else starts
-    stacks: list[Value] = []
-    is_counted, item_types = _is_true(starts), list[TensorType]()
+    # What the last trace of the body showed: its items' types, and how many trips its condition allows.
+    item_types: list[TensorType] = []
+    allowed: Size | None = None
 
     def within(index: Value) -> Value:
         return always if trips is None else b.less(index, b.scalar(trips, INT64))
 
-    def trip(index: Value, *values: Value) -> list[Value]:
-        nonlocal is_counted, item_types
-        state, items, again = step(index, layout.unpack(values[len(stacks) :]))
-        again = always if again is None else again
-        is_counted, item_types = is_counted and _is_true(again), [item.type for item in items]
-        grown = [b.create_base_op(Append, pair) for pair in zip(values[: len(stacks)], items, strict=False)]
-        return [again & within(index + 1), index + 1, *grown, *layout.pack(state)]
+    def run(condition: Value, empty: Sequence[Value]) -> tuple[list[Any], list[Value]]:
+        def trip(index: Value, *values: Value) -> list[Value]:
+            nonlocal item_types, allowed
+            before = layout.unpack(values[len(empty) :])
+            after, items, again = step(index, before)
+            again = always if again is None else again
+            item_types = [item.type for item in items]
+            allowed = trips_allowed(starts, again, zip(initial, before, after, strict=True))
+            grown = [b.create_base_op(Append, pair) for pair in zip(values[: len(empty)], items, strict=False)]
+            return [again & within(index + 1), index + 1, *grown, *layout.pack(after)]
 
-    def trace(condition: Value) -> Sequence[Value]:
-        first = [b.scalar(0, INT64), *stacks, *layout.pack(initial)]
-        _, *results = b.loop(condition, first, trip)
-        filled[:] = results[: len(stacks)]
-        return results[len(stacks) :]
+        def trace() -> Sequence[Value]:
+            _, *results = b.loop(condition, [b.scalar(0, INT64), *empty, *layout.pack(initial)], trip)
+            filled[:] = results[: len(empty)]
+            return results[len(empty) :]
 
-    # The first trace tells the types of the items. So it is made even of a loop that never starts.
-    filled: list[Value] = []
+        filled: list[Value] = []
+        return layout.settle(trace), filled
+
     condition = starts & within(b.scalar(0, INT64))
-    never = condition.is_constant and not _is_true(condition)
-    final = layout.settle(lambda: trace(always if never else condition))
+    never = condition.is_constant and not is_true(condition)
+    # The first trace tells the types of the items. So it is made even of a loop that never starts.
+    final, _ = run(always if never else condition, [])
     stacks = [_empty_stack(b, type_) for type_ in item_types]
-    if never:
-        return list(initial), stacks
-    if stacks:
-        final = layout.settle(lambda: trace(condition))
-    if is_counted and trips is not None:
-        filled = [_of_length(b, stack, sizes.maximum(trips, 0)) for stack in filled]
-    return final, filled
+    if never or not stacks:
+        return list(initial) if never else final, stacks
+    final, stacks = run(condition, stacks)
+    if allowed is None or not _is_within_reach(b, allowed) or (allowed == ENDLESS and trips is None):
+        return final, stacks
+    bounds = [bound for bound in (trips, allowed) if bound is not None and bound != ENDLESS]
+    return final, [_of_length(b, stack, sizes.maximum(functools.reduce(sizes.minimum, bounds), 0)) for stack in stacks]
 
 
 def _unrolled(
@@ -148,7 +153,7 @@ def _unrolled(
         return None
     rows = []
     for index in range(trips):
-        if again is not None and not _is_true(again):
+        if again is not None and not is_true(again):
             return None
         state, items, again = step(b.scalar(index, INT64), state)
         rows.append(items)
@@ -192,19 +197,17 @@ def _source(value: Value) -> Value:
     return value
 
 
-def _is_true(condition: Value) -> bool:
-    return condition.constant is not None and bool(condition.constant)
+def _is_within_reach(b: Builder, size: Size) -> bool:
+    """Whether a size can be had outside the loop. Others only a trip tells."""
+    try:
+        b.size_tensor([size])
+    except SizeOutOfReach:
+        return False
+    return True
 
 
 def _empty_stack(b: Builder, item: TensorType) -> Value:
-    def outside(size: Size) -> Size:
-        try:
-            b.size_tensor([size])
-        except SizeOutOfReach:  # Only a trip tells it.
-            return 0
-        return size
-
-    return b.full([0, *map(outside, item.shape)], 0, item.dtype)
+    return b.full([0, *(size if _is_within_reach(b, size) else 0 for size in item.shape)], 0, item.dtype)
 
 
 def _of_length(b: Builder, stack: Value, length: Size) -> Value:

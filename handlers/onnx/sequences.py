@@ -93,7 +93,8 @@ def split(b: Builder, x: Value, lengths: Value | None, *, axis: int = 0, keepdim
     total, step = x.shape[axis], 1 if lengths is None else b.integers(lengths)[0]
     if isinstance(step, int) and step < 1:
         raise InvalidOp(f"a tensor cannot be cut into parts of {step}")
-    count, squeezes = sizes.ceil_divide(total, step), lengths is None and not keepdims
+    # PyTorch's `unbind` gives a length of 1 and relies on `keepdims`, which onnxruntime then heeds.
+    count, squeezes = sizes.ceil_divide(total, step), step == 1 and not keepdims
     if isinstance(count, int):
         limits.check_parts(count, "results")
         parts = b.split(x, [sizes.minimum(step, total - i * step) for i in range(count)], axis) if count else []
