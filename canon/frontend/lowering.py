@@ -113,7 +113,12 @@ def _rank_hint(node: Node, operands: Sequence[Any]) -> str | None:
     if not any(isinstance(operand, Value) and operand.type.may_hide_rank for operand in operands):
         return None
     for value in node.graph.inputs:
-        if value.name and value.type != UNTYPED and value.type.may_hide_rank and nx.has_path(node.graph, value.producer.id, node.id):
+        if (
+            value.name
+            and value.type != UNTYPED
+            and value.type.may_hide_rank
+            and nx.has_path(node.graph, value.producer.id, node.id)
+        ):
             return f"if {value.name!r} has more axes than {value.type}, give them with {_shape_flag(value)}"
     return None
 

@@ -11,7 +11,7 @@ from canon.ir.graph import Graph, Origin
 from canon.ir.sizes import Size
 from canon.primitives.shape import Reshape
 
-_ORIGIN = Origin("--input-shape", 0)
+TIE_CHECK = Origin("--input-shape", 0)
 
 
 def require_ties(graph: Graph) -> None:
@@ -31,7 +31,7 @@ def require_ties(graph: Graph) -> None:
             axis.resize(sizes.namesake(size))
         actual = [size, *(axis.size for axis in axes)]
         spread += _in_halves(sizes.maximum, actual) - _in_halves(sizes.minimum, actual)
-    with Builder(graph) as b, b.at(_ORIGIN):
+    with Builder(graph) as b, b.at(TIE_CHECK):
         for value, shape in promised.items():
             as_promised = b.create_base_op(Reshape, [value, b.size_tensor(shape)])
             for reader, position in readers[value]:

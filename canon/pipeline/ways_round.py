@@ -16,6 +16,7 @@ from canon.ir.graph import Graph
 from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs
 from canon.options import Options
 from canon.passes.nms import NMS_MODES
+from canon.passes.ties import TIE_CHECK, untied
 from canon.pipeline.stages import Compilation, canonical_graph, compile_graph, load_shaped
 from canon.primitives.base import Primitive
 from canon.primitives.nms import DetectorNms
@@ -53,6 +54,15 @@ def attempt(way: Way) -> Attempt:
         return Attempt(way, compile_graph(way.frontend, way.options))
     except CanonError as error:
         return Attempt(way, error)
+
+
+def without_file_ties(frontend: Graph, done: Compilation) -> Compilation | None:
+    """A target may be unable to check that the sizes which a file gives one name are equal. Then assume nothing."""
+    promised = [size for shape in done.options.input_shapes.values() for size in shape]
+    if any(node.origin != TIE_CHECK for node in done.fit.illegal) or (graph := untied(frontend, promised)) is None:
+        return None
+    tried = attempt(Way(graph, done.options))
+    return tried.outcome if isinstance(tried.outcome, Compilation) and tried.fits else None
 
 
 def way_that_fits(frontend: Graph, options: Options, shapes: Shapes | None = None) -> Way | None:

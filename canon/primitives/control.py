@@ -75,6 +75,9 @@ class Append(Primitive):
     Alone this copies the stack. A `While` that does nothing else with a carried value collects the items instead.
     """
 
+    # How many items the stack has when the loop around this op ends, if that is known.
+    total: int | None = None
+
     def infer(self, stack: TensorType, item: TensorType) -> TensorType:
         if stack.rank != item.rank + 1:
             raise InvalidOp(f"{item} cannot be added to a stack {stack}")
@@ -115,7 +118,10 @@ class While(ControlFlow):
         again, *updated = (value.type for value in self.body.outputs)
         self.check_condition(condition)
         self.check_condition(again)
-        return [join(first, last) for first, last in zip(operands[: self.carried], updated, strict=True)]
+        results = [join(first, last) for first, last in zip(operands[: self.carried], updated, strict=True)]
+        for i, total in self.totals([operand.shape for operand in operands]).items():
+            results[i] = results[i].with_size(0, total)
+        return results
 
     def stacks(self, shapes: Sequence[Sequence[Size]]) -> list[int]:
         """Give the carried values that start empty and are only appended to. `shapes` are the operands'."""
@@ -126,10 +132,15 @@ class While(ControlFlow):
                 found.append(i)
         return found
 
+    def totals(self, shapes: Sequence[Sequence[Size]]) -> dict[int, int]:
+        """Give the last length of each stack for which that is known."""
+        appends = {i: self.body.outputs[1 + i].producer.op for i in self.stacks(shapes)}
+        return {i: op.total for i, op in appends.items() if isinstance(op, Append) and op.total}
+
     def evaluate(self, condition: Array, *operands: Array) -> list[Array]:
         stacks = self.stacks([operand.shape for operand in operands])
         others = [i for i in range(self.carried) if i not in stacks]
-        body, results = Schedule(self._giving_items(stacks)), dict(enumerate(operands[: self.carried]))
+        body, results = Schedule(self.giving_items(stacks)), dict(enumerate(operands[: self.carried]))
         trips = []
         while condition:
             condition, *updated = body.run([*(results[i] for i in others), *operands[self.carried :]])
@@ -142,7 +153,7 @@ class While(ControlFlow):
         stacks = self.stacks([operand.shape for operand in operands])
         others = [i for i in range(self.carried) if i not in stacks]
         counters = [TensorType(INT64, ()), TensorType(BOOL, ())]
-        body = out.subgraph(self._giving_items(stacks), operands[self.carried :], leading=counters)
+        body = out.subgraph(self.giving_items(stacks), operands[self.carried :], leading=counters)
         dtypes = [operands[i].dtype for i in (*others, *stacks)]
         finals = out.nodes("Loop", None, condition, *(operands[i] for i in others), dtypes=dtypes, body=body)
         results = dict(zip([*others, *stacks], finals, strict=True))
@@ -153,7 +164,7 @@ class While(ControlFlow):
                 results[i] = out.node("Reshape", results[i], out.node("Shape", operands[i]))
         return tuple(results[i] for i in range(self.carried))
 
-    def _giving_items(self, stacks: Sequence[int]) -> Graph:
+    def giving_items(self, stacks: Sequence[int]) -> Graph:
         """Give a body that does not carry these stacks, and has their new items as its last results."""
         if not stacks:
             return self.body

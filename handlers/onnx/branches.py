@@ -8,12 +8,9 @@ from canon.builder import Builder
 from canon.errors import InvalidOp, Unsupported
 from canon.frontend.parameters import Call, Region
 from canon.handlers.onnx.optionals import OptionalLayout
-from canon.ir import sizes
 from canon.ir.dtypes import BOOL
 from canon.ir.graph import Value
 from canon.ir.types import UNKNOWN_RANK_HINT
-from canon.primitives import elementwise as ew
-from canon.primitives.shape import Reshape, Squeeze, Unsqueeze
 from canon.registry import handler, onnx
 
 

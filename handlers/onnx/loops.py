@@ -112,7 +112,7 @@ def repeat(
     def within(index: Value) -> Value:
         return always if trips is None else b.less(index, b.scalar(trips, INT64))
 
-    def run(condition: Value, empty: Sequence[Value]) -> tuple[list[Any], list[Value]]:
+    def run(condition: Value, empty: Sequence[Value], total: int | None = None) -> tuple[list[Any], list[Value]]:
         def trip(index: Value, *values: Value) -> list[Value]:
             nonlocal item_types, allowed
             before = layout.unpack(values[len(empty) :])
@@ -120,7 +120,9 @@ def repeat(
             again = always if again is None else again
             item_types = [item.type for item in items]
             allowed = trips_allowed(starts, again, zip(initial, before, after, strict=True))
-            grown = [b.create_base_op(Append, pair) for pair in zip(values[: len(empty)], items, strict=False)]
+            grown = [
+                b.create_base_op(Append(total=total), pair) for pair in zip(values[: len(empty)], items, strict=False)
+            ]
             return [again & within(index + 1), index + 1, *grown, *layout.pack(after)]
 
         def trace() -> Sequence[Value]:
@@ -138,11 +140,20 @@ def repeat(
     stacks = [_empty_stack(b, type_) for type_ in item_types]
     if never or not stacks:
         return list(initial) if never else final, stacks
-    final, stacks = run(condition, stacks)
-    if allowed is None or not _is_within_reach(b, allowed) or (allowed == ENDLESS and trips is None):
-        return final, stacks
+    length = _length(b, trips, allowed)
+    final, stacks = run(condition, stacks, length if isinstance(length, int) else None)
+    if length is not None:
+        for stack in stacks:
+            stack.type = stack.type.with_size(0, length)
+    return final, stacks
+
+
+def _length(b: Builder, trips: Size | None, allowed: Size | None) -> Size | None:
+    """Give the number of trips, if both limits on it are known."""
     bounds = [bound for bound in (trips, allowed) if bound is not None and bound != ENDLESS]
-    return final, [_of_length(b, stack, sizes.maximum(functools.reduce(sizes.minimum, bounds), 0)) for stack in stacks]
+    if allowed is None or not bounds or not _is_within_reach(b, allowed):
+        return None
+    return sizes.maximum(functools.reduce(sizes.minimum, bounds), 0)
 
 
 def _unrolled(
@@ -208,10 +219,3 @@ def _is_within_reach(b: Builder, size: Size) -> bool:
 
 def _empty_stack(b: Builder, item: TensorType) -> Value:
     return b.full([0, *(size if _is_within_reach(b, size) else 0 for size in item.shape)], 0, item.dtype)
-
-
-def _of_length(b: Builder, stack: Value, length: Size) -> Value:
-    if isinstance(length, int):
-        return b.reshape(stack, [length, *stack.shape[1:]])
-    stack.type = stack.type.with_size(0, length)
-    return stack

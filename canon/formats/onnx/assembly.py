@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from canon.errors import Unsupported
 from canon.files.onnx_proto import ATTRIBUTE_TYPES, ELEMENT_TYPES, onnx_messages
-from canon.formats.onnx.signatures import dtype_name
+from canon.formats.onnx.signatures import dtype_name, signature
 from canon.formats.onnx.writer import Name, OnnxGraph, OnnxNode, OnnxWriter
 from canon.ir import sizes
 from canon.ir.graph import Graph
@@ -25,6 +26,15 @@ _LONGEST_DIM_NAME = 60
 def tensor_header(name: str, array: Weight, **fields: Any) -> Any:
     data_type = ELEMENT_TYPES[dtype_name(array.dtype)]
     return onnx_messages().Tensor(dims=array.shape, data_type=data_type, name=name, **fields)
+
+
+def _check_interface(graph: Graph, opset: int) -> None:
+    """No op need touch an input or an output, so no op's signature has vouched for its dtype."""
+    form = signature("Identity", opset)
+    assert form is not None
+    for name, value in zip([*graph.input_names, *graph.output_names], [*graph.inputs, *graph.outputs], strict=True):
+        if dtype_name(value.dtype) not in form.types[form.input_parameter(0)]:
+            raise Unsupported(f"{name!r} is {value.type}, and opset {opset} has no such tensors", "a higher --opset")
 
 
 class _Namer:
@@ -47,6 +57,7 @@ class Assembly:
 
     def __init__(self, graph: Graph, writer: OnnxWriter, metadata: Mapping[str, str] | None = None) -> None:
         opset = writer.opset
+        _check_interface(graph, opset)
         written = writer.subgraph(graph, ())
         self.weights: list[tuple[str, Weight]] = []
         # Gives the scripts to write beside a model of this path, by name.

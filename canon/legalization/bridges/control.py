@@ -60,6 +60,30 @@ def steady_shapes(b: Builder, node: Node[While]) -> Replacement:
     return b.loop(condition, carried, lambda *values: _inlined(b, body, [*values, *captured]))
 
 
+@bridging(While)
+def full_stacks(b: Builder, node: Node[While]) -> Replacement:
+    """A stack whose last length is known has that length all along. Each new item pushes a row of zeros out."""
+    condition, *operands = node.inputs
+    carried, captured = operands[: node.op.carried], operands[node.op.carried :]
+    stacks = [i for i in node.op.totals([x.shape for x in operands]) if node.outputs[i].type.fixed_shape is not None]
+    if not stacks:
+        return NO_MATCH
+    body = node.op.giving_items(stacks)
+    others = [i for i in range(len(carried)) if i not in stacks]
+    for i in stacks:
+        carried[i] = b.full(node.outputs[i].shape, 0, carried[i].dtype)
+
+    def trip(*values: Value) -> list[Value]:
+        again, *results = _inlined(b, body, [*(values[i] for i in others), *captured])
+        updated = dict(zip([*others, *stacks], results, strict=True))
+        for i in stacks:
+            top = updated[i][None]
+            updated[i] = top if values[i].shape[0] == 1 else b.concat([values[i][1:], top], 0)
+        return [again, *(updated[i] for i in range(len(values)))]
+
+    return b.loop(condition, carried, trip)
+
+
 def _may_fail(node: Node) -> bool:
     if isinstance(node.op, _PARTIAL):
         return is_integer(node.inputs[1].dtype) and not node.inputs[1].is_constant

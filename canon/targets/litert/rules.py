@@ -12,6 +12,7 @@ from canon.formats.litert.program import Operator
 from canon.ir.dtypes import FLOAT64, INT8, INT16, UINT8, UINT64
 from canon.ir.graph import Graph, Node
 from canon.legalization.bridges.arithmetic import one_slope_as_leak, small_power
+from canon.legalization.bridges.control import full_stacks
 from canon.legalization.bridges.indexing import indices_from_start, range_towards_its_stop
 from canon.legalization.rules import Rules
 from canon.patterns.matching import number
@@ -79,6 +80,11 @@ def lone_quantizer(node: Node) -> bool:
     """A tensor of codes has one scale, which both its producer and its readers must mean."""
     codes = node.output if isinstance(node.op, Quantize) else node.inputs[0]
     return not codes.is_constant and not is_round_trip(codes)
+
+
+@RULES.rule(While, "LiteRT cannot stack a loop's results unless their number and sizes are fixed", cures=[full_stacks])
+def growing_stack(node: Node[While]) -> bool:
+    return bool(node.op.stacks([x.shape for x in node.inputs[1:]]))
 
 
 RULES.rewrite((Gather, GatherND), "LiteRT's GATHER and GATHER_ND take no negative index")(indices_from_start)

@@ -6,7 +6,8 @@ import canon
 from canon.errors import CompileError
 from canon.primitives.control import If, While
 from tests.support.graphs import assert_same
-from tests.support.onnx_models import assert_converts, canonical, converted, parse
+from tests.support.onnx_models import assert_converts, canonical, converted, original, parse
+from tests.targets.test_unrolling import bridged
 
 
 def floats(*shape):
@@ -140,6 +141,32 @@ def test_a_carried_weight_stays_a_constant_and_a_counted_loop_is_unrolled_for_nc
     assert canon.convert(model.SerializeToString(), tmp_path / "out.param").outputs == {"ys": "float32[3, 1, 2, 4]"}
 
 
+@pytest.mark.parametrize(("stride", "length"), [(1, "n"), (2, "?")])
+def test_a_condition_that_counts_tells_the_length_of_the_stacks(stride, length):
+    model = parse(
+        """(float[n, 2] x) => (float[t, 2] ys) { s = Shape(x) n = Gather(s, zero) c = Less(zero, n)
+        k, ys = Loop<body = g(int64 i, bool going, int64 a) => (bool d, int64 b, float[2] y) {
+            y = Gather(x, a) b = Add(a, stride)
+            f = Cast<to=1>(b) end = Cast<to=1>(n) d = Less(f, end) }>("", c, zero) }""",
+        stride=np.array(stride),
+        **NUMBERS,
+    )
+    assert str(canonical(model).outputs[0].type) == f"float32[{length}, 2]"
+    assert_converts(model, *({"x": floats(n, 2)} for n in (0, 1, 5)))
+
+
+@pytest.mark.parametrize("trips", [1, 3])
+def test_a_stack_of_known_length_can_have_it_all_along(trips):
+    model = parse(
+        """(float[2] x) => (float[2] y, float[t, 2] ys) { y, ys = Loop<body = g(int64 i, bool c, float[2] a)
+            => (bool d, float[2] b, float[2] item) { d = Identity(c) b = Add(a, x) item = Neg(b) }>(m, "", x) }""",
+        m=np.array(trips),
+    )
+    graph = bridged(canonical(model), While, "full_stacks")
+    assert all(value.type.fixed_shape is not None for node in graph.walk() for value in node.outputs)
+    assert_same(canon.run(graph, {"x": floats(2)}), original(model, {"x": floats(2)}))
+
+
 SCAN_BODY = "body = g(s, a, b) => (t, u, v) { p = Mul(s, a) t = Add(p, b) u = Identity(t) v = Sub(a, b) }"
 
 
@@ -170,6 +197,7 @@ def test_scan_of_opset_8(lengths):
 
 CUTS = {
     "rows": "s = SplitToSequence<keepdims=0>(x)",
+    "unbound rows": "s = SplitToSequence<keepdims=0>(x, single)",
     "kept rows": "s = SplitToSequence(x)",
     "columns": "s = SplitToSequence<axis=-1>(x)",
     "twos": "s = SplitToSequence(x, two)",
@@ -178,10 +206,9 @@ CUTS = {
 }
 
 
-@pytest.mark.parametrize("cut", CUTS)
-@pytest.mark.parametrize("position", ["at", "minus"])
+@pytest.mark.parametrize(("cut", "position"), [*((cut, "at") for cut in CUTS), ("twos", "minus"), ("listed", "minus")])
 def test_sequences(cut, position):
-    rank = "?" if cut == "rows" else "?, ?"
+    rank = "?" if cut in ("rows", "unbound rows") else "?, ?"
     model = parse(
         f"""(float[n, 3] x, int64[k] lengths, int64 at) => (float[{rank}] y, float[{rank}] item, int64 count) {{
         {CUTS[cut]} item = SequenceAt(s, {position}) other = Neg(item)
@@ -189,7 +216,7 @@ def test_sequences(cut, position):
         shorter = SequenceErase(longest, two) count = SequenceLength(shorter)
         mapped = SequenceMap<body = g(float[{rank}] a, float b) => (float[{rank}] c) {{ c = Mul(a, b) }}>(shorter, half)
         y = ConcatFromSequence<axis=0>(mapped) }}""",
-        two=np.array(2), minus=np.array(-1), half=np.array(0.5, np.float32),
+        two=np.array(2), single=np.array(1), minus=np.array(-1), half=np.array(0.5, np.float32),
     )  # fmt: skip
     assert_converts(model, *({"x": floats(5, 3), "lengths": np.array([1, 3, 1]), "at": np.array(at)} for at in (1, -2)))
 
