@@ -69,7 +69,9 @@ def divided_sources(ops: Any, index: Tensor, size: Any, count: Any, scale: Any, 
         source = index / scale
     else:
         source = (index + 0.5) / scale - 0.5
-    return source * ops.clip(count - 1, 0, 1) if coordinates == "half_pixel_or_edge" else source
+    if coordinates == "half_pixel_or_edge":
+        source = source * ops.clip(count - 1, 0, 1)
+    return source
 
 
 def rounded(ops: Any, source: Tensor, rounding: Rounding) -> Tensor:

@@ -99,6 +99,10 @@ class Resize(Primitive):
                 return False
         return True
 
+    def rounds_at_run_time(self, before: Sequence[Size], after: Sequence[Size]) -> bool:
+        """Tell whether the pixels that are taken rest on the last digit of a runtime's division."""
+        return self.rounding is not None and sizes.all_fixed([*before, *after]) is None
+
     def nearest_pixels(self, axis: int, size: int, count: int) -> Array:
         """Give the pixel that "nearest" takes for each result along a spatial axis."""
         return np.floor(self._sources(axis, size, count)).astype(INT64).clip(0, size - 1)

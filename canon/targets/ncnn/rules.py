@@ -97,13 +97,12 @@ def negative_padding(node: Node[Conv | Pool]) -> bool:
 
 @RULES.rule(
     Resize,
-    "ncnn's division is not exact, so with dynamic sizes this Resize may take other pixels",
+    "ncnn's division is not exact, so this Resize may take other pixels",
     is_final=True,
     hint="fix the image's size with --input-shape",
 )
 def rounded_dynamic_resize(node: Node[Resize]) -> bool:
-    spatial = (*node.inputs[0].shape[2:], *node.output.shape[2:])
-    return node.op.rounding is not None and sizes.all_fixed(spatial) is None
+    return node.op.rounds_at_run_time(node.inputs[0].shape[2:], node.output.shape[2:])
 
 
 @RULES.rule(Resize, "ncnn's cubic Interp reads past an image of fewer than 4 pixels a side", seen_on="20260526")

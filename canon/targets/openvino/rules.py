@@ -252,6 +252,16 @@ def occurrences(b: Builder, node: Node[Unique]) -> Replacement:
     return b.gather(values, order), first, b.gather(new_places, inverse), b.gather(counts, order)
 
 
+@RULES.rule(
+    Resize,
+    "OpenVINO's division is not exact, so this Resize may take other pixels",
+    is_final=True,
+    hint="fix the image's size with --input-shape",
+)
+def rounded_dynamic_resize(node: Node[Resize]) -> bool:
+    return node.op.rounds_at_run_time(node.inputs[0].shape[2:], node.output.shape[2:])
+
+
 @RULES.rule(Resize, "OpenVINO's nearest Resize may take another pixel at a tie")
 def rounded_resize(node: Node[Resize]) -> bool:
     return node.op.rounding is not None
