@@ -84,6 +84,20 @@ def full_stacks(b: Builder, node: Node[While]) -> Replacement:
     return b.loop(condition, carried, trip)
 
 
+@bridging(While)
+def stacks_with_a_spare_row(b: Builder, node: Node[While]) -> Replacement:
+    """A stack starts from a row of zeros, which is cut off afterwards, for a runtime that carries no empty tensor."""
+    (condition, *operands), body = node.inputs, node.op.body
+    carried, captured = operands[: node.op.carried], operands[node.op.carried :]
+    stacks = node.op.stacks([x.shape for x in operands])
+    if not stacks or any(carried[i].shape[1:] != body.outputs[1 + i].shape[1:] for i in stacks):
+        return NO_MATCH
+    for i in stacks:
+        carried[i] = b.full([1, *carried[i].shape[1:]], 0, carried[i].dtype)
+    results = b.loop(condition, carried, lambda *values: _inlined(b, body, [*values, *captured]))
+    return [result[1:] if i in stacks else result for i, result in enumerate(results)]
+
+
 def _may_fail(node: Node) -> bool:
     if isinstance(node.op, _PARTIAL):
         return is_integer(node.inputs[1].dtype) and not node.inputs[1].is_constant

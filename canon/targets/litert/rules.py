@@ -12,7 +12,7 @@ from canon.formats.litert.program import Operator
 from canon.ir.dtypes import FLOAT64, INT8, INT16, UINT8, UINT64
 from canon.ir.graph import Graph, Node
 from canon.legalization.bridges.arithmetic import one_slope_as_leak, small_power
-from canon.legalization.bridges.control import full_stacks
+from canon.legalization.bridges.control import full_stacks, stacks_with_a_spare_row
 from canon.legalization.bridges.indexing import indices_from_start, range_towards_its_stop
 from canon.legalization.rules import Rules
 from canon.patterns.matching import number
@@ -82,7 +82,7 @@ def lone_quantizer(node: Node) -> bool:
     return not codes.is_constant and not is_round_trip(codes)
 
 
-@RULES.rule(While, "LiteRT cannot stack a loop's results unless their number and sizes are fixed", cures=[full_stacks])
+@RULES.rule(While, "LiteRT's WHILE cannot grow a stack from nothing", cures=[full_stacks, stacks_with_a_spare_row])
 def growing_stack(node: Node[While]) -> bool:
     return bool(node.op.stacks([x.shape for x in node.inputs[1:]]))
 

@@ -167,6 +167,14 @@ def test_a_stack_of_known_length_can_have_it_all_along(trips):
     assert_same(canon.run(graph, {"x": floats(2)}), original(model, {"x": floats(2)}))
 
 
+def test_a_stack_can_start_from_a_spare_row():
+    model = counting("m, c")
+    whole, padded = canonical(model), bridged(canonical(model), While, "stacks_with_a_spare_row")
+    assert not any(0 in value.shape for node in padded.walk() if node.op.regions for value in node.inputs)
+    for feeds in (run(0), run(3)):
+        assert_same(canon.run(padded, feeds), canon.run(whole, feeds))
+
+
 SCAN_BODY = "body = g(s, a, b) => (t, u, v) { p = Mul(s, a) t = Add(p, b) u = Identity(t) v = Sub(a, b) }"
 
 
