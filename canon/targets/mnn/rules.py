@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 
 from canon.analysis.assumptions import may_be_empty
 from canon.analysis.reach import behind
@@ -218,9 +219,24 @@ def unrolled_on_trial(node: Node) -> bool:
     return not isinstance(x.shape[0], int) and (x in node.graph.inputs or is_known_on_trial(x))
 
 
+@RULES.rule(
+    Resize,
+    "MNN's division is not exact, so this Resize may take other pixels",
+    is_final=True,
+    hint="fix the image's size with --input-shape",
+)
+def rounded_dynamic_resize(node: Node[Resize]) -> bool:
+    return node.op.rounds_at_run_time(node.inputs[0].shape[2:], node.output.shape[2:])
+
+
 @RULES.rule(Resize, "MNN's nearest Resize lacks ONNX's ways to round")
 def rounded_resize(node: Node[Resize]) -> bool:
-    return node.op.rounding is not None
+    """With aligned corners it differs only for a result that lies halfway between two pixels."""
+    op, before, after = node.op, sizes.all_fixed(node.inputs[0].shape[2:]), sizes.all_fixed(node.output.shape[2:])
+    if op.rounding or (op.mode, op.coordinates) != ("nearest", "align_corners") or not (before and after):
+        return op.rounding is not None
+    steps = (Fraction(size - 1, max(count - 1, 1)) for size, count in zip(before, after, strict=True))
+    return any(step.denominator % 2 == 0 for step in steps)
 
 
 @RULES.rule(NmsByScore, "MNN's NonMaxSuppression is taken only for sorted boxes of one class")
