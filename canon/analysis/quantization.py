@@ -11,6 +11,7 @@ from canon.ir.dtypes import INT8
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.weights import Weight, blocks
 from canon.primitives.conv import Conv, Convolution
+from canon.primitives.dynamic_quantization import IntegerProduct
 from canon.primitives.elementwise import Add
 from canon.primitives.fused import OnCodes, Quantization, unwrapped
 from canon.primitives.linalg import Gemm, MatMul
@@ -26,7 +27,7 @@ LARGEST_SAFE_WEIGHT = 64
 
 
 def is_quantized(graph: Graph) -> bool:
-    return any(type(node.op) in (Quantize, Dequantize) for node in graph.throughout())
+    return any(type(node.op) in (Quantize, Dequantize, IntegerProduct) for node in graph.throughout())
 
 
 def quantization_of(node: Node) -> Quantization | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
@@ -18,7 +19,7 @@ from canon.primitives.windows import pad_widths
 from canon.registry import handler, onnx
 
 
-def _with_kernel(b: Builder, weight: Value, kernel_shape: list[int] | None) -> Value:
+def with_kernel(b: Builder, weight: Value, kernel_shape: list[int] | None) -> Value:
     """A weight that is computed may not show the kernel's sizes."""
     if not kernel_shape:
         return weight
@@ -41,12 +42,24 @@ def conv(
     auto_pad: AutoPad = "NOTSET",
     group: int = 1,
 ) -> Value:
-    weight = _with_kernel(b, weight, kernel_shape)
+    weight = with_kernel(b, weight, kernel_shape)
+    op, widths = conv_op(x, weight, strides, pads, dilations, auto_pad, group)
+    return b.create_base_op(op, [b.pad(x, widths) if widths else x, weight, *([] if bias is None else [bias])])
+
+
+def conv_op(
+    x: Value,
+    weight: Value,
+    strides: list[int] | None,
+    pads: list[int] | None,
+    dilations: list[int] | None,
+    auto_pad: AutoPad,
+    group: int,
+) -> tuple[Conv, Mapping[int, tuple[Size, Size]]]:
+    """Give the op, and any padding that it cannot do itself."""
     windows = stated_windows(x, weight.shape[2:], strides, pads, dilations, auto_pad)
     fixed_pads = all_fixed([w.before for w in windows] + [w.after for w in windows])
     same = fixed_pads is None and auto_pad == "SAME_UPPER" and all(w.dilation == 1 for w in windows)
-    if fixed_pads is None and not same:
-        x = b.pad(x, pad_widths(windows))
     op = Conv(
         strides=tuple(w.stride for w in windows),
         pads=fixed_pads or (0, 0) * len(windows),
@@ -54,7 +67,7 @@ def conv(
         groups=group,
         same=same,
     )
-    return b.create_base_op(op, [x, weight, *([] if bias is None else [bias])])
+    return op, pad_widths(windows) if fixed_pads is None and not same else {}
 
 
 @handler(onnx("ConvTranspose"))
@@ -74,7 +87,7 @@ def conv_transpose(
     output_shape: list[int] | None = None,
 ) -> Value:
     """Where the result's sizes are given, by `output_shape` or by SAME, the pads follow from them."""
-    weight = _with_kernel(b, weight, kernel_shape)
+    weight = with_kernel(b, weight, kernel_shape)
     is_sized = bool(output_shape) or auto_pad.startswith("SAME")
     windows = stated_windows(x, weight.shape[2:], strides, pads, dilations, "VALID" if is_sized else auto_pad)
     rank = len(windows)
@@ -106,7 +119,7 @@ def deform_conv(
     group: int = 1,
     offset_group: int = 1,
 ) -> Value:
-    weight = _with_kernel(b, weight, kernel_shape)
+    weight = with_kernel(b, weight, kernel_shape)
     windows = stated_windows(x, weight.shape[2:], strides, pads, dilations)
     if len(windows) != 2:
         raise Unsupported(f"canon deforms convolutions over two spatial axes, and {x.type} has {len(windows)}")

@@ -18,6 +18,7 @@ from canon.ir.ops import ONNX, FrontendOp
 from canon.registry import find_handler, handler, onnx
 
 _OPS = """
+    Pack Unpack
     BlackmanWindow HammingWindow HannWindow MeanVarianceNormalization
     NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss
 """

@@ -22,3 +22,6 @@ def _dtype(code: int) -> DType:
 
 # A dtype from its code in `TensorProto`.
 ElementType: TypeAlias = Annotated[np.dtype[Any], PlainValidator(_dtype)]
+
+# The domain of onnxruntime's own ops.
+MICROSOFT = "com.microsoft"

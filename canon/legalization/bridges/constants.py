@@ -13,6 +13,7 @@ from canon.legalization.target import BaseTarget
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Convolution
+from canon.primitives.indexing import Gather
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.quantize import Dequantize
 
@@ -42,3 +43,16 @@ def float_weights(b: Builder, node: Node[Dequantize], target: BaseTarget) -> Rep
     if not is_constant or not layers or all(map(target.veto, node.output.users)):
         return NO_MATCH
     return b.graph.add_constant(compute(node.op, node.inputs, [node.output.type])[0], origin=b.origin)
+
+
+@bridging(Dequantize)
+def float_table(b: Builder, node: Node[Dequantize]) -> Replacement:
+    """dequantize(gather(codes)) -> gather(floats), for a runtime that cannot look codes up."""
+    lookup = node.inputs[0].producer
+    if not isinstance(lookup.op, Gather) or node.op.axis is not None:
+        return NO_MATCH
+    table, index = lookup.inputs
+    if not all(value.is_constant for value in (table, *node.inputs[1:])):
+        return NO_MATCH
+    (floats,) = compute(node.op, [table, *node.inputs[1:]], [table.type.with_dtype(node.output.dtype)])
+    return b.create_base_op(lookup.op, [b.graph.add_constant(floats, table.name, b.origin), index])

@@ -62,7 +62,9 @@ class LiteRtTarget(BaseTarget):
         graph_pass(guard_angles, largest=_LARGEST_ANGLE).because(
             "XNNPACK's SIN and COS leave -1 to 1 on angles past 2**26", seen_on="2.4.1"
         ),
-        speedups("fold_into_scales", "clip_by_saturation").only_if(lambda work: is_quantized(work.graph)),
+        speedups("signed_codes", "fold_into_scales", "clip_by_saturation").only_if(
+            lambda work: is_quantized(work.graph)
+        ),
         speedups("one_channel_by_depthwise", fewest_inputs=8, by_reduction=True),
         speedups("upsampling_by_one_product"),
         legalize,

@@ -14,6 +14,7 @@ from canon.runtimes.base import Runtime
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.targets.onnxruntime.int64 import compare_int64_rightly
 from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
+from canon.targets.onnxruntime.packed_products import multiply_packed_weights
 from canon.targets.onnxruntime.precision import keep_precision
 from canon.targets.onnxruntime.quantized import SCHEME, guard_quantized_ops
 from canon.targets.onnxruntime.rules import RULES
@@ -25,6 +26,7 @@ GUARDS = (
     compare_int64_rightly.because("Max, Min, Clip and Sign read the low half of an int64 as signed", seen_on="1.23"),
     guard_quantized_ops.because("onnxruntime fuses quantizers into ops that give other results", seen_on="1.32"),
 )
+_FOR_THE_CPU = (speedups("stay_in_blocked_layout", "multiply_on_integers"), multiply_packed_weights)
 
 
 class OnnxRuntimeBase(OnnxTarget):
@@ -43,9 +45,9 @@ class OnnxRuntimeBase(OnnxTarget):
 class OnnxRuntimeTarget(OnnxRuntimeBase):
     """ONNX for onnxruntime, with workarounds for its known bugs. This is the default."""
 
-    # A profile narrows the target for a device, which has layouts of its own.
+    # A profile narrows the target for a device, which has layouts and kernels of its own.
     passes = (
-        speedups("stay_in_blocked_layout").only_if(lambda work: not work.target.profiles),
+        *(step.only_if(lambda work: not work.target.profiles) for step in _FOR_THE_CPU),
         *OnnxRuntimeBase.passes,
     )
 

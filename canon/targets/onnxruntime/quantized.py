@@ -6,8 +6,6 @@ point of quantizing. Each rule here stops or mends one fusion that is not, and l
 
 from __future__ import annotations
 
-import numpy as np
-
 from canon.analysis.quantization import (
     LARGEST_SAFE_WEIGHT,
     TRANSPARENT,
@@ -15,20 +13,26 @@ from canon.analysis.quantization import (
     dequantizer_of,
     is_depthwise,
     is_quantized,
+    is_round_trip,
+    quantization_of,
     quantized_layer,
     saturates,
 )
 from canon.analysis.reach import only, readers
-from canon.ir.dtypes import INT32, UINT8
+from canon.ir import sizes
+from canon.ir.dtypes import INT8, UINT8
 from canon.ir.graph import Node, Value
-from canon.legalization.fences import add_unfolded, fence
+from canon.legalization.fences import fence
 from canon.legalization.passes import Fitting, target_pass
 from canon.passes.int8.scheme import LAYERS, Scheme
+from canon.patterns.matching import made_by
 from canon.primitives.conv import Convolution
-from canon.primitives.elementwise import Add, Cast
+from canon.primitives.dynamic_quantization import IntegerProduct
+from canon.primitives.elementwise import Cast
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.quantize import Quantize
 from canon.primitives.reduce import Softmax
+from canon.targets.onnxruntime.saturation import make_unsigned, make_unsigned_if_needed
 
 # A layer with no more weights than this gains too little from an integer kernel to be worth the extra ops.
 _SMALL_LAYER = 1024
@@ -48,18 +52,34 @@ def guard_quantized_ops(work: Fitting) -> None:
     graph, opset = work.graph, work.target.opset
     if not is_quantized(graph):
         return
+    # A device that a profile stands for may take no If.
+    may_ask = not work.target.profiles
+    saturating: list[Node] = []
     for node in list(graph.walk()):
         if node.inputs and _quantized_activation(node.inputs[0]) and _fuses_badly(node, opset):
             fence(node, 0)
+        if isinstance(node.op, IntegerProduct) and _may_saturate(*node.inputs[:2]):
+            saturating.append(node)
         if isinstance(node.op, Convolution | Gemm | MatMul) and (weight := dequantizer_of(_uncast(node.inputs[1]))):
-            _guard_weight(node, weight)
+            codes = weight.inputs[0]
+            if _hides_weight(node, weight):
+                fence(node, 1)
+            elif _layer_saturates(node, codes):
+                if may_ask or not sizes.at_most(codes.type.numel, _SMALL_LAYER):
+                    saturating.append(weight)
+                else:
+                    fence(node, 1)
+    (make_unsigned_if_needed if may_ask else make_unsigned)(dict.fromkeys(saturating))
 
 
 def _fuses_badly(node: Node, opset: int) -> bool:
     """Whether an op must not see that its first operand was quantized."""
-    if isinstance(node.op, Quantize | Softmax):
-        # Two pairs in a row become one with a third step, and the integer softmax is a step off.
+    if isinstance(node.op, Softmax):  # The integer softmax is a step off.
         return True
+    if isinstance(node.op, Quantize):
+        # Two pairs in a row become one with a third step, unless they are alike.
+        own, earlier = quantization_of(node), dequantizer_of(node.inputs[0])
+        return own is None or earlier is None or own != quantization_of(earlier)
     # From opset 21 on, the copy of an int8 pair is ill-typed, and the model does not load.
     if opset >= 21 and (isinstance(node.op, TRANSPARENT) or _becomes_reshaped_gemm(node)):
         return True
@@ -70,22 +90,27 @@ def _fuses_badly(node: Node, opset: int) -> bool:
     return False
 
 
-def _guard_weight(layer: Node, dequantizer: Node) -> None:
+def _hides_weight(layer: Node, dequantizer: Node) -> bool:
+    """Whether a layer must not see that its second operand was quantized."""
     codes = dequantizer.inputs[0]
-    is_product = not isinstance(layer.op, Convolution)
     if _quantized_activation(layer.inputs[0]) is None:
         # A product with quantized weights would quantize its other operand on the fly.
-        if is_product and codes.is_constant:
-            fence(layer, 1)
-    elif codes.weight is None:
-        # Codes that are read once become uint8. Others stay int8, and their sums saturate.
-        if not (codes.has_one_use and dequantizer.output.has_one_use and layer.inputs[1].has_one_use):
-            fence(layer, 1)
-    elif saturates(codes.weight) and (is_product or _runs_on_integers(layer)):
-        if codes.weight.size > _SMALL_LAYER:
-            _make_unsigned(dequantizer)
-        else:
-            fence(layer, 1)
+        return codes.is_constant and not isinstance(layer.op, Convolution)
+    if codes.is_constant or codes.dtype != INT8:
+        return False
+    # Codes that a quantizer hands to one reader become uint8. Others stay int8, and their sums saturate.
+    is_read_once = codes.has_one_use and dequantizer.output.has_one_use and layer.inputs[1].has_one_use
+    return not (is_read_once and made_by(codes, Quantize) and is_round_trip(codes))
+
+
+def _layer_saturates(layer: Node, codes: Value) -> bool:
+    if codes.weight is None or _quantized_activation(layer.inputs[0]) is None or not saturates(codes.weight):
+        return False
+    return not isinstance(layer.op, Convolution) or _runs_on_integers(layer)
+
+
+def _may_saturate(x: Value, codes: Value) -> bool:
+    return (x.dtype, codes.dtype) == (UINT8, INT8) and (codes.weight is None or saturates(codes.weight))
 
 
 def _uncast(x: Value) -> Value:
@@ -106,17 +131,3 @@ def _runs_on_integers(conv: Node) -> bool:
 
 def _becomes_reshaped_gemm(node: Node) -> bool:
     return isinstance(node.op, MatMul) and node.inputs[0].rank != 2 and bool(biases_of(node))
-
-
-def _make_unsigned(dequantizer: Node) -> None:
-    """The file keeps its int8 weights. They become uint8 as the model loads, and those kernels are exact."""
-    graph = dequantizer.graph
-    for position in (0, 2):
-        signed = dequantizer.inputs[position]
-        if position == 2 and signed.constant is not None:
-            unsigned = graph.add_constant(np.asarray(signed.constant.astype(INT32) + 128, UINT8))
-        else:
-            wide, shift = add_unfolded(dequantizer, Cast(dtype=INT32), signed), graph.add_constant(np.array(128, INT32))
-            unsigned = add_unfolded(dequantizer, Cast(dtype=UINT8), add_unfolded(dequantizer, Add(), wide, shift))
-        graph.set_input(dequantizer, position, unsigned)
-        graph.prune([signed.producer])

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from canon.analysis.quantization import is_round_trip
 from canon.builder import Builder
 from canon.formats.onnx.signatures import narrowed
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, INT8, is_float
-from canon.ir.graph import Node, Value
-from canon.patterns.matching import made_by
+from canon.ir.dtypes import FLOAT32, INT8, highest, is_float, lowest
+from canon.ir.graph import Graph, Node, Value
+from canon.patterns.matching import made_by, number
 from canon.patterns.quantized_scales import rescaled_codes
-from canon.patterns.rewriting import Replacement
+from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives.control import While
 from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.elementwise import Cast
@@ -100,3 +101,17 @@ def cast_of_codes(node: Node) -> bool:
 def by_dequantizing(b: Builder, node: Node) -> Value:
     floats = b.create_base_op(Dequantize, [node.inputs[0], b.scalar(1, FLOAT32), b.scalar(0, INT8)])
     return b.create_cast(floats, node.output.dtype)
+
+
+def round_in_floats(graph: Graph) -> None:
+    """Compute in floats each pair of int8 quantizers that has a zero point, which TensorRT's lack."""
+    for node in list(graph.throughout()):
+        if isinstance(node.op, Dequantize):
+            replace_node(node, _rounded)
+
+
+def _rounded(b: Builder, node: Node[Dequantize]) -> Replacement:
+    codes, scale, zero_point = node.inputs
+    if codes.dtype != INT8 or not is_round_trip(codes) or not (offset := number(zero_point)) or scale.rank:
+        return NO_MATCH
+    return b.clip(b.round(codes.producer.inputs[0] / scale), lowest(INT8) - offset, highest(INT8) - offset) * scale

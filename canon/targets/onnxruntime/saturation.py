@@ -1,0 +1,61 @@
+"""Products of uint8 and int8 overflow on x86 without VNNI. Those of two uint8 are exact everywhere, but half as fast.
+
+So a file asks the processor that it runs on. The question is a product of constants, which onnxruntime works out as
+it loads the file. It then keeps only one branch of each `If`, and so a run pays nothing for the choice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.ir.dtypes import INT8, INT32, UINT8
+from canon.ir.graph import Graph, Node, Value
+from canon.legalization.fences import add_unfolded
+from canon.patterns.rewriting import replace_node
+from canon.primitives.dynamic_quantization import IntegerProduct
+from canon.primitives.elementwise import Cast
+from canon.primitives.linalg import MatMul
+from canon.primitives.quantize import Dequantize
+
+_TERMS = 4
+
+
+def make_unsigned(nodes: Iterable[Node]) -> None:
+    """Give each Dequantize or IntegerProduct uint8 weights in place of int8, on every processor."""
+    for node in nodes:
+        replace_node(node, _on_unsigned_weights)
+
+
+def make_unsigned_if_needed(nodes: Iterable[Node]) -> None:
+    """Do so only on a processor that needs it."""
+    answers: dict[Graph, Value] = {}
+
+    def either(b: Builder, node: Node[Dequantize | IntegerProduct]) -> Sequence[Value]:
+        if node.graph not in answers:
+            answers[node.graph] = _sums_are_exact(b, node)
+        return b.cond(
+            answers[node.graph],
+            lambda: [b.create_base_op(node.op, node.inputs)],
+            lambda: [_on_unsigned_weights(b, node)],
+        )
+
+    for node in nodes:
+        replace_node(node, either)
+
+
+def _sums_are_exact(b: Builder, near: Node) -> Value:
+    operands = np.full((2, _TERMS), 255, UINT8), np.full((_TERMS, 2), 127, INT8), UINT8.type(0), INT8.type(0)
+    sums = add_unfolded(near, IntegerProduct(op=MatMul()), *map(b.create_const, operands))
+    return b.equal(b.reduce("min", sums), _TERMS * 255 * 127)
+
+
+def _on_unsigned_weights(b: Builder, node: Node[Dequantize | IntegerProduct]) -> Value:
+    """The file keeps its int8 weights. They become uint8 as it loads."""
+    operands, position = list(node.inputs), 0 if isinstance(node.op, Dequantize) else 1
+    codes, zero_point = b.local(operands[position]), b.create_cast(operands[-1], INT32)
+    wide = b.graph.add_op(Cast(dtype=INT32), [codes], [codes.type.with_dtype(INT32)], b.origin, b.device).output
+    operands[position], operands[-1] = (b.create_cast(x + 128, UINT8) for x in (wide, zero_point))
+    return b.create_base_op(node.op, operands)
