@@ -33,7 +33,7 @@ def require_ties(graph: Graph) -> None:
         spread += _in_halves(sizes.maximum, actual) - _in_halves(sizes.minimum, actual)
     with Builder(graph) as b, b.at(TIE_CHECK):
         for value, shape in promised.items():
-            as_promised = b.create_base_op(Reshape, [value, b.size_tensor(shape)])
+            as_promised = b.create_base_op(Reshape, [value, b.size_tensor(shape)], allow_zero=0 in shape)
             for reader, position in readers[value]:
                 graph.set_input(reader, position, as_promised)
         output = graph.output_nodes[0]

@@ -9,7 +9,7 @@ from canon.builder import Builder
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, INT8, UINT8, Array
 from canon.ir.graph import Node, Value
-from canon.patterns.matching import made_by, number
+from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.patterns.weights import redone
 from canon.primitives.base import Primitive
@@ -59,7 +59,7 @@ def _picking(codes: Value, scaling: Quantization) -> tuple[Node, Value] | None:
 
 def _only_picks(node: Node, scaling: Quantization) -> bool:
     if isinstance(node.op, Pad):
-        return number(node.inputs[2]) == scaling.zero_points[0]
+        return (fill := node.inputs[2].constant) is not None and fill.item() == scaling.zero_points[0]
     if isinstance(node.op, Resize):
         return node.op.mode == "nearest"
     return isinstance(node.op, (*TRANSPARENT, Gather)) and len(node.outputs) == 1

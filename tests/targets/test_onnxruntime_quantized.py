@@ -67,7 +67,7 @@ def exported(function, folder):
 @pytest.mark.parametrize("name", ["eight_bit_product", "small_eight_bit_product"])
 def test_weights_that_could_saturate_are_still_stored_as_int8(name, tmp_path):
     graph = exported(MODELS[name], tmp_path)
-    assert [t.data_type for t in graph.initializer if len(t.dims) == 2] == [onnx.TensorProto.INT8]
+    assert [t.data_type for t in graph.initializer if t.dims[:1] == [32]] == [onnx.TensorProto.INT8]
 
 
 def test_a_safe_layer_is_left_alone(tmp_path):

@@ -19,6 +19,7 @@ from tests.sweep.drawn import judge_graph
 from tests.sweep.judging import Judge
 from tests.targets.faults import INDEX, MULTIPLES, ODD, floats, traced, weight
 from tests.targets.fitting import fitted
+from tests.targets.quantized import requantized
 
 RUNTIMES = {"opencv": OpenCv, "tract": Tract}
 WHOLE = np.arange(-9, 9).reshape(3, 6)
@@ -130,6 +131,11 @@ def sigmoid_tail():
 
 def nearly_one():
     return build(lambda b, x: x * (1 + 2e-8), x="float64[2]"), [{"x": np.ones(2)}]
+
+
+def softmax_between_quantizers():
+    graph = build(lambda b, x: requantized(b, b.create_softmax(requantized(b, x, 0.02)), 0.004), x="float32[2, 8]")
+    return graph, [random_feeds(graph)]
 
 
 def sum_of_nothing():

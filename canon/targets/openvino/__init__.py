@@ -17,7 +17,7 @@ from canon.primitives.elementwise import Div, Mod
 from canon.primitives.linalg import MatMul
 from canon.primitives.reduce import Reduce
 from canon.runtimes.openvino import OpenVino
-from canon.targets.openvino.fusions import keep_off_integers, unfuse_dynamic_attention
+from canon.targets.openvino.fusions import keep_activations_in_floats, keep_off_integers, unfuse_dynamic_attention
 from canon.targets.openvino.precision import keep_float32
 from canon.targets.openvino.rules import RULES
 from canon.targets.openvino.writer import OpenVinoWriter, compute_empty_constants
@@ -64,4 +64,7 @@ class OpenVinoTarget(OnnxTarget):
         legalize_again,
         graph_pass(compute_empty_constants).because("OpenVINO reads an empty constant as a scalar", seen_on="2026.5"),
         keep_off_integers.because("OpenVINO's int8 layers overflow on x86 without VNNI", seen_on="2026.5"),
+        graph_pass(keep_activations_in_floats).because(
+            "OpenVINO rounds the input of a product to 8 bits if the weights are quantized", seen_on="2026.5"
+        ),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from canon.analysis.quantization import dequantizer_of, is_depthwise, saturates
+from canon.analysis.quantization import dequantizer_of, is_depthwise, quantized_layer, saturates
 from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32, INT32, is_integer
@@ -83,6 +83,14 @@ def keep_off_integers(work: Fitting) -> None:
             f"{len(layers)} quantized layers compute in float, since their sums overflow on x86 without VNNI; "
             "--target-option vnni=true keeps them on integers"
         )
+
+
+def keep_activations_in_floats(graph: Graph) -> None:
+    """Hide that a layer's weights are quantized, where its other operand is not."""
+    for layer in [node for node in graph.throughout() if isinstance(node.op, LAYERS)]:
+        quantized = quantized_layer(layer)
+        if quantized and quantized.x is None and quantized.weight.inputs[0].is_constant:
+            fence(layer, 1)
 
 
 def _may_saturate(layer: Node) -> bool:

@@ -10,8 +10,8 @@ from canon.formats.onnx.signatures import narrowed
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT8, highest, is_float, lowest
 from canon.ir.graph import Graph, Node, Value
-from canon.patterns.matching import made_by, number
-from canon.patterns.quantized_scales import rescaled_codes
+from canon.patterns.matching import made_by
+from canon.patterns.quantized_scales import is_zero, rescaled_codes
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives.control import While
 from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
@@ -112,6 +112,7 @@ def round_in_floats(graph: Graph) -> None:
 
 def _rounded(b: Builder, node: Node[Dequantize]) -> Replacement:
     codes, scale, zero_point = node.inputs
-    if codes.dtype != INT8 or not is_round_trip(codes) or not (offset := number(zero_point)) or scale.rank:
+    if codes.dtype != INT8 or not is_round_trip(codes) or scale.rank or is_zero(zero_point):
         return NO_MATCH
+    offset = b.create_cast(zero_point, scale.dtype)
     return b.clip(b.round(codes.producer.inputs[0] / scale), lowest(INT8) - offset, highest(INT8) - offset) * scale

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from canon.analysis.reach import only, readers
+from canon.analysis.reach import only, readers, sources
 from canon.analysis.sensitivity import LAYERS, is_sensitive
 from canon.builder import Builder
 from canon.ir import sizes
@@ -17,6 +17,7 @@ from canon.ir.weights import first_elements, holds_only
 from canon.legalization.bridges.indexing import indices_from_start
 from canon.legalization.bridges.widening import bools_as_int32, computed_in
 from canon.legalization.load_time import is_fixed, load_time_rules, needs_equal_sizes
+from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
@@ -27,7 +28,7 @@ from canon.primitives.pixels import DepthToSpace
 from canon.primitives.pool import Pool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.recurrent import Recurrent
-from canon.primitives.reduce import Reduce
+from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.resize import Resize
 from canon.primitives.shape import Expand, Reshape, Squeeze, Tile, Transpose, Unsqueeze
 from canon.primitives.slicing import Concat, Slice, Split
@@ -207,6 +208,18 @@ def unrounded_corners(node: Node[Resize]) -> bool:
 @RULES.rule((Quantize, Dequantize), "tract quantizes with one scale for a whole tensor")
 def scale_per_channel(node: Node[Quantize | Dequantize]) -> bool:
     return node.op.axis is not None
+
+
+@RULES.rule(Quantize, "tract takes a Softmax between quantizers for a function of each element", seen_on="0.23.9")
+def quantized_softmax(node: Node) -> bool:
+    """It makes a look-up table of a chain of ops that each have one computed operand."""
+    chain = sources(node.inputs[0], _from_one_tensor)
+    softmaxes = (x for x in chain if made_by(x, Softmax))
+    return any(made_by(y, Dequantize) for x in softmaxes for y in sources(x, _from_one_tensor))
+
+
+def _from_one_tensor(node: Node, position: int) -> bool:
+    return sum(not x.is_constant for x in node.inputs) == 1
 
 
 @RULES.rule(Recurrent, "tract's LSTM may mix up the axes of its memory", seen_on="0.23.9")

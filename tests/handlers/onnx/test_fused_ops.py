@@ -96,7 +96,7 @@ def test_group_norm():
 def test_relative_positions(is_bidirectional, first_row, last_row):
     table = np.arange(16, dtype="float32").reshape(8, 2)
     lengths = np.array(7), np.array(7)
-    model, feeds = one_op(
+    model, _ = one_op(
         f"{MS}RelativePositionBias", table, *lengths, fed=0, max_distance=10, is_bidirectional=is_bidirectional
     )
     bias = canonical(model).outputs[0].constant
