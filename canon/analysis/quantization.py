@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from canon.analysis.reach import behind
-from canon.ir.dtypes import INT8
+from canon.ir.dtypes import INT8, Array
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.weights import Weight, blocks
 from canon.primitives.conv import Conv, Convolution
@@ -24,6 +24,8 @@ from canon.primitives.slicing import Slice
 TRANSPARENT = (MaxPool, Reshape, Slice, Squeeze, Transpose, Unsqueeze)
 # Without VNNI, x86 adds two products of a uint8 and an int8 in an int16, which holds them only up to this weight.
 LARGEST_SAFE_WEIGHT = 64
+# How far float32 may miss a count near the end of int32.
+_ROUNDING = 1024
 
 
 def is_quantized(graph: Graph) -> bool:
@@ -66,9 +68,25 @@ class QuantizedLayer(NamedTuple):
         scales = [None if node is None else node.inputs[1].constant for node in (self.x, self.weight)]
         if scales[0] is None or scales[1] is None:
             return True
-        room = 2.0**30 * np.abs(scales[0]).min() * np.abs(scales[1]).ravel()
+        steps = np.abs(scales[0]).min() * np.abs(scales[1]).ravel().astype(np.float64)
         biases = [np.abs(bias.constant).ravel() for bias in biases_of(self.node) if bias.constant is not None]
-        return all(np.all(bias < (room if bias.size == room.size else room.min())) for bias in biases)
+
+        def fit_in(room: Array) -> bool:
+            return all(np.all(bias < (room if bias.size == room.size else room.min())) for bias in biases)
+
+        # Half of an int32 is enough for any layer's products. onnxruntime's quantizer leaves a dead channel less.
+        return fit_in(2.0**30 * steps) or fit_in((2.0**31 - _ROUNDING - self._largest_sums) * steps)
+
+    @property
+    def _largest_sums(self) -> Array:
+        """What the products of each channel can add to its bias."""
+        op, (codes, _, zeros) = self.weight.op, self.weight.inputs
+        assert isinstance(op, Dequantize)
+        if op.axis is None or (array := codes.constant) is None or zeros.constant is None or zeros.constant.any():
+            return np.array(2.0**30)
+        others = tuple(axis for axis in range(codes.rank) if axis != op.axis)
+        sums: Array = 255.0 * np.abs(array.astype(np.int32)).sum(others)
+        return sums
 
 
 def quantized_layer(node: Node) -> QuantizedLayer | None:

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import canon
+from canon.analysis.quantization import quantized_layer
 from canon.primitives.conv import Conv
 from canon.primitives.quantize import Dequantize, Quantize
 from tests.support.graphs import assert_same, build, random_feeds, run_onnx
@@ -64,10 +65,18 @@ def exported(function, folder):
     return onnx.load(folder / "model.onnx").graph
 
 
-@pytest.mark.parametrize("name", ["eight_bit_product", "small_eight_bit_product"])
-def test_weights_that_could_saturate_are_still_stored_as_int8(name, tmp_path):
+@pytest.mark.parametrize(("name", "stored"), [("eight_bit_product", "INT8"), ("small_eight_bit_product", "UINT8")])
+def test_weights_that_could_saturate_are_stored_once_in_8_bits(name, stored, tmp_path):
     graph = exported(MODELS[name], tmp_path)
-    assert [t.data_type for t in graph.initializer if t.dims[:1] == [32]] == [onnx.TensorProto.INT8]
+    assert [t.data_type for t in graph.initializer if t.dims[:1] == [32]] == [getattr(onnx.TensorProto, stored)]
+
+
+@pytest.mark.parametrize(("count", "fits"), [(2**31 - 2**18, True), (2**31 - 2**14, False)])
+def test_a_bias_may_fill_what_the_products_leave_of_an_int32(count, fits):
+    def layer(b, x):
+        return conv(b, q(b, x), weight(b, (4, 8, 3, 3), 0, top=9), b.create_const([count * 2.0**-16] * 4, "float32"))
+
+    assert quantized_layer(build(layer, x="float32[2, 8, 8, 32]").outputs[0].producer).bias_fits == fits
 
 
 def test_a_safe_layer_is_left_alone(tmp_path):

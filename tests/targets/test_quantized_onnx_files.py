@@ -22,7 +22,7 @@ NETWORK = """(float[1, 8, 10, 10] x) => (float[1, 16] y) {
     b = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (a)
     c = Flatten(b)
     d = MatMul(c, matrix)
-    y = Add(d, bias)
+    y = Add(d, shift)
 }"""
 FEEDS = {"x": floats(1, 8, 10, 10)}
 STATIC = {
@@ -41,7 +41,9 @@ class Samples(quantization.CalibrationDataReader):
 
 def quantized(form, folder):
     """Weights of 7 bits, on which the original is right on every processor."""
-    model = parse(NETWORK, kernel=floats(16, 8, 3, 3), bias=floats(16), matrix=floats(400, 16))
+    model = parse(
+        NETWORK, kernel=floats(16, 8, 3, 3), bias=floats(16), shift=floats(16, seed=1), matrix=floats(400, 16)
+    )
     source, path = folder / "float.onnx", folder / "int8.onnx"
     onnx.save(model, source)
     if form == "dynamic":
@@ -67,7 +69,7 @@ def kernels(model, folder):
 def test_on_onnxruntime(form, kernel, tmp_path):
     model = quantized(form, tmp_path)
     assert kernels(model, tmp_path)[kernel] == 1
-    assert (tmp_path / "out.onnx").stat().st_size < 1.1 * model.ByteSize()
+    assert (tmp_path / "out.onnx").stat().st_size < model.ByteSize() + 2000  # As floats, the weights would add 22 kB.
     assert_same(converted(model)(FEEDS), original(model, FEEDS), atol=0.01)  # One step of the result.
 
 
@@ -132,7 +134,7 @@ ONE, UNSIGNED, SIGNED = np.float32(1), np.uint8(0), np.int8(0)
 LARGEST_SUMS = {
     "weights": one_op("MatMulInteger", X, W),
     "two_inputs": one_op("MatMulInteger", X, W, fed=2),
-    "dynamic": one_op("com.microsoft.DynamicQuantizeMatMul", X.astype("float32"), W, ONE),
+    "dynamic": one_op("com.microsoft.DynamicQuantizeMatMul", X.astype("float32"), W, ONE / 2),
     "static": one_op("QLinearMatMul", X, ONE, UNSIGNED, W, ONE, SIGNED, np.float32(2**13), UNSIGNED),
     "static_inputs": one_op("com.microsoft.MatMulIntegerToFloat", X, W, ONE, ONE, fed=2),
     "signed_inputs": one_op("MatMulInteger", X.view("int8") * -127, W, fed=2),

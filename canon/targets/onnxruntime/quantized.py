@@ -19,7 +19,6 @@ from canon.analysis.quantization import (
     saturates,
 )
 from canon.analysis.reach import only, readers
-from canon.ir import sizes
 from canon.ir.dtypes import INT8, UINT8
 from canon.ir.graph import Node, Value
 from canon.legalization.fences import fence
@@ -32,10 +31,7 @@ from canon.primitives.elementwise import Cast
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.quantize import Quantize
 from canon.primitives.reduce import Softmax
-from canon.targets.onnxruntime.saturation import make_unsigned, make_unsigned_if_needed
-
-# A layer with no more weights than this gains too little from an integer kernel to be worth the extra ops.
-_SMALL_LAYER = 1024
+from canon.targets.onnxruntime.saturation import is_small, make_unsigned, make_unsigned_if_needed
 
 # Its fast kernels take uint8 times int8. With weights of 7 bits those are right on every processor, and need no guard.
 SCHEME = Scheme(
@@ -65,7 +61,7 @@ def guard_quantized_ops(work: Fitting) -> None:
             if _hides_weight(node, weight):
                 fence(node, 1)
             elif _layer_saturates(node, codes):
-                if may_ask or not sizes.at_most(codes.type.numel, _SMALL_LAYER):
+                if may_ask or not is_small(codes):
                     saturating.append(weight)
                 else:
                     fence(node, 1)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from canon.builder import Builder
+from canon.ir import sizes
 from canon.ir.dtypes import INT8, INT32, UINT8
 from canon.ir.graph import Graph, Node, Value
 from canon.legalization.fences import add_unfolded
@@ -21,6 +22,12 @@ from canon.primitives.linalg import MatMul
 from canon.primitives.quantize import Dequantize
 
 _TERMS = 4
+_SMALL_LAYER = 1024
+
+
+def is_small(codes: Value) -> bool:
+    """A layer with so few weights gains too little from the fastest kernel to be worth extra ops."""
+    return sizes.at_most(codes.type.numel, _SMALL_LAYER)
 
 
 def make_unsigned(nodes: Iterable[Node]) -> None:
@@ -34,6 +41,8 @@ def make_unsigned_if_needed(nodes: Iterable[Node]) -> None:
     answers: dict[Graph, Value] = {}
 
     def either(b: Builder, node: Node[Dequantize | IntegerProduct]) -> Sequence[Value]:
+        if is_small(node.inputs[_weight_position(node)]):
+            return [_on_unsigned_weights(b, node)]
         if node.graph not in answers:
             answers[node.graph] = _sums_are_exact(b, node)
         return b.cond(
@@ -53,9 +62,16 @@ def _sums_are_exact(b: Builder, near: Node) -> Value:
 
 
 def _on_unsigned_weights(b: Builder, node: Node[Dequantize | IntegerProduct]) -> Value:
-    """The file keeps its int8 weights. They become uint8 as it loads."""
-    operands, position = list(node.inputs), 0 if isinstance(node.op, Dequantize) else 1
+    """Large weights stay int8 in the file, and become uint8 as it loads."""
+    operands, position = list(node.inputs), _weight_position(node)
     codes, zero_point = b.local(operands[position]), b.create_cast(operands[-1], INT32)
-    wide = b.graph.add_op(Cast(dtype=INT32), [codes], [codes.type.with_dtype(INT32)], b.origin, b.device).output
+    if is_small(codes):
+        wide = b.create_cast(codes, INT32)
+    else:
+        wide = b.graph.add_op(Cast(dtype=INT32), [codes], [codes.type.with_dtype(INT32)], b.origin, b.device).output
     operands[position], operands[-1] = (b.create_cast(x + 128, UINT8) for x in (wide, zero_point))
     return b.create_base_op(node.op, operands)
+
+
+def _weight_position(node: Node) -> int:
+    return 0 if isinstance(node.op, Dequantize) else 1

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from canon.analysis.quantization import dequantizer_of, is_depthwise, quantized_layer, saturates
+from canon.analysis.quantization import dequantizer_of, is_depthwise, saturates
+from canon.analysis.reach import sources
 from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT32, INT32, is_integer
+from canon.ir.dtypes import FLOAT32, INT8, INT32, UINT8, is_integer
 from canon.ir.graph import Graph, Node, Value
 from canon.legalization.fences import fence
 from canon.legalization.passes import Fitting, target_pass
@@ -88,9 +89,14 @@ def keep_off_integers(work: Fitting) -> None:
 def keep_activations_in_floats(graph: Graph) -> None:
     """Hide that a layer's weights are quantized, where its other operand is not."""
     for layer in [node for node in graph.throughout() if isinstance(node.op, LAYERS)]:
-        quantized = quantized_layer(layer)
-        if quantized and quantized.x is None and quantized.weight.inputs[0].is_constant:
+        x, weight = layer.inputs[:2]
+        way = sources(weight, lambda node, position: position == 0)
+        if _is_of_constants(weight) and dequantizer_of(x) is None and any(each.dtype in (INT8, UINT8) for each in way):
             fence(layer, 1)
+
+
+def _is_of_constants(x: Value) -> bool:
+    return all(each.is_constant or each.producer.is_computation for each in sources(x, lambda node, position: True))
 
 
 def _may_saturate(layer: Node) -> bool:
