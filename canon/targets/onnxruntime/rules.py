@@ -22,6 +22,7 @@ from canon.primitives.pool import AveragePool, MaxPool, Pool
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import Reduce
 from canon.primitives.resize import Resize
+from canon.primitives.shape import Expand
 
 RULES = Rules()
 # Up to this length, its product with the transform's matrix is several times as fast as its DFT.
@@ -121,6 +122,22 @@ def narrow_scatter(node: Node[ScatterElements]) -> bool:
 @RULES.rule(Reduce, "onnxruntime fails to reduce an empty bool tensor", seen_on="1.32", cures=[in_float32])
 def empty_bools(node: Node[Reduce]) -> bool:
     return node.output.dtype == BOOL
+
+
+@RULES.rule(Expand, "onnxruntime drops an Expand from a size of 1 to 0", seen_on="1.32")
+def emptying_expand(node: Node[Expand]) -> bool:
+    return bool(_emptied_axes(node))
+
+
+@emptying_expand.cure
+def cut_to_nothing(b: Builder, node: Node[Expand]) -> Value:
+    x, shape = node.inputs
+    return b.create_base_op(node.op, [b.slice(x, dict.fromkeys(_emptied_axes(node), slice(0))), shape])
+
+
+def _emptied_axes(node: Node[Expand]) -> list[int]:
+    x = node.inputs[0]
+    return [axis for axis in range(-x.rank, 0) if node.output.shape[axis] == 0 != x.shape[axis]]
 
 
 @RULES.rule(

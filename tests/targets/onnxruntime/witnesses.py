@@ -62,6 +62,7 @@ WITNESSES = {
         np.int64([0, 0]),
     ),
     "empty_bools": (lambda b, x: b.reduce("max", b.gather(x, b.nonzero(x > 100)[0]) > 0), floats(3)),
+    "emptying_expand": (lambda b, x: b.reduce("sum", b.expand(x[:, None], [2, 0, 3]), [1]), floats(2, 3)),
     "product_with_a_vector": (lambda b, x, y: b.transpose(x, [1, 0]) @ y, floats(2, 3), floats(2)),
     "double_product": (lambda b, x, y: b.swap_axes(x, 1, 2) @ y, np.ones((2, 2, 3)), np.ones((2, 2, 4))),
     "odd_transform": (
