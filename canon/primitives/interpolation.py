@@ -62,16 +62,14 @@ def sources(index: Tensor, step: Any, mode: Mode, coordinates: Coordinates) -> T
 
 def divided_sources(ops: Any, index: Tensor, size: Any, count: Any, scale: Any, coordinates: Coordinates) -> Tensor:
     """Tell where each result is read, by ONNX's formulas. `ops` is numpy or a builder, and all numbers are floats."""
-    source: Tensor
     if coordinates == "align_corners":
         source = index * (size - 1) / ops.maximum(count - 1, 1)
     elif coordinates == "asymmetric":
         source = index / scale
     else:
         source = (index + 0.5) / scale - 0.5
-    if coordinates == "half_pixel_or_edge":
-        source = source * ops.clip(count - 1, 0, 1)
-    return source
+    result: Tensor = source * ops.clip(count - 1, 0, 1) if coordinates == "half_pixel_or_edge" else source
+    return result
 
 
 def rounded(ops: Any, source: Tensor, rounding: Rounding) -> Tensor:
