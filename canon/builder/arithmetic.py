@@ -17,7 +17,9 @@ from canon.builder.core import Core
 from canon.errors import Unsupported
 from canon.ir import sizes
 from canon.ir.dtypes import INT64
+from canon.ir.evaluation import substitute
 from canon.ir.graph import Value
+from canon.ir.piecewise import first_to_reach, resolved, simplified
 from canon.ir.sizes import Atom, Call, Expr, Size
 from canon.ir.types import MAX_CONTENT, UNKNOWN_RANK_HINT
 from canon.primitives.base import Primitive
@@ -53,13 +55,27 @@ class Arithmetic(Core):
         return [element for element in value.type.elements if element is not None]
 
     def is_never_negative(self, size: Size) -> bool:
-        """Tell whether `0 <= size` is proved, by its formula or because some tensor has a size that is no larger."""
+        """Tell whether `0 <= size` is proved, for every run in which the ops so far do not fail."""
         if isinstance(size, int) or sizes.bounds(size)[1] < 0:
             return sizes.at_most(0, size)
-        holders = (pair for scope in self._scopes for pair in scope.holders.items())
-        return sizes.is_never_negative(size) or any(
-            held in x.shape and sizes.at_most(held, size) for held, x in holders
-        )
+        if sizes.is_never_negative(size):
+            return True
+        # Each dynamic size of a tensor, and the least that it can be.
+        floors = [
+            (held, int(held in scope.filled))
+            for scope in self._scopes
+            for held, holder in scope.holders.items()
+            if held in holder.shape
+        ]
+        if any(sizes.at_most(held - least, size) for held, least in floors):
+            return True
+        firsts = sorted(filter(None, itertools.starmap(first_to_reach, floors)), key=lambda found: found[1])
+        shifted = {symbol: Expr({(symbol,): 1}) + first for symbol, first in firsts}
+        return bool(shifted) and sizes.is_never_negative(substitute(size, shifted))
+
+    def simplify(self, size: Size) -> Size:
+        """Give a size that is equal, with as few minima and maxima as can be proved."""
+        return size if isinstance(size, int) else simplified(resolved(size, self.is_never_negative))
 
     def size_tensor(self, values: Sequence[Size]) -> Value:
         """Give a 1-d int64 tensor that holds these sizes at run time."""

@@ -20,9 +20,10 @@ from canon.builder.elements import Element
 from canon.builder.inference import is_too_long
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array
 from canon.ir.graph import Graph, Value
-from canon.ir.sizes import Expr
+from canon.ir.sizes import Expr, Size
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
+from canon.primitives.conv import Conv
 from canon.primitives.reduce import Reduce
 
 _DTYPES = (BOOL, INT32, INT64, FLOAT32, FLOAT64)
@@ -39,8 +40,14 @@ class DeducingBuilder(Builder):
         """Tell whether a value is no constant, but stems from sizes or other integers whose content is known."""
         return value in self._elements or (value.type.content is not None and not value.is_constant)
 
+    def integers(self, value: Value) -> list[Size]:
+        """The ops since a size was worked out may have shown which way its minima and maxima go."""
+        return [self.simplify(size) for size in super().integers(value)]
+
     def _add(self, op: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
         results = super()._add(op, inputs)
+        if type(op) is Conv:  # Its window must fit.
+            self._scopes[-1].filled.update(results[0].shape[2:])
         if not any(map(self.follows, inputs)) or all(map(_is_settled, results)):
             return results
         if not all(x.type.is_short and x.dtype in _DTYPES for x in (*inputs, *results)):

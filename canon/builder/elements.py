@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from canon.ir import sizes
-from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, is_integer
 from canon.ir.sizes import Expr, Size
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
@@ -57,6 +57,8 @@ def apply(op: Primitive, dtypes: Sequence[DType], row: Sequence[Element], never_
     if isinstance(op, ew.And | ew.Or):
         deciding = isinstance(op, ew.Or)
         return deciding if deciding in row else None
+    if isinstance(op, ew.Clip):
+        return _clip(dtypes[0], row, never_negative)
     ratios = [ratio for element in row if (ratio := _as_ratio(element)) is not None]
     if len(ratios) < len(row):
         return None
@@ -75,6 +77,17 @@ def apply(op: Primitive, dtypes: Sequence[DType], row: Sequence[Element], never_
     if dtypes[0] in (INT32, INT64):
         return _on_integers(op, numerators, never_negative)
     return _on_floats(op, numerators, unit, never_negative)
+
+
+def _clip(dtype: DType, row: Sequence[Element], never_negative: SignTest) -> Element:
+    """Exporters write the largest number of the dtype for a limit that is not there."""
+    x, low, high = row
+    extremes = np.iinfo(dtype) if is_integer(dtype) else np.finfo(np.float32)
+    if not (isinstance(low, int | float) and low <= float(extremes.min)):
+        x = apply(ew.Max(), [dtype, dtype], [x, low], never_negative)
+    if not (isinstance(high, int | float) and float(high) >= float(extremes.max)):
+        x = apply(ew.Min(), [dtype, dtype], [x, high], never_negative)
+    return x
 
 
 def _as_ratio(element: Element) -> Ratio | None:
@@ -139,8 +152,6 @@ def _on_integers(op: ew.Elementwise, row: Sequence[Size], never_negative: SignTe
             return sizes.minimum(x if never_negative(x) else sizes.maximum(x, -1), 1)
         case ew.Relu(), x:
             return sizes.maximum(x, 0)
-        case ew.Clip(), x, low, high:
-            return sizes.minimum(sizes.maximum(x, low), high)
         case ew.Pow(), x, 2:
             return x * x
     on_sizes: Any = type(op).on_sizes
@@ -154,7 +165,7 @@ def _on_floats(op: ew.Elementwise, row: Sequence[Size], unit: int, never_negativ
             return _float(x * y, unit * unit)
         case ew.Div(), x, y:
             return _float(x, y) if y != 0 and never_negative(y) else None
-        case (ew.Add() | ew.Sub() | ew.Neg() | ew.Abs() | ew.Min() | ew.Max() | ew.Relu() | ew.Clip(), *_):
+        case (ew.Add() | ew.Sub() | ew.Neg() | ew.Abs() | ew.Min() | ew.Max() | ew.Relu(), *_):
             result = _on_integers(op, row, never_negative)
             return None if result is None else _float(result, unit)
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,6 +17,8 @@ from canon.primitives.base import Primitive, as_tuple
 
 # Sizes whose expressions outgrow this are given up, so that inference stays linear in the graph.
 _LONGEST_SIZE_KEY = 600
+# So are those with a number near the end of int64, which could overflow where the file works them out.
+_HUGE_NUMBER = re.compile(r"\d{19}")
 
 
 def result_types(op: Primitive, operands: Sequence[TensorType]) -> list[TensorType]:
@@ -49,5 +52,5 @@ def _checked(type_: TensorType) -> TensorType:
 
 def is_too_long(size: Size | None) -> bool:
     if isinstance(size, Expr):
-        return len(size.key) > _LONGEST_SIZE_KEY
+        return len(size.key) > _LONGEST_SIZE_KEY or _HUGE_NUMBER.search(size.key) is not None
     return size is not None and abs(size) >= 2**63

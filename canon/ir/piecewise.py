@@ -1,15 +1,45 @@
-"""Sees through minima and maxima in one symbol, where they add up to a plain formula."""
+"""Simplifies sizes whose minima and maxima go one way, or add up to a plain formula."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from canon.ir import sizes
 from canon.ir.evaluation import evaluate, substitute
-from canon.ir.sizes import Call, Expr, Size
+from canon.ir.sizes import Atom, Call, Expr, Size
 
 _MOST_TRIED = 4096
+
+
+@functools.lru_cache(maxsize=1024)
+def first_to_reach(size: Size, least: int) -> tuple[Atom, int] | None:
+    """For a formula in one symbol, give that and a number below which it leaves the size under `least`."""
+    symbols = set(sizes.symbols(size))
+    if len(symbols) != 1 or any(call.function == "broadcast" for call in _calls(size)):
+        return None
+    (symbol,) = symbols
+    first = next((i for i in range(_MOST_TRIED) if _at(size, i) >= least), 0)
+    return (symbol, first) if first and symbol.bounds[0] == 0 else None
+
+
+def resolved(size: Size, never_negative: Callable[[Size], bool]) -> Size:
+    """Put one argument in the place of each minimum or maximum of which the test tells the order."""
+
+    def factor(atom: Atom) -> Size:
+        if not isinstance(atom, Call) or atom.function == "broadcast":
+            return Expr({(atom,): 1})
+        x, y = (resolved(argument, never_negative) for argument in atom.arguments)
+        if atom.function == "floordiv":
+            return x // y
+        for small, large in ((x, y), (y, x)):
+            if never_negative(large - small):
+                return small if atom.function == "min" else large
+        return sizes.minimum(x, y) if atom.function == "min" else sizes.maximum(x, y)
+
+    if isinstance(size, int):
+        return size
+    return sum(coefficient * sizes.product(map(factor, atoms)) for atoms, coefficient in size.terms.items())
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Literal
 
 from canon.builder import Builder
 from canon.errors import InvalidOp
 from canon.frontend.parameters import Call, Scalar
 from canon.handlers.shared.borders import PadMode, Widths, bordered, if_added
+from canon.handlers.shared.slicing import of_known_sign
 from canon.ir import sizes
 from canon.ir.graph import Value
-from canon.ir.piecewise import simplified
 from canon.ir.sizes import Size
 from canon.ir.types import check_axes, normalize_axis
 from canon.primitives.slicing import FAR, Pad, Triangle, masked_triangle
@@ -75,30 +74,17 @@ def slice_(
     strides = _by_axis(b, x.rank, listed, steps, 1) if steps else [1] * x.rank
     result = b.slice(x, dict(enumerate(map(functools.partial(_cut, b), x.shape, firsts, lasts, strides))))
     if result is not x and result.type.fixed_shape is None:
-        result.type = result.type.with_shape(map(simplified, result.shape))
+        result.type = result.type.with_shape(map(b.simplify, result.shape))
     return result
 
 
 def _cut(b: Builder, size: Size, start: Size, end: Size, step: Size) -> slice:
     if not isinstance(step, int):
         return slice(start, end, step)
-    start = _of_known_sign(b, start, size, 0)
+    start = of_known_sign(b, start, size)
     if isinstance(end, int) and abs(end) >= (max(size + 1, _OPEN_END) if isinstance(size, int) else _OPEN_END):
         return slice(start, None, step) if (end > 0) == (step > 0) else slice(0, 0)
-    return slice(start, _of_known_sign(b, end, size, 0 if step > 0 else -1), step)
-
-
-def _of_known_sign(b: Builder, bound: Size, size: Size, least: Literal[0, -1]) -> Size:
-    """The primitive takes a bound such as `n - 5` to count from the start. Where it may not, say it so that it does.
-
-    A backward slice may end before element 0, which only counting from the end can say.
-    """
-    if not sizes.is_count(bound) or b.is_never_negative(bound):
-        return bound
-    if least == 0 and sizes.at_most(size - 1, bound):  # It is negative only on an empty axis.
-        return sizes.maximum(bound, 0)
-    position = bound + size * sizes.minimum(sizes.maximum(-bound, 0), 1)
-    return simplified(sizes.maximum(position, 0)) if least == 0 else sizes.minimum(position - size, -1)
+    return slice(start, of_known_sign(b, end, size, 0 if step > 0 else -1), step)
 
 
 @handler(onnx("Pad"))

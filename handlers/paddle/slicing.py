@@ -11,6 +11,7 @@ from canon.errors import InvalidOp
 from canon.handlers.paddle.creation import LEGACY_VALUES, literal
 from canon.handlers.paddle.scattering import put_slices
 from canon.handlers.paddle.tensor_array import slice_array
+from canon.handlers.shared.slicing import of_known_sign
 from canon.handlers.shared.tensor_arrays import TensorArray
 from canon.ir import sizes
 from canon.ir.dtypes import INT64
@@ -43,12 +44,15 @@ def _key(
     key: dict[int, slice | Size] = {}
     for listed, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
         axis = normalize_axis(listed, x.rank)
+        size = x.shape[axis]
         if axis in single:
             key[axis] = start
         elif sizes.at_most(0, step):
-            key[axis] = slice(start, None if sizes.at_most(FAR, end) else end, step)
+            stop = None if sizes.at_most(FAR, end) else of_known_sign(b, end, size)
+            key[axis] = slice(of_known_sign(b, start, size), stop, step)
         else:
-            key[axis] = slice(start, _backward_end(b, x.shape[axis], start, end, step, minus_one_is_open), step)
+            stop = _backward_end(b, size, start, end, step, minus_one_is_open)
+            key[axis] = slice(of_known_sign(b, start, size), of_known_sign(b, stop, size, -1), step)
     return dict.fromkeys(single, 0) | key
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import canon
 from canon.frontend.builder import FrontendBuilder
-from canon.handlers.paddle import distances, elimination, padding, sorting
+from canon.handlers.paddle import distances, elimination, padding, slicing, sorting
 from canon.ir import sizes
 from tests.support.cases import ROOT
 from tests.support.graphs import assert_computes, build, kinds, run_onnx
@@ -29,6 +29,16 @@ def test_a_padding_that_is_negative_at_run_time_cuts(mode, widths, want):
     )
     feeds = {"x": np.arange(4, dtype=np.float32).reshape(1, 1, 1, 1, 4), "widths": np.array(widths, np.int64)}
     assert_computes(graph, feeds, [np.float32(want).reshape(1, 1, 1, 1, -1)])
+
+
+@pytest.mark.parametrize("n", [0, 1, 3, 4, 5, 9])
+def test_a_slices_bound_that_is_negative_for_small_sizes_counts_from_the_end(n):
+    def tail_and_its_length(b, x):
+        tail = slicing.slice_(b, x, [x.shape[0] - 5], [x.shape[0]], axes=[0])
+        return tail, b.size_tensor(tail.shape)
+
+    x = np.arange(n, dtype=np.float32)
+    assert_computes(build(tail_and_its_length, x="float32[n]"), {"x": x}, [x[n - 5 :], np.int64(x[n - 5 :].shape)])
 
 
 def test_padding_to_a_length_cuts_what_is_longer():

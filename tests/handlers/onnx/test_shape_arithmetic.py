@@ -7,7 +7,7 @@ import canon
 from canon.ir import sizes
 from canon.ir.evaluation import substitute
 from tests.support.graphs import assert_same, kinds, random_feeds
-from tests.support.onnx_models import canonical, converted, original, parse
+from tests.support.onnx_models import assert_converts, canonical, converted, original, parse
 
 N, H = sizes.symbol("n"), sizes.symbol("h")
 NUMBERS = {
@@ -55,6 +55,8 @@ KNOWN = {
         g = Not(e)  k = And(d, g)  l = Sub(q, i1)  t = Where(k, l, q)""",
         (H // 2,),
     ),
+    "clamped": ("u = Sub(f, f5)  z = Constant<value_float = 0.0>()  t = Clip(u, z)", (sizes.maximum(H - 5, 0),)),
+    "clamped_integer": ("u = Sub(h, i5)  z = Constant<value_int = 0>()  t = Clip(u, z)", (sizes.maximum(H - 5, 0),)),
     "decided": ("u = Add(h, i2)  e = Equal(u, i1)  l = Less(i1, u)  g = Not(l)  t = Or(e, g)", (0,)),
     "shapes_differ": ("u = Add(s, i1)  e = Equal(u, s)  t = Cast<to = 1>(e)", (0, 0, 0)),
 }
@@ -134,3 +136,14 @@ def test_a_window_of_relative_positions_has_a_plain_length():
         w = Concat<axis = 0>(p, p)  k = Add(i5, i5)  o = ConstantOfShape(k)  g = Pad(o, w)
         v = Slice(g, u, e)  t = Shape(v)"""
     assert canonical(model_of(lines)).outputs[0].type.content == (2 * H,)
+
+
+def test_a_centre_crop_has_the_size_of_the_convolution_that_it_matches():
+    text = """(float[n, 1, h] x) => (float[] y) {
+        s = Shape(x)  l = Gather(s, i2)  u = Sub(l, i3)  v = Div(u, i2)  k = Add(v, i1)
+        c = Conv<strides = [2]>(x, w)
+        d = Sub(l, k)  a = Div(d, i2)  e = Add(a, k)  p = Slice(x, a, e, i2)  y = Add(p, c)
+    }"""
+    model = parse(text, w=np.ones((1, 1, 3), np.float32), **NUMBERS)
+    assert canonical(model).outputs[0].shape == (N, 1, (H - 3) // 2 + 1)
+    assert_converts(model, *(random_feeds(canonical(model), h=h) for h in (3, 4, 9)))

@@ -86,7 +86,7 @@ def test_an_op_on_a_tensor_of_dynamic_sizes(op, operands, opset):
     ],
 )
 def test_an_op_on_an_empty_tensor(op, operands):
-    check(op, "float[n, m]" if operands != [[4, 0]] else "float[0, m]", *operands, sizes=[0])
+    check(op, "float[n, m]", *operands, sizes=[0])
 
 
 @pytest.mark.parametrize("op", ["Shape", "Shape<start = -2>", "Shape<start = 1, end = -9>", "Size", "NonZero"])
