@@ -60,13 +60,7 @@ class Arithmetic(Core):
             return sizes.at_most(0, size)
         if sizes.is_never_negative(size):
             return True
-        # Each dynamic size of a tensor, and the least that it can be.
-        floors = [
-            (held, int(held in scope.filled))
-            for scope in self._scopes
-            for held, holder in scope.holders.items()
-            if held in holder.shape
-        ]
+        floors = [floor for scope in self._scopes for floor in scope.floors.items()]
         if any(sizes.at_most(held - least, size) for held, least in floors):
             return True
         firsts = sorted(filter(None, itertools.starmap(first_to_reach, floors)), key=lambda found: found[1])

@@ -39,8 +39,8 @@ class Scope:
     captures: dict[Value, Value] = field(default_factory=dict)
     # A value whose shape, or else whose content, holds each dynamic size.
     holders: dict[Expr, Value] = field(default_factory=dict)
-    # The dynamic sizes that are at least 1, or else an op fails.
-    filled: set[Size] = field(default_factory=set)
+    # The least that some dynamic sizes can be, or else an op fails.
+    floors: dict[Expr, int] = field(default_factory=dict)
     # Tensors that were already made from sizes.
     size_tensors: dict[tuple[Size, ...], Value] = field(default_factory=dict)
 

@@ -21,12 +21,16 @@ from canon.builder.inference import is_too_long
 from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array
 from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Expr, Size
+from canon.ir.types import Shape
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
+from canon.primitives.pool import Pool
 from canon.primitives.reduce import Reduce
 
 _DTYPES = (BOOL, INT32, INT64, FLOAT32, FLOAT64)
+# In how many places the window must fit, or else the op fails.
+_LEAST_WINDOWS: dict[type[Primitive], int] = {Conv: 1, Pool: 0}
 _COMBINING = {"sum": ew.Add, "prod": ew.Mul, "max": ew.Max, "min": ew.Min}
 
 
@@ -46,14 +50,18 @@ class DeducingBuilder(Builder):
 
     def _add(self, op: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
         results = super()._add(op, inputs)
-        if type(op) is Conv:  # Its window must fit.
-            self._scopes[-1].filled.update(results[0].shape[2:])
+        if type(op) in _LEAST_WINDOWS:
+            self._bound(results[0].shape[2:], _LEAST_WINDOWS[type(op)])
         if not any(map(self.follows, inputs)) or all(map(_is_settled, results)):
             return results
         if not all(x.type.is_short and x.dtype in _DTYPES for x in (*inputs, *results)):
             return results
         found = self._deduce(op, inputs, results[0])
         return results if found is None else tuple(map(self._learn, results, found))
+
+    def _bound(self, shape: Shape, least: int) -> None:
+        floors = self._scopes[-1].floors
+        floors.update({size: max(least, floors.get(size, 0)) for size in shape if isinstance(size, Expr)})
 
     def _deduce(self, op: Primitive, inputs: Sequence[Value], result: Value) -> Sequence[Array] | None:
         if op.moves:
@@ -72,7 +80,8 @@ class DeducingBuilder(Builder):
         def combine(*pair: Element) -> Element:
             return elements.apply(op, [x.dtype] * 2, pair, self.is_never_negative)
 
-        return functools.reduce(combine, self._elements_of(x).flat)
+        row: list[Element] = list(self._elements_of(x).flat)
+        return functools.reduce(combine, row)
 
     def _elements_of(self, value: Value) -> Array:
         if value in self._elements:

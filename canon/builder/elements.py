@@ -143,16 +143,16 @@ def _compare(op: ew.Elementwise, gap: Size, never_negative: SignTest) -> bool | 
 
 
 def _on_integers(op: ew.Elementwise, row: Sequence[Size], never_negative: SignTest) -> Size | None:
-    match op, *row:
-        case ew.Div(), x, y:
+    match op, row:
+        case ew.Div(), [x, y]:
             return _truncated(x, y, never_negative) if y != 0 and never_negative(y) else None
-        case ew.Abs(), x:
+        case ew.Abs(), [x]:
             return x if never_negative(x) else sizes.maximum(x, 0) + sizes.maximum(-x, 0)
-        case ew.Sign(), x:
+        case ew.Sign(), [x]:
             return sizes.minimum(x if never_negative(x) else sizes.maximum(x, -1), 1)
-        case ew.Relu(), x:
+        case ew.Relu(), [x]:
             return sizes.maximum(x, 0)
-        case ew.Pow(), x, 2:
+        case ew.Pow(), [x, 2]:
             return x * x
     on_sizes: Any = type(op).on_sizes
     return on_sizes(*row) if on_sizes else None
@@ -160,12 +160,12 @@ def _on_integers(op: ew.Elementwise, row: Sequence[Size], never_negative: SignTe
 
 def _on_floats(op: ew.Elementwise, row: Sequence[Size], unit: int, never_negative: SignTest) -> Element:
     """Each operand is given as a multiple of 1 / unit."""
-    match op, *row:
-        case ew.Mul(), x, y:
+    match op, row:
+        case ew.Mul(), [x, y]:
             return _float(x * y, unit * unit)
-        case ew.Div(), x, y:
+        case ew.Div(), [x, y]:
             return _float(x, y) if y != 0 and never_negative(y) else None
-        case (ew.Add() | ew.Sub() | ew.Neg() | ew.Abs() | ew.Min() | ew.Max() | ew.Relu(), *_):
+        case ew.Add() | ew.Sub() | ew.Neg() | ew.Abs() | ew.Min() | ew.Max() | ew.Relu(), _:
             result = _on_integers(op, row, never_negative)
             return None if result is None else _float(result, unit)
     return None
