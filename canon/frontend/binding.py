@@ -18,6 +18,7 @@ from canon.frontend import codes
 from canon.frontend.bookkeeping import is_bookkeeping
 from canon.frontend.parameters import Call, PaddleDType, Region, Unavailable
 from canon.frontend.spelling import Fixed, Spelling
+from canon.ir.dtypes import is_complex
 from canon.ir.graph import Node, Value
 from canon.ir.ops import CAPTURED, ONNX, FrontendOp
 from canon.ir.sizes import Expr
@@ -264,6 +265,8 @@ def _from_tensors(b: Builder, parameter: Parameter, operands: list[Any], recorde
     if Value in parameter.leaves or not all(isinstance(operand, Value) for operand in operands):
         return _shaped(parameter, operands, len(operands) != 1)
     if Expr in parameter.leaves:
+        if any(is_complex(operand.dtype) for operand in operands):
+            raise InvalidOp(f"{parameter.name!r} holds complex numbers, but should hold integers")
         # A length may be dynamic only on paper, as in n[i:i+1]. Each tensor of a list holds one integer.
         length = 1 if len(operands) > 1 or not parameter.takes_list else recorded.numel
         if isinstance(length, int) and (recorded != UNTYPED or not parameter.takes_list):

@@ -11,7 +11,7 @@ from canon.errors import InvalidOp
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, INT64, Array
 from canon.ir.graph import Graph, Value
-from canon.ir.sizes import Size
+from canon.ir.sizes import Expr, Size
 from canon.ir.types import UNKNOWN_RANK_HINT, TensorType, common_dtype
 from canon.primitives.base import Primitive
 from canon.primitives.interpreter import Schedule
@@ -160,7 +160,8 @@ class While(ControlFlow):
         for i in stacks:
             # After no trip, a runtime does not know an item's dynamic sizes. The 0s of the empty stack keep a size.
             pairs = list(zip(operands[i].shape[1:], self.body.outputs[1 + i].shape[1:], strict=True))
-            if operands[i].type.fixed_shape is None and all(first in (0, last) for first, last in pairs):
+            is_dynamic = any(isinstance(first, Expr) for first, _ in pairs)
+            if is_dynamic and all(first in (0, last) for first, last in pairs):
                 results[i] = out.node("Reshape", results[i], out.node("Shape", operands[i]))
         return tuple(results[i] for i in range(self.carried))
 

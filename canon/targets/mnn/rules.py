@@ -12,6 +12,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, is_float, is_integer
 from canon.ir.graph import Node, Value
 from canon.legalization.bridges.arithmetic import abs_by_maximum, bool_by_comparing
+from canon.legalization.bridges.control import stacks_with_a_spare_row
 from canon.legalization.bridges.indexing import indices_from_start
 from canon.legalization.bridges.products import vectors_as_matrices
 from canon.legalization.bridges.reductions import with_neutral_element
@@ -24,6 +25,7 @@ from canon.legalization.target import BaseTarget
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.activation import Gelu, PRelu, Softplus
+from canon.primitives.control import While
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
 from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.elementwise import Abs, Add, Cast, Clip, Exp, Round
@@ -364,3 +366,8 @@ def combining_integers(b: Builder, node: Node[ScatterElements]) -> Replacement:
         return NO_MATCH
     combined = b.create_base_op(node.op, [b.create_cast(x, FLOAT32), index, b.create_cast(updates, FLOAT32)])
     return b.create_cast(combined, x.dtype)
+
+
+@RULES.rule(While, "MNN's Loop has no empty stack to give if it makes no trip", cures=[stacks_with_a_spare_row])
+def stack_of_no_trips(node: Node[While]) -> bool:
+    return not node.inputs[0].is_constant and bool(node.op.stacks([x.shape for x in node.inputs[1:]]))
