@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from canon.formats.onnx.assembly import Assembly
+from canon.formats.onnx.assembly import Assembly, tensor_header
 from canon.formats.onnx.signatures import signature
 from canon.formats.onnx.writer import Name, OnnxNode, OnnxWriter
 from canon.ir import sizes
@@ -88,6 +88,8 @@ def _infer_types(node: Node, written: Sequence[OnnxNode], writer: OnnxWriter) ->
     for position, value in enumerate(alone.add_copy(node, operands).outputs):
         alone.add_output(f"output_{position}", value)
     assembly = Assembly(alone, writer)
+    # A small constant may have been widened into a weight.
+    assembly.graph.initializer.extend(tensor_header(*weight) for weight in assembly.weights)
     assembly.model.graph.CopyFrom(assembly.graph)
     inferred = onnx.shape_inference.infer_shapes(assembly.model.SerializeToString(), data_prop=True).graph
     if [step.op_type for step in inferred.node] != [step.op_type for step in written]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -51,7 +52,7 @@ def attention(
     past_present_share_buffer: Literal[0] = 0,
 ) -> tuple[Value, Value | None]:
     """The weight holds the three projections side by side."""
-    widths = qkv_hidden_sizes or [weight.shape[1] // 3] * 3
+    widths: Sequence[Size] = qkv_hidden_sizes or [weight.shape[1] // 3] * 3
     projections = _with_biases(b, [x @ part for part in b.split(weight, widths, 1)], bias)
     return _self_attention(b, projections, num_heads, past, mask, attention_bias, causal, scale, masked)
 

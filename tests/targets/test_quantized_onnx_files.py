@@ -13,6 +13,7 @@ import pytest
 from onnxruntime import quantization
 
 import canon
+from canon.runtimes.openvino import OpenVino
 from tests.support.graphs import assert_same, kinds
 from tests.support.onnx_models import canonical, converted, original, parse
 from tests.support.onnx_ops import codes, floats, one_op
@@ -127,6 +128,24 @@ def test_4_bit_weights_stay_packed(tmp_path):
     model, _ = one_op("com.microsoft.MatMulNBits", *operands, K=256, N=256, block_size=32)
     assert kernels(model, tmp_path) == {"MatMulNBits": 1}
     assert (tmp_path / "out.onnx").stat().st_size < 1.02 * model.ByteSize()
+
+
+@pytest.mark.skipif(not OpenVino.is_installed(), reason="needs OpenVINO")
+def test_4_bit_weights_are_multiplied_in_float32_on_openvino(tmp_path):
+    text = """(float[1, 16, 384] x) => (float[1, 16, 384] y) {
+        h = com.microsoft.MatMulNBits <K = 384, N = 384, block_size = 32> (x, w, s)
+        y = com.microsoft.MatMulNBits <K = 384, N = 384, block_size = 32> (h, w, s)
+    }"""
+    model, feeds = parse(text, w=codes("uint8", 384, 12, 16), s=floats(384, 12) / 99), {"x": floats(1, 16, 384)}
+    canon.convert(model.SerializeToString(), tmp_path / "out.onnx", target="openvino")
+    assert_same(OpenVino(tmp_path / "out.onnx").run(feeds), original(model, feeds))
+
+
+def test_a_small_table_in_blocks_on_tensorrt(tmp_path):
+    text = "(int64[3] ids) => (float[3, 512] y) { y = com.microsoft.GatherBlockQuantized(table, ids, s) }"
+    model, feeds = parse(text, table=codes("uint8", 2, 256), s=floats(2, 4)), {"ids": np.array([1, 0, 1])}
+    canon.convert(model.SerializeToString(), tmp_path / "out.onnx", target="tensorrt")
+    assert_same(original(onnx.load(tmp_path / "out.onnx"), feeds), original(model, feeds))
 
 
 X, W = np.full((8, 64), 255, "uint8"), np.full((64, 32), 127, "int8")

@@ -105,7 +105,6 @@ class OnnxWriter:
             if dtype_name(side) not in cast.types["T1"]:
                 raise NoOnnxForm(f"opset {self.opset} cannot cast {side.name}")
         (result,) = self._add("Cast", [x], [dtype], {"to": ("INT", ELEMENT_TYPES[dtype_name(dtype)])})
-        result.type = None if x.type is None else x.type.with_dtype(dtype)
         return result
 
     def node(self, op_type: str, /, *inputs: Name | None, dtype: DType | None = None, **attributes: Any) -> Name:

@@ -16,6 +16,7 @@ from canon.legalization.passes import Fitting, target_pass
 from canon.primitives.linalg import MatMul
 from canon.primitives.quantize import Quantize
 from canon.primitives.reduce import Softmax
+from canon.targets.openvino.products import is_fixed
 
 
 @target_pass
@@ -91,12 +92,8 @@ def keep_activations_in_floats(graph: Graph) -> None:
     for layer in [node for node in graph.throughout() if isinstance(node.op, LAYERS)]:
         x, weight = layer.inputs[:2]
         way = sources(weight, lambda node, position: position == 0)
-        if _is_of_constants(weight) and dequantizer_of(x) is None and any(each.dtype in (INT8, UINT8) for each in way):
+        if is_fixed(weight) and dequantizer_of(x) is None and any(each.dtype in (INT8, UINT8) for each in way):
             fence(layer, 1)
-
-
-def _is_of_constants(x: Value) -> bool:
-    return all(each.is_constant or each.producer.is_computation for each in sources(x, lambda node, position: True))
 
 
 def _may_saturate(layer: Node) -> bool:

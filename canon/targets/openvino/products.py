@@ -32,8 +32,7 @@ def respell_products(graph: Graph) -> None:
 
 def is_fixed(x: Value) -> bool:
     """Tell whether OpenVINO will make a constant of this, as it does of a quantized weight."""
-    way = sources(x, lambda node, position: position == 0 and all(other.is_constant for other in node.inputs[1:]))
-    return any(source.is_constant for source in way)
+    return all(source.is_constant or source.producer.inputs for source in sources(x, lambda node, position: True))
 
 
 def _product_that_stays_marked(b: Builder, node: Node) -> Replacement:
