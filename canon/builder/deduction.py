@@ -25,12 +25,12 @@ from canon.ir.types import Shape
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
-from canon.primitives.pool import Pool
+from canon.primitives.pool import AveragePool, MaxPool
 from canon.primitives.reduce import Reduce
 
 _DTYPES = (BOOL, INT32, INT64, FLOAT32, FLOAT64)
 # In how many places the window must fit, or else the op fails.
-_LEAST_WINDOWS: dict[type[Primitive], int] = {Conv: 1, Pool: 0}
+_LEAST_WINDOWS: dict[type[Primitive], int] = {Conv: 1, MaxPool: 0, AveragePool: 0}
 _COMBINING = {"sum": ew.Add, "prod": ew.Mul, "max": ew.Max, "min": ew.Min}
 
 
