@@ -128,6 +128,8 @@ def slice_length(size: Size, start: Size | None, end: Size | None, step: Size | 
 def _position(bound: Size, size: Size, low: int, high: Size) -> Size | None:
     """Clamp a bound into [low, high]. None if even its sign is unknown."""
     if isinstance(bound, int) and abs(bound) >= FAR:
+        if bound < 0 and low == 0 and high != size:  # An empty axis has no element 0 to go back from.
+            return sizes.minimum(0, high)
         return high if bound > 0 else low
     if bound == 0 and high == size:
         return 0

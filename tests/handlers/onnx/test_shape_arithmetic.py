@@ -70,6 +70,7 @@ SIGNED = {
     "slice_end": "u = Sub(h, i5)  v = Slice(x, i0, u, i2)  t = Shape(v)",
     "all_but_the_last": "u = Sub(h, i1)  v = Slice(x, i0, u, i2)  t = Shape(v)",
     "backward_end": "u = Sub(h, i5)  v = Slice(x, i_1, u, i2, i_1)  t = Shape(v)",
+    "backward_start": "u = Constant<value_ints = [-9999999999]>()  v = Slice(x, u, u, i2, i_1)  t = Shape(v)",
     "range": "u = Sub(h, i5)  a = Squeeze(i0)  c = Squeeze(u)  d = Squeeze(i1)  v = Range(a, c, d)  t = Shape(v)",
 }
 UNKNOWN = {
