@@ -62,6 +62,11 @@ def test_a_witness_of_either_runtime_gives_the_right_answer_on_both(name, judge)
     assert judge_graph(judge, *CASES[name]()) == ("pass", "")
 
 
+def test_openvino_gathers_by_the_result_of_a_branch(single_ops):
+    with Judge.or_skip("openvino") as judge:
+        assert judge(single_ops / "ops" / "generate_proposals.pixel_offset_min_size.pir") == ("pass", "")
+
+
 @pytest.mark.parametrize(
     "case",
     [

@@ -73,7 +73,10 @@ def dynamic_branch(op: If, out: OnnxWriter, condition: Name, *captured: Name) ->
             out.const([size]) if isinstance(size, int) else out.node("Add", _size(out, x, axis), zero)
             for axis, size in enumerate(type_.shape)
         ]
-        return out.node("Reshape", x, out.node("Concat", *shape, axis=0))
+        hidden = out.node("Reshape", x, out.node("Concat", *shape, axis=0))
+        # That hides the fixed sizes too, which an op such as GatherND must know.
+        fixed = [size if isinstance(size, int) else 0 for size in type_.shape]
+        return out.node("Reshape", hidden, out.const(fixed)) if any(fixed) else hidden
 
     types = out.results
     return list(map(settled, op.to_onnx(out, condition, *captured), types))
