@@ -9,7 +9,7 @@ import pkgutil
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -86,12 +86,21 @@ class Table(Mapping[Key, Entry], Generic[Key, Entry]):
         _plugins.load_installed()
         return self._entries
 
+    def load_but(self, modules: Collection[str]) -> Mapping[Key, Entry]:
+        """Give what is registered once the plugins are, and all the built-in modules but these."""
+        for module in () if self._loaded else self._module_names():
+            if module not in modules:
+                importlib.import_module(f"{self._package}.{module}")
+        return self.peek()
+
     def peek(self) -> Mapping[Key, Entry]:
         """Give what is registered so far, without importing the built-ins."""
         _plugins.load_installed()
         return self._entries
 
     def __getitem__(self, key: Key) -> Entry:
+        if key in self.peek():
+            return self._entries[key]
         # A target, for one, lies in a module of its own name, and needs no other target's.
         has_own_module = not self._loaded and key in self._module_names()
         if has_own_module and key in (entries := self.load_from(str(key))):

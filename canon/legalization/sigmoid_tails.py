@@ -20,7 +20,6 @@ from canon.patterns.matching import made_by, number
 from canon.patterns.rewriting import replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
-from canon.primitives.nms import DetectorNms
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import ShapeOf
@@ -57,9 +56,15 @@ def _by_formula(b: Builder, node: Node) -> Value:
     return 1 / (1 + b.exp(-node.inputs[0]))
 
 
+def _threshold_of_nms(node: Node) -> float | None:
+    from canon.primitives.nms import DetectorNms
+
+    return node.op.score_threshold if isinstance(node.op, DetectorNms) else None
+
+
 def _passes_on(node: Node, position: int) -> bool:
     kind = type(node.op)
-    if not is_float(node.outputs[0].dtype) or isinstance(node.op, DetectorNms):
+    if not is_float(node.outputs[0].dtype) or _threshold_of_nms(node) is not None:
         return False
     return kind not in LAYERS or not (is_trained_layer(node) or made_by(node.inputs[1], Dequantize))
 
@@ -69,8 +74,8 @@ def _level(node: Node, position: int) -> float:
     op, kind = node.op, type(node.op)
     if not node.outputs or op.regions or kind in (ShapeOf, Quantize):
         return math.inf
-    if isinstance(op, DetectorNms):
-        return max(op.score_threshold, 0) if position == 1 else math.inf
+    if (threshold := _threshold_of_nms(node)) is not None:
+        return max(threshold, 0) if position == 1 else math.inf
     if kind in (ew.Less, ew.LessOrEqual, ew.Equal):
         return abs(number(node.inputs[1 - position]) or 0)
     if kind in (ew.Floor, ew.Round) or (kind is ew.Cast and not is_float(node.output.dtype)):

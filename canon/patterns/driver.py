@@ -21,6 +21,8 @@ from canon.patterns.rewriting import NO_MATCH, Declined, Rewrite, conclude
 from canon.registry import Pattern
 from canon.support.garbage import rare_collections
 
+# Modules whose patterns are all off by default. They are imported once one is named.
+OFF_BY_DEFAULT = ("attention", "few_channels", "fusion", "quantized_ops", "quantized_scales")
 # A graph that needs more rewrites than this for each of its nodes is going round in circles.
 _REWRITES_PER_NODE = 50
 # How many nodes downstream of a change are looked at again. The longest built-in match spans nine.
@@ -58,7 +60,7 @@ def select_patterns(*, optimize: bool = True, enable: Iterable[str] = (), disabl
             raise OptionError(f"the pattern {name!r} is both enabled and disabled", "name it only once")
     chosen = [
         pattern
-        for name, pattern in registry.patterns.items()
+        for name, pattern in dict(registry.patterns.load_but(OFF_BY_DEFAULT)).items()
         if pattern.mandatory or name in on or (optimize and pattern.default and name not in off)
     ]
     return sorted(chosen, key=_precedence)

@@ -7,7 +7,7 @@ from canon import registry
 from canon.cli.app import main
 from canon.errors import CompileError, OptionError
 from canon.ir.graph import Origin
-from canon.patterns.driver import apply_patterns, optimize, select_patterns
+from canon.patterns.driver import OFF_BY_DEFAULT, apply_patterns, optimize, select_patterns
 from canon.primitives.elementwise import Cos, Exp, Sin
 from canon.registry import Pattern
 from tests.patterns.checks import batch_norm, conv, weights
@@ -183,3 +183,9 @@ def test_the_manual_names_every_pattern():
     manual = (ROOT / "docs" / "patterns.md").read_text(encoding="utf-8")
     built_in = [name for name, pattern in registry.patterns.items() if pattern.function.__module__.startswith("canon.")]
     assert [name for name in built_in if f"`{name}`" not in manual] == []
+
+
+def test_no_default_pattern_lies_in_a_module_that_is_imported_late():
+    late = [each for each in registry.patterns.values() if each.function.__module__.split(".")[-1] in OFF_BY_DEFAULT]
+    assert {each.function.__module__.split(".")[-1] for each in late} == set(OFF_BY_DEFAULT)
+    assert not any(each.default for each in late)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from canon import registry
-from canon.legalization.passes import Pass, legalize, speedups
+from canon.legalization.passes import Fitting, Pass, legalize, speedups
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.legalization.target import DEFAULT_OPSET, OnnxTarget
 from canon.options import Options
 from canon.passes.int8.scheme import Scheme
+from canon.primitives.conv import Conv
 from canon.runtimes.base import Runtime
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.targets.onnxruntime.int64 import compare_int64_rightly
@@ -39,15 +40,16 @@ class OnnxRuntimeBase(OnnxTarget):
     name = "onnxruntime"
 
 
+def _has_blocked_layers(work: Fitting) -> bool:
+    """A profile narrows the target for a device, which has layouts of its own."""
+    return not work.target.profiles and any(type(node.op) is Conv for node in work.graph.throughout())
+
+
 @registry.target("onnxruntime")
 class OnnxRuntimeTarget(OnnxRuntimeBase):
     """ONNX for onnxruntime, with workarounds for its known bugs. This is the default."""
 
-    # A profile narrows the target for a device, which has layouts of its own.
-    passes = (
-        speedups("stay_in_blocked_layout").only_if(lambda work: not work.target.profiles),
-        *OnnxRuntimeBase.passes,
-    )
+    passes = (speedups("stay_in_blocked_layout").only_if(_has_blocked_layers), *OnnxRuntimeBase.passes)
 
 
 class Target(OnnxRuntimeBase):
