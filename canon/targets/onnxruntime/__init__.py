@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from canon import registry
-from canon.legalization.passes import Pass, legalize, speedups
+from canon.legalization.passes import Fitting, Pass, legalize, speedups
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.legalization.target import DEFAULT_OPSET, OnnxTarget
 from canon.options import Options
 from canon.passes.int8.scheme import Scheme
+from canon.primitives.conv import Conv
 from canon.runtimes.base import Runtime
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.targets.onnxruntime.int64 import compare_int64_rightly
@@ -26,7 +27,6 @@ GUARDS = (
     compare_int64_rightly.because("Max, Min, Clip and Sign read the low half of an int64 as signed", seen_on="1.23"),
     guard_quantized_ops.because("onnxruntime fuses quantizers into ops that give other results", seen_on="1.32"),
 )
-_FOR_THE_CPU = (speedups("stay_in_blocked_layout", "multiply_on_integers"), multiply_packed_weights)
 
 
 class OnnxRuntimeBase(OnnxTarget):
@@ -41,13 +41,23 @@ class OnnxRuntimeBase(OnnxTarget):
     name = "onnxruntime"
 
 
+def _is_for_the_cpu(work: Fitting) -> bool:
+    """A profile narrows the target for a device, which has layouts and kernels of its own."""
+    return not work.target.profiles
+
+
+def _has_blocked_layers(work: Fitting) -> bool:
+    return _is_for_the_cpu(work) and any(type(node.op) is Conv for node in work.graph.throughout())
+
+
 @registry.target("onnxruntime")
 class OnnxRuntimeTarget(OnnxRuntimeBase):
     """ONNX for onnxruntime, with workarounds for its known bugs. This is the default."""
 
-    # A profile narrows the target for a device, which has layouts and kernels of its own.
     passes = (
-        *(step.only_if(lambda work: not work.target.profiles) for step in _FOR_THE_CPU),
+        speedups("stay_in_blocked_layout").only_if(_has_blocked_layers),
+        speedups("multiply_on_integers").only_if(_is_for_the_cpu),
+        multiply_packed_weights.only_if(_is_for_the_cpu),
         *OnnxRuntimeBase.passes,
     )
 
