@@ -1,11 +1,11 @@
-"""Take cases through a target and its real runtime, and list those that do not give Paddle's answer.
+"""Take cases through a target and its real runtime, and list those that do not give the model's answer.
 
     python -m tests.sweep mnn                         # every single-op case, at fixed sizes
     python -m tests.sweep mnn --only 'pool*' --dynamic
     python -m tests.sweep mnn --cases CASES/real
 
-The exit status is 1 if a case crashed canon, or gave a file that is broken or wrong, or was refused though
-refused/TARGET.txt does not list it.
+A case's model is Paddle's or an ONNX file. The exit status is 1 if a case crashed canon, or gave a file that is broken
+or wrong, or is Paddle's and was refused though refused/TARGET.txt does not list it.
 """
 
 import argparse
@@ -41,6 +41,7 @@ def parse_arguments():
     add("--patience", type=float, default=120, metavar="SECONDS", help="for a runtime to load or run one file")
     add("--runtime", type=pkgutil.resolve_name, metavar="MODULE:CLASS", help="another adapter than the target's own")
     add("--refusals", action="store_true", help="list the refused cases too")
+    add("--passes", action="store_true", help="list the cases that pass too")
     add("--json", type=Path, help="also write every outcome here")
     return parser.parse_args()
 
@@ -61,9 +62,18 @@ def model_of(case):
     return runpy.run_path(str(case.resolve().parents[2] / "tools" / "recipe.py"))["restore"](case, RESTORED)
 
 
+def is_onnx(case):
+    return json.loads((case / "case.json").read_bytes())["format"] == "onnx"
+
+
+def print_outcome(outcome, name, detail):
+    print(f"{outcome:8} {name}: {' '.join(detail.split()):.600}".rstrip(": "), flush=True)
+
+
 def main():
     os.environ.setdefault("CANON_THREADS", "1")
-    arguments, results = parse_arguments(), {}
+    arguments, results, held_to_list = parse_arguments(), {}, {}
+    is_shown = {"pass": arguments.passes, "refused": arguments.refusals}
     with tempfile.TemporaryDirectory() as scratch:
         cases = choose_cases(arguments.cases or [unpack_single_ops(Path(scratch))], arguments)
         if not cases:
@@ -73,17 +83,19 @@ def main():
             for case in cases:
                 name = judge.name_of(case)
                 outcome, detail = results[name] = judge(case, model_of(case))
-                if outcome != "pass" and (outcome != "refused" or arguments.refusals):
-                    print(f"{outcome:8} {name}: {' '.join(detail.split()):.400}", flush=True)
+                if outcome != "refused" or not is_onnx(case):  # ONNX cases are other people's, and change.
+                    held_to_list[name] = outcome, detail
+                if is_shown.get(outcome, True):
+                    print_outcome(outcome, name, detail.replace(f"{case}/", ""))
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=1), encoding="utf-8")
     counts = Counter(outcome for outcome, _ in results.values())
     share = 100 * counts["pass"] / len(cases)
     print(f"{arguments.target}: {share:.1f}% of {len(cases)}:", ", ".join(f"{counts[o]} {o}" for o in OUTCOMES))
-    failed = unexpected(arguments.target, results)
+    failed = unexpected(arguments.target, held_to_list)
     for name, (outcome, detail) in failed.items():
         if outcome == "refused":
-            print(f"unlisted {name}: {' '.join(detail.split()):.400}")
+            print_outcome("unlisted", name, detail)
     return int(bool(failed))
 
 

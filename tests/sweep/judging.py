@@ -35,7 +35,7 @@ class Run(NamedTuple):
 
 
 class Judge:
-    """With `dynamic`, one file must serve all the runs of a case. Otherwise each run gets a file of fixed sizes."""
+    """With `dynamic`, one file must serve all the runs of a case. Otherwise each size gets a file of its own."""
 
     def __init__(self, target, *, dynamic=False, patience=120, runtime=None, **options):
         self.dynamic, self.options = dynamic, {"target": target, **options}
@@ -82,8 +82,7 @@ class Judge:
             recorded = _first_samples(self.target, model, recorded, spec)
             if not recorded:
                 return "refused", "no run can be cut to one sample"
-        for group in [recorded] if self.dynamic else [[run] for run in recorded]:
-            shapes = {} if self.dynamic else {name: array.shape for name, array in group[0][0].items()}
+        for shapes, group in [({}, recorded)] if self.dynamic else _by_shapes(recorded):
             with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
                 warnings.simplefilter("ignore", canon.CanonWarning)
                 path = Path(scratch, f"model{self.suffix}")
@@ -136,6 +135,14 @@ class Judge:
             if run.may_fail or self._is_beyond_the_runtime(run):
                 return None
             raise
+
+
+def _by_shapes(recorded):
+    """Give each set of input shapes, with the runs that have them."""
+    groups = {}
+    for feeds, want in recorded:
+        groups.setdefault(tuple((name, array.shape) for name, array in feeds.items()), []).append((feeds, want))
+    return [(dict(shapes), group) for shapes, group in groups.items()]
 
 
 def _least_tolerance(precision):
@@ -191,7 +198,7 @@ def _answers_with(options, model, group):
 
 
 def differences(got, want, spec):
-    """Say how the outputs depart from Paddle's, by the tolerances of the case, or give None."""
+    """Say how the outputs depart from the model's, by the tolerances of the case, or give None."""
     if len(got) != len(want):
         return f"{len(got)} outputs, expected {len(want)}"
     for index, (mine, theirs) in enumerate(zip(map(np.asarray, got), want, strict=True)):
