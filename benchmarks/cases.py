@@ -1,4 +1,4 @@
-"""The models that are measured, and the answers that Paddle gave for them."""
+"""The models that are measured, and the answers that were recorded for them."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 Feeds = dict[str, NDArray[Any]]
 Runner = Callable[[Feeds], Sequence[Any]]
+Run = tuple[Feeds, list[NDArray[Any]]]
 
-PROGRAM_SUFFIX = {"legacy": ".pdmodel", "pir": ".json"}
+PROGRAM_SUFFIX = {"legacy": ".pdmodel", "pir": ".json", "onnx": ".onnx"}
 
 
 @dataclass(frozen=True)
@@ -51,24 +52,19 @@ class Case:
         return digest.hexdigest()
 
     def largest_feeds(self) -> Feeds:
-        return max((feeds for feeds, _ in self._runs()), key=lambda feeds: sum(x.size for x in feeds.values()))
+        return max((feeds for feeds, _ in self.runs()), key=lambda feeds: sum(x.size for x in feeds.values()))
 
     def first_mistake(self, run: Runner) -> str | None:
-        """Say how `run` departs from Paddle on any recorded run, or None where it agrees."""
+        return first_mistake(run, self.runs(), self.tolerance())
+
+    def tolerance(self) -> tuple[float, float]:
         spec = self._spec()
-        for feeds, wanted in self._runs():
-            results = run(feeds)
-            if len(results) != len(wanted):
-                return f"{len(results)} outputs, expected {len(wanted)}"
-            for index, (got, want) in enumerate(zip(results, wanted, strict=True)):
-                if found := difference(np.asarray(got), want, spec["rtol"], spec["atol"]):
-                    return f"output {index}: {found}"
-        return None
+        return spec["rtol"], spec["atol"]
 
     def _spec(self) -> Any:
         return json.loads((self.folder / "case.json").read_bytes())
 
-    def _runs(self) -> list[tuple[Feeds, list[NDArray[Any]]]]:
+    def runs(self) -> list[Run]:
         names = self._spec()["inputs"]
         runs = []
         for path in sorted(self.folder.glob("run*.npz")):
@@ -76,6 +72,18 @@ class Case:
                 feeds = {name: arrays[f"in{i}"] for i, name in enumerate(names)}
                 runs.append((feeds, [arrays[f"out{i}"] for i in range(len(arrays.files) - len(names))]))
         return runs
+
+
+def first_mistake(run: Runner, runs: Sequence[Run], tolerance: tuple[float, float]) -> str | None:
+    """Say how `run` departs from any recorded run, or None where it agrees."""
+    for feeds, wanted in runs:
+        results = run(feeds)
+        if len(results) != len(wanted):
+            return f"{len(results)} outputs, expected {len(wanted)}"
+        for index, (got, want) in enumerate(zip(results, wanted, strict=True)):
+            if found := difference(np.asarray(got), want, *tolerance):
+                return f"output {index}: {found}"
+    return None
 
 
 def difference(got: NDArray[Any], want: NDArray[Any], rtol: float, atol: float) -> str | None:

@@ -52,7 +52,9 @@ def examine(case: Case, path: Path) -> tuple[dict[str, int], str | None]:
     return count_ops(path), case.first_mistake(onnx_runner(path))
 
 
-def take_turns(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:
+def take_turns(
+    calls: Mapping[str, Callable[[], object]], seconds: float, least_rounds: int = LEAST_ROUNDS
+) -> dict[str, float]:
     """Time one-threaded calls in rounds for about `seconds`, and return the lower quartile of each.
 
     Noise only adds time, and comes in bursts. Turns spread a burst over all the calls, a rotating order gives
@@ -63,7 +65,7 @@ def take_turns(calls: Mapping[str, Callable[[], object]], seconds: float) -> dic
     for call in calls.values():
         call()
     rounds, deadline = 0, time.perf_counter() + seconds
-    while rounds < LEAST_ROUNDS or time.perf_counter() < deadline:
+    while rounds < least_rounds or time.perf_counter() < deadline:
         for name in order:
             start = time.process_time()
             calls[name]()

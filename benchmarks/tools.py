@@ -113,4 +113,4 @@ PEERS = (
     ),
 )
 CONVERTERS = {tool.name: tool for tool in (CANON, *PEERS)}
-ONNXSLIM = Tool("onnxslim", "onnxslim", ("onnxslim==0.1.98", "onnxruntime"))
+ONNXSLIM = Tool("onnxslim", "onnxslim", ("onnxslim==0.1.99", "onnxruntime"))

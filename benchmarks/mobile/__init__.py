@@ -1,1 +1,1 @@
-"""canon's files for phones, beside those that each runtime's usual converter makes of canon's ONNX."""
+"""canon's files for a runtime, beside those that its usual converter makes of the same ONNX model."""
