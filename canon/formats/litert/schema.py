@@ -45,6 +45,7 @@ _DILATIONS = "dilation_w:Int32 dilation_h:Int32"
 _ACTIVATION = "activation:Int8"
 _POOL = f"{_STRIDES} kernel_w:Int32 kernel_h:Int32 {_ACTIVATION}"
 _REDUCER = "keep_dims:Bool"
+_SEEDS = "seed:Int64 second_seed:Int64"
 _CONV_3D = f"padding:Int8 stride_d:Int32 stride_w:Int32 stride_h:Int32 {_ACTIVATION} dilation_d:Int32 {_DILATIONS}"
 
 BUILTINS = {
@@ -74,7 +75,7 @@ BUILTINS = {
     "FLOOR": Builtin(8),
     "FLOOR_DIV": Builtin(90),
     "FLOOR_MOD": Builtin(95),
-    "FULLY_CONNECTED": Builtin(9, 8, f"{_ACTIVATION} - keep_dims:Bool"),
+    "FULLY_CONNECTED": Builtin(9, 8, f"{_ACTIVATION} - keep_dims:Bool asymmetric_input:Bool"),
     "GATHER": Builtin(36, 23, "axis:Int32 batch_axes:Int32"),
     "GATHER_ND": Builtin(107),
     "GELU": Builtin(150, 116, "approximate:Bool"),
@@ -101,6 +102,8 @@ BUILTINS = {
     "POW": Builtin(78),
     "PRELU": Builtin(54),
     "QUANTIZE": Builtin(114),
+    "RANDOM_STANDARD_NORMAL": Builtin(146, 114, _SEEDS),
+    "RANDOM_UNIFORM": Builtin(148, 114, _SEEDS),
     "RANGE": Builtin(96),
     "REDUCE_MAX": Builtin(82, 27, _REDUCER),
     "REDUCE_MIN": Builtin(89, 27, _REDUCER),

@@ -9,6 +9,7 @@ from canon.builder import Builder
 from canon.errors import NoLowering, OptionError
 from canon.formats.litert.format import LiteRtFormat
 from canon.formats.litert.program import Operator
+from canon.ir import sizes
 from canon.ir.dtypes import FLOAT64, INT8, INT16, UINT8, UINT64
 from canon.ir.graph import Graph, Node
 from canon.legalization.bridges.arithmetic import one_slope_as_leak, small_power
@@ -22,6 +23,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.control import While
 from canon.primitives.elementwise import Exp, Pow
 from canon.primitives.indexing import Gather, GatherND
+from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import Expand, Range, Reshape
@@ -82,11 +84,6 @@ def lone_quantizer(node: Node) -> bool:
     return not codes.is_constant and not is_round_trip(codes)
 
 
-@RULES.rule(While, "LiteRT's WHILE cannot grow a stack from nothing", cures=[full_stacks, stacks_with_a_spare_row])
-def growing_stack(node: Node[While]) -> bool:
-    return bool(node.op.stacks([x.shape for x in node.inputs[1:]]))
-
-
 RULES.rewrite((Gather, GatherND), "LiteRT's GATHER and GATHER_ND take no negative index")(indices_from_start)
 RULES.rewrite(Pow, "XNNPACK has no POW")(small_power)
 
@@ -123,6 +120,16 @@ def single_slope(node: Node) -> bool:
 single_slope.cure(one_slope_as_leak)
 
 
+@RULES.rule(
+    While,
+    "LiteRT's WHILE fails on a tensor that grows from nothing",
+    cures=[full_stacks, stacks_with_a_spare_row],
+    seen_on="2.4.1",
+)
+def growing_stack(node: Node[While]) -> bool:
+    return bool(node.op.stacks([x.shape for x in node.inputs[1:]]))
+
+
 @RULES.rewrite(Exp, "XNNPACK's EXP gives 0 for NaN", seen_on="2.4.1")
 def exp_of_nan(b: Builder, node: Node) -> Replacement:
     """No number is above its exponential, and this maximum passes the NaN on."""
@@ -130,3 +137,13 @@ def exp_of_nan(b: Builder, node: Node) -> Replacement:
 
 
 RULES.rewrite(Range, "LiteRT's RANGE fails where it would be empty", seen_on="2.4.1")(range_towards_its_stop)
+
+
+@RULES.rewrite((MatMul, Gemm), "tflite-runtime's BATCH_MATMUL leaves a sum of no terms unwritten", seen_on="2.14")
+def sum_of_no_terms(b: Builder, node: Node[MatMul | Gemm]) -> Replacement:
+    """Where the data decides the number of terms, a zero joins them."""
+    (x, y, *bias), gemm = node.inputs, node.op if isinstance(node.op, Gemm) else Gemm()
+    of_x, of_y = x.rank - (2 if gemm.transpose_x else 1), y.rank - (1 if gemm.transpose_y else 2)
+    if sizes.at_most(1, x.shape[of_x]) or sizes.at_most(1, y.shape[of_y]):
+        return NO_MATCH
+    return b.create_base_op(node.op, [b.pad(x, {of_x: (0, 1)}), b.pad(y, {of_y: (0, 1)}), *bias])

@@ -7,6 +7,7 @@ from canon.primitives.activation import PRelu
 from canon.primitives.elementwise import Sin
 from canon.primitives.shape import Range
 from tests.support.graphs import build, conv, random_feeds
+from tests.support.onnx_models import canonical, parse
 from tests.sweep.judging import Run
 
 
@@ -47,3 +48,26 @@ def exp_of_nan():
 def empty_range():
     graph = build(lambda b, n: b.create_base_op(Range, [b.scalar(2, n.dtype), n, b.scalar(1, n.dtype)]), n="int64[]")
     return graph, [{"n": np.array(-3)}]
+
+
+def _positive_rows(b, x):
+    return b.gather(x, b.flatten(b.nonzero(x[:, 0] > 0)))
+
+
+def sum_of_no_terms():
+    def function(b, x):
+        rows = _positive_rows(b, x)
+        return b.swap_axes(rows, 0, 1) @ rows
+
+    return build(function, x="float32[9, 4]"), [{"x": -np.ones((9, 4), np.float32)}]
+
+
+def growing_stack():
+    text = """(float[3, 2] x, float[2] start) => (float[2] last, float[3, 2] sums) {
+        last, sums = Scan <num_scan_inputs = 1, body = step (float[2] sum, float[2] row) => (float[2] a, float[2] b) {
+            a = Add(sum, row)
+            b = Identity(a)
+        }> (start, x)
+    }"""
+    graph = canonical(parse(text))
+    return graph, [random_feeds(graph)]

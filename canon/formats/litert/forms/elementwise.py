@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and activations."""
+"""Arithmetic, comparisons, activations and random numbers."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, form
 from canon.formats.litert.primitives import UpdateSlice
 from canon.formats.litert.program import Tensor
-from canon.ir.dtypes import is_float
+from canon.ir.dtypes import INT32, is_float
 from canon.ir.weights import load
 from canon.primitives import activation, elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.bits import Bitwise
+from canon.primitives.random import Random
 from canon.primitives.transcendental import Transcendental
 
 _SAME_MEANING: dict[type, str] = {
@@ -73,6 +74,13 @@ def bitwise(op: Bitwise, out: Emitter, x: Tensor, y: Tensor) -> Tensor:
     if op.how != "xor":
         raise NoLowering(f"LiteRT has no bitwise {op.how}")
     return out.op("BITWISE_XOR", x, y)
+
+
+@form(Random)
+def random(op: Random, out: Emitter, shape: Tensor) -> Tensor:
+    """With both seeds 0, LiteRT draws its own."""
+    code = "RANDOM_UNIFORM" if op.distribution == "uniform" else "RANDOM_STANDARD_NORMAL"
+    return out.op(code, out.cast(shape, INT32), seed=(op.seed or 0) % 2**63, second_seed=int(op.seed is not None))
 
 
 def _number(x: Tensor) -> float | None:

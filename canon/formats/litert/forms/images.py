@@ -9,16 +9,18 @@ import numpy as np
 
 from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, fixed, form
-from canon.formats.litert.forms.movement import padded, repeated, window_of
+from canon.formats.litert.forms.movement import padded, repeated
 from canon.formats.litert.program import Tensor
 from canon.formats.litert.schema import SAME, VALID
-from canon.ir.dtypes import FLOAT32, lowest
+from canon.ir.dtypes import FLOAT32, INT32, highest, lowest
+from canon.ir.types import Shape
 from canon.passes.channels_last import IMAGE_OPS, ChannelsLast
 from canon.patterns.permuting import to_channels_first, to_channels_last
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.pool import AveragePool, MaxPool, Pool, empty_maximum
 from canon.primitives.resize import Resize
+from canon.primitives.slicing import Slice
 from canon.primitives.windows import Window, same_pads, windows_of
 
 
@@ -49,10 +51,12 @@ def channels_last(wrapper: ChannelsLast, out: Emitter, x: Tensor, *others: Tenso
 
 
 def _conv(out: Emitter, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not isinstance(x.shape[-1], int):
+        raise NoLowering("LiteRT needs the number of channels before the model runs")
     x, options = _sliding(out, x, op.windows(_first(x), weight.shape))
     options |= _by_axis("dilation", op.dilations)
     outputs, inputs = fixed(weight)[:2]
-    bias = bias or _no_bias(out)
+    bias = bias or _no_bias(out, outputs)
     if x.rank == 5:
         return out.op("CONV_3D", x, out.transpose(weight, (2, 3, 4, 1, 0)), bias, **options)
     if inputs == 1 and op.groups > 1:
@@ -64,23 +68,40 @@ def _conv(out: Emitter, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None
 def _conv_transpose(out: Emitter, op: ConvTranspose, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if op.groups != 1 or set(op.dilations) != {1}:
         raise NoLowering("LiteRT's TRANSPOSE_CONV has neither groups nor dilations")
-    windows, (batch, *extents, channels) = windows_of(weight.shape[2:], op.strides, op.pads), out.shape
-    operands = out.transpose(weight, (1, 2, 3, 0)), x, bias or _no_bias(out)
-    spread = [size * stride for size, stride in zip(fixed(x)[1:3], op.strides, strict=True)]
+    windows, (result,) = windows_of(weight.shape[2:], op.strides, op.pads), out.results
     if any(w.kernel < w.stride for w in windows):
         raise NoLowering("LiteRT's TRANSPOSE_CONV takes no stride above the kernel")
-    strides = _by_axis("stride", op.strides)
-    if extents == spread and all(w.before == (w.kernel - w.stride) // 2 for w in windows):
-        return out.op("TRANSPOSE_CONV", out.const(out.shape), *operands, padding=SAME, **strides)
-    whole = (batch, *(size + w.kernel - w.stride for size, w in zip(spread, windows, strict=True)), channels)
-    if any(extra > after for extra, after in zip(op.output_padding, op.pads[2:], strict=True)):
+    outputs = fixed(weight)[1]
+    filters, bias = out.transpose(weight, (1, 2, 3, 0)), bias or _no_bias(out, outputs)
+
+    def spread(padding: int, margins: Sequence[int]) -> Tensor:
+        shape, listed = _scaled_shape(out, x, (1, *op.strides, 0), (0, *margins, outputs))
+        options = _by_axis("stride", op.strides)
+        return out.op("TRANSPOSE_CONV", listed, filters, x, bias, shape=shape, padding=padding, **options)
+
+    overlaps = [w.kernel - w.stride for w in windows]
+    befores, afters = op.pads[:2], [pad - extra for pad, extra in zip(op.pads[2:], op.output_padding, strict=True)]
+    cut = zip(befores, afters, strict=True)
+    if all((overlap // 2, overlap - overlap // 2) == cuts for overlap, cuts in zip(overlaps, cut, strict=True)):
+        return spread(SAME, (0, 0))
+    if min(afters) < 0:
         raise NoLowering("LiteRT's TRANSPOSE_CONV has no output padding")
-    y = out.op("TRANSPOSE_CONV", out.const(whole), *operands, shape=whole, padding=VALID, **strides)
-    return window_of(out, y, (0, *op.pads[:2], 0), out.shape)
+    bounds = befores, [-after or highest(INT32) for after in afters], (1, 1)
+    return out.apply(Slice(axes=(1, 2)), [spread(VALID, overlaps), *map(out.const, bounds)], [result])[0]
+
+
+def _scaled_shape(out: Emitter, x: Tensor, factors: Sequence[int], terms: Sequence[int]) -> tuple[Shape, Tensor]:
+    """Give x's sizes, each times a factor and plus a term, as a shape and as an operand."""
+    shape = tuple(size * factor + term for size, factor, term in zip(x.shape, factors, terms, strict=True))
+    if x.fixed_shape is not None:
+        return shape, out.const(shape)
+    own = out.shape_of(x)
+    return shape, out.like(own, "ADD", out.like(own, "MUL", own, out.const(factors)), out.const(terms))
 
 
 def _pool(out: Emitter, op: Pool, x: Tensor) -> Tensor:
     """With SAME, the padding is left out of each window."""
+    fixed(x)
     windows = op.windows(_first(x))
     if op.kernel == (1, 1):
         raise NoLowering("XNNPACK has no pooling over one pixel")
@@ -129,7 +150,7 @@ def _sliding(
     out: Emitter, x: Tensor, windows: Sequence[Window], fill: float = 0, *, may_be_same: bool = True
 ) -> tuple[Tensor, dict[str, Any]]:
     """Give x, padded if LiteRT's two kinds of padding do not do it, and the options that move the window."""
-    extents, strides = fixed(x)[1:-1], [w.stride for w in windows]
+    extents, strides = x.shape[1:-1], [w.stride for w in windows]
     options = _by_axis("stride", strides)
     if not _has_pads(windows):
         return x, options | {"padding": VALID}
@@ -137,22 +158,24 @@ def _sliding(
     axes = zip(windows, extents, same, strict=False)
     if may_be_same and all(w.before == pad and w.count(size) == -(-size // w.stride) for w, size, pad in axes):
         return x, options | {"padding": SAME}
+    if not all(isinstance(pad, int) for w in windows for pad in (w.before, w.after)):
+        raise NoLowering("LiteRT needs the widths of padding before the model runs")
     return padded(out, x, [(0, 0), *((w.before, w.after) for w in windows), (0, 0)], fill), options | {"padding": VALID}
 
 
 def _has_pads(windows: Sequence[Window]) -> bool:
-    return any(w.before or w.after for w in windows)
+    return any(w.before != 0 or w.after != 0 for w in windows)
 
 
 def _by_axis(name: str, values: Sequence[int]) -> dict[str, Any]:
     return {f"{name}_{axis}": value for axis, value in zip("dhw"[-len(values) :], values, strict=True)}
 
 
-def _first(x: Tensor) -> tuple[int, ...]:
+def _first(x: Tensor) -> Shape:
     """Give the shape with the channels first, as primitives take it."""
-    return tuple(fixed(x)[axis] for axis in to_channels_first(x.rank))
+    return tuple(x.shape[axis] for axis in to_channels_first(x.rank))
 
 
-def _no_bias(out: Emitter) -> Tensor:
+def _no_bias(out: Emitter, channels: int) -> Tensor:
     """XNNPACK takes no convolution without one."""
-    return out.const(np.zeros(out.shape[-1]), FLOAT32)
+    return out.const(np.zeros(channels), FLOAT32)

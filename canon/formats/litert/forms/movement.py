@@ -127,8 +127,11 @@ def slice_(op: Slice, out: Emitter, x: Tensor, starts: Tensor, ends: Tensor, ste
 
 def _slice_at_run_time(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends: Tensor, steps: Tensor) -> Tensor:
     strides = known(steps, "a slice's steps")
-    if (strides < 0).any():
-        raise NoLowering("LiteRT needs a backward slice's bounds before the model runs")
+    for position in np.flatnonzero(strides < 0):
+        # From a start before the first element, LiteRT takes nothing.
+        start, size = known(starts, "a backward slice's start")[position], x.shape[op.axes[position]]
+        if start < (-size if isinstance(size, int) else -1):
+            raise NoLowering("LiteRT needs a backward slice to start within its axis")
     longest = np.iinfo(INT32).max // 2
     positions = [op.axes.index(axis) if axis in op.axes else 0 for axis in range(x.rank)]
 
@@ -141,7 +144,8 @@ def _slice_at_run_time(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends:
         return out.op("GATHER", out.cast(bounds, INT32), out.const(positions), shape=(x.rank,), dtype=INT32, axis=0)
 
     whole = sum(1 << axis for axis in range(x.rank) if axis not in op.axes)
-    all_steps = [min(strides[op.axes.index(axis)], longest) if axis in op.axes else 1 for axis in range(x.rank)]
+    all_steps = np.ones(x.rank)
+    all_steps[list(op.axes)] = strides.clip(-longest, longest)
     operands = x, for_each_axis(starts), for_each_axis(ends), out.const(all_steps)
     return out.op("STRIDED_SLICE", *operands, begin_mask=whole, end_mask=whole)
 

@@ -6,7 +6,7 @@ A product with a weight is a FULLY_CONNECTED, for which XNNPACK packs the weight
 from __future__ import annotations
 
 from canon.errors import NoLowering
-from canon.formats.litert.emitter import Emitter, fixed, form
+from canon.formats.litert.emitter import Emitter, form
 from canon.formats.litert.forms.elementwise import clamp_code
 from canon.formats.litert.program import Operator, Tensor
 from canon.formats.litert.schema import ACTIVATIONS, BUILTINS
@@ -16,10 +16,9 @@ from canon.primitives.linalg import Gemm, MatMul
 
 @form(MatMul)
 def matmul(op: MatMul, out: Emitter, x: Tensor, y: Tensor) -> Tensor:
-    fixed(out.results[0])
     if x.rank == 1 or y.rank == 1:
         raise NoLowering("LiteRT's products take no vectors")
-    if y.rank == 2 and y.is_static:
+    if y.rank == 2 and y.is_static and x.shape[-1] == y.shape[0]:
         return out.op("FULLY_CONNECTED", x, out.transpose(y, (1, 0)), keep_dims=x.rank > 2)
     return out.op("BATCH_MATMUL", x, out.unswapped.get(y, y), transpose_x=False, transpose_y=y in out.unswapped)
 
@@ -53,10 +52,10 @@ def fused(op: Fused, out: Emitter, *operands: Tensor) -> Tensor:
 
 def _takes_bias(out: Emitter, bias: Tensor) -> bool:
     """Give the operator that was just written this bias, if it can have it."""
-    layer, width = out.operators[-1], out.shape[-1]
+    layer, width = out.operators[-1], out.results[0].shape[-1]
     if layer.code != "FULLY_CONNECTED" or bias.weight is None or bias.shape not in ((width,), (1, width)):
         return False
-    layer.inputs.append(out.reshape(bias, [width]))
+    layer.inputs.append(out.reshape(bias, [bias.weight.size]))
     return True
 
 
