@@ -26,7 +26,7 @@ from canon.ir.dtypes import is_complex
 from canon.ir.graph import Graph, Node, Origin, Value, nodes_behind
 from canon.ir.ops import CAPTURED, Constant, FrontendOp, Input
 from canon.ir.sizes import Size
-from canon.ir.types import ANY_RANK, UNKNOWN_RANK_HINT, UNTYPED
+from canon.ir.types import ANY_RANK, UNKNOWN_RANK_HINT, UNTYPED, TensorType
 from canon.primitives.base import Primitive, as_tuple
 from canon.support.garbage import rare_collections
 
@@ -59,9 +59,28 @@ def _canonicalize(graph: Graph, scalars: OldScalars) -> Graph:
     return lowered
 
 
-def _lower_graph(graph: Graph, scalars: OldScalars, reading: Reading) -> Graph:
+def work_out_types(graph: Graph) -> None:
+    """Give a frontend graph's untyped tensors their types, as far as its ops convert. This is for showing it."""
+    found: dict[Graph, dict[Value, TensorType]] = {}
+
+    def lower(reading: Reading) -> Graph:
+        types: dict[Value, TensorType] = {}
+        lowered = _lower_graph(graph, OldScalars(graph, keep=False), reading, types)
+        found[lowered] = types
+        return lowered
+
+    lowered, _ = best_reading(lower)
+    for value, type_ in found[lowered].items():
+        if value.type == UNTYPED:
+            value.type = type_.with_shape(type_.shape)
+
+
+def _lower_graph(
+    graph: Graph, scalars: OldScalars, reading: Reading, types: dict[Value, TensorType] | None = None
+) -> Graph:
     with DeducingBuilder(graph.blank()) as b:
         lowering = _Lowering(b, graph, scalars, reading)
+        lowering.types = types
         inputs = [b.input(value.name, value.dtype, _input_shape(value, reading)) for value in graph.inputs]
         lowering.report_missing_handlers(graph)
         results = lowering.inline(graph, inputs)
@@ -144,6 +163,8 @@ class _Lowering:
         # Those of the problems that are the model's fault, and not something that canon lacks.
         self.invalid: set[Problem] = set()
         self.failures = 0
+        # If it is asked for, the type that each of the frontend's tensors turns out to have.
+        self.types: dict[Value, TensorType] | None = None
         # What must hold in a run, for each graph that is being built.
         self.assumptions: dict[Graph, list[tuple[Value, str, Origin | None]]] = {}
         self.region_calls: Counter[Graph] = Counter()
@@ -200,6 +221,8 @@ class _Lowering:
             result = self.scalars.settle(self.b, result, recorded)
         if isinstance(result, Value) and result.name is None and type(result.producer.op) is not Input:
             result.name = recorded.name
+        if self.types is not None and isinstance(result, Value):
+            self.types[recorded] = result.type
         return result
 
     def _lower_or_report(self, node: Node, operands: list[Any]) -> Sequence[Any]:

@@ -15,6 +15,7 @@ from canon.frontend.bookkeeping import is_bookkeeping
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import CAPTURED, LEGACY, ONNX, FrontendOp
 from canon.ir.printing import format_attribute
+from canon.ir.types import UNTYPED
 from canon.support.text import printable
 
 Use = tuple[Node, FrontendOp]
@@ -45,6 +46,7 @@ def starting_handler(graph: Graph, name: str) -> str:
     attributes += [_Parameter(_identifier("body", names), 0, "canon.Region", "a sub-graph") for _ in op.bodies]
     slots = list(dict.fromkeys(op.output_slots))
     replace = ", replace=True" if op.name in registry.handlers else ""
+    results = [value.type for value in uses[0][0].outputs]
     lines = [
         "import canon",
         "",
@@ -54,7 +56,7 @@ def starting_handler(graph: Graph, name: str) -> str:
         "    b: canon.Builder,",
         *_parameter_lines(operands, attributes),
         f") -> {_result_annotation(op, slots)}:",
-        f"    # In this model it gives {', '.join(str(value.type) for value in uses[0][0].outputs)}.",
+        *([f"    # In this model it gives {', '.join(map(str, results))}."] if UNTYPED not in results else []),
         '    raise canon.Unsupported("this handler is not written yet")',
     ]
     return "\n".join(lines)
