@@ -32,3 +32,5 @@ class Source:
     neighbours: Callable[[], list[str]] = list
     # What a user would call the model, without a suffix.
     stem: str = "model"
+    # A file beside the folder `onnx`, if that holds the program, as it does on Hugging Face's hub.
+    above: Callable[[str], File | None] = lambda name: None

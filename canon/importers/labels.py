@@ -4,38 +4,94 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from canon.errors import CanonWarning, ModelError, OptionError
 from canon.files import PathLike
-from canon.files.source import Source
+from canon.files.source import File, Source
+from canon.importers.recognise import is_onnx_model
 from canon.importers.side_files import SideFile, parse, side_files
+from canon.metadata import PREPROCESSING_KEY
 
 # The lists that are taken, wherever they stand, and their keys in the metadata. RapidOCR reads "character".
 _LISTS = {"character_dict": "character", "label_list": "labels"}
+# Hugging Face's files. Since transformers 5, a processor of pictures and text keeps its steps in the second.
+_HUB_STEPS, _HUB_PROCESSOR, _HUB_CONFIG = "preprocessor_config.json", "processor_config.json", "config.json"
 
 
 def collect_metadata(
-    source: Source | None, given: Mapping[str, str], preprocess: PathLike | None = None
+    source: Source | None,
+    given: Mapping[str, str],
+    preprocess: PathLike | None = None,
+    stored: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
-    """`preprocess` names a preset, or a side file that counts before the model's own."""
-    for key, value in given.items():
-        if (
-            not (isinstance(key, str) and isinstance(value, str))
-            or (key + value).encode(errors="ignore").decode() != key + value
-        ):
-            raise OptionError(f"the metadata entry {key!r} is not text", "give keys and values as valid strings")
-    found: dict[str, str] = {}
-    if preprocess is not None:
-        from canon.importers.toolkits.reading import named_side_file
+    """Join a model's entries.
 
-        named = named_side_file(preprocess)
-        found = _lists_in(named) | _steps_in(named)
+    What is `given` counts first, then the preset or file that `preprocess` names, then what the model has `stored` in
+    itself, and last the files beside it.
+    """
+    for key, value in given.items():
+        if not (_is_text(key) and _is_text(value)):
+            raise OptionError(f"the metadata entry {key!r} is not text", "give keys and values as valid strings")
+    found = dict(stored or {})
+    if preprocess is not None:
+        _require_no_embedded_steps(found)
+        found |= _named_entries(preprocess)
     if source is not None:
         wanted = [key for key in _LISTS.values() if key not in given and key not in found]
         found = _own_entries(source, wanted) | found
+        if is_onnx_model(source.program):
+            found = _hub_entries_beside(source) | found
     return found | {key: _tidied(text) if key in _LISTS.values() else text for key, text in given.items()}
+
+
+def _require_no_embedded_steps(stored: Mapping[str, str]) -> None:
+    from canon.pictures.preprocessing import Preprocessing
+
+    if (own := Preprocessing.stored_in(stored)) and own.embedded:
+        raise OptionError("the file prepares its pictures itself", "leave out --preprocess")
+
+
+def _named_entries(preprocess: PathLike) -> dict[str, str]:
+    from canon.importers.toolkits.reading import named_file, named_side_file
+    from canon.pictures.preprocessing import NAME_THE_STEPS
+
+    path = Path(preprocess)
+    if path.suffix.lower() != ".json":
+        named = named_side_file(preprocess)
+        return _lists_in(named) | _steps_in(named)
+    config = path.with_name(_HUB_CONFIG)
+    try:
+        found = _hub_entries(named_file(path), named_file(config) if config.is_file() else None)
+    except ModelError as error:
+        raise OptionError(error.message, NAME_THE_STEPS) from None
+    if PREPROCESSING_KEY not in found:
+        raise OptionError(f"{path} is not an image processor's file", NAME_THE_STEPS)
+    return found
+
+
+def _hub_entries_beside(source: Source) -> dict[str, str]:
+    def find(name: str) -> File | None:
+        return source.sibling(name) or source.above(name)
+
+    try:
+        steps, config = find(_HUB_STEPS) or find(_HUB_PROCESSOR), find(_HUB_CONFIG)
+        return _hub_entries(steps, config) if steps or config else {}
+    except ModelError as error:
+        _warn(f"{error.message}; its labels and preprocessing are left out of the metadata")
+        return {}
+
+
+def _hub_entries(steps: File | None, config: File | None) -> dict[str, str]:
+    from canon.importers.toolkits import hugging_face
+
+    model = hugging_face.parse(config)
+    preprocessing = hugging_face.read(steps.name, hugging_face.parse(steps), model) if steps else None
+    found = preprocessing.as_metadata() if preprocessing else {}
+    if labels := hugging_face.labels_in(model):
+        found["labels"] = _one_a_line(labels, f"id2label in {_HUB_CONFIG}")
+    return found
 
 
 def _tidied(text: str) -> str:
@@ -101,4 +157,10 @@ def _one_a_line(items: Any, what: str) -> str:
         raise ModelError(f"{what} is not a plain list of names")
     if broken := [item for item in items if "\n" in item]:
         raise ModelError(f"{what} has a line break in {broken[0]!r:.60}, which would shift the later names")
-    return "\n".join(items)
+    if not _is_text(text := "\n".join(items)):
+        raise ModelError(f"{what} has a name that is not valid text")
+    return text
+
+
+def _is_text(string: object) -> bool:
+    return isinstance(string, str) and string.encode(errors="ignore").decode() == string

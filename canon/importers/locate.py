@@ -25,7 +25,9 @@ _FAILED_DOWNLOADS = (Kind.LFS_POINTER, Kind.WEB_PAGE)
 _STAND_INS = (*_FAILED_DOWNLOADS, Kind.PICKLE, Kind.SAFETENSORS)
 _MOST_LISTED = 8
 # The toolkits call every model's program or folder so.
-_NAMELESS = ("", "inference", "inference_model", *_PLAIN_STEMS)
+_NAMELESS = ("", "inference", "inference_model", "onnx", *_PLAIN_STEMS)
+# Where Hugging Face's cache keeps the files of owner/name.
+_HUB_SNAPSHOT = re.compile(r"/models--(?:[^/]+--)?(?P<name>[^/]+)/snapshots/[0-9a-f]+/")
 _ARCHIVE_SUFFIX = re.compile(r"\.(tar|tar\.gz|tgz|zip)$", re.IGNORECASE)
 
 
@@ -59,7 +61,9 @@ def locate(
     combined = None if weights is None else folders.open(weights)
     names = (name for name in _names_for(program, given) if name.lower() not in _NAMELESS and not _leads_out(name))
     stem = next(names, Source.stem)
-    return Source(file, combined, folders.sibling, folders.opened, neighbours=folders.neighbours, stem=stem)
+    return Source(
+        file, combined, folders.sibling, folders.opened, neighbours=folders.neighbours, stem=stem, above=folders.above
+    )
 
 
 def _names_for(program: Entry, given: Entry) -> Iterator[str]:
@@ -73,7 +77,8 @@ def _names_for(program: Entry, given: Entry) -> Iterator[str]:
             yield archive_name
         yield from reversed(program.parts[:-1])
         yield archive_name
-    yield from (folder.name for folder in Path(os.path.abspath(outermost)).parents)  # noqa: PTH100 (links keep their names)
+    place = Path(os.path.abspath(outermost)).as_posix()  # noqa: PTH100 (links keep their names)
+    yield from (folder.name.removesuffix(".onnx") for folder in Path(_HUB_SNAPSHOT.sub(r"/\g<name>/", place)).parents)
 
 
 def _enter(path: str | os.PathLike[str], is_program: _IsProgram | None = None) -> Entry:
@@ -110,7 +115,7 @@ def _find_program(given: Entry, is_program: _IsProgram) -> Entry:
         searched += candidates
     # Beside another model, an ONNX file is likely to be its conversion.
     for candidates in _searches(given):
-        if programs := list(_readable_as(candidates, is_onnx_model)):
+        if programs := list(_readable_as(_without_variants(candidates), is_onnx_model)):
             return _only(programs, given)
         if broken := next((file for file in candidates if _suffix(file) == ".onnx"), None):
             raise explain(broken.read())
@@ -163,6 +168,12 @@ def _programs(files: Iterable[Entry], is_program: _IsProgram) -> list[Entry]:
     # One model saved in both generations counts once. PaddleX takes the JSON too.
     in_json = {(program.parent, _stem(program)) for program in found if _suffix(program) == ".json"}
     return [p for p in found if _suffix(p) not in ("", ".pdmodel") or (p.parent, _stem(p)) not in in_json]
+
+
+def _without_variants(files: Sequence[Entry]) -> list[Entry]:
+    """Hugging Face's hub has `model_quantized.onnx`, `model_fp16.onnx` and more beside `model.onnx`."""
+    folders = {file.parent for file in files if file.name == "model.onnx"}
+    return [file for file in files if not (file.parent in folders and file.name.startswith("model_"))]
 
 
 def _only(programs: Sequence[Entry], place: Entry) -> Entry:
@@ -234,6 +245,12 @@ class _Folders:
 
     def neighbours(self) -> list[str]:
         return [file.name for file in self.program.parent.files()]
+
+    def above(self, name: str) -> File | None:
+        folder = self.program.parent
+        if isinstance(folder, DiskEntry):
+            folder = DiskEntry(Path(os.path.abspath(folder.path)))  # noqa: PTH100 (links keep their names)
+        return self._within(folder.parent, name) if folder.name.lower() == "onnx" else None
 
     def sibling(self, name: str) -> File | None:
         if _leads_out(name):

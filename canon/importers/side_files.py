@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 
 from canon.errors import ModelError
 from canon.files.source import File, Source
+from canon.importers.recognise import is_onnx_model
 from canon.ir.graph import SizeRange
 
 _USUAL_STEMS = ("inference", "infer_cfg")
 # Notepad adds ".txt", and wget numbers a second download.
 _YAML_NAME = re.compile(r"(?P<stem>.+)\.ya?ml(\.txt|\.\d+)?", re.IGNORECASE)
 _PROGRAM_NAME = re.compile(r"(?P<stem>.+)\.(json|pdmodel)", re.IGNORECASE)
+# An ONNX file beside a Paddle model is likely to be its conversion, so it is a rival only to another ONNX file.
+_ANY_PROGRAM_NAME = re.compile(r"(?P<stem>.+)\.(json|pdmodel|onnx)", re.IGNORECASE)
 
 
 # Under these, a toolkit lists for TensorRT the sizes that it expects a model to serve.
@@ -40,7 +43,8 @@ def side_files(source: Source) -> tuple[list[str], list[str]]:
     names = source.neighbours()
     stems = {name: match["stem"].lower() for name in names if (match := _YAML_NAME.fullmatch(name))}
     own_stem = PurePath(source.program.name).stem.lower()
-    other_models = {match["stem"].lower() for match in map(_PROGRAM_NAME.fullmatch, names) if match} - {own_stem}
+    programs = _ANY_PROGRAM_NAME if is_onnx_model(source.program) else _PROGRAM_NAME
+    other_models = {match["stem"].lower() for match in map(programs.fullmatch, names) if match} - {own_stem}
     unclaimed = [name for name, stem in stems.items() if stem not in other_models]
     stem_order = [own_stem, *_USUAL_STEMS, "deploy"]
     own = [name for stem in dict.fromkeys(stem_order) for name in unclaimed if stems[name] == stem]

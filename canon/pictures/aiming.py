@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from canon.builder import Builder
 from canon.errors import OptionError
 from canon.ir import sizes
-from canon.ir.dtypes import is_float
+from canon.ir.dtypes import FLOAT32, UINT8, is_float
 from canon.ir.feeds import Inputs
 from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
@@ -18,16 +18,21 @@ from canon.ir.types import Shape, TensorType
 from canon.metadata import OWN_STEPS_KEY, PREPROCESSING_KEY
 from canon.pictures.lines import line_step, unless_squeezed
 from canon.pictures.preprocessing import Preprocessing, Role
-from canon.pictures.steps import Crop, Letterbox, Pad, Resize, ResizeLine, ResizeWithin, Resizing, Step, Zoom
+from canon.pictures.steps import Crop, Letterbox, Normalize, Pad, Resize, ResizeLine, ResizeWithin, Resizing, Step, Zoom
+
+_CHANNELS = (1, 3)
 
 
 def find_roles(inputs: Inputs) -> dict[Role, str]:
-    """The image is the one input of rank 4. PaddleDetection gives the other two their names."""
-    images = [name for name, type_ in inputs.items() if type_.rank == 4 and is_float(type_.dtype)]
+    """The image is the one input of rank 4. PaddleDetection and transformers give the others their names."""
+    dtypes = {name: type_.dtype for name, type_ in inputs.items() if type_.rank == 4}
+    images = [name for name in dtypes if is_float(dtypes[name])] or [name for name in dtypes if dtypes[name] == UINT8]
     roles: dict[Role, str] = {"image": images[0]} if len(images) == 1 else {}
     for role in ("im_shape", "scale_factor"):
         if role in inputs:
             roles[role] = role
+    if "pixel_mask" in inputs and inputs["pixel_mask"].rank == 3:
+        roles["pixel_mask"] = "pixel_mask"
     return roles
 
 
@@ -44,7 +49,12 @@ def aim(preprocessing: Preprocessing, inputs: Inputs, roles: Mapping[Role, str])
     if "image" not in roles:
         refusal = preprocessing.refusal or "the model does not start at one image input, of floats and of rank 4"
         return preprocessing.model_copy(update={"refusal": refusal})
-    height, width = (inputs[roles["image"]].shape[axis] for axis in picture_axes(preprocessing))
+    image = inputs[roles["image"]]
+    if image.dtype == UINT8 and any(isinstance(step, Normalize) for step in preprocessing.steps):
+        return preprocessing.model_copy(update={"refusal": "the steps normalize it, and the model takes uint8"})
+    if image.shape[3] in _CHANNELS and image.shape[1] not in _CHANNELS:
+        preprocessing = preprocessing.model_copy(update={"layout": "nhwc"})
+    height, width = (image.shape[axis] for axis in picture_axes(preprocessing))
     steps = _aimed_at(preprocessing.steps, height, width)
     return preprocessing.model_copy(update={"inputs": roles, "steps": tuple(steps)})
 
@@ -88,6 +98,8 @@ def picture_graph(
     """Give the steps as a graph, from a picture to those of the model's inputs that are made from it."""
     with Builder() as b:
         for name, value in _apply(b, preprocessing, size, by_formula).items():
+            if name == preprocessing.inputs.get("pixel_mask"):
+                value = _mask_for(b, value, inputs[name])
             b.output(name, _as_input(b, value, name, inputs[name]))
     b.graph.remove_dead()
     return b.graph
@@ -108,7 +120,15 @@ def _apply(
         canvas.pixels = unless_squeezed(b, canvas.pixels, line, picture.shape[:2])
     image = canvas.pixels if preprocessing.layout == "nchw" else b.transpose(canvas.pixels, [0, 2, 3, 1])
     made = {"image": image, "im_shape": canvas.im_shape[None], "scale_factor": canvas.scale_factor[None]}
+    if "pixel_mask" in preprocessing.inputs:
+        made["pixel_mask"] = b.full([1, *canvas.size], 1, FLOAT32)
     return {name: made[role] for role, name in preprocessing.inputs.items()}
+
+
+def _mask_for(b: Builder, mask: Value, wanted: TensorType) -> Value:
+    """The model resizes its mask, so exporters fix any size for it, such as 64 by 64."""
+    pairs = zip(mask.shape[1:], wanted.shape[1:], strict=True)
+    return b.full([1, *(size if isinstance(size, int) else made for made, size in pairs)], 1, FLOAT32)
 
 
 def _as_input(b: Builder, value: Value, name: str, wanted: TensorType) -> Value:
@@ -131,7 +151,7 @@ def store_steps(metadata: dict[str, str], own: Preprocessing, aimed: Preprocessi
         metadata.pop(OWN_STEPS_KEY, None)
         aimed = aimed.model_copy(update={"answer": None, "threshold": None})
     elif own.steps != aimed.steps:
-        metadata.setdefault(OWN_STEPS_KEY, own.model_dump_json(include={"version", "steps"}))
+        metadata.setdefault(OWN_STEPS_KEY, own.versioned().model_dump_json(include={"version", "steps"}))
     metadata |= aimed.as_metadata()
     return aimed
 

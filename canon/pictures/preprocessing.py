@@ -16,18 +16,21 @@ from canon.errors import ModelError, OptionError
 from canon.ir.graph import Value
 from canon.metadata import PREPROCESSING_KEY
 from canon.pictures.canvas import Canvas
-from canon.pictures.steps import Normalize, Record, Step
+from canon.pictures.steps import Normalize, Record, ResizeShort, Step
 
-NAME_THE_STEPS = "--preprocess with a toolkit's YAML file, or with ppocr-det, ppocr-rec, ppocr-cls or imagenet"
-_VERSION = 1
+NAME_THE_STEPS = (
+    "--preprocess with a toolkit's YAML file or a preprocessor_config.json, "
+    "or with ppocr-det, ppocr-rec, ppocr-cls or imagenet"
+)
+_VERSION = 2
 
-# What an input takes: the pixels, their size after resizing, or how much they were resized.
-Role: TypeAlias = Literal["image", "im_shape", "scale_factor"]
+# What an input takes: the pixels, their size after resizing, how much they were resized, or ones for all.
+Role: TypeAlias = Literal["image", "im_shape", "scale_factor", "pixel_mask"]
 Kind: TypeAlias = Literal["text", "labels", "boxes", "mask", "tensors"]
 
 
 class Preprocessing(Record):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     steps: tuple[Step, ...] = ()
     layout: Literal["nchw", "nhwc"] = "nchw"
     # The name of the model's input for each role that it has.
@@ -80,8 +83,18 @@ class Preprocessing(Record):
         normalizing = (step for step in self.steps if isinstance(step, Normalize))
         return math.prod(abs(step.scale) / min(map(abs, step.std)) for step in normalizing)
 
+    @property
+    def needs_picture_size(self) -> bool:
+        """Whether a size hangs on float64's errors in a way that no graph of float32 follows."""
+        return any(isinstance(step, ResizeShort) and step.long is not None for step in self.steps)
+
+    def versioned(self) -> Preprocessing:
+        """Give it the lowest version that has all that it uses, so that an older canon reads what it can."""
+        is_new = "pixel_mask" in self.inputs or any(isinstance(step, ResizeShort) for step in self.steps)
+        return self.model_copy(update={"version": 2 if is_new else 1})
+
     def as_metadata(self) -> dict[str, str]:
-        return {PREPROCESSING_KEY: self.model_dump_json(exclude_none=True)}
+        return {PREPROCESSING_KEY: self.versioned().model_dump_json(exclude_none=True)}
 
     def apply(self, b: Builder, picture: Value, *, by_formula: bool = False) -> Canvas:
         """Add the steps to a graph. `picture` is RGB in uint8[height, width, 3]."""

@@ -117,6 +117,37 @@ class ResizeSide(Resizing):
         return Sizing(sizes.minimum(height, self.most), sizes.minimum(width, self.most))
 
 
+class ResizeShort(Resizing):
+    """Keep the shape, bring the short side to a length, and round the long side down.
+
+    If that would pass `long`, the picture is made smaller. Both sides then go down to whole patches.
+    """
+
+    step: Literal["resize_short"] = "resize_short"
+    short: Length
+    long: Length | None = None
+    patch: Length = 1
+
+    def sizing(self, canvas: Canvas, scale: Scale) -> Sizing:
+        height, width = canvas.size
+        if self.long is None:
+            sides = [sizes.maximum(abbreviated(size * self.short // canvas.short), self.short) for size in canvas.size]
+        elif isinstance(height, int) and isinstance(width, int):
+            short, long = self._limited(min(height, width), max(height, width), self.long, is_tall=width < height)
+            sides = [long, short] if width < height else [short, long]
+        else:  # This is within a pixel, and only tells that the sizes vary: see `needs_picture_size`.
+            factor = _least(Ratio(self.short, canvas.short), Ratio(self.long, canvas.long))
+            sides = [scale_by_formula(size, factor, "floor") for size in canvas.size]
+        return Sizing(sides[0] // self.patch * self.patch, sides[1] // self.patch * self.patch)
+
+    def _limited(self, short: int, long: int, most: int, *, is_tall: bool) -> tuple[int, int]:
+        """The order of these operations counts, since float64's errors decide a pixel."""
+        wanted = most * short / long if long / short * self.short > most else self.short
+        if round(wanted) == short and not (is_tall and self.patch > 1):
+            return short, long
+        return round(wanted), int(wanted * long / short)
+
+
 class ResizeWithin(Resizing):
     """Keep the shape, at the largest size whose sides are within `short` and `long`; then stretch to a multiple."""
 
@@ -291,7 +322,7 @@ def _either(flag: Size, if_one: Ratio, if_zero: Ratio) -> Ratio:
     return Ratio(*(abbreviated(zero + flag * (one - zero)) for one, zero in zip(if_one, if_zero, strict=True)))
 
 
-_AnyResizing: TypeAlias = Resize | ResizeSide | ResizeWithin | Letterbox | ResizePage | ResizeLine
+_AnyResizing: TypeAlias = Resize | ResizeSide | ResizeShort | ResizeWithin | Letterbox | ResizePage | ResizeLine
 Step: TypeAlias = Annotated[
     Colours | Normalize | Unrounded | _AnyResizing | Zoom | Surround | Crop | Pad, Field(discriminator="step")
 ]

@@ -193,7 +193,7 @@ def test_version_1_of_the_stored_steps_is_read_and_a_later_one_is_refused():
     preprocessing = Preprocessing.required_in({"canon.preprocessing": stored})
     feeds = prepare(np.full((3, 3, 3), (2, 6, 10), np.uint8), preprocessing, passing_through(SHAPES).input_types)
     assert feeds["image"].tolist() == [[[[2, 2]], [[1, 1]], [[0, 0]]]]
-    for text, message in [(stored.replace(":1,", ":2,", 1), "version 2"), ("{", "damaged"), ('{"steps":1}', "damaged")]:
+    for text, message in [(stored.replace(":1,", ":3,", 1), "version 3"), ("{", "damaged"), ('{"steps":1}', "damaged")]:
         with pytest.raises(canon.CanonError, match=message):
             Preprocessing.required_in({"canon.preprocessing": text})
 

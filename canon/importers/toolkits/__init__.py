@@ -1,1 +1,1 @@
-"""Reads how a model takes pictures from the YAML file that its toolkit exports beside it."""
+"""Reads how a model takes pictures from the file that its toolkit exports beside it."""

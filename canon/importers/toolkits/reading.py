@@ -18,14 +18,19 @@ from canon.importers.toolkits.translation import section
 from canon.pictures.preprocessing import NAME_THE_STEPS, Kind, Preprocessing
 
 
+def named_file(name: PathLike) -> File:
+    try:
+        return File(str(name), memoryview(as_input(Path(name)).read_bytes()))
+    except OSError as error:
+        raise OptionError(f"{name} is no preset, and cannot be read: {error.strerror}", NAME_THE_STEPS) from None
+
+
 def named_side_file(name: PathLike) -> SideFile:
     """Give what `--preprocess` names. It must hold steps."""
     if isinstance(name, str) and name in PRESETS:
         return parse(File(name, memoryview(PRESETS[name].encode())))
     try:
-        side_file = parse(File(str(name), memoryview(as_input(Path(name)).read_bytes())))
-    except OSError as error:
-        raise OptionError(f"{name} is no preset, and cannot be read: {error.strerror}", NAME_THE_STEPS) from None
+        side_file = parse(named_file(name))
     except ModelError as error:
         raise OptionError(error.message, NAME_THE_STEPS) from None
     if not side_file.has_steps:
