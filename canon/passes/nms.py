@@ -6,9 +6,10 @@ from canon.builder import Builder
 from canon.errors import OptionError
 from canon.ir.graph import Graph, Node, Value
 from canon.metadata import NMS_KEY
+from canon.passes.nms_indices import ends_before
 from canon.passes.nms_tail import Tail
 from canon.primitives.base import as_tuple
-from canon.primitives.detection_nms import NonMaxSuppression, count_coordinates
+from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression, count_coordinates
 from canon.primitives.indexing import NonZero
 from canon.primitives.nms import DetectorNms
 from canon.primitives.nms.stored import nms_metadata
@@ -28,6 +29,7 @@ def set_nms_mode(graph: Graph, mode: str) -> None:
     if mode == "exact":
         return
     nodes = [node for node in graph.walk() if isinstance(node.op, DetectorNms)]
+    nodes = nodes or [node for node in graph.walk() if isinstance(node.op, NmsByScore)]
     if not nodes:
         raise OptionError(f"--nms {mode} is given, but the model has no multi-class or matrix NMS", "leave it out")
     if inner := [node for node in nodes if node.graph is not graph]:
@@ -41,7 +43,9 @@ def set_nms_mode(graph: Graph, mode: str) -> None:
 
 def _fix_sizes(graph: Graph, nodes: list[Node]) -> None:
     for number, node in enumerate(nodes):
-        assert isinstance(node.op, DetectorNms)
+        if not isinstance(node.op, DetectorNms):
+            message = f"--nms fixed cannot change {node.origin}, since the ops after it take any number of boxes"
+            raise OptionError(message, "--nms none, or cut the model with --outputs")
         _check_fixable(node, node.op)
         tail = Tail(node, "fixed")
         with Builder.replacing(node) as b:
@@ -76,7 +80,11 @@ def _end_before(graph: Graph, nodes: list[Node]) -> None:
     if len(nodes) > 1:
         raise OptionError(f"--nms none gives the boxes and scores of one NMS, but the model has {len(nodes)}", _CUT)
     (node,) = nodes
-    assert isinstance(node.op, DetectorNms)
+    if not isinstance(node.op, DetectorNms):
+        outputs, nms = ends_before(node)
+        _give_outputs(graph, outputs)
+        graph.metadata |= nms_metadata(nms)
+        return
     tail = Tail(node, "none")
     others = [(name, value) for name, value in zip(graph.output_names, graph.outputs, strict=True) if value not in tail]
     shares = [("counts", value) for value in node.inputs[2:]]
