@@ -24,6 +24,8 @@ GOAL_KEY = "canon.int8_agreement"
 NARROWED_KEY = "canon.int32"
 # In JSON, the inputs and outputs whose channels were moved last.
 CHANNELS_LAST_KEY = "canon.channels_last"
+# These tell how one file was made from its model, so they do not pass to what is made from that file.
+OF_ONE_CONVERSION = (TARGET_KEY, CHIP_KEY, OWN_STEPS_KEY, GOAL_KEY, NARROWED_KEY, CHANNELS_LAST_KEY)
 
 
 def stored_lines(metadata: Mapping[str, str], key: str) -> list[str]:

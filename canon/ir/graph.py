@@ -77,6 +77,10 @@ class Provenance:
     # Reads them from the model's side file, by input name. Few conversions ask.
     size_ranges: Callable[[], Mapping[str, SizeRange]] = field(default=dict, compare=False, repr=False)
 
+    @property
+    def is_onnx(self) -> bool:
+        return self.format.startswith("ONNX")
+
 
 @dataclass(eq=False, slots=True, repr=False)
 class Value(Operators):

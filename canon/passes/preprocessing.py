@@ -14,6 +14,7 @@ from canon.ir.evaluation import substitute
 from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.sizes import Atom, Expr, Size
 from canon.ir.types import TensorType
+from canon.metadata import PREPROCESSING_KEY
 from canon.options import Options
 from canon.passes.interface import shape_interface
 from canon.patterns.control_flow import copy_into
@@ -31,6 +32,9 @@ _USUAL_PICTURES = ((480, 640, 3), (2160, 3840, 3))
 def shape_for_pictures(graph: Graph, options: Options) -> None:
     """`shape_interface`, for a graph with preprocessing, which follows the new names and sizes."""
     preprocessing = Preprocessing.stored_in(graph.metadata) or Preprocessing.required_in(graph.metadata)
+    if preprocessing.embedded:
+        _shape_with_steps_inside(graph, options, preprocessing)
+        return
     roles = preprocessing.inputs or find_roles(graph.input_types)
     if options.with_preprocessing and "image" in roles:
         options, picture_size = _without_picture_size(options, roles["image"])
@@ -43,7 +47,26 @@ def shape_for_pictures(graph: Graph, options: Options) -> None:
     if options.preprocess is not None or options.with_preprocessing:
         preprocessing.check()
     if options.with_preprocessing:
+        if preprocessing.needs_picture_size and preprocessing.picture_size is None:
+            flag = shlex.quote(f"{roles['image']}=480,640,3")
+            message = "steps that limit both the short and the long side fit into a file for one picture size only"
+            raise OptionError(message, f"--input-shape {flag}, or another size")
         _fix_sizes(graph, preprocessing)
+
+
+def _shape_with_steps_inside(graph: Graph, options: Options, preprocessing: Preprocessing) -> None:
+    """The model is a file that was made with `--with-preprocessing`."""
+    if options.with_preprocessing:
+        raise OptionError("the model already prepares its pictures itself", "leave out --with-preprocessing")
+    outputs = set(graph.outputs)
+    shape_interface(graph, options)
+    roles = {role: options.rename.get(name, name) for role, name in preprocessing.inputs.items()}
+    if (picture := graph.input_types.get(roles.get("image", ""))) is None:
+        del graph.metadata[PREPROCESSING_KEY]
+        return
+    size = picture.fixed_shape and picture.fixed_shape[:2]
+    shaped = preprocessing.model_copy(update={"inputs": roles, "picture_size": size})
+    store_steps(graph.metadata, shaped, shaped, is_cut=not outputs.issuperset(graph.outputs))
 
 
 def _without_picture_size(options: Options, image: str) -> tuple[Options, tuple[int, int] | None]:

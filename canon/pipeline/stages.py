@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from canon.analysis.input_axes import shape_flags
-from canon.errors import OptionError
+from canon.errors import CanonWarning, OptionError
 from canon.files import PathLike
 from canon.files.source import Source
 from canon.frontend.lowering import canonicalize
@@ -19,12 +20,13 @@ from canon.ir.graph import Graph
 from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs, require_fixed_inputs
 from canon.legalization.passes import Fitting, run_passes
 from canon.legalization.target import BaseTarget
-from canon.metadata import PREPROCESSING_KEY
+from canon.metadata import NMS_KEY, PREPROCESSING_KEY
 from canon.options import Options
 from canon.passes.interface import shape_interface
 from canon.passes.nan import keep_nans
 from canon.passes.ties import require_ties
 from canon.patterns.driver import apply_patterns, patterns_for
+from canon.pictures.embedded import picture_input
 from canon.pipeline.choice import choose_target
 from canon.primitives.base import Primitive
 from canon.support.progress import StageProgress, silent
@@ -60,7 +62,7 @@ class _Stage(NamedTuple):
 def _lower(work: Compilation) -> None:
     run_passes(work, "frontend")
     work.graph = canonicalize(work.graph)
-    if work.options.nms != "exact":
+    if work.options.nms not in ("exact", work.graph.metadata.get(NMS_KEY)):
         from canon.passes.nms import set_nms_mode
 
         set_nms_mode(work.graph, work.options.nms)
@@ -68,15 +70,31 @@ def _lower(work: Compilation) -> None:
 
 
 def _prepare(work: Compilation) -> None:
-    if work.graph.metadata and not work.options.outputs:  # A model that is cut short has no classes.
-        from canon.analysis.class_lists import require_fitting_lists
-
-        require_fitting_lists(work.graph)
+    check_lists(work.graph, work.options)
     if work.target.needs_fixed_inputs:
         if work.options.with_preprocessing:
             _require_picture_size(work)
         require_fixed_inputs(work.graph, work.target.name)
     run_passes(work, "canonical")
+
+
+def check_lists(graph: Graph, options: Options) -> None:
+    """Refuse labels or characters that do not fit the model.
+
+    Those that come with an ONNX file may be for a head that was not exported, so they are only dropped.
+    """
+    if not graph.metadata or options.outputs:  # A model that is cut short has no classes.
+        return
+    from canon.analysis.class_lists import require_fitting_lists
+
+    try:
+        require_fitting_lists(graph)
+    except OptionError as misfit:
+        lists = {"labels", "character"}
+        if not graph.provenance.is_onnx or options.preprocess is not None or lists.intersection(options.metadata):
+            raise
+        warnings.warn(f"{misfit.message}; it is left out of the metadata", CanonWarning, stacklevel=1)
+        graph.metadata = {key: text for key, text in graph.metadata.items() if key not in lists}
 
 
 def _require_picture_size(work: Compilation) -> None:
@@ -106,6 +124,11 @@ def _halve(work: Compilation) -> None:
     elif work.options.fp16:
         from canon.passes.float16 import to_half
 
+        if picture_input(work.graph):
+            raise OptionError(
+                "the model prepares its pictures itself, and float16 would not hold their sizes",
+                "convert the model that it was made from, with --with-preprocessing and --fp16",
+            )
         to_half(work.graph)
 
 
@@ -185,10 +208,14 @@ def _shaped_copy(given: Graph, options: Options) -> Graph:
 
 
 def _shape(graph: Graph, source: Source | None, options: Options) -> None:
-    graph.metadata |= collect_metadata(source, options.metadata, options.preprocess)
+    graph.metadata = collect_metadata(source, options.metadata, options.preprocess, graph.metadata)
+    outputs = list(graph.outputs)
     if PREPROCESSING_KEY in graph.metadata or options.with_preprocessing:
         from canon.passes.preprocessing import shape_for_pictures
 
         shape_for_pictures(graph, options)
     else:
         shape_interface(graph, options)
+    if NMS_KEY in graph.metadata and options.outputs and list(graph.outputs) != outputs:
+        # The record of `--nms` tells how to read the outputs that the model had.
+        graph.metadata = {key: text for key, text in graph.metadata.items() if key.partition(".")[0] != NMS_KEY}

@@ -23,6 +23,7 @@ from canon.importers.onnx.outline import damaged, parse_outline, text
 from canon.importers.onnx.tensors import element_dtype
 from canon.ir.graph import Graph, Provenance, Value
 from canon.ir.types import ANY_RANK, UNTYPED
+from canon.metadata import OF_ONE_CONVERSION
 
 # What exporters write for a size that may be anything, and so promises nothing about another.
 _NO_NAME = re.compile(r"[\W\d_]*|dyn|dynamic|unk|unknown|any|none|null", re.IGNORECASE)
@@ -74,7 +75,8 @@ def _read(source: Source) -> Graph:
     for info, value in zip(message.graph.output, results, strict=True):
         model.output(text(info.name), value)
     graph = model.graph
-    graph.metadata = {_lenient(entry.key): _lenient(entry.value) for entry in message.metadata_props}
+    entries = [entry for entry in message.metadata_props if entry.key not in OF_ONE_CONVERSION]
+    graph.metadata = {_lenient(entry.key): _lenient(entry.value) for entry in entries}
     producer = f"{_lenient(message.producer_name)} {_lenient(message.producer_version)}".strip()
     named = frozenset(size for shape in shapes.values() for size in shape if isinstance(size, str))
     format_ = f"ONNX opset {scope.opsets['']}" if "" in scope.opsets else "ONNX"
