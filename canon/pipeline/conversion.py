@@ -90,7 +90,7 @@ def convert(
     int8: PathLike | Iterable[Mapping[str, Any]] | None = None,
     int8_agreement: float | None = None,
 ) -> Report:
-    """Convert a Paddle model to ONNX. The output appears whole or not at all.
+    """Convert a Paddle or ONNX model, to ONNX or for a target. The output appears whole or not at all.
 
     Args:
         model: What `canon.load` takes; or a graph, at any stage, which is left unchanged.
@@ -102,7 +102,7 @@ def convert(
         inputs: The tensors at which to start the model.
         outputs: The tensors at which to cut the model.
         rename: New names for inputs and outputs.
-        nms: What a detector gives: Paddle's rows, `keep_top_k` rows an image, or all its boxes and scores.
+        nms: What a detector gives: its own rows, `keep_top_k` rows an image, or all its boxes and scores.
         fp16: Halve the weights. The inputs, the outputs and overflow-prone ops stay float32.
         optimize: False leaves only the mandatory patterns, and those in `enable_patterns`.
         enable_patterns: Patterns to switch on, by name.
@@ -167,8 +167,10 @@ def _compile_or_advise(frontend: Graph, options: Options, target: BaseTarget, pr
     try:
         done = compile_graph(frontend, options, progress, target=target)
     except DynamicInputs as refusal:
-        from canon.pipeline.ways_round import advised
+        from canon.pipeline.ways_round import advised, at_prepared_sizes
 
+        if options.int8 is not None and (sized := at_prepared_sizes(frontend, options)) is not None:
+            return _compile_or_advise(sized, options, target, progress)
         raise advised(refusal, frontend, options) from None
     if done.fit.illegal and options.target is not None:
         from canon.pipeline.ways_round import hint_for, way_that_fits, without_file_ties

@@ -19,6 +19,7 @@ from canon.passes.nms import NMS_MODES
 from canon.passes.ties import TIE_CHECK, untied
 from canon.pipeline.stages import Compilation, canonical_graph, compile_graph, load_shaped
 from canon.primitives.base import Primitive
+from canon.primitives.detection_nms import NmsByScore
 from canon.primitives.nms import DetectorNms
 
 
@@ -65,6 +66,28 @@ def without_file_ties(frontend: Graph, done: Compilation) -> Compilation | None:
     return tried.outcome if isinstance(tried.outcome, Compilation) and tried.fits else None
 
 
+def at_prepared_sizes(frontend: Graph, options: Options) -> Graph | None:
+    """Fix the model at one picture, if its steps make the same sizes of every picture, and nothing else is dynamic."""
+    from canon.pictures.aiming import prepared_shapes
+    from canon.pictures.preprocessing import Preprocessing
+
+    steps = Preprocessing.stored_in(frontend.metadata)
+    if steps is None or steps.refusal or steps.embedded or options.with_preprocessing or options.input_shapes:
+        return None
+    if any(isinstance(node.op, Primitive) for node in frontend.walk()):
+        return None
+    made, shapes = prepared_shapes(steps), {}
+    for name, type_ in frontend.input_types.items():
+        if type_.fixed_shape is None:
+            pairs = zip(type_.shape, made.get(name, type_.shape), strict=False)
+            if (
+                shape := type_.with_shape(own if isinstance(own, int) else new for own, new in pairs).fixed_shape
+            ) is None:
+                return None
+            shapes[name] = shape
+    return load_shaped(frontend, Options(input_shapes=shapes)) if shapes else None
+
+
 def way_that_fits(frontend: Graph, options: Options, shapes: Shapes | None = None) -> Way | None:
     best = best_attempt(frontend, options, shapes)
     return best.way if best is not None and best.fits else None
@@ -101,7 +124,7 @@ def _ways(frontend: Graph, options: Options, shapes: Shapes | None) -> Iterator[
         likely = [shapes] if shapes else likely_shapes(canonical)
         sized += _at_first_size(sized[-1], ({name: each[name] for name in each if name in dynamic} for each in likely))
     yield from sized[1:]
-    if any(isinstance(node.op, DetectorNms) for node in canonical.walk()):
+    if any(isinstance(node.op, DetectorNms | NmsByScore) for node in canonical.walk()):
         for mode, way in itertools.product([mode for mode in NMS_MODES if mode != options.nms], sized):
             yield Way(way.frontend, replace(options, nms=mode), f"{way.flags} --nms {mode}".strip())
 
