@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -44,6 +45,9 @@ _EXTREME_PICTURES = ((32, 32), (48, 1920), (1920, 48))
 _CHANNELS = (1, 3, 4)
 _FEWEST_FEATURES = 16
 _FIRST_STRIDE = 4
+# What exporters call a size that has a role.
+_NAMED_ROLES = {"batch": "batch", "batch_size": "batch", "height": "height", "width": "width"}
+_STATE = re.compile(r"state|hidden|[hc][0n]?|(initial|init)_[hc]")
 
 
 def likely_shapes(graph: Graph) -> Iterator[Shapes]:
@@ -129,14 +133,27 @@ def _number_for(axes: Sequence[Axis], guess: Guess, own_guesses: Mapping[Value, 
         if isinstance(needed := _size_of_weight(axis.value, axis.index), int):
             return needed
     number = max(_by_role(axis.value, axis.index, own_guesses.get(axis.value, guess)) for axis in axes)
-    if number > 64 and any(axis.index == 0 for axis in axes):  # A batch that large is slow to run.
+    is_batch = any(axis.index == 0 and _named_role(axis.size) in (None, "batch") for axis in axes)
+    if is_batch and number > 64:  # A batch that large is slow to run.
         return 32 if guess.batch == 1 else 64
     return number
 
 
+def _named_role(size: Size) -> str | None:
+    return _NAMED_ROLES.get(str(size).lower())
+
+
+def _is_batch_of_state(value: Value, axis: int) -> bool:
+    """A recurrent layer's state has its layers first."""
+    has_layers = value.rank == 3 and isinstance(value.shape[0], int)
+    return axis == 1 and has_layers and _STATE.fullmatch(value.name or "") is not None
+
+
 def _by_role(value: Value, axis: int, guess: Guess) -> int:
     name = value.name or ""
-    if axis == 0:
+    if (role := _named_role(value.shape[axis])) is not None:
+        return int(getattr(guess, role))
+    if axis == 0 or _is_batch_of_state(value, axis):
         return guess.batch
     if guess.mask_spans_cache and "mask" in name and axis == value.rank - 1:
         return 2 * guess.length + guess.cache_surplus
@@ -173,4 +190,5 @@ def _size_of_weight(value: Value, axis: int) -> Size | None:
 
 
 def format_shapes(shapes: Shapes) -> str:
-    return " ".join(f"{name}={','.join(map(str, shape))}" for name, shape in shapes.items())
+    """Scalars have no sizes to tell."""
+    return " ".join(f"{name}={','.join(map(str, shape))}" for name, shape in shapes.items() if shape)

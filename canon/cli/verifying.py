@@ -23,7 +23,9 @@ _GLANCE, _REMINDER = 1.0, 10.0
 verifying_flags = together(
     input_flag,
     click.option(
-        "--against", type=click.Choice(["interpreter", "paddle"]), help="What runs the model.  [default: interpreter]"
+        "--against",
+        type=click.Choice(["interpreter", "onnxruntime", "paddle"]),
+        help="What runs the model.  [default: onnxruntime for an ONNX model, or else the interpreter]",
     ),
     click.option("--paddle-python", metavar="PATH", help="A Python that has Paddle.  [default: this one]"),
     click.option("--rtol", type=click.FloatRange(0), help="The relative tolerance.  [default: by dtype]"),
@@ -37,7 +39,7 @@ def verify_and_say(model: str, converted: Path, options: Options, flags: Mapping
     from canon.samples import read_inputs
     from canon.tools.verification.driver import Checking, verify_with
 
-    against = flags["against"] or ("paddle" if flags["paddle_python"] else "interpreter")
+    against = flags["against"] or ("paddle" if flags["paddle_python"] else None)
     feeds = read_inputs(flags["input_files"])
     checking = Checking(feeds, against, flags["paddle_python"], flags["rtol"], flags["atol"])
     with _progress_lines() as progress:

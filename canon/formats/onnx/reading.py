@@ -13,14 +13,15 @@ from canon.formats.base import Interface, Port
 from canon.ir.dtypes import as_dtype
 
 _DTYPE_NAMES = {code: name for code, name in ELEMENT_NAMES.items() if name != "string"}
-_QUANTIZED_OPS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "QLinearConv")
+# How the names of the ops begin that round a tensor to integers.
+_QUANTIZED_OPS = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QAttention")
 
 
 def read_onnx(path: Path) -> Any:
     """Fields that canon's own messages lack are kept as they are."""
     from google.protobuf.message import DecodeError
 
-    hint = "give a file that a converter wrote; `canon verify` takes it after the Paddle model"
+    hint = "give a file that a converter wrote; `canon verify` takes it after the model"
     try:
         model = onnx_messages().Model.FromString(map_file(path))
     except OSError as error:
@@ -72,4 +73,4 @@ def _precisions(graph: Any) -> set[str]:
             is_cast_type = node.op_type == "Cast" and attribute.name == "to"
             codes.add(attribute.i if is_cast_type else attribute.t.data_type)
     floats = {name for code, name in _DTYPE_NAMES.items() if code in codes and "float" in name}
-    return floats | {"quantized"} if any(node.op_type in _QUANTIZED_OPS for node in graph.node) else floats
+    return floats | {"quantized"} if any(node.op_type.startswith(_QUANTIZED_OPS) for node in graph.node) else floats

@@ -1,4 +1,4 @@
-"""Judges an ONNX file, or a bundle, against the Paddle model that it should equal."""
+"""Judges a converted file, or a bundle, against the model that it should equal."""
 
 from canon.tools.verification.driver import verify
 from canon.tools.verification.results import Verification

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from canon.analysis.typical_sizes import Shapes, format_shapes
 from canon.answers import Runnable
-from canon.errors import CompileError, OptionError
+from canon.errors import CompileError, ModelError, OptionError
 from canon.files import PathLike
+from canon.files.source import Source
 from canon.frontend.lowering import canonicalize
 from canon.importers.loading import open_source, read
 from canon.ir.dtypes import Array
@@ -20,19 +22,24 @@ from canon.legalization.target import BaseTarget
 from canon.metadata import OWN_STEPS_KEY
 from canon.options import Options
 from canon.pictures.aiming import at_own_size
+from canon.pictures.embedded import picture_input
 from canon.pipeline.reference import reference_for
+from canon.runtimes.isolation import Isolated
+from canon.runtimes.onnxruntime import AsWritten
 from canon.samples import Sample, split_inputs
 from canon.tools.converted import open_converted
 from canon.tools.verification.agreement import Answers
-from canon.tools.verification.candidate import EmbeddedCandidate, candidate_for
-from canon.tools.verification.comparison import Tolerance
+from canon.tools.verification.candidate import Candidate, EmbeddedCandidate, candidate_for
+from canon.tools.verification.comparison import Tolerance, coarsest
 from canon.tools.verification.feeds import generate_feeds
 from canon.tools.verification.judge import Judge
 from canon.tools.verification.matching import Match
-from canon.tools.verification.references import Interpreter, Paddle, Reference, as_runnable
+from canon.tools.verification.references import Interpreter, Original, Paddle, Reference, as_runnable, own_runtime
 from canon.tools.verification.results import Run, Verification
 from canon.tools.verification.samples import SampleRuns, metadata_for
 from canon.tools.verification.sizing import Search
+
+_INSPECT = "`canon inspect` lists the ops that are in the way"
 
 
 @dataclass(frozen=True)
@@ -40,14 +47,14 @@ class Checking:
     """How a file is to be checked. `verify` documents the fields."""
 
     feeds: Mapping[str, Any]
-    against: str
+    against: str | None
     paddle_python: PathLike | None
     rtol: float | None
     atol: float | None
 
     def __post_init__(self) -> None:
-        if self.against not in ("interpreter", "paddle"):
-            raise OptionError(f"there is no reference named {self.against!r}", "interpreter or paddle")
+        if self.against not in (None, "interpreter", "onnxruntime", "paddle"):
+            raise OptionError(f"there is no reference named {self.against!r}", "interpreter, onnxruntime or paddle")
         if self.paddle_python is not None and self.against != "paddle":
             raise OptionError("a Python with Paddle is given, but Paddle is not the reference", "add --against paddle")
 
@@ -63,14 +70,14 @@ def verify(
     nms: Literal["exact", "fixed", "none"] = "exact",
     inputs: Mapping[str, Any] | Sequence[str] | None = None,
     feeds: Mapping[str, Any] | None = None,
-    against: Literal["interpreter", "paddle"] = "interpreter",
+    against: Literal["interpreter", "onnxruntime", "paddle"] | None = None,
     paddle_python: PathLike | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     target: PathLike | BaseTarget | None = None,
     preprocess: PathLike | None = None,
 ) -> Verification:
-    """Run a Paddle model and its conversion on the same inputs, and compare them. The result is true if all agree.
+    """Run a model and its conversion on the same inputs, and compare them. The result is true if all agree.
 
     `model`, `params`, `input_shapes`, `outputs`, `rename`, `nms` and `preprocess` are as in `canon.convert`. A file
     that canon wrote tells its own `nms` and preprocessing.
@@ -80,7 +87,8 @@ def verify(
         inputs: The tensors at which the model starts; a file that canon wrote tells those itself. A mapping is `feeds`.
         feeds: Arrays by input name. The others are generated, at two sizes. For the image, the path of a picture, or
             of a folder of pictures or .npz feeds.
-        against: What runs the model. Only Paddle checks canon's handlers.
+        against: What runs the model. By default onnxruntime for an ONNX model, where it can, and otherwise the
+            interpreter, which does not check canon's handlers.
         paddle_python: A Python that has Paddle; by default this one.
         rtol: In place of the relative tolerance that suits the file.
         atol: In place of the absolute one, which is scaled by an output's largest value if that is above 1.
@@ -100,16 +108,17 @@ def verify_with(
     progress("loading the model and the file")
     source = open_source(model, options.params)
     saved = read(source)
-    with open_converted(converted, options) as file, tempfile.TemporaryDirectory(prefix="canon-") as scratch:
-        candidate = candidate_for(file)
+    with open_converted(converted, options) as file, ExitStack() as stack:
+        # Where the model holds the steps too, both take the picture as it is.
+        candidate = Candidate(file) if picture_input(saved) else candidate_for(file)
         tolerance = Tolerance(candidate.precision, checking.rtol, checking.atol)
         if isinstance(candidate, EmbeddedCandidate):
             options = candidate.options_for_model(options)
         match = Match(saved.clone(), candidate, options)
-        reference: Reference | None
-        reference = interpreter = _interpreter_for(match, checking.against)
-        if reference is None or checking.against == "paddle":
-            reference = Paddle(source, saved, checking.paddle_python, Path(scratch))
+        interpreter, reference = _references(source, saved, match, checking, stack)
+        if isinstance(reference, Original):  # Its own rounding counts as much as the file's.
+            candidate.precision = coarsest(candidate.precision, reference.precision)
+            tolerance = replace(tolerance, inner=candidate.precision)
         judge = Judge(interpreter, reference, candidate, match, tolerance, progress)
         return _conclude(judge, checking.feeds, lambda: metadata_for(source, saved, match.frontend, candidate, options))
 
@@ -149,16 +158,52 @@ def _at_own_size(judge: Judge, metadata: Mapping[str, str]) -> Runnable:
     return as_runnable(judge.reference, at_own_size(graph))
 
 
+def _references(
+    source: Source, saved: Graph, match: Match, checking: Checking, stack: ExitStack
+) -> tuple[Interpreter | None, Reference]:
+    """Give the interpreter, if canon can convert the model, and the reference."""
+    against = checking.against or ("onnxruntime" if saved.provenance.is_onnx else "interpreter")
+    if against == "onnxruntime" and not saved.provenance.is_onnx:
+        raise OptionError("onnxruntime cannot be the reference, since the model is not ONNX", "leave out --against")
+    interpreter = _interpreter_for(match, against)
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="canon-")))
+    if against == "paddle":
+        return interpreter, Paddle(source, saved, checking.paddle_python, scratch)
+    if against == "onnxruntime":
+        try:
+            return interpreter, _original(
+                source, interpreter.graph if interpreter else match.graph, match, scratch, stack
+            )
+        except ModelError as obstacle:
+            if interpreter is None:
+                raise ModelError(f"canon cannot convert the model, and {obstacle.message}", _INSPECT) from None
+            if checking.against is not None:
+                raise OptionError(obstacle.message, "--against interpreter") from None
+            interpreter.remark = obstacle.message
+    assert interpreter is not None
+    return interpreter, interpreter
+
+
+def _original(source: Source, ends: Graph, match: Match, scratch: Path, stack: ExitStack) -> Original:
+    """Raise `ModelError` with the reason why onnxruntime cannot be the reference."""
+    if not AsWritten.is_installed():
+        raise ModelError("onnxruntime is not installed")
+    if match.nms != "exact":
+        raise ModelError(f"the original has no form like that of --nms {match.nms}")
+    return Original(source, ends, stack.enter_context(Isolated(AsWritten)), scratch)
+
+
 def _interpreter_for(match: Match, against: str) -> Interpreter | None:
-    """None if canon cannot convert the model, and Paddle is to run it."""
+    """None if canon cannot convert the model, and its own runtime is to run it."""
     if against == "paddle" and match.nms != "exact":
         raise OptionError("Paddle has only the exact form of NMS", "leave out --against, or check an exact file")
     try:
         return Interpreter(canonicalize(match.graph) if match.nms == "exact" else match.graph)
     except CompileError as error:
-        if against == "paddle":
+        if against != "interpreter":
             return None
-        raise CompileError(f"{error.args[0]}, so only --against paddle can judge the file", error.problems) from None
+        message = f"{error.args[0]}, so only --against {own_runtime(match.frontend)} can judge the file"
+        raise CompileError(message, error.problems) from None
 
 
 def _run_twice(

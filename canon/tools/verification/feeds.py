@@ -10,7 +10,7 @@ import numpy as np
 
 from canon.analysis.reach import moves, only, readers
 from canon.analysis.typical_sizes import Shapes
-from canon.ir.dtypes import BOOL, Array, highest, is_float, is_integer
+from canon.ir.dtypes import BOOL, UINT8, Array, highest, is_float, is_integer
 from canon.ir.evaluation import evaluate
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.sizes import Size, minimum
@@ -22,6 +22,8 @@ from canon.primitives.slicing import Pad
 
 _IMAGE_SIZE = re.compile(r"(im|img|image|ori|origin|orig)_?(shape|size|info)", re.IGNORECASE)
 _LENGTH = re.compile(r"(^|_|seq)(len|lens|length|lengths)($|_|\d)", re.IGNORECASE)
+_SAMPLE_RATE = re.compile(r"sr|sampl(e|ing)_?rate", re.IGNORECASE)
+_USUAL_SAMPLE_RATE = 16000
 # The operands of a `Recurrent` that come before its lengths and states.
 _RECURRENT_WEIGHTS = 4
 _KEEP_AN_INDEX = (Cast, Add, Sub, Mul, Max, Min, Clip, Where)
@@ -76,6 +78,8 @@ class _Generator:
             return np.broadcast_to([*self.image, 1][: shape[-1]], shape)
         if "scale_factor" in name and is_float(value.dtype):
             return self.rng.uniform(0.5, 2, shape) if self.run else np.ones(shape)
+        if _SAMPLE_RATE.fullmatch(name):
+            return np.full(shape, _USUAL_SAMPLE_RATE)
         limits = list(self.limits(value, set())) if is_integer(value.dtype) else []
         if "mask" in name.lower() and shape:
             # Padding comes last, and no row is all padding.
@@ -91,6 +95,8 @@ class _Generator:
             if is_integer(value.dtype):
                 return picture * min(255, highest(value.dtype))
             return picture if self.run else picture * 4 - 2
+        if value.dtype == UINT8 and len(shape) == 3 and shape[2] == 3 and all(shape):
+            return generate_picture(shape[0], shape[1], self.run)
         if is_integer(value.dtype):
             return self.rng.integers(1, 4, shape)
         return self.rng.uniform(0.05, 0.95, shape) if self.run else self.rng.standard_normal(shape)

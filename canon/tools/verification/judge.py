@@ -28,7 +28,7 @@ from canon.tools.verification.tracing import Arrays, Trace
 class Judge:
     """Every name here is the model's own, unless it comes from `match`."""
 
-    # None if canon cannot convert the model, and only Paddle can run it.
+    # None if canon cannot convert the model, and only its own runtime can run it.
     interpreter: Interpreter | None
     reference: Reference
     candidate: Candidate
@@ -108,7 +108,7 @@ class Judge:
             return text
         if compare(name, exact[name], trace.want[name], self.tolerance).status == "mismatch":
             return f"{text}. canon's interpreter departs too, so the op's handler is the likely cause"
-        return f"{text}. canon's interpreter agrees with Paddle, so the handler is right"
+        return f"{text}. canon's interpreter agrees with {self.reference.name}, so the handler is right"
 
     def inner_tensors(self, outputs: Iterable[str], tensor_names: Iterable[str]) -> list[str]:
         """Give the names that lead to these outputs, and mean one and the same tensor in the model and the file."""

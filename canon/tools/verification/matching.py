@@ -32,6 +32,8 @@ class Match:
         self._saved = {new: old for old, new in options.rename.items()}
         if candidate.is_canons:
             options = self._with_the_files_cut(self._with_the_files_nms(options))
+        if options.nms == frontend.metadata.get(NMS_KEY):  # The model was saved in that form.
+            options = replace(options, nms="exact")
         shape_interface(frontend, replace(options, rename={}))
         if options.rename:
             rename(frontend.clone(), options.rename)  # It refuses names that do not fit.
@@ -65,7 +67,7 @@ class Match:
 
     def _with_the_files_nms(self, options: Options) -> Options:
         form = self._candidate.metadata.get(NMS_KEY)
-        if options.nms != "exact" or form not in ("fixed", "none"):
+        if options.nms != "exact" or form not in ("fixed", "none") or form == self.frontend.metadata.get(NMS_KEY):
             return options
         self.notes.append(f"the file was converted with --nms {form}, so the model is given that form")
         return replace(options, nms=form)

@@ -1,4 +1,4 @@
-"""What says how a model should behave: canon's interpreter, or Paddle itself."""
+"""What says how a model should behave: canon's interpreter, Paddle itself, or onnxruntime."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from canon.answers import Runnable
-from canon.errors import OptionError, RunError
+from canon.errors import CanonError, ModelError, OptionError, RunError
 from canon.files import PathLike
 from canon.files.source import Source
 from canon.ir.dtypes import Array
@@ -21,16 +21,30 @@ from canon.ir.feeds import Feeds, check_feeds
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
 from canon.primitives.interpreter import Schedule
+from canon.runtimes.isolation import Isolated
 from canon.runtimes.worker import PATIENCE, Worker, WorkerLost
+from canon.tools.original import copy_original
+from canon.tools.verification.comparison import coarsest, precision_named
 
 _SCRIPT = Path(__file__).with_name("paddle_worker.py")
 
 
+def own_runtime(model: Graph) -> str:
+    """Name the reference that owes nothing to canon."""
+    return "onnxruntime" if model.provenance.is_onnx else "paddle"
+
+
 class Interpreter:
-    description = "canon's interpreter, before patterns. It shares canon's handlers; --against paddle checks those too"
+    name = "canon's interpreter"
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._schedule = graph, Schedule(graph)
+        # Why no reference that is independent of canon is used, or how to have one.
+        self.remark = f"--against {own_runtime(graph)} checks those too"
+
+    @property
+    def description(self) -> str:
+        return f"{self.name}, before patterns. It shares canon's handlers; {self.remark}"
 
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         wanted, found = set(names), {}
@@ -44,6 +58,8 @@ class Interpreter:
 
 class Paddle:
     """Runs in another process, since Paddle often needs an environment of its own."""
+
+    name = "Paddle"
 
     def __init__(self, source: Source, saved: Graph, python: PathLike | None, scratch: Path) -> None:
         self._python, self._scratch = str(python or sys.executable), scratch
@@ -99,8 +115,37 @@ class Paddle:
         return reply
 
 
+class Original:
+    """An ONNX model on onnxruntime, in a process of its own."""
+
+    name = "onnxruntime"
+    description = "the original on onnxruntime, with its optimizer off"
+
+    def __init__(self, source: Source, ends: Graph, process: Isolated, scratch: Path) -> None:
+        """`ends` has the inputs and outputs that the model is cut to."""
+        self._process, self._path = process, copy_original(source, scratch, ends)
+        try:
+            interface = process.load(self._path)
+        except CanonError as error:
+            raise ModelError(f"onnxruntime cannot load the original: {self._reason(error)}") from None
+        self._outputs = [port.name for port in interface.outputs]
+        self.precision = coarsest(*map(precision_named, interface.precisions))
+
+    def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        try:
+            if not set(names).issubset(self._outputs):
+                return self._process.inner_tensors(feeds, names)
+            return dict(zip(self._outputs, self._process.run(feeds), strict=True))
+        except RunError as error:
+            hint = "give others with --input-shape or --input, or use --against interpreter"
+            raise RunError(f"onnxruntime rejects the inputs: {self._reason(error)}", hint) from None
+
+    def _reason(self, error: CanonError) -> str:
+        return error.message.split(f"{self._path}: ", 1)[-1].replace(str(self._path), "the model")
+
+
 # Its `run` gives the outputs and inner tensors of some names, or raises `RunError` if the feeds do not suit.
-Reference: TypeAlias = Interpreter | Paddle
+Reference: TypeAlias = Interpreter | Paddle | Original
 
 
 def as_runnable(reference: Reference, model: Graph) -> Runnable:

@@ -59,7 +59,7 @@ class Verification:
     tolerances: tuple[str, ...]
     runs: tuple[Run, ...]
     notes: tuple[str, ...] = ()
-    # The first Paddle op whose result departs, if there is a mismatch and it can be traced.
+    # The first op of the model whose result departs, if there is a mismatch and it can be traced.
     departure: str | None = None
     # What ran the file.
     runtime: str = "onnxruntime"

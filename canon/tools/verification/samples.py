@@ -15,6 +15,7 @@ from canon.ir.types import TensorType
 from canon.metadata import OWN_STEPS_KEY, PREPROCESSING_KEY
 from canon.options import Options
 from canon.pictures.aiming import aim, find_roles, store_steps
+from canon.pictures.embedded import picture_input
 from canon.pictures.feeds import prepare
 from canon.pictures.preprocessing import Preprocessing
 from canon.samples import GivenPictures, Sample, naming, open_samples
@@ -34,7 +35,9 @@ def metadata_for(source: Source, saved: Graph, shaped: Graph, candidate: Candida
         metadata.pop(OWN_STEPS_KEY, None)
         metadata |= collect_metadata(None, {}, options.preprocess)
     if PREPROCESSING_KEY not in metadata:
-        metadata = collect_metadata(source, {}) | metadata
+        metadata = collect_metadata(source, {}, stored=saved.metadata) | metadata
+    if picture_input(saved):
+        return metadata | collect_metadata(None, {}, options.preprocess, saved.metadata)
     if (found := Preprocessing.stored_in(metadata)) is not None:
         found, roles = found.model_copy(update={"embedded": False}), find_roles(saved.input_types)
         own, aimed = (aim(found, graph.input_types, roles) for graph in (saved, shaped))
@@ -91,8 +94,11 @@ class SampleRuns:
     def _in_own_names(self, sample: Sample) -> Sample:
         """Give the arrays the model's names, and see that nothing is missing."""
         judge = self._judge
-        made = () if sample.picture is None else Preprocessing.required_in(self._metadata).inputs.values()
+        steps = None if sample.picture is None else Preprocessing.required_in(self._metadata)
+        made = steps.inputs.values() if steps else ()
         with naming(sample.name):
+            if steps and steps.embedded:  # The model holds the steps too, and may take pictures of one size only.
+                judge.match.own_feeds({steps.inputs["image"]: sample.pixels()})
             arrays = judge.match.own_feeds(sample.arrays)
             if missing := [name for name in judge.match.graph.input_names if name not in (*arrays, *made)]:
                 hint = f"--input {shlex.quote(f'{missing[0]}=FILE.npy')}"

@@ -37,6 +37,9 @@ GUESSES = (
     # A video model takes whole clips along its batch.
     Guess(96, 160, 12, batch=8),
     Guess(96, 160, 12, batch=24),
+    # A model of sound takes a frame of samples, or a whole second.
+    Guess(96, 160, 512),
+    Guess(96, 160, 16000),
 )
 
 
