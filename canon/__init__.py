@@ -1,4 +1,4 @@
-"""Convert PaddlePaddle models without Paddle.
+"""Convert PaddlePaddle and ONNX models, without the framework that made them.
 
 The names in `__all__`, and the modules that docs/api.md lists, are public. All else may change.
 """

@@ -70,7 +70,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, params=[_PLUGIN], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="canon")
 def main() -> None:
-    """Convert PaddlePaddle models to ONNX, ncnn and LiteRT, without Paddle."""
+    """Convert PaddlePaddle and ONNX models to ONNX, ncnn and LiteRT, without their frameworks."""
     # onnxruntime starts a telemetry uploader when it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     # Or else pydantic searches every installed package for plugins of its own.

@@ -106,12 +106,12 @@ model_flags = together(
         "--nms",
         type=click.Choice(["exact", "fixed", "none"]),
         default="exact",
-        help="A detector gives Paddle's rows, a fixed number of rows, or all its boxes and scores.  [default: exact]",
+        help="A detector gives its own rows, a fixed number of rows, or all its boxes and scores.  [default: exact]",
     ),
     click.option(
         "--preprocess",
-        metavar="FILE.yml|PRESET",
-        help="How to prepare a picture: a toolkit's file, ppocr-det, ppocr-rec, ppocr-cls or imagenet.",
+        metavar="FILE|PRESET",
+        help="How to prepare a picture: a toolkit's .yml or .json, ppocr-det, ppocr-rec, ppocr-cls or imagenet.",
     ),
 )
 

@@ -15,7 +15,7 @@ _WINDOW = 16 << 10
 
 _GIVE_A_MODEL = "give an ONNX file, a Paddle inference model's .json, .pdmodel or __model__ file, or their folder"
 _DOWNLOAD_AGAIN = "download or copy it again"
-_CONVERTED = "use it as it is, as with `canon run`, or give the model from which it was made"
+_CONVERTED = "give the Paddle or ONNX model from which it was made; `canon run` takes this file as it is"
 
 
 class Kind(Enum):

@@ -10,7 +10,7 @@ from typing import Any
 
 from canon import registry
 from canon.bundles.bundle import BundleRuntime
-from canon.errors import OptionError
+from canon.errors import ModelError, OptionError
 from canon.formats.base import Interface, Port
 from canon.ir import sizes
 from canon.ir.dtypes import Array
@@ -69,8 +69,26 @@ def open_converted(path: Path, options: Options | None = None, threads: int | No
 
 
 def is_converted(path: Path) -> bool:
-    """Tell a converted file or a bundle from a Paddle model."""
+    """Tell a converted file or a bundle from a Paddle model. An ONNX file may serve as either."""
     return _common_runtime(path) is not None or (path.is_file() and with_target_for(path, Options()).target is not None)
+
+
+def is_onnx_file(path: Path) -> bool:
+    return _common_runtime(path) is OnnxRuntime
+
+
+def is_foreign_onnx(path: Path) -> bool:
+    """Tell an ONNX file that canon did not write."""
+    try:
+        return is_onnx_file(path) and not OnnxRuntime.describe(path).is_canons
+    except ModelError:  # The importer says better what is wrong with it.
+        return True
+
+
+def runs_as_it_is(path: Path, options: Options) -> bool:
+    """Tell whether the runtime of the options' target reads files of this format."""
+    runtime = choose_target(options).runtime
+    return runtime is not None and runtime.format.recognizes(path)
 
 
 def runtime_for(path: Path, options: Options) -> type[Runtime]:

@@ -139,7 +139,7 @@ def _load_even_without_weights(model: PathLike | bytes | Graph, options: Options
 
 
 def _describe(frontend: Graph, weights_fault: ModelError | None) -> Inspection:
-    weights = [weight for node in _weights(frontend) if (weight := node.output.weight) is not None]
+    weights = [node.op.weight for node in frontend.throughout() if isinstance(node.op, Constant)]
     return Inspection(
         name=frontend.provenance.name,
         format=frontend.provenance.format,
@@ -163,12 +163,8 @@ def _discount_weights(found: Inspection, frontend: Graph, with_stand_ins: Graph 
     return with_unknowns if may_hold_sizes else with_stand_ins
 
 
-def _weights(graph: Graph) -> Iterator[Node]:
-    return (node for node in graph.ordered() if isinstance(node.op, Constant))
-
-
 def _placeholders(graph: Graph) -> Iterator[Node]:
-    return (node for node in _weights(graph) if is_placeholder(node.output.weight))
+    return (node for node in graph.ordered() if isinstance(node.op, Constant) and is_placeholder(node.op.weight))
 
 
 def _vary_placeholders(graph: Graph) -> None:

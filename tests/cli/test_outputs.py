@@ -195,7 +195,7 @@ def test_every_report_names_a_target_that_exists_and_has_a_version(target):
     assert (report["target"], "opset" in report, report["version"] >= 1) == (target or "onnxruntime", True, True)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.onnx", "ONNX"), ("a.param", "ncnn"), ("a.tflite", "LiteRT")])
+@pytest.mark.parametrize(("name", "kind"), [("a.param", "ncnn"), ("a.tflite", "LiteRT")])
 def test_a_converted_file_is_not_called_damaged(name, kind):
     canon.convert("model", name)
     assert f"{kind} model already" in canon_command("inspect", name).output

@@ -43,24 +43,28 @@ def command(
 ) -> None:
     """Compare size, time and agreement on each installed runtime.
 
-    A Paddle MODEL is converted for each, in a temporary folder. Converted FILES are taken as they are, and are judged
-    by the MODEL, or without one by the first of them.
+    MODEL is converted for each, in a temporary folder, and an ONNX original is measured too. Converted FILES are taken
+    as they are, and are judged by the MODEL, or without one by the first of them.
     """
     from canon.samples import read_inputs
-    from canon.tools.bench.driver import Request, bench
-    from canon.tools.converted import is_converted
+    from canon.tools.bench.driver import Request, bench, is_to_be_converted
+    from canon.tools.converted import is_converted, is_onnx_file
 
-    has_model = not is_converted(Path(model))
-    paths = files if has_model else (Path(model), *files)
+    first = Path(model)
+    is_shaped = flags["nms"] != "exact" or any(flags[name] for name in flags if name not in ("nms", *_FLAGS_FOR_FILES))
+    if is_onnx_file(first):
+        has_model = is_shaped or (not files and (bool(precisions) or is_to_be_converted(first, targets)))
+    else:
+        has_model = not is_converted(first)
+    paths = files if has_model else (first, *files)
     if any(path.is_dir() and not is_converted(path) for path in files):
-        raise click.UsageError("one Paddle model may be given, ahead of the converted files")
+        raise click.UsageError("one model may be given, ahead of the converted files")
     if paths and (precisions or flags["int8"] is not None):
         raise click.UsageError("converted files have their precision; give their samples with --input NAME=FOLDER")
     if precisions and ("int8" in precisions) != (flags["int8"] is not None):
         raise click.UsageError("--precision int8 and --int8 SAMPLES go together")
-    is_shaped = flags["nms"] != "exact" or any(flags[name] for name in flags if name not in ("nms", *_FLAGS_FOR_FILES))
     if is_shaped and not has_model:
-        raise click.UsageError("--params, --inputs, --outputs, --rename and --nms need the Paddle model")
+        raise click.UsageError("--params, --inputs, --outputs, --rename and --nms need the model")
     request = Request(
         model=model if has_model else None,
         files=paths,

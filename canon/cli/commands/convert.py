@@ -20,9 +20,10 @@ from canon.options import Options
 @click.option("--verify", is_flag=True, help="Check the result, as `canon verify` does, with the flags below.")
 @verifying_flags
 def command(model: str, output: str, explain: bool, verify: bool, report_path: str | None, **flags: Any) -> None:
-    """Convert a Paddle model, to ONNX or for a target.
+    """Convert a Paddle or ONNX model, to ONNX or for a target.
 
-    MODEL is its folder, its program or weights file, their common prefix, or a .tar, .tar.gz or .zip.
+    MODEL is an .onnx file; a Paddle program, its weights file or their common prefix; or a folder, .tar, .tar.gz or
+    .zip that holds one.
     """
     from canon.pipeline.choice import choose_target, with_target_for
     from canon.pipeline.conversion import convert_with

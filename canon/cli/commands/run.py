@@ -28,7 +28,9 @@ _FLAGS_FOR_FILES = ("target", "preprocess", "metadata")
 @metadata_flag
 @target_flags
 def command(model: str, input_files: dict[str, Path], output: Path | None, draw: Path | None, **flags: Any) -> None:
-    """Run a Paddle model with numpy, or a converted file on its target's runtime.
+    """Run a model with numpy, or an ONNX or converted file on its target's runtime.
+
+    An ONNX file is taken as a model where a flag changes it, or names a target of another format.
 
     For a picture it prints the answer: the text, the top labels, the boxes, or the classes of a mask.
     """
@@ -36,7 +38,7 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
     from canon.files.atomic_write import check_apart
     from canon.pictures.preprocessing import Preprocessing
     from canon.samples import Sample, read_inputs, split_inputs
-    from canon.tools.converted import is_converted
+    from canon.tools.converted import is_converted, is_onnx_file
     from canon.tools.running import open_runnable
 
     (feeds, picture), options = split_inputs(read_inputs(input_files)), Options(**flags)
@@ -45,14 +47,14 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
     if draw is not None and picture is None:
         raise click.UsageError("--draw needs a picture to draw on, as in --input x=photo.jpg")
     is_shaped = options.nms != "exact" or any(flags[name] for name in flags if name not in ("nms", *_FLAGS_FOR_FILES))
-    if is_shaped and is_converted(Path(model)):
+    if is_shaped and is_converted(Path(model)) and not is_onnx_file(Path(model)):
         raise click.UsageError(
             "this model is already compiled, so it takes only --input, --output, --draw, --target, --preprocess "
             "and --metadata"
         )
     if output is not None and draw is not None:
         check_apart(output, [draw])
-    with open_runnable(model, options) as runnable:
+    with open_runnable(model, options, is_shaped=is_shaped) as runnable:
         if picture is None:
             arrays = runnable.run(feeds)
         else:

@@ -25,11 +25,12 @@ _STAGES = ("frontend", "canonical", "optimized", "fitted")
     "--html",
     callback=output_file("graph.html"),
     metavar="OUT.html",
-    help="Write a page with the Paddle graph beside this stage's.",
+    help="Write a page with the model's own graph beside this stage's.",
 )
 @conversion_flags
 def command(model: str, stage: str | None, html: Path | None, **flags: Any) -> None:
     """Print a model's graph, or draw it in a web page."""
+    from canon.frontend.lowering import work_out_types
     from canon.pipeline.stages import compile_graph, load_shaped
 
     options = Options(**flags)
@@ -40,14 +41,16 @@ def command(model: str, stage: str | None, html: Path | None, **flags: Any) -> N
             done = None if stage == "frontend" else compile_graph(frontend, options, progress, last=stage)
     except CompileError as error:
         refusal = error
-    if html is not None:  # The Paddle side alone still shows where to cut a model that is refused.
+    if frontend.provenance.is_onnx and (html is not None or done is None):
+        work_out_types(frontend)
+    if html is not None:  # The model's side alone still shows where to cut a model that is refused.
         from canon.tools.viewer import write_page
         from canon.tools.viewer.content import Page
 
         is_cut = options.inputs or options.outputs or options.rename
         whole = load_shaped(model, Options(params=options.params)) if is_cut else frontend
         write_page(html, Page(whole, frontend, done, stage, refusal.problems if refusal else ()))
-        say(printable(f"wrote {html}, with only the Paddle graph" if refusal else f"wrote {html}"))
+        say(printable(f"wrote {html}, with only the model's own graph" if refusal else f"wrote {html}"))
     if refusal:
         raise refusal
     if html is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -10,8 +11,10 @@ from pathlib import Path
 
 from canon.analysis.typical_sizes import Shapes
 from canon.answers import AnyReader, Runnable, wanted_from
-from canon.errors import RunError
+from canon.errors import CanonWarning, CompileError, RunError
 from canon.formats.base import Interface
+from canon.importers.labels import collect_metadata
+from canon.importers.loading import load, open_source, read
 from canon.ir.dtypes import Array
 from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
@@ -23,14 +26,17 @@ from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
 from canon.pipeline.reference import reference_for
 from canon.pipeline.stages import canonical_graph, load_shaped
+from canon.pipeline.ways_round import without_warnings
 from canon.runtimes.base import clock_for
+from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.runtimes.timing import time_in_turns
 from canon.support.progress import StageProgress, part_of, silent
 from canon.tools.bench.converting import convert_for_target, runtime_of, timed_targets
 from canon.tools.bench.entrant import Entrant, noting_failure
 from canon.tools.bench.results import Benchmark, Row
 from canon.tools.bench.workload import Workload, generated_workload, given_workload, shapes_of
-from canon.tools.converted import open_converted, runtime_for
+from canon.tools.converted import is_foreign_onnx, open_converted, runs_as_it_is, runtime_for
+from canon.tools.original import copy_original
 
 # For the progress bar, the shares of the work that come before judging and before timing.
 _JUDGING_STARTS, _TIMING_STARTS = 0.6, 0.8
@@ -55,6 +61,21 @@ def bench(request: Request, progress: StageProgress = silent) -> Benchmark:
         return _Contest(request, stack, progress).hold()
 
 
+def is_to_be_converted(path: Path, targets: Sequence[str]) -> bool:
+    """Tell whether an ONNX file that comes alone is a model. Otherwise it is measured as it is."""
+    if not all(runs_as_it_is(path, Options(target=target)) for target in targets):
+        return True
+    if not is_foreign_onnx(path):
+        return False
+    try:
+        with without_warnings():
+            canonical_graph(load(path))
+    except CompileError as refusal:
+        warnings.warn(f"{refusal.args[0]}, so it is measured only as it is", CanonWarning, stacklevel=1)
+        return False
+    return True
+
+
 class _Contest:
     """The stack holds the temporary folders and the runtimes' processes."""
 
@@ -76,6 +97,7 @@ class _Contest:
         given = given_workload(frontend, request.inputs, request.options)
         workload = given or self._generated_workload(frontend, reference)
         if not request.files:
+            self._enter_original(frontend)
             self._convert(frontend, shapes_of(workload.timed))
         reader = self._judge(reference, frontend, workload)
         self._time(workload.timed)
@@ -100,6 +122,25 @@ class _Contest:
             if entrant := self._enter(row, path, target):
                 row.size = total_size([file for file in entrant.file.files if file.exists()])
 
+    def _enter_original(self, frontend: Graph) -> None:
+        """It runs on each of the named targets that reads ONNX, or else on onnxruntime."""
+        model, options = self.request.model, self.request.options
+        is_cut = options.inputs or options.outputs or options.nms != "exact"
+        if model is None or not frontend.provenance.is_onnx or is_cut:
+            return
+        source, folder = open_source(model, options.params), self._temporary_folder()
+        path = copy_original(source, folder, read(source) if options.input_shapes else None)
+        precision = _precision_of(OnnxRuntime.describe(path))
+        size = len(source.program.data) + total_size([file for file in folder.iterdir() if file != path])
+        targets = [target for target in self.request.targets if runs_as_it_is(path, Options(target=target))]
+        for target in targets or [OnnxRuntime.name]:
+            runtime = runtime_of(choose_target(Options(target=target)))
+            self.rows.append(row := Row(runtime.name, precision, file=source.program.name, size=size))
+            self._enter(row, path, target)
+
+    def _temporary_folder(self) -> Path:
+        return Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="canon-bench-")))
+
     def _enter(self, row: Row, path: Path, target: str | None) -> Entrant | None:
         with noting_failure(row, path):
             file = self.stack.enter_context(open_converted(path, Options(target=target), self.request.threads))
@@ -111,7 +152,8 @@ class _Contest:
         if self.rows[0].why_not is not None:
             raise RunError(self.rows[0].why_not, "name first a file that runs: the others are judged by it")
         file, graph = self.entrants[0].file, Graph()
-        graph.metadata |= file.interface.metadata
+        beside = open_source(file.path) if is_foreign_onnx(file.path) else None
+        graph.metadata = collect_metadata(beside, {}, stored=file.interface.metadata)
         for name, type_ in file.input_types.items():
             graph.add_output(name, graph.add_input(name, type_))
         return graph
@@ -151,7 +193,7 @@ class _Contest:
             runtime_of(choose_target(replace(options, target=target)))
         converting = part_of(self.progress, 0, _JUDGING_STARTS)
         for number, target in enumerate(targets):
-            folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="canon-bench-")))
+            folder = self._temporary_folder()
             progress = part_of(converting, number / len(targets), (number + 1) / len(targets))
             asked = replace(options, target=target)
             for row, path in convert_for_target(frontend, asked, precisions, shapes, folder, progress):

@@ -54,14 +54,14 @@ class Benchmark:
             ("time", f"{self.clock} time of one run on {threads}; the files take turns"),
             ("agreement", f"{self.measure}, against {self.reference}, on {self.samples} {self.samples_from}"),
         ]
-        heading = ("file" if self.rows[0].file else "target", "precision", "size", "time, ms", "agreement", "")
+        heading = ("file" if self.rows[-1].file else "target", "precision", "size", "time, ms", "agreement", "")
         table = format_table([heading, *((*_cells(row), self._remark(row)) for row in self.rows)], "<<>>><")
         return f"{format_rows(facts, 11)}\n\n{table}"
 
     def _remark(self, row: Row) -> str:
         if row.why_not:
             return row.why_not
-        remarks = []
+        remarks = ["the original"] if row.file and self.rows[-1].target else []
         if row.target is None or row.runtime.lower() != row.target:
             remarks.append(f"on {row.runtime}")
         if row.flags:

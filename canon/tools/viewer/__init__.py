@@ -1,4 +1,4 @@
-"""One self-contained web page that shows the Paddle graph beside what it became."""
+"""One self-contained web page that shows a model's own graph beside what it became."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Groups a graph's ops into blocks that fold: by Paddle's layers, and where those say too little, by structure.
+"""Groups a graph's ops into blocks that fold: by the model's layers, and where those say too little, by structure.
 
 A block is always a run of ops in a topological order, so folding one never makes a cycle.
 """
@@ -18,7 +18,7 @@ from canon.ir.graph import Graph, Node, Origin, Value
 _FEWEST_OPS = 4
 # A longer list of members is cut into runs, of which there are then at most `_MOST_RUNS` on each level.
 _MOST_MEMBERS, _MOST_RUNS = 96, 32
-# canon's side keeps Paddle's blocks, unless one has grown past this.
+# canon's side keeps the model's blocks, unless one has grown past this.
 _MOST_INHERITED = 200
 
 
@@ -50,7 +50,7 @@ def shown_ops(graph: Graph) -> list[Node]:
 
 
 class Outline:
-    """The blocks of a Paddle model, which also arrange the graphs that it becomes."""
+    """The blocks of a model, which also arrange the graphs that it becomes."""
 
     def __init__(self, frontend: Graph) -> None:
         self._members: dict[Graph, list[Member]] = {}
@@ -77,7 +77,7 @@ class Outline:
                 self._add_graph(region)
 
     def _inherit(self, graph: Graph) -> list[Member]:
-        """Each op takes the place of the Paddle op that it came from, but none later than those of its users."""
+        """Each op takes the place of the model's op that it came from, but none later than those of its users."""
         ops, last = shown_ops(graph), len(self._paths)
         ranks: dict[Node, int] = {}
         for node in reversed(ops):

@@ -30,10 +30,10 @@ _LONGEST_SIZE = 10
 class Page:
     """What a page is about."""
 
-    # The Paddle model as saved, and as the options cut it.
+    # The model as saved, and as the options cut it.
     whole: Graph
     frontend: Graph
-    # What it became, and at which stage. Without it, the page has only the Paddle side.
+    # What it became, and at which stage. Without it, the page has only the model's side.
     done: Compilation | None
     stage: str
     # Why it became nothing.
@@ -44,7 +44,7 @@ def describe(page: Page) -> dict[str, Any]:
     frontend, done = page.frontend, page.done
     fit, int8 = (done.fit, done.int8) if done else (Fit(), None)
     content = _Content(page, fit)
-    sides = [content.add_side(frontend, "Paddle", frontend.provenance.format)]
+    sides = [content.add_side(frontend, _framework(frontend), frontend.provenance.format.removeprefix("ONNX "))]
     if done is not None:
         opset = f", opset {done.target.opset}" if done.target.format.has_opset else ""
         stage = f"fitted to {done.target.name}{opset}" if page.stage == "fitted" else page.stage
@@ -66,6 +66,10 @@ def describe(page: Page) -> dict[str, Any]:
     }
 
 
+def _framework(frontend: Graph) -> str:
+    return "ONNX" if frontend.provenance.is_onnx else "Paddle"
+
+
 class _Content:
     """A box for each node but constants and literals, and a sheet for each graph and sub-graph, all numbered."""
 
@@ -73,9 +77,9 @@ class _Content:
         self.numbers: dict[Node, int] = {}
         self.boxes: list[dict[str, Any]] = []
         self.sheets: list[dict[str, Any]] = []
-        self._fit = fit
+        self._fit, self._framework = fit, _framework(page.frontend)
         self._outline = Outline(page.frontend)
-        # `--outputs` and `--inputs` are read against the whole Paddle model, whatever part of it is shown.
+        # `--outputs` and `--inputs` are read against the whole model, whatever part of it is shown.
         self._known = named_tensors(page.whole)
         self._writes = Counter(value.name for node in page.whole.throughout() for value in node.outputs)
         self._headings: dict[Heading, int] = {}
@@ -132,7 +136,7 @@ class _Content:
             role, name = op.kind.lower(), op.name if isinstance(op, Output) else node.output.name
             origins = [f"{role} {name}"] if name else []
         else:
-            role, name = "op", op.kind.removeprefix("pd_op.")
+            role, name = "op", op.kind.removeprefix("pd_op.").removeprefix("onnx.")
             origins = [str(each) for each in sorted(filter(None, {node.origin, *node.absorbed}), key=lambda o: o.index)]
         return {
             "role": role,
@@ -159,7 +163,7 @@ class _Content:
         if node.graph not in self._main_graphs:
             return "inside a loop or a branch"
         if value.name is None:
-            return "made by canon: cut at the Paddle op that it came from"
+            return f"made by canon: cut at the {self._framework} op that it came from"
         if node.op.kind == "builtin.combine":
             return "a list of tensors"
         if value.name not in self._known:

@@ -15,7 +15,7 @@ _IN_FLOAT = "int8 would cost too much agreement here, be slower, or meet an infi
 def collect_remarks(
     frontend: Graph, fit: Fit, in_float: Collection[Origin], problems: Sequence[Problem]
 ) -> dict[tuple[str, str], list[Node]]:
-    """Give the ops that each remark is about, which are either all Paddle's or all canon's.
+    """Give the ops that each remark is about, which are either all the model's or all canon's.
 
     A remark is a kind, for which the page has a heading and a colour, and a reason.
     """

@@ -72,7 +72,7 @@ function cutSection(title, tensors) {
   return [element("h3", "", title), made];
 }
 
-/** A remark may hold for only some of `pieces`: the ops in a block, or those that a Paddle op became. */
+/** A remark may hold for only some of `pieces`: the ops in a block, or those that one of the model's became. */
 function remarkNote(remark, pieces) {
   const count = pieces.filter((piece) => piece.remarks.includes(remark)).length;
   const share = count && count < pieces.length ? ` (${count} of ${pieces.length} ops)` : "";
@@ -88,18 +88,18 @@ function remarksOn(box) {
 }
 
 function describeBox(box) {
-  const others = counterparts(box), isPaddle = box.side === sides[0];
-  const vanished = isPaddle && sides.length > 1 && box.role === "op" && !others.length;
+  const others = counterparts(box), isOriginal = box.side === sides[0];
+  const vanished = isOriginal && sides.length > 1 && box.role === "op" && !others.length;
   const operand = (tensor, i) => tensorRow(tensor, tensor.producer, box.inputs[i].slot);
   return [
     element("h2", "", box.name),
     element("p", "", [box.label || box.role, partOf(box)].filter(Boolean).join(" · ")),
-    ...remarksOn(box).map((remark) => remarkNote(remark, isPaddle ? others : [])),
+    ...remarksOn(box).map((remark) => remarkNote(remark, isOriginal ? others : [])),
     element("p", "", vanished ? VANISHED : ""),
     ...(isRefused(box)
       ? cutSection("To end the model before it", cutBefore(box))
       : cutSection("To end the model here", cutAfter(box))),
-    ...section(isPaddle ? "Became" : "Came from", others, link),
+    ...section(isOriginal ? "Became" : "Came from", others, link),
     ...section("Sub-graphs", box.regions, (sheet) => row(sheet.name, "", () => openSheet(sheet))),
     ...section("Inputs", [...box.operands.keys()], (i) => operand(box.operands[i], i)),
     ...section("Outputs", box.outputs, (tensor) => tensorRow(tensor)),
@@ -143,7 +143,7 @@ function describeModel() {
 function remarkSection(kind) {
   const own = remarks.filter((remark) => remark.kind === kind).sort((a, b) => b.boxes.length - a.boxes.length);
   const ops = unique(own.flatMap((remark) => remark.boxes));
-  const noun = ops[0]?.side === sides[0] ? "Paddle op" : "op";
+  const noun = ops[0]?.side === sides[0] ? `${sides[0].title} op` : "op";
   return section(`${REMARK_HEADINGS[kind]}: ${counted(ops.length, noun)}`, own, topicRow);
 }
 

@@ -168,7 +168,7 @@ function restore(state) {
 }
 
 function firstState() {
-  // canon's side follows Paddle's, and decides only for the blocks that are its own.
+  // canon's side follows the model's, and decides only for the blocks that are its own.
   const decides = (block) => block.side === sides[0] || !sides[0].byLayer.has(block.layer);
   const layers = sheets.flatMap(firstUnfolded).filter(decides).map((block) => block.layer);
   return { sheets: sides.map((side) => side.main), unfolded: new Set(layers), query: "" };
