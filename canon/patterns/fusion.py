@@ -23,12 +23,14 @@ from canon.patterns.weights import readable, redone
 from canon.primitives.activation import HardSwish, LeakyRelu
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
+from canon.primitives.dynamic_quantization import HybridMatMul
 from canon.primitives.elementwise import Add, Clip, Relu, Sigmoid
 from canon.primitives.fused import Fused, Shifted, unwrapped
 from canon.primitives.linalg import Gemm, MatMul
 from canon.registry import rewrite
 
 _ACTIVATIONS = (Relu, Clip, LeakyRelu, Sigmoid, HardSwish)
+_PRODUCTS = (MatMul, Gemm, HybridMatMul)
 # A larger shift would cost too many digits where the layer computes in float16.
 _LARGEST_SHIFT = 16
 
@@ -40,7 +42,7 @@ def fuse_bias(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     y, row = pair
     op, operands = y.producer.op, y.producer.inputs
-    if not isinstance(op, MatMul | Gemm) or not y.has_one_use or len(operands) > 2 or set(row.shape[:-1]) - {1}:
+    if not isinstance(op, _PRODUCTS) or not y.has_one_use or len(operands) > 2 or set(row.shape[:-1]) - {1}:
         return NO_MATCH
     return redone(b, y, Fused(op=op, has_bias=True), *operands, b.flatten(row) if row.rank else row)
 

@@ -68,9 +68,26 @@ class DynamicRounding(Primitive):
         return steps * scale
 
 
-def _steps(b: Builder, x: Value) -> tuple[Value, Value, Value]:
+class HybridMatMul(Primitive):
+    """x @ w, after a `DynamicRounding` of each row of x by itself. With int8 weights, that is LiteRT's hybrid layer."""
+
+    def infer(self, x: TensorType, w: TensorType) -> TensorType:
+        if x.rank < 2 or w.rank != 2:
+            raise InvalidOp(f"rows and a matrix are needed, not {x} and {w}")
+        return MatMul().infer(DynamicRounding().infer(x), w)
+
+    def evaluate(self, x: Array, w: Array) -> Any:
+        return (np.apply_along_axis(DynamicRounding().evaluate, -1, x) if x.size else x) @ w
+
+    def decompose(self, b: Builder, x: Value, w: Value) -> Value:
+        steps, scale, _ = _steps(b, x, by_row=True)
+        return steps * scale @ w
+
+
+def _steps(b: Builder, x: Value, *, by_row: bool = False) -> tuple[Value, Value, Value]:
     """Give the codes less the zero point, the scale and the zero point, all as floats."""
-    low, high = b.minimum(b.reduce("min", x), 0), b.maximum(b.reduce("max", x), 0)
+    axes = [-1] if by_row else None
+    low, high = b.minimum(b.reduce("min", x, axes, by_row), 0), b.maximum(b.reduce("max", x, axes, by_row), 0)
     scale = b.where(low < high, (high - low) / _TOP, 1)
     zero_point = b.round(-low / scale)
     # The lowest element rounds as the zero point did, so only the highest can be a step too far.

@@ -65,6 +65,7 @@ class LiteRtTarget(BaseTarget):
         speedups("signed_codes", "fold_into_scales", "clip_by_saturation").only_if(
             lambda work: is_quantized(work.graph)
         ),
+        speedups("multiply_as_hybrid", "merge_equal_ops").only_if(lambda work: is_quantized(work.graph)),
         speedups("one_channel_by_depthwise", fewest_inputs=8, by_reduction=True),
         speedups("upsampling_by_one_product"),
         legalize,

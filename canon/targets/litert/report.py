@@ -25,12 +25,12 @@ def describe(work: Fitting) -> None:
     operators = [operator for subgraph in fit.program.main.walk() for operator in subgraph.operators]
     outside = [operator for operator in operators if not runs_on_xnnpack(operator)]
     layers = [operator for operator in operators if operator.code in LAYERS]
-    on_integers = [layer for layer in layers if layer.output.dtype == INT8]
+    on_integers = [layer for layer in layers if layer.inputs[1].dtype == INT8]
     in_float = [layer for layer in layers if layer.inputs[1].codes is not None]
 
     fit.summary.append(f"{len(operators)} LiteRT operators, {_outside_xnnpack(outside)}")
     if on_integers or in_float:
-        rest = f"; {len(in_float)} have int8 weights but compute in float, for want of a scale" if in_float else ""
+        rest = f"; {len(in_float)} have int8 weights but compute in float" if in_float else ""
         fit.summary.append(f"{len(on_integers)} of {len(layers)} layers run on int8{rest}")
     if work.target.settings.layout == "nhwc":
         fit.summary.append(f"channels last: {', '.join(channels_last) or 'no input or output is an image'}")

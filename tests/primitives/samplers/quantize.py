@@ -2,7 +2,7 @@ import numpy as np
 
 from canon.primitives.block_quantization import DequantizeBlocks
 from canon.primitives.conv import Conv
-from canon.primitives.dynamic_quantization import DynamicQuantize, DynamicRounding, IntegerProduct
+from canon.primitives.dynamic_quantization import DynamicQuantize, DynamicRounding, HybridMatMul, IntegerProduct
 from canon.primitives.fence import Fence
 from canon.primitives.linalg import MatMul
 from canon.primitives.quantize import Dequantize, Quantize
@@ -29,6 +29,11 @@ def fence(draw, _):
 def dynamic(draw, primitive):
     x = draw.array(draw.shape(), "float32")
     return primitive(), np.asarray(draw.choice([x, x, np.abs(x), -np.abs(x), x * 0]))
+
+
+@sampler(HybridMatMul)
+def hybrid(draw, _):
+    return HybridMatMul(), draw.array((2, 3, 8), "float32"), Const(draw.array((8, 4), "float32"))
 
 
 @sampler(IntegerProduct)

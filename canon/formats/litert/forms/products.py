@@ -10,6 +10,7 @@ from canon.formats.litert.emitter import Emitter, form
 from canon.formats.litert.forms.elementwise import clamp_code
 from canon.formats.litert.program import Operator, Tensor
 from canon.formats.litert.schema import ACTIVATIONS, BUILTINS
+from canon.primitives.dynamic_quantization import HybridMatMul
 from canon.primitives.fused import Fused
 from canon.primitives.linalg import Gemm, MatMul
 
@@ -21,6 +22,13 @@ def matmul(op: MatMul, out: Emitter, x: Tensor, y: Tensor) -> Tensor:
     if y.rank == 2 and y.is_static and x.shape[-1] == y.shape[0]:
         return out.op("FULLY_CONNECTED", x, out.transpose(y, (1, 0)), keep_dims=x.rank > 2)
     return out.op("BATCH_MATMUL", x, out.unswapped.get(y, y), transpose_x=False, transpose_y=y in out.unswapped)
+
+
+@form(HybridMatMul)
+def hybrid_matmul(op: HybridMatMul, out: Emitter, x: Tensor, w: Tensor) -> Tensor:
+    if w.codes is None:
+        raise NoLowering("LiteRT's hybrid layer takes int8 weights")
+    return out.op("FULLY_CONNECTED", x, out.transpose(w.codes, (1, 0)), keep_dims=x.rank > 2, asymmetric_input=True)
 
 
 @form(Gemm)
