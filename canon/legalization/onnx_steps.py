@@ -89,7 +89,8 @@ def _infer_types(node: Node, written: Sequence[OnnxNode], writer: OnnxWriter) ->
         alone.add_output(f"output_{position}", value)
     assembly = Assembly(alone, writer)
     # A small constant may have been widened into a weight.
-    assembly.graph.initializer.extend(tensor_header(*weight) for weight in assembly.weights)
+    for weight in assembly.weights:
+        weight.home.initializer.append(tensor_header(weight.name, weight.array))
     assembly.model.graph.CopyFrom(assembly.graph)
     inferred = onnx.shape_inference.infer_shapes(assembly.model.SerializeToString(), data_prop=True).graph
     if [step.op_type for step in inferred.node] != [step.op_type for step in written]:

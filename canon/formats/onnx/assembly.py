@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,14 @@ def _check_interface(graph: Graph, opset: int) -> None:
             raise Unsupported(f"{name!r} is {value.type}, and opset {opset} has no such tensors", "a higher --opset")
 
 
+@dataclass
+class LargeWeight:
+    name: str
+    array: Weight
+    # The message of the graph whose initializer it is.
+    home: Any
+
+
 class _Namer:
     """Gives out names that are unique across all sub-graphs, which some runtimes need."""
 
@@ -59,12 +68,14 @@ class Assembly:
         opset = writer.opset
         _check_interface(graph, opset)
         written = writer.subgraph(graph, ())
-        self.weights: list[tuple[str, Weight]] = []
+        self.weights: list[LargeWeight] = []
         # Gives the scripts to write beside a model of this path, by name.
         self.scripts: Callable[[Path], Mapping[str, bytes]] = lambda model: {}
         self._tensor_name, self._node_name = _Namer(), _Namer()
         self._names: dict[Name, str] = {}
-        self._constants: dict[Hashable, str] = {}
+        self._small: dict[Hashable, str] = {}
+        self._large: dict[Hashable, LargeWeight] = {}
+        self._in_bodies = writer.keeps_weights_in_bodies
 
         self.graph = onnx_messages().Graph(name="main")
         self._names.update(zip(written.inputs, map(self._tensor_name, graph.input_names), strict=True))
@@ -100,7 +111,7 @@ class Assembly:
     def _add_node(self, graph: Any, node: OnnxNode) -> None:
         label = self._node_name(node.label)
         message = graph.node.add(
-            input=["" if name is None else self._name(name, "const") for name in node.inputs],
+            input=["" if name is None else self._operand(name, graph) for name in node.inputs],
             output=[self._name(name, f"{label}:{i}") for i, name in enumerate(node.outputs)],
             name=label,
             op_type=node.op_type,
@@ -135,25 +146,30 @@ class Assembly:
 
     def _name(self, name: Name, fallback: str) -> str:
         if name not in self._names:
-            wanted = name.hint or fallback
-            self._names[name] = (
-                self._tensor_name(wanted) if name.weight is None else self._constant(name.weight, wanted)
-            )
+            self._names[name] = self._tensor_name(name.hint or fallback)
         return self._names[name]
 
-    def _constant(self, array: Weight, wanted: str) -> str:
-        """Every constant is an initializer of the main graph, once, however many sub-graphs read it."""
-        key = array.dtype, array.shape, load(array).tobytes() if array.nbytes <= SMALL_BYTES else identity(array)
-        if key not in self._constants:
-            self._constants[key] = self._tensor_name(wanted)
-            self._store(self._constants[key], array)
-        return self._constants[key]
+    def _operand(self, name: Name, reader: Any) -> str:
+        if name.weight is None:
+            return self._name(name, "const")
+        store = self._small_constant if name.weight.nbytes <= SMALL_BYTES else self._large_constant
+        return store(name.weight, name.hint or "const", reader if self._in_bodies else self.graph)
 
-    def _store(self, name: str, array: Weight) -> None:
-        if array.nbytes <= SMALL_BYTES:
-            self.graph.initializer.append(tensor_header(name, array, raw_data=load(array).tobytes()))
-        else:
-            self.weights.append((name, array))
+    def _small_constant(self, array: Weight, wanted: str, home: Any) -> str:
+        data = load(array).tobytes()
+        if (key := (home.name, array.dtype, array.shape, data)) not in self._small:
+            self._small[key] = self._tensor_name(wanted)
+            home.initializer.append(tensor_header(self._small[key], array, raw_data=data))
+        return self._small[key]
+
+    def _large_constant(self, array: Weight, wanted: str, home: Any) -> str:
+        """It is stored once. If several graphs read it, that is in the main one."""
+        if (key := (array.dtype, array.shape, identity(array))) not in self._large:
+            self._large[key] = LargeWeight(self._tensor_name(wanted), array, home)
+            self.weights.append(self._large[key])
+        elif self._large[key].home.name != home.name:
+            self._large[key].home = self.graph
+        return self._large[key].name
 
     @staticmethod
     def _describe(info: Any, name: str, type_: TensorType, name_sizes: bool) -> None:

@@ -55,6 +55,8 @@ class OnnxWriter:
     signature: staticmethod[[str, int], Signature | None] = staticmethod(signature)
     # What it writes in place of a primitive's `to_onnx`. A target's rules supply them.
     spellings: ClassVar[Lowerings] = Lowerings("ONNX has no op")
+    # Whether a weight that only one branch or loop reads lies in that sub-graph, and not in the main graph.
+    keeps_weights_in_bodies = False
 
     @classmethod
     def steps(cls, node: Node, opset: int) -> list[OnnxNode]:

@@ -29,4 +29,6 @@ def _kernel_signature(op_type: str, opset: int) -> Signature | None:
 
 class OnnxRuntimeWriter(OnnxWriter):
     reader = "onnxruntime"
+    # It packs and reorders only the weights of the graph that a layer is in.
+    keeps_weights_in_bodies = True
     signature: staticmethod[[str, int], Signature | None] = staticmethod(_kernel_signature)

@@ -41,6 +41,7 @@ class TensorRtWriter(OnnxRuntimeWriter):
     """It widens bools and narrow integers to a dtype that the op takes."""
 
     reader = "TensorRT"
+    keeps_weights_in_bodies = False
     signature = staticmethod(
         narrowed(OnnxRuntimeWriter.signature, lambda op: _NUMBERS | {"bool"} if op in _TAKE_BOOL else _NUMBERS)
     )
