@@ -16,6 +16,8 @@ CHIP_KEY = "rknn.chip"
 # A `Preprocessing`; and the model's own steps, where fixed sizes have changed them.
 PREPROCESSING_KEY = "canon.preprocessing"
 OWN_STEPS_KEY = f"{PREPROCESSING_KEY}.own"
+# A `Postprocessing`.
+POSTPROCESSING_KEY = "canon.postprocessing"
 # Any mode of `--nms` but "exact".
 NMS_KEY = "nms"
 # The agreement that `--int8` made the file for.

@@ -201,10 +201,11 @@ def _plain(primitive: type[Primitive]) -> Primitive:
     return _made(primitive, {})
 
 
-def describe(error: ValidationError) -> str:
-    """Say in one line which attribute is wrong, and how."""
+def describe(error: ValidationError, *, nested: bool = False) -> str:
+    """Say in one line which attribute is wrong, and how. With `nested`, its name has all the keys that lead to it."""
     first = error.errors()[0]
-    name = repr(first["loc"][0]) if first["loc"] else "an attribute"
+    keys = first["loc"] if nested else first["loc"][:1]
+    name = repr(".".join(map(str, keys))) if keys else "an attribute"
     if first["type"] == "missing":
         return f"{name} is missing"
     return f"{name} is {first['input']!r:.80}, but {first['msg'].replace('Input should', 'should', 1)}"

@@ -16,6 +16,7 @@ from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType
 from canon.metadata import OWN_STEPS_KEY, PREPROCESSING_KEY
+from canon.pictures.canvas import pixels_of
 from canon.pictures.lines import line_step, unless_squeezed
 from canon.pictures.preprocessing import Preprocessing, Role
 from canon.pictures.steps import Crop, Letterbox, Normalize, Pad, Resize, ResizeLine, ResizeWithin, Resizing, Step, Zoom
@@ -100,7 +101,7 @@ def picture_graph(
         for name, value in _apply(b, preprocessing, size, by_formula).items():
             if name == preprocessing.inputs.get("pixel_mask"):
                 value = _mask_for(b, value, inputs[name])
-            b.output(name, _as_input(b, value, name, inputs[name]))
+            b.output(name, as_input(b, value, name, inputs[name]))
     b.graph.remove_dead()
     return b.graph
 
@@ -115,7 +116,7 @@ def _apply(
 ) -> dict[str, Value]:
     sides = size or preprocessing.picture_size or ("height", "width")
     picture = b.input("picture", "uint8", [*sides, 3])
-    canvas = preprocessing.apply(b, picture, by_formula=by_formula)
+    canvas = preprocessing.apply(b, pixels_of(b, picture), by_formula=by_formula)
     if line := line_step(preprocessing):
         canvas.pixels = unless_squeezed(b, canvas.pixels, line, picture.shape[:2])
     image = canvas.pixels if preprocessing.layout == "nchw" else b.transpose(canvas.pixels, [0, 2, 3, 1])
@@ -131,7 +132,7 @@ def _mask_for(b: Builder, mask: Value, wanted: TensorType) -> Value:
     return b.full([1, *(size if isinstance(size, int) else made for made, size in pairs)], 1, FLOAT32)
 
 
-def _as_input(b: Builder, value: Value, name: str, wanted: TensorType) -> Value:
+def as_input(b: Builder, value: Value, name: str, wanted: TensorType) -> Value:
     """A batch of a fixed size is filled with copies."""
     value = b.create_cast(value, wanted.dtype)
     pairs = zip(value.shape[1:], wanted.shape[1:], strict=True)

@@ -28,16 +28,22 @@ class Sizing(NamedTuple):
     factor: Ratio | None = None
 
 
+def pixels_of(b: Builder, picture: Value) -> Value:
+    """Give uint8[height, width, 3] as float32[1, 3, height, width]."""
+    return b.create_cast(b.transpose(picture[None], [0, 3, 1, 2]), FLOAT32)
+
+
 class Canvas:
-    def __init__(self, b: Builder, picture: Value, *, by_formula: bool = False) -> None:
-        """`picture` is RGB in uint8[height, width, 3]. With `by_formula`, no size is read from a tensor."""
+    def __init__(self, b: Builder, pixels: Value, *, by_formula: bool = False) -> None:
+        """`pixels` are RGB, as `pixels_of` gives them. With `by_formula`, no size is read from a tensor."""
         self.b, self._by_formula = b, by_formula
-        self.pixels = b.create_cast(b.transpose(picture[None], [0, 3, 1, 2]), FLOAT32)
+        self.pixels = pixels
         # Whether the toolkit would hold uint8 here, and so round what it computes.
         self.is_bytes = True
         self.is_bgr = False
+        self.picture_size = self.pair(*self.size)
         # Where the whole picture lies among the pixels: its first corner and its extent, each as (rows, columns).
-        self.corner, self.extent = self.pair(0, 0), self.pair(*self.size)
+        self.corner, self.extent = self.pair(0, 0), self.picture_size
         # What a detector is told.
         self.im_shape, self.scale_factor = self.extent, self.pair(1, 1)
 
@@ -55,6 +61,10 @@ class Canvas:
 
     def pair(self, rows: Operand, columns: Operand) -> Value:
         return self.b.stack([self.b.scalar(rows, FLOAT32), self.b.scalar(columns, FLOAT32)])
+
+    def in_picture(self, points: Value) -> Value:
+        """Give points on the canvas, as x and y along the last axis, in the picture's own pixels."""
+        return (points - self.corner[::-1]) * (self.picture_size / self.extent)[::-1]
 
     def per_channel(self, numbers: Sequence[float]) -> Value:
         channels = self.pixels.shape[1]

@@ -27,7 +27,7 @@ class Framing(NamedTuple):
     def of(cls, preprocessing: Preprocessing, picture_size: Sequence[int]) -> Framing:
         # On a picture of known size, these fold into constants.
         with Builder() as b:
-            canvas = preprocessing.apply(b, b.input("picture", "uint8", [*picture_size, 3]))
+            canvas = preprocessing.apply(b, b.input("pixels", "float32", [1, 3, *picture_size]))
         factor = canvas.scale_factor.constant if "scale_factor" in preprocessing.inputs else (1, 1)
         pairs = (picture_size, canvas.size, canvas.corner.constant, canvas.extent.constant, factor)
         return cls(*(tuple(np.asarray(pair).tolist()) for pair in pairs))

@@ -9,10 +9,10 @@ from canon.errors import OptionError
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.steps import ResizeLine
+from canon.pictures.steps import LONGEST, Pad, ResizeLine, Step
 
 # Pieces start at multiples of this, so that a recogniser's steps fall on the same places in both of two.
-_ALIGNMENT = 8
+ALIGNMENT = 8
 
 
 def line_step(preprocessing: Preprocessing) -> ResizeLine | None:
@@ -49,10 +49,25 @@ def piece_starts(step: ResizeLine, picture_size: Sequence[int]) -> list[int]:
     """Give the columns of the resized line at which its pieces start. Each is as wide as the step allows."""
     height, width = picture_size
     excess = step.height * width // height - step.widest
+    if excess <= 0 or not (stride := piece_stride(step)):
+        return [0]
+    last = excess + -excess % ALIGNMENT
+    return [*range(0, last, stride), last]
+
+
+def piece_stride(step: ResizeLine) -> int:
+    """Give the columns from one piece's start to the next one's, or 0 if pieces are too narrow to be joined."""
     # A character is about as wide as the line is high, and each must lie whole in some piece.
     overlap = min(2 * step.height, step.widest // 2)
-    stride = (step.widest - overlap) // _ALIGNMENT * _ALIGNMENT
-    if excess <= 0 or overlap < step.height or not stride:
-        return [0]
-    last = excess + -excess % _ALIGNMENT
-    return [*range(0, last, stride), last]
+    return 0 if overlap < step.height else (step.widest - overlap) // ALIGNMENT * ALIGNMENT
+
+
+def with_widths(preprocessing: Preprocessing, least: int, most: int = LONGEST) -> Preprocessing:
+    """Give a recogniser's steps for other widths: a shorter line is padded, and a longer one squeezed."""
+
+    def changed(step: Step) -> Step:
+        if isinstance(step, ResizeLine):
+            return step.model_copy(update={"width": least, "widest": most})
+        return step.model_copy(update={"width": least}) if isinstance(step, Pad) else step
+
+    return preprocessing.model_copy(update={"steps": tuple(map(changed, preprocessing.steps))})

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-import json
 import math
 import shlex
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
-from pydantic import FiniteFloat, PositiveInt, ValidationError
+from pydantic import FiniteFloat, PositiveInt
 
 from canon.builder import Builder
-from canon.builder.core import describe
-from canon.errors import ModelError, OptionError
+from canon.errors import OptionError
 from canon.ir.graph import Value
 from canon.metadata import PREPROCESSING_KEY
 from canon.pictures.canvas import Canvas
-from canon.pictures.steps import Normalize, Record, ResizeShort, Step
+from canon.pictures.records import Stored
+from canon.pictures.steps import Normalize, ResizeShort, Step
 
 NAME_THE_STEPS = (
     "--preprocess with a toolkit's YAML file or a preprocessor_config.json, "
     "or with ppocr-det, ppocr-rec, ppocr-cls or imagenet"
 )
-_VERSION = 2
 
 # What an input takes: the pixels, their size after resizing, how much they were resized, or ones for all.
 Role: TypeAlias = Literal["image", "im_shape", "scale_factor", "pixel_mask"]
-Kind: TypeAlias = Literal["text", "labels", "boxes", "mask", "tensors"]
+Kind: TypeAlias = Literal["text", "labels", "boxes", "mask", "tensors", "page"]
 
 
-class Preprocessing(Record):
+class Preprocessing(Stored):
+    key: ClassVar = PREPROCESSING_KEY
+    newest: ClassVar = 2
+
     version: Literal[1, 2] = 1
     steps: tuple[Step, ...] = ()
     layout: Literal["nchw", "nhwc"] = "nchw"
@@ -44,21 +45,6 @@ class Preprocessing(Record):
     answer: Kind | None = None
     # The least score of a box that is shown, of a pixel of a mask, or of each of several labels.
     threshold: FiniteFloat | None = None
-
-    @classmethod
-    def stored_in(cls, metadata: Mapping[str, str]) -> Preprocessing | None:
-        if PREPROCESSING_KEY not in metadata:
-            return None
-        try:
-            fields = json.loads(metadata[PREPROCESSING_KEY])
-            if isinstance(fields, dict) and isinstance(version := fields.get("version"), int) and version > _VERSION:
-                message = f"the file's preprocessing has version {version}, and this canon reads up to {_VERSION}"
-                raise ModelError(message, "upgrade canon")
-            return cls.model_validate(fields)
-        except (ValueError, RecursionError) as error:
-            cause = describe(error) if isinstance(error, ValidationError) else "it is not JSON"
-            message = f"the metadata entry {PREPROCESSING_KEY} is damaged: {cause}"
-            raise ModelError(message, "convert the model again") from None
 
     @classmethod
     def required_in(cls, metadata: Mapping[str, str]) -> Preprocessing:
@@ -89,16 +75,13 @@ class Preprocessing(Record):
         return any(isinstance(step, ResizeShort) and step.long is not None for step in self.steps)
 
     def versioned(self) -> Preprocessing:
-        """Give it the lowest version that has all that it uses, so that an older canon reads what it can."""
-        is_new = "pixel_mask" in self.inputs or any(isinstance(step, ResizeShort) for step in self.steps)
+        has_new_step = any(isinstance(step, ResizeShort) for step in self.steps)
+        is_new = has_new_step or "pixel_mask" in self.inputs or self.answer == "page"
         return self.model_copy(update={"version": 2 if is_new else 1})
 
-    def as_metadata(self) -> dict[str, str]:
-        return {PREPROCESSING_KEY: self.versioned().model_dump_json(exclude_none=True)}
-
-    def apply(self, b: Builder, picture: Value, *, by_formula: bool = False) -> Canvas:
-        """Add the steps to a graph. `picture` is RGB in uint8[height, width, 3]."""
-        canvas = Canvas(b, picture, by_formula=by_formula)
+    def apply(self, b: Builder, pixels: Value, *, by_formula: bool = False) -> Canvas:
+        """Add the steps to a graph. `pixels` are RGB in float32[1, 3, height, width]."""
+        canvas = Canvas(b, pixels, by_formula=by_formula)
         for step in self.steps:
             step.apply(canvas)
         return canvas

@@ -15,6 +15,7 @@ from canon.ir.dtypes import INT64
 from canon.ir.sizes import Size
 from canon.pictures.canvas import Canvas, Sizing
 from canon.pictures.ratios import Ratio, Scale, scale_by_formula
+from canon.pictures.records import Record
 from canon.pictures.resampling import Method, to_bytes
 
 LONGEST = 1 << 16
@@ -24,10 +25,6 @@ Numbers: TypeAlias = Annotated[tuple[FiniteFloat, ...], Field(min_length=1, max_
 
 # ITU-R BT.601, as in OpenCV.
 _LUMA = (0.299, 0.587, 0.114)
-
-
-class Record(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Colours(Record):
