@@ -200,7 +200,7 @@ class Importer(NamedTuple):
     read: Callable[[Source], Graph]
 
 
-handlers: Table[str, Handler] = Table("handler", "canon.handlers", ["onnx.*", "paddle.*"])
+handlers: Table[str, Handler] = Table("handler", "canon.handlers", ["ocr", "onnx.*", "paddle.*"])
 patterns: Table[str, Pattern] = Table("pattern", "canon.patterns")
 importers: Table[str, Importer] = Table("importer", "canon.importers", ["onnx", "paddle.legacy", "paddle.pir"])
 targets: Table[str, Callable[..., Any]] = Table("target", "canon.targets")

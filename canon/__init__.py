@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from canon.legalization.rules import Rules as Rules
     from canon.legalization.settings import Settings as Settings
     from canon.legalization.target import BaseTarget as BaseTarget, OnnxTarget as OnnxTarget
+    from canon.ocr.model import Ocr as Ocr
     from canon.options import Options as Options
     from canon.patterns.driver import optimize as optimize
     from canon.patterns.rewriting import Declined as Declined
@@ -81,6 +82,7 @@ _HOMES = {
     "primitives.base": ("Primitive",),
     "registry": ("bridge", "fixed", "handler", "importer", "legacy", "onnx", "pir", "rewrite", "target"),
     "patterns.rewriting": ("Declined",),
+    "ocr.model": ("Ocr",),
     "options": ("Options",),
     "runtimes.base": ("Runtime",),
     "legalization.fit": ("Fit",),

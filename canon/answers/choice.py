@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from canon.answers.boxes import Boxes
+from canon.answers.page import Page
 from canon.answers.reader import Outputs
 from canon.answers.scores import Labels, ManyLabels, Mask, Tensors, are_independent
 from canon.answers.text import Text
 from canon.pictures.preprocessing import Kind, Preprocessing
 
-AnyReader: TypeAlias = Text | Labels | Boxes | Mask | Tensors
+AnyReader: TypeAlias = Page | Text | Labels | Boxes | Mask | Tensors
 _READERS: dict[Kind, type[AnyReader]] = {
+    "page": Page,
     "boxes": Boxes,
     "text": Text,
     "labels": Labels,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -89,8 +90,28 @@ def _many(*names: str, **settings: Any) -> Callable[[Any], Any]:
     return click.option(*names, multiple=True, **settings)
 
 
+def _with_pipeline(command: Callable[..., None]) -> Callable[..., None]:
+    """Give the command one `model`, whether that is named by the argument, or by --det, --rec and --cls."""
+
+    @functools.wraps(command)
+    def with_model(model: str | None, det: str | None, rec: str | None, cls: str | None, **flags: Any) -> None:
+        if (det, rec, cls) != (None, None, None):
+            from canon.ocr.model import Ocr
+
+            return command(Ocr(det, rec, cls, file=model), **flags)
+        if model is None:
+            raise click.UsageError("Missing argument 'MODEL'. To read pages, give --det and --rec in its place.")
+        return command(model, **flags)
+
+    return with_model
+
+
 model_flags = together(
-    click.argument("model"),
+    _with_pipeline,
+    click.argument("model", required=False),
+    click.option("--det", metavar="MODEL", help="In place of MODEL, to read whole pages: the detector of text."),
+    click.option("--rec", metavar="MODEL", help="With --det: the recogniser."),
+    click.option("--cls", metavar="MODEL", help="With --det: the classifier that finds lines that are upside down."),
     click.option("--params", metavar="FILE", help="Weights that do not lie beside the program."),
     _many(
         "--input-shape",

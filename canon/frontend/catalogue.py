@@ -20,8 +20,8 @@ _IMPORTED = {
         "pd_op.fetch",
     ),
 }
-# Its handlers only say why their ops cannot be converted.
-_REFUSED = "canon.handlers.onnx.refused"
+# The handlers of the first only say why their ops cannot be converted, and no model's file has the op of the second.
+_UNLISTED = ("canon.handlers.onnx.refused", "canon.handlers.ocr")
 
 
 def _row(name: str, family: str, handler: str) -> dict[str, str]:
@@ -39,7 +39,7 @@ def supported_ops() -> list[dict[str, str]]:
     rows = [
         _row(name, re.sub(r"^canon\.handlers\.\w+\.", "", found.function.__module__), found.function.__name__)
         for name, found in registry.handlers.items()
-        if found.spelling.until is None and found.function.__module__ != _REFUSED
+        if found.spelling.until is None and found.function.__module__ not in _UNLISTED
     ]
     for family, names in _IMPORTED.items():
         rows += [_row(name, family, "importer") for name in names if name not in registry.handlers]

@@ -334,6 +334,13 @@ class _Region(Region):
         lowering.reading.dropped_branches.add(self.graph)
         return None
 
+    def as_model(self) -> Graph:
+        try:
+            return canonicalize(self.graph)
+        except CompileError as refusal:
+            self._lowering.problems += refusal.problems
+            raise _Reported from None
+
 
 class _Call(Call):
     def __init__(self, lowering: _Lowering, node: Node[Any]) -> None:

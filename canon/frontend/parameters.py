@@ -53,6 +53,10 @@ class Region(ABC):
     def attempt(self, *arguments: Any) -> tuple[Any, ...] | None:
         """Call it, but give None in place of a refusal if its ops cannot be right for these types."""
 
+    @abstractmethod
+    def as_model(self) -> Graph:
+        """Run the handlers of a sub-graph that is a model of its own, and give its graph of primitives."""
+
 
 class Call(ABC):
     """The op that a handler is called for, where its operands and attributes do not say enough."""

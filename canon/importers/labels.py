@@ -139,9 +139,10 @@ def _warn(text: str) -> None:
 def _steps_in(side_file: SideFile) -> dict[str, str]:
     if not side_file.has_steps:
         return {}
-    from canon.importers.toolkits.reading import read_preprocessing
+    from canon.importers.toolkits.reading import read_postprocessing, read_preprocessing
 
-    return read_preprocessing(side_file).as_metadata()
+    after = read_postprocessing(side_file)
+    return read_preprocessing(side_file).as_metadata() | (after.as_metadata() if after else {})
 
 
 def _lists_in(side_file: SideFile) -> dict[str, str]:

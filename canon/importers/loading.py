@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
 from canon import registry
 from canon.errors import ModelError
@@ -11,6 +13,7 @@ from canon.files.source import File, Source
 from canon.importers.locate import locate
 from canon.importers.recognise import explain
 from canon.ir.graph import Graph
+from canon.ocr.model import Ocr
 from canon.support.garbage import rare_collections
 
 
@@ -49,3 +52,12 @@ def read(source: Source) -> Graph:
 def _importer_for(file: File) -> registry.Importer | None:
     # The latest first, so that a plugin can claim a file that a built-in importer would also take.
     return next((i for i in reversed(list(registry.importers.values())) if i.recognises(file)), None)
+
+
+def as_pipeline(model: object) -> Ocr | None:
+    """Give the pipeline that a model stands for, if it is one."""
+    if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() in (".yaml", ".yml"):
+        from canon.importers.toolkits.ocr_pipeline import is_pipeline_file
+
+        return Ocr(file=model) if is_pipeline_file(Path(model)) else None
+    return model if isinstance(model, Ocr) else None

@@ -40,16 +40,20 @@ class Origin:
     layer: str = ""
     # The op's own name, where the file gives it one.
     name: str = ""
+    # In a pipeline, the role of its model.
+    model: str = ""
 
     def __str__(self) -> str:
+        op = f"op {self.index} of {self.model}, {self.op}" if self.model else f"op {self.index}, {self.op}"
         if self.name:
-            return f"op {self.index}, {self.op}, named {self.name}"
-        return f"op {self.index}, {self.op}" + (f", in {self.layer}" if self.layer else "")
+            return f"{op}, named {self.name}"
+        return op + (f", in {self.layer}" if self.layer else "")
 
     @property
     def label(self) -> str:
         """A name for the op, such as `backbone/stage3/conv2d.87`."""
-        return self.name or f"{self.layer}/{self.op.removeprefix('pd_op.')}.{self.index}".lstrip("/")
+        own = self.name or f"{self.layer}/{self.op.removeprefix('pd_op.')}.{self.index}".lstrip("/")
+        return f"{self.model}/{own}" if self.model else own
 
 
 class SizeRange(NamedTuple):

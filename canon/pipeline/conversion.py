@@ -14,6 +14,7 @@ from canon.files.inputs import recording_inputs
 from canon.ir.graph import Graph
 from canon.legalization.input_sizes import DynamicInputs
 from canon.legalization.target import BaseTarget
+from canon.ocr.model import Ocr
 from canon.options import Options
 from canon.pipeline.choice import choose_target, with_target_for
 from canon.pipeline.destination import choose_destination, total_size
@@ -67,7 +68,7 @@ class Report:
 
 
 def convert(
-    model: PathLike | bytes | Graph,
+    model: PathLike | bytes | Graph | Ocr,
     output: PathLike,
     opset: int | None = None,
     *,
@@ -93,7 +94,7 @@ def convert(
     """Convert a Paddle or ONNX model, to ONNX or for a target. The output appears whole or not at all.
 
     Args:
-        model: What `canon.load` takes; or a graph, at any stage, which is left unchanged.
+        model: What `canon.load` takes; an `Ocr` pipeline; or a graph, at any stage, which is left unchanged.
         output: The file to write, or with a slash at its end the folder for it; for a bundle, the folder.
             Without `target`, a suffix such as `.tflite` chooses the target that writes it.
         opset: From 11 to 23. By default 17, or the lowest higher one that the model needs.

@@ -14,27 +14,30 @@ from canon.files import PathLike
 from canon.files.source import Source
 from canon.frontend.lowering import canonicalize
 from canon.importers.labels import collect_metadata
-from canon.importers.loading import open_source, read
+from canon.importers.loading import as_pipeline, open_source, read
 from canon.importers.side_files import read_size_ranges
 from canon.ir.graph import Graph
 from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs, require_fixed_inputs
 from canon.legalization.passes import Fitting, run_passes
 from canon.legalization.target import BaseTarget
 from canon.metadata import NMS_KEY, PREPROCESSING_KEY
+from canon.ocr.model import Ocr
 from canon.options import Options
 from canon.passes.interface import shape_interface
 from canon.passes.nan import keep_nans
+from canon.passes.networks import inline_networks
 from canon.passes.ties import require_ties
 from canon.patterns.driver import apply_patterns, patterns_for
 from canon.pictures.embedded import picture_input
 from canon.pipeline.choice import choose_target
 from canon.primitives.base import Primitive
+from canon.primitives.network import networks_in
 from canon.support.progress import StageProgress, silent
 
 if TYPE_CHECKING:
     from canon.pipeline.int8.outcome import Int8Outcome
 
-Model = PathLike | bytes | Source | Graph
+Model = PathLike | bytes | Source | Graph | Ocr
 WRITING_STARTS = 0.6
 
 
@@ -66,7 +69,13 @@ def _lower(work: Compilation) -> None:
         from canon.passes.nms import set_nms_mode
 
         set_nms_mode(work.graph, work.options.nms)
-    keep_nans(work.graph)
+    for model in _models(work.graph):
+        keep_nans(model)
+
+
+def _models(graph: Graph) -> list[Graph]:
+    """Give the networks of a pipeline, or else the one model."""
+    return list(networks_in(graph).values()) or [graph]
 
 
 def _prepare(work: Compilation) -> None:
@@ -87,6 +96,8 @@ def check_lists(graph: Graph, options: Options) -> None:
         return
     from canon.analysis.class_lists import require_fitting_lists
 
+    for network in networks_in(graph).values():
+        require_fitting_lists(network)
     try:
         require_fitting_lists(graph)
     except OptionError as misfit:
@@ -124,23 +135,25 @@ def _halve(work: Compilation) -> None:
     elif work.options.fp16:
         from canon.passes.float16 import to_half
 
-        if picture_input(work.graph):
-            raise OptionError(
-                "the model prepares its pictures itself, and float16 would not hold their sizes",
-                "convert the model that it was made from, with --with-preprocessing and --fp16",
-            )
-        to_half(work.graph)
+        for model in _models(work.graph):
+            if picture_input(model):
+                raise OptionError(
+                    "the model prepares its pictures itself, and float16 would not hold their sizes",
+                    "convert the model that it was made from, with --with-preprocessing and --fp16",
+                )
+            to_half(model)
 
 
 def _take_pictures(work: Compilation) -> None:
     """This comes after the changes of precision, which pixels and sizes would not survive."""
-    if work.options.with_preprocessing:
+    if work.options.with_preprocessing and not picture_input(work.graph):
         from canon.passes.preprocessing import embed_preprocessing
 
         embed_preprocessing(work.graph, patterns_for(work.options), work.target.veto)
 
 
 def _fit(work: Compilation) -> None:
+    inline_networks(work.graph)
     require_ties(work.graph)
     run_passes(work, "clean")
 
@@ -186,6 +199,11 @@ def load_shaped(model: Model, options: Options) -> Graph:
     """Give the frontend graph, with the interface and the metadata that the options ask for."""
     if isinstance(model, Graph):
         return _shaped_copy(model, options)
+    if pipeline := as_pipeline(model):
+        from canon.pipeline.ocr.loading import load_pipeline
+
+        return load_pipeline(pipeline, options)
+    assert not isinstance(model, Ocr)
     source = model if isinstance(model, Source) else open_source(model, options.params)
     graph = read(source)
     _shape(graph, source, options)

@@ -33,6 +33,7 @@ from canon.pictures.steps import (
     ResizeSide,
     Step,
 )
+from canon.postprocessing.text_boxes import TextBoxes
 
 _ANSWERS: dict[str, Kind] = {
     "CTCLabelDecode": "text",
@@ -52,13 +53,19 @@ _METHODS: dict[tuple[str, str], Method] = {
     ("pil", "bilinear"): "antialiased_linear",
     ("pil", "bicubic"): "antialiased_cubic",
 }
-_PAGE_RULES: dict[str, Literal["long_at_most", "short_at_least", "long"]] = {
+PAGE_RULES: dict[str, Literal["long_at_most", "short_at_least", "long"]] = {
     "max": "long_at_most",
     "min": "short_at_least",
     "resize_long": "long",
 }
 # PaddleX sizes a page by `Global.model_name`: these detectors have a longest side, and all others a shortest.
 _GENERAL_DETECTORS = re.compile(r"PP-OCRv\d+_[a-z]+_det")
+_DB_SETTINGS = {
+    "thresh": "threshold",
+    "box_thresh": "box_threshold",
+    "unclip_ratio": "unclip_ratio",
+    "use_dilation": "dilation",
+}
 _WIDEST_LINE = 3200
 _CHANNELS_FIRST = ("ToCHWImage", "RecResizeImg", "ClsResizeImg")
 
@@ -84,6 +91,13 @@ def answer(document: Mapping[str, Any]) -> tuple[Kind | None, object]:
     if several := next((key for key in _SEVERAL_LABELS if key in settings), None):
         return "labels", section(settings, several).get("threshold") or 0.5
     return "labels" if "Topk" in settings else None, None
+
+
+def decoder(document: Mapping[str, Any]) -> TextBoxes | None:
+    settings = section(document, "PostProcess")
+    if settings.get("name") != "DBPostProcess":
+        return None
+    return TextBoxes.model_validate({ours: settings[key] for key, ours in _DB_SETTINGS.items() if settings.get(key)})
 
 
 def decode_image(
@@ -157,7 +171,7 @@ def _page_resizer(model_name: str | None) -> Translator:
         elif model_name is None and limit_side_len is None and resize_long is not None:
             resize = ResizePage(rule="long_by_128", length=resize_long)
         else:
-            rule = _PAGE_RULES[limit_type or ("max" if is_general else "min")]
+            rule = PAGE_RULES[limit_type or ("max" if is_general else "min")]
             length = limit_side_len or resize_long or (960 if is_general else 736)
             resize = ResizePage(rule=rule, length=length, longest=max_side_limit)
         return [Pad(height=32, width=32, below=64), resize]

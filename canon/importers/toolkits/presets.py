@@ -8,7 +8,7 @@ PRESETS = {
           - DetResizeForTest: {limit_side_len: 960, limit_type: max}
           - NormalizeImage:
           - ToCHWImage:
-        PostProcess: {name: DBPostProcess, thresh: 0.3}
+        PostProcess: {name: DBPostProcess, thresh: 0.3, box_thresh: 0.5, unclip_ratio: 1.6, use_dilation: true}
     """,
     "ppocr-rec": """
         PreProcess:

@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
+from pydantic import ValidationError
+
+from canon.builder.core import describe
 from canon.errors import ModelError, OptionError
 from canon.files import PathLike
 from canon.files.inputs import as_input
@@ -16,6 +19,7 @@ from canon.importers.toolkits import detection, ocr, segmentation
 from canon.importers.toolkits.presets import PRESETS
 from canon.importers.toolkits.translation import section
 from canon.pictures.preprocessing import NAME_THE_STEPS, Kind, Preprocessing
+from canon.postprocessing.stored import Postprocessing
 
 
 def named_file(name: PathLike) -> File:
@@ -47,6 +51,14 @@ def read_preprocessing(side_file: SideFile) -> Preprocessing:
         found = Preprocessing(refusal=f"{PurePath(side_file.name).name}: {error.message}")
     answer, threshold = _read_answer(document)
     return found.model_copy(update={"answer": answer, "threshold": _number(threshold)})
+
+
+def read_postprocessing(side_file: SideFile) -> Postprocessing | None:
+    try:
+        decoder = ocr.decoder(side_file.document)
+    except ValidationError as error:
+        raise ModelError(f"canon cannot follow PostProcess in {side_file.name}: {describe(error)}") from None
+    return decoder and Postprocessing(decoder=decoder)
 
 
 def _read_steps(document: Mapping[str, Any]) -> Preprocessing:

@@ -1,0 +1,1 @@
+"""An OCR pipeline on its way through a conversion."""
