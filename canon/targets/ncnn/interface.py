@@ -10,7 +10,7 @@ from canon.formats.ncnn.ports import DTYPES
 from canon.frontend.lowering import canonicalize
 from canon.ir.graph import Graph, Value
 from canon.legalization.passes import Fitting, target_pass
-from canon.pictures import PREPROCESSING_OP
+from canon.pictures.embedded import picture_input
 from canon.primitives.conv import Convolution
 from canon.primitives.norm import InstanceNorm
 from canon.primitives.recurrent import Recurrent
@@ -25,7 +25,7 @@ _FOR_ONE_SAMPLE = (Convolution, GridSample, InstanceNorm, Recurrent)
 def one_sample(work: Fitting) -> None:
     """Set each dynamic batch to 1. A vector is taken to have a batch only if another input does."""
     is_dynamic = any(value.rank > 1 and not isinstance(value.shape[0], int) for value in work.graph.inputs)
-    if work.target.settings.batch and is_dynamic and not _has_rows(work.graph):
+    if work.target.settings.batch and is_dynamic and not picture_input(work.graph) and not _has_rows(work.graph):
         work.graph = work.graph.clone()
         for axes in dynamic_axes(work.graph).values():
             if any(axis.index == 0 for axis in axes):
@@ -70,14 +70,10 @@ def _has_batch_axis(graph: Graph, value: Value) -> bool:
     return value.shape[:1] == (1,) if value in graph.inputs else 1 in value.shape
 
 
-def _is_picture(value: Value) -> bool:
-    return any(user.origin and user.origin.op == PREPROCESSING_OP for user in value.users)
-
-
 def _check_batch(graph: Graph) -> None:
     """The first input with several axes tells the batch. Others, such as a table of anchors, need not have one."""
     for name, value in zip(graph.input_names, graph.inputs, strict=True):
-        if value.rank > 1 and not _is_picture(value):
+        if value.rank > 1 and name != picture_input(graph):
             if value.shape[0] == 1 or not isinstance(value.shape[0], int):
                 return
             batched = {
