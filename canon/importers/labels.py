@@ -86,12 +86,16 @@ def _hub_entries_beside(source: Source) -> dict[str, str]:
 def _hub_entries(steps: File | None, config: File | None) -> dict[str, str]:
     from canon.importers.toolkits import hugging_face
 
-    model = hugging_face.parse(config)
+    model: dict[str, Any] = {}
+    found: dict[str, str] = {}
+    try:
+        model = hugging_face.parse(config)
+        if labels := hugging_face.labels_in(model):
+            found["labels"] = _one_a_line(labels, f"id2label in {_HUB_CONFIG}")
+    except ModelError as error:
+        _warn(f"{error.message}; its labels are left out of the metadata")
     preprocessing = hugging_face.read(steps.name, hugging_face.parse(steps), model) if steps else None
-    found = preprocessing.as_metadata() if preprocessing else {}
-    if labels := hugging_face.labels_in(model):
-        found["labels"] = _one_a_line(labels, f"id2label in {_HUB_CONFIG}")
-    return found
+    return found | (preprocessing.as_metadata() if preprocessing else {})
 
 
 def _tidied(text: str) -> str:

@@ -171,7 +171,8 @@ def _programs(files: Iterable[Entry], is_program: _IsProgram) -> list[Entry]:
 
 
 def _without_variants(files: Sequence[Entry]) -> list[Entry]:
-    """Hugging Face's hub has `model_quantized.onnx`, `model_fp16.onnx` and more beside `model.onnx`."""
+    """Hugging Face's hub has `model_fp16.onnx` and more beside `model.onnx`, and its cache has each as a blob too."""
+    files = [file for file in files if not (file.parent.name == "blobs" and re.fullmatch("[0-9a-f]+", file.name))]
     folders = {file.parent for file in files if file.name == "model.onnx"}
     return [file for file in files if not (file.parent in folders and file.name.startswith("model_"))]
 

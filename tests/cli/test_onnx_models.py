@@ -106,7 +106,7 @@ def test_a_snapshot_in_the_hubs_cache_is_read_through_its_links():
         link = cache / "snapshots" / "0123abc" / path.relative_to("files")
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(path.rename(cache / "blobs" / str(number)).resolve())
-    assert "the original on onnxruntime" in said("convert", cache / "snapshots" / "0123abc", "-o", "out/", "--verify")
+    assert "the original on onnxruntime" in said("convert", cache, "-o", "out/", "--verify")
     assert top_label("out/colours.onnx") == "green"
 
 
@@ -152,7 +152,7 @@ def test_side_files_may_come_from_an_editor_on_windows(encoding):
 )
 def test_labels_that_cannot_be_the_models_are_left_out_with_a_warning(labels, warning):
     assert warning in said("convert", repository(labels=labels), "-o", "out.onnx")
-    assert "labels" not in metadata("out.onnx")
+    assert top_label("out.onnx") == "class"
 
 
 def test_steps_that_canon_lacks_matter_only_for_a_picture():
@@ -360,6 +360,13 @@ def test_a_file_that_holds_its_steps_is_a_model_too():
     assert "uint8[28, 28, 3]" in output.partition("error:")[2]
     for flag in (["--with-preprocessing"], ["--preprocess", "imagenet"], ["--fp16"]):
         assert "prepares its pictures itself" in said("convert", "inside.onnx", "-o", "no.onnx", *flag, status=1)
+
+
+def test_ncnn_does_not_take_a_pictures_height_for_a_batch():
+    pytest.importorskip("ncnn")
+    said("convert", DIGITS / "model", "-o", "inside.onnx", "--with-preprocessing")
+    output = said("convert", "inside.onnx", "-o", "inside.param", "--verify", "--input", f"image={SEVEN}")
+    assert "image: uint8[height, width, 3]" in output
 
 
 BOXES = np.array([[[10, 10, 20, 20], [10, 10, 20, 21], [40, 40, 44, 46]]], np.float32)
