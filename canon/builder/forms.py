@@ -58,6 +58,19 @@ def constant_target(source: Shape, target: Shape) -> list[int] | None:
     return [-1 if isinstance(size, Expr) else size for size in spelt]
 
 
+def added_ones(short: Shape, long: Shape) -> list[int] | None:
+    """Give the axes at which `long` has a 1 more than `short`, if they differ in nothing else."""
+    rest, ones = list(short), []
+    for axis, size in enumerate(long):
+        if rest[:1] == [size]:
+            rest.pop(0)
+        elif size == 1:
+            ones.append(axis)
+        else:
+            return None
+    return None if rest else ones
+
+
 class Forms(Arithmetic):
     # Numbers
 
@@ -191,9 +204,9 @@ class Forms(Arithmetic):
             if not result.is_constant:  # The -1 may stand for a size that is better known.
                 exact = [want if isinstance(want, int) else got for want, got in zip(target, result.shape, strict=True)]
                 result.type = replace(result.type, shape=tuple(exact))
-        elif (ones := _inserted_ones(x.shape, target)) is not None:
+        elif (ones := added_ones(x.shape, target)) is not None:
             result = self.unsqueeze(x, ones)
-        elif (ones := _inserted_ones(target, x.shape)) is not None:
+        elif (ones := added_ones(target, x.shape)) is not None:
             result = self.squeeze(x, ones)
         else:
             result = self.create_base_op(Reshape, [x, self.size_tensor(target)], allow_zero=True)
@@ -315,16 +328,3 @@ class Forms(Arithmetic):
 
 def _sorted_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
     return tuple(sorted(normalize_axis(axis, rank) for axis in axes))
-
-
-def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
-    """Give the axes of `long` to drop to get `short`, if they all have size 1."""
-    rest, ones = list(short), []
-    for axis, size in enumerate(long):
-        if rest[:1] == [size]:
-            rest.pop(0)
-        elif size == 1:
-            ones.append(axis)
-        else:
-            return None
-    return None if rest else ones

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from canon.builder import Builder
-from canon.builder.forms import constant_target
+from canon.builder.forms import added_ones, constant_target
 from canon.ir.graph import Node, Value
 from canon.ir.types import Shape
 from canon.patterns.matching import NEEDED_ELSEWHERE
@@ -21,19 +23,15 @@ RESHAPES = (Reshape, Squeeze, Unsqueeze)
 def merge_reshapes(b: Builder, node: Node) -> Replacement:
     """reshape(reshape(x)) -> reshape(x), or x. Squeezes count, and so do transposes that move only ones."""
     inner, shape = node.inputs[0].producer, node.output.shape
-    if not _is_reshape(node):
+    if not is_reshape(node):
         return NO_MATCH
     if type(node.op) is Reshape and node.inputs[0].shape == shape:
         return node.inputs[0]
-    if not _is_reshape(inner):
+    if not is_reshape(inner):
         return NO_MATCH
     x = inner.inputs[0]
-    if (ones := added_ones(x.shape, shape)) is not None:
-        return b.unsqueeze(x, ones)
-    if (ones := added_ones(shape, x.shape)) is not None:
-        return b.squeeze(x, ones)
-    if _has_constant_target(x, shape, node, inner):
-        return b.reshape(x, shape)
+    if (plain := _plainly_reshaped(b, x, shape, node, inner)) is not None:
+        return plain
     if isinstance(node.op, Reshape) and node.op.allow_zero:
         return b.create_base_op(node.op, [x, node.inputs[1]])
     return Declined("one reshape would need sizes that are computed at run time")
@@ -54,7 +52,7 @@ def resolve_reshape(b: Builder, node: Node) -> Replacement:
 def squeeze_before_pad(b: Builder, node: Node) -> Replacement:
     """squeeze(pad(unsqueeze(x))) -> pad(x). Paddle pads an image as a volume."""
     match node.inputs[0].producer:
-        case Node(op=Pad() as pad, inputs=(x, pads, fill)) if _is_reshape(x.producer) and pads.constant is not None:
+        case Node(op=Pad() as pad, inputs=(x, pads, fill)) if is_reshape(x.producer) and pads.constant is not None:
             axes, widths = dropped_axes(node.output), pads.constant.reshape(2, -1)
             if axes is None or widths[:, axes].any():
                 return NO_MATCH
@@ -64,13 +62,19 @@ def squeeze_before_pad(b: Builder, node: Node) -> Replacement:
     return NO_MATCH
 
 
-def added_ones(short: Shape, long: Shape) -> list[int] | None:
-    """Give the axes at which `long` has a 1 more than `short`, if they differ in nothing else."""
-    ones: list[int] = []
-    for axis, size in enumerate(long):
-        if short[axis - len(ones) :][:1] != (size,):
-            ones.append(axis)
-    return ones if len(long) - len(ones) == len(short) and all(long[axis] == 1 for axis in ones) else None
+def reshaped(b: Builder, x: Value, shape: Shape) -> Value:
+    """Give x a shape, in a way that holds even if a dynamic size is 0."""
+    plain = _plainly_reshaped(b, x, shape)
+    return b.create_base_op(Reshape, [x, b.size_tensor(shape)], allow_zero=True) if plain is None else plain
+
+
+def _plainly_reshaped(b: Builder, x: Value, shape: Shape, *replaced: Node) -> Value | None:
+    """Reshape x without computing a size, if that can be done."""
+    if (ones := added_ones(x.shape, shape)) is not None:
+        return b.unsqueeze(x, ones)
+    if (ones := added_ones(shape, x.shape)) is not None:
+        return b.squeeze(x, ones)
+    return b.reshape(x, shape) if _has_constant_target(x, shape, *replaced) else None
 
 
 def dropped_axes(value: Value) -> list[int] | None:
@@ -81,10 +85,14 @@ def dropped_axes(value: Value) -> list[int] | None:
     return added_ones(value.shape, value.producer.inputs[0].shape) if type(op) is Reshape else None
 
 
-def _is_reshape(node: Node) -> bool:
+def moves_only_ones(shape: Shape, perm: Sequence[int]) -> bool:
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def is_reshape(node: Node) -> bool:
     if type(node.op) is Transpose:
-        moved = [axis for axis in node.op.perm if node.inputs[0].shape[axis] != 1]
-        return moved == sorted(moved)
+        return moves_only_ones(node.inputs[0].shape, node.op.perm)
     # A shape that comes from data is also a check, which a wrong one must still fail.
     return type(node.op) in RESHAPES and all(None not in target.type.elements for target in node.inputs[1:])
 
