@@ -12,6 +12,7 @@ from canon.ir.sizes import Size
 from canon.ir.types import normalize_axis
 from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.indexing import Combination, ScatterElements, ScatterND, from_start
+from canon.primitives.shape import Expand
 from canon.primitives.unique import Unique
 from canon.registry import handler, onnx
 
@@ -92,6 +93,8 @@ def reverse_sequence(
     """Reverse the first steps of each sample, and keep the others. The two first axes are gathered as one."""
     if batch_axis == time_axis or x.rank < 2:
         raise InvalidOp("it needs one axis for the batch, and another for time")
+    if type(lengths.producer.op) is Expand and lengths.producer.inputs[0].type.content == (x.shape[time_axis],):
+        return b.slice(x, {time_axis: slice(None, None, -1)})  # This is TensorFlow's plain reversal.
     sample, step = (_along(b, x.shape[axis], axis, 2) for axis in (batch_axis, time_axis))
     lengths = b.unsqueeze(lengths, [time_axis])
     source = b.where(step < lengths, lengths - 1 - step, step)

@@ -58,7 +58,7 @@ def length(b: Builder, sequence: TensorArray) -> Value:
 
 @handler(onnx("SequenceAt"))
 def at(b: Builder, sequence: TensorArray, position: Size) -> Value:
-    return sequence.read(b, position)
+    return sequence.read(b, _checked(b, position, sequence, sequence.length - 1))
 
 
 @handler(onnx("SequenceInsert"))
@@ -71,13 +71,14 @@ def insert(b: Builder, sequence: TensorArray, x: Value, position: Size | None) -
     packed = sequence.packed_for(b, x)
     if position == sequence.length:
         return packed.insert(b, packed.length, x)
+    position = _checked(b, position, sequence, sequence.length)
     is_negative = sizes.minimum(sizes.maximum(-position, 0), 1)
     return packed.insert(b, position + is_negative * packed.length, x)
 
 
 @handler(onnx("SequenceErase"))
 def erase(b: Builder, sequence: TensorArray, position: Size = -1) -> TensorArray:
-    return sequence.without(b, position)
+    return sequence.without(b, _checked(b, position, sequence, sequence.length - 1))
 
 
 @handler(onnx("ConcatFromSequence"))
@@ -118,6 +119,15 @@ def map_(b: Builder, first: TensorArray, *others: Any, body: Region) -> tuple[Te
         rows = list(map(mapped, range(first.length)))
         return tuple(Listed(tuple(row[i] for row in rows)) for i in range(count))
     return tuple(_generated(b, first.length, count, mapped))
+
+
+def _checked(b: Builder, position: Size, sequence: TensorArray, last: Size) -> Size:
+    """Give a position, in a run that fails if it is out of range. Unchecked, it would wrap round."""
+    if isinstance(sequence, Listed) and isinstance(position, int):
+        return position
+    margin = sizes.minimum(position + sequence.length, last - position)
+    checked = b.require_at_least(b.scalar(position, INT64), margin, 0, "the position lies within the sequence")
+    return b.integers(checked)[0]
 
 
 def _split_at(b: Builder, x: Value, lengths: Value, axis: int) -> TensorArray:

@@ -229,6 +229,39 @@ def test_sequences(cut, position):
     assert_converts(model, *({"x": floats(5, 3), "lengths": np.array([1, 3, 1]), "at": np.array(at)} for at in (1, -2)))
 
 
+@pytest.mark.parametrize("cut", ["twos", "listed"])
+@pytest.mark.parametrize(
+    ("use", "outside"),
+    [
+        ("y = SequenceAt(s, at)", (3, -4)),
+        ("t = SequenceErase(s, at) y = ConcatFromSequence<axis=0>(t)", (3, -4)),
+        ("t = SequenceInsert(s, x, at) y = ConcatFromSequence<axis=0>(t)", (4, -4)),
+    ],
+)
+def test_a_position_out_of_range_fails_the_run(cut, use, outside):
+    model = parse(
+        f"(float[n, 3] x, int64[k] lengths, int64 at) => (float[?, ?] y) {{ {CUTS[cut]} {use} }}", two=np.array(2)
+    )
+    feeds = {"x": floats(5, 3), "lengths": np.array([1, 3, 1])}
+    assert_converts(model, *(feeds | {"at": np.array(at)} for at in (outside[0] - 1, outside[1] + 1)))
+    run = converted(model)
+    for at in outside:
+        with pytest.raises(Exception, match="Reshape"):
+            run(feeds | {"at": np.array(at)})
+        with pytest.raises(Exception, match="within the sequence"):
+            canon.run(canonical(model), feeds | {"at": np.array(at)})
+
+
+def test_reversing_whole_sequences_is_a_slice():
+    model = parse(
+        """(float[t, n, 2] x) => (float[t, n, 2] y) {
+        steps = Shape<end=1>(x) batch = Shape<start=1, end=2>(x) lengths = Expand(steps, batch)
+        y = ReverseSequence(x, lengths) }"""
+    )
+    assert_converts(model, {"x": floats(4, 3, 2)})
+    assert canon.optimize(canonical(model)).count_ops() == 1
+
+
 @pytest.mark.parametrize(("trips", "has_loop"), [("m", True), ("three", False)])
 def test_a_loop_fills_a_sequence(trips, has_loop):
     model = parse(
