@@ -17,7 +17,7 @@ from canon.analysis.sensitivity import is_trained_layer
 from canon.builder import Builder
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
-from canon.patterns.matching import number
+from canon.patterns.matching import made_by, number
 from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive, as_tuple
@@ -134,3 +134,12 @@ def _spelt_out(b: Builder, node: Node[Primitive]) -> Replacement:
             nans = b.reduce("sum", nans, [op.axis], keepdims=True)
         result = result + nans
     return result
+
+
+def guarded_result(node: Node) -> Value | None:
+    """Give op(x), if a node adds the NaNs of x to it as `keep_nans` has it do."""
+    if type(node.op) is not ew.Add or not made_by(node.inputs[1], ew.Where):
+        return None
+    result, (test, zero, x) = node.inputs[0], node.inputs[1].producer.inputs
+    is_guard = made_by(test, ew.Equal) and set(test.producer.inputs) == {x} and number(zero) == 0
+    return result if is_guard and result.producer.inputs[:1] == (x,) and result.shape == node.output.shape else None

@@ -1,13 +1,14 @@
 """A NaN goes Paddle's way on every runtime, where the model makes one or tests for one."""
 
 import numpy as np
+import onnx
 import pytest
 
 import canon
 from canon.passes.nan import keep_nans
 from canon.primitives.activation import Elu, Gelu, HardSigmoid, HardSwish, LeakyRelu, Softplus
 from canon.primitives.pool import MaxPool
-from tests.support.graphs import build, conv, kinds, run_onnx
+from tests.support.graphs import assert_same, build, conv, kinds, onnx_runner, run_onnx
 from tests.sweep.drawn import judge_graph
 from tests.sweep.judging import Run
 
@@ -64,3 +65,15 @@ def test_a_nan_sorts_as_the_largest():
 )
 def test_an_ordinary_network_is_left_alone(function):
     assert kinds(guarded(function)) == kinds(build(function, x="float32[1, 2, 4, 4]"))
+
+
+def test_onnxruntime_needs_no_guard_on_the_kernels_that_keep_a_nan(tmp_path):
+    def model(b, x):
+        nans = b.log(x)
+        return [function(nans) for function in (b.sqrt, b.exp, b.log, b.floor, b.ceil, b.round, lambda y: y**3)]
+
+    graph, feeds, path = guarded(model), {"x": np.where(np.isnan(WITH_NAN), -X, X)}, tmp_path / "model.onnx"
+    canon.export(graph, path)
+    assert "Where" in kinds(graph)
+    assert "Where" not in {node.op_type for node in onnx.load(path).graph.node}
+    assert_same(onnx_runner(path)(feeds), canon.run(graph, feeds))

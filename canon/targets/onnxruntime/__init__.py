@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from canon import registry
-from canon.legalization.passes import Fitting, Pass, legalize, speedups
+from canon.legalization.passes import Fitting, Pass, graph_pass, legalize, speedups
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.legalization.target import DEFAULT_OPSET, OnnxTarget
 from canon.options import Options
@@ -15,6 +15,7 @@ from canon.runtimes.base import Runtime
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.targets.onnxruntime.int64 import compare_int64_rightly
 from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
+from canon.targets.onnxruntime.nan import drop_nan_guards
 from canon.targets.onnxruntime.packed_products import multiply_packed_weights
 from canon.targets.onnxruntime.precision import keep_precision
 from canon.targets.onnxruntime.quantized import SCHEME, guard_quantized_ops
@@ -57,6 +58,7 @@ class OnnxRuntimeTarget(OnnxRuntimeBase):
     passes = (
         speedups("stay_in_blocked_layout").only_if(_has_blocked_layers),
         speedups("multiply_on_integers").only_if(_is_for_the_cpu),
+        graph_pass(drop_nan_guards).only_if(_is_for_the_cpu),
         multiply_packed_weights.only_if(_is_for_the_cpu),
         *OnnxRuntimeBase.passes,
     )
