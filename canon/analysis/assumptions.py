@@ -13,7 +13,7 @@ from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.elementwise import Elementwise, Where
 from canon.primitives.indexing import Gather
 from canon.primitives.linalg import Gemm, MatMul
-from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm
+from canon.primitives.norm import BatchNorm, InstanceNorm, RowNorm
 from canon.primitives.pool import Pool
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.shape import Expand, Reshape, Squeeze
@@ -91,7 +91,7 @@ def _assumptions(node: Node) -> Iterator[Assumption]:
                 yield at_least(0, size, window.span - window.before - window.after - window.stride + 1)
         case BatchNorm() | InstanceNorm():
             yield _equal(0, x[1], shapes[1][0])
-        case LayerNorm():
+        case RowNorm():
             yield _equal(0, sizes.product(x[op.axis :]), sizes.product(shapes[1]))
         case Recurrent():
             yield _equal(0, x[2], shapes[1][2])

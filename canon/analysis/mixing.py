@@ -178,7 +178,7 @@ def _worked_axes(node: Node) -> Collection[int] | None:
             return [axis for axis in range(x.rank) if x.shape[axis] != result.shape[axis]]
         case slicing.Triangle():
             return [x.rank - 2, x.rank - 1]
-        case norm.LayerNorm():
+        case norm.RowNorm():
             return range(op.axis, x.rank)
         case Convolution() | GridSample() | norm.InstanceNorm() | norm.LocalResponseNorm():
             return range(1, x.rank)

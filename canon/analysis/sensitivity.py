@@ -22,6 +22,7 @@ from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.custom import Custom
 from canon.primitives.detection_roi import MaxRoiPool, RoiAlign
 from canon.primitives.linalg import Gemm, MatMul
+from canon.primitives.reduce import Reduce
 from canon.primitives.resize import GridSample, Resize
 from canon.primitives.shape import Range, ShapeOf
 from canon.primitives.transcendental import Transcendental
@@ -127,11 +128,22 @@ def _jumps_in(node: Node) -> Sequence[Value]:
 
 
 def _stays_in_domain(node: Node) -> bool:
-    """Tell whether an op is a whole power, or takes x + epsilon as a norm's root does."""
+    """Tell whether an op is a whole power, the root of a sum of squares, or takes x + epsilon as a norm's does."""
     if type(node.op) is ew.Pow and any(exponent and exponent % 1 == 0 for exponent in _numbers(node.inputs[1:])):
+        return True
+    if type(node.op) is ew.Sqrt and _sums_squares(node.inputs[0].producer):
         return True
     source = node.inputs[0].producer
     return type(source.op) is ew.Add and any(0 < term <= _LARGEST_EPSILON for term in _numbers(source.inputs))
+
+
+def _sums_squares(node: Node) -> bool:
+    if not isinstance(node.op, Reduce) or node.op.how not in ("sum", "mean"):
+        return False
+    term = node.inputs[0].producer
+    if type(term.op) is ew.Pow:
+        return _numbers(term.inputs[1:]) == [2]
+    return type(term.op) is ew.Mul and term.inputs[0] is term.inputs[1]
 
 
 def _numbers(values: Iterable[Value]) -> list[float]:

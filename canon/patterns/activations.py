@@ -8,19 +8,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT64
+from canon.ir.dtypes import FLOAT32, FLOAT64
 from canon.ir.graph import Node, Value
-from canon.patterns.formulas import is_polynomial, line, polynomial, product
+from canon.patterns.formulas import is_polynomial, line, polynomial, product, scalar_step
 from canon.patterns.matching import (
     FLOATS,
+    NEEDED_ELSEWHERE,
     check_merge,
+    clamp_of,
     is_near,
     made_by,
     number,
+    with_constant,
 )
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.primitives.activation import Gelu, HardSigmoid, HardSwish
-from canon.primitives.elementwise import Clip, Div, Erf, Mul, Tanh
+from canon.patterns.statistics import keeps_axes, unreshaped
+from canon.primitives.activation import Gelu, HardSigmoid, HardSwish, LeakyRelu
+from canon.primitives.elementwise import Clip, Div, Erf, Exp, Max, Min, Mul, Relu, Sub, Tanh
+from canon.primitives.reduce import Reduce
 from canon.registry import rewrite
 
 _ERF_ARGUMENT = (math.sqrt(0.5), 0)
@@ -52,10 +57,12 @@ def _ramp_height(clip: Node) -> float | None:
 def gelu(b: Builder, node: Node) -> Replacement:
     """x * (1 + erf(x / sqrt(2))) / 2, or the tanh formula for it, in any order -> gelu(x)"""
     for x, gate, scale, shift in _gated(node):
-        if not (made_by(gate, Erf, Tanh) and is_near(scale, 0.5, x.dtype) and is_near(shift, 0.5, x.dtype)):
+        if not (made_by(gate, Erf, Tanh) and is_near(abs(scale), 0.5, x.dtype) and is_near(shift, 0.5, x.dtype)):
             continue
         approximate = made_by(gate, Tanh)
         argument = polynomial(gate.producer.inputs[0], x)
+        if argument is not None and scale < 0:  # JAX writes erfc(-x), and both functions are odd.
+            argument = -argument
         if not is_polynomial(argument, _TANH_ARGUMENT if approximate else _ERF_ARGUMENT, x.dtype):
             return Declined("the constants are not those of GELU")
         check_merge(node, gate)
@@ -103,3 +110,64 @@ def hard_sigmoid(b: Builder, node: Node) -> Replacement:
         return Declined("the slope could overflow or vanish")
     check_merge(node, *([] if clip is node else [clip.output]))
     return b.create_base_op(HardSigmoid, [x], alpha=slope / height, beta=offset / height)
+
+
+@rewrite(root=(Max, Min))
+def clamp(b: Builder, node: Node) -> Replacement:
+    """max(x, 0) -> relu(x); min(relu(x), 6) -> clip(x, 0, 6); max(x, -inf) -> x"""
+    if node.output.dtype != FLOAT32 or (found := _bounded(node)) is None:
+        return NO_MATCH
+    x, low, high = found
+    if (low, high) == (-math.inf, math.inf):
+        return x
+    if x.has_one_use and (inner := _bounded(x.producer)):
+        low, high = max(low, inner[1]), min(high, inner[2])
+        if -math.inf < low < high < math.inf:
+            return b.clip(inner[0], low, high)
+    return b.create_base_op(Relu, [x], keeps_nan=True) if found[1:] == (0, math.inf) else NO_MATCH
+
+
+def _bounded(node: Node) -> tuple[Value, float, float] | None:
+    """Read an op as x, held between two numbers. A NaN stays one."""
+    if isinstance(node.op, Max | Min):
+        pair = with_constant(node)
+        if pair is None or (bound := number(pair[1])) is None or math.isnan(bound):
+            return None
+        return (pair[0], bound, math.inf) if type(node.op) is Max else (pair[0], -math.inf, bound)
+    bounds = None if node.op == Relu(keeps_nan=False) else clamp_of(node)
+    return bounds and (node.inputs[0], *bounds)
+
+
+@rewrite(root=Max)
+def leaky_relu(b: Builder, node: Node) -> Replacement:
+    """max(x, x * alpha), for alpha between 0 and 1 -> leaky_relu(x)"""
+    for x, scaled in (node.inputs, node.inputs[::-1]) if node.output.dtype == FLOAT32 else ():
+        step = scalar_step(scaled) if made_by(scaled, Mul) else None
+        if step and step[0] is x and 0 < step[1] < 1:
+            check_merge(node, scaled, is_exact=True)
+            return b.create_base_op(LeakyRelu, [x], alpha=step[1])
+    return NO_MATCH
+
+
+@rewrite(root=Div)
+def softmax(b: Builder, node: Node) -> Replacement:
+    """exp(x - max(x)) / sum(exp(x - max(x))), along one axis -> softmax(x)"""
+    powers, total = node.inputs
+    if not made_by(powers, Exp) or not made_by(shifted := powers.producer.inputs[0], Sub):
+        return NO_MATCH
+    x, peak = shifted.producer.inputs
+    axes = _reduced_axes(total, "sum", powers)
+    if axes is None or len(axes) != 1 or axes != _reduced_axes(peak, "max", x) or x.dtype not in (FLOAT32, FLOAT64):
+        return NO_MATCH
+    if len(powers.users) > 2:
+        return NEEDED_ELSEWHERE
+    check_merge(node, total)
+    return b.create_softmax(x, axes[0])
+
+
+def _reduced_axes(value: Value, how: str, x: Value) -> tuple[int, ...] | None:
+    """Give the axes of x that a value reduces in this way, and keeps."""
+    match unreshaped(value).producer:
+        case Node(op=Reduce(axes=axes) as op, inputs=(operand,)) if op.how == how and operand is x:
+            return axes if keeps_axes(value, x, axes) else None
+    return None

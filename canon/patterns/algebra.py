@@ -51,7 +51,10 @@ def simplify_where(b: Builder, node: Node) -> Replacement:
     if known is None or (known.any() and not known.all()):
         return NO_MATCH
     chosen = x if known.all() else y
-    return chosen if chosen.shape == node.output.shape else NO_MATCH
+    if chosen.shape == node.output.shape:
+        return chosen
+    shape = node.output.type.fixed_shape
+    return NO_MATCH if shape is None else b.expand(chosen, shape)
 
 
 @rewrite(root=(ew.Add, ew.Mul))

@@ -6,116 +6,177 @@ are sent through whichever ops move them, to see where each arrives.
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from canon.builder import Builder
+from canon.errors import Unsupported
 from canon.ir import sizes, weights
 from canon.ir.dtypes import Array
 from canon.ir.graph import Node, Value
 from canon.ir.weights import Weight
+from canon.patterns.formulas import scalar_step
 from canon.patterns.matching import NEEDED_ELSEWHERE, is_read_once, made_by, number, with_constant
+from canon.patterns.reshapes import RESHAPES
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.primitives.attention import Attention
-from canon.primitives.elementwise import Add, Mul
+from canon.primitives.elementwise import Add, Div, Mul, Where
 from canon.primitives.indexing import Gather
-from canon.primitives.linalg import MatMul
+from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.reduce import Softmax
-from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
+from canon.primitives.shape import Transpose
 from canon.primitives.slicing import Slice, Split
 from canon.registry import rewrite
 
+# A score that is added to a number below this is rounded away, so adding it is the same as putting it in its place.
+_ABSORBING = -1e30
+_MOVES = (*RESHAPES, Transpose)
+
+
+class Layout(NamedTuple):
+    """Where the columns of a matrix [tokens, columns] lie in a tensor."""
+
+    # The column at each place. The axis of the tokens has size 1 here.
+    columns: Array
+    token_axis: int
+
+    @classmethod
+    def of(cls, x: Value, token_axis: int) -> Layout | None:
+        """Number the columns of a tensor in the order in which they lie."""
+        shape = x.type.with_size(token_axis, 1).fixed_shape
+        return None if shape is None else cls(np.arange(math.prod(shape)).reshape(shape), token_axis)
+
 
 class Projection(NamedTuple):
-    """Some columns of scale * (source @ weight + bias), as they lie in a tensor."""
+    """Some columns of scale * (source @ weight + bias)."""
 
     source: Value
     weight: Weight
     bias: Weight
-    # The column at each place. The axis of the tokens has size 1 here.
-    columns: Array
-    token_axis: int = 1
+    layout: Layout
     scale: float = 1.0
 
-    def operands(self, b: Builder) -> list[Value]:
-        """Give the source, and then a row of the weight and an element of the bias for each column, head by head."""
-        order, dtype = self.columns.ravel(), self.source.dtype
+    def parameters(self, b: Builder) -> list[Value]:
+        """Give a row of the weight and an element of the bias for each column, head by head."""
+        order, dtype = self.layout.columns.ravel(), self.source.dtype
 
         def rows(weight: Array) -> Any:
             return weight[:, order].T * self.scale
 
         matrix = weights.deferred(rows, self.weight, dtype=dtype, shape=(order.size, self.weight.shape[0]))
         bias = weights.load(self.bias).ravel()[order] * self.scale
-        return [self.source, b.graph.add_constant(matrix), b.create_const(bias, dtype)]
+        return [b.graph.add_constant(matrix), b.create_const(bias, dtype)]
 
 
-@rewrite(root=(MatMul, Add), default=False)
+@rewrite(root=(MatMul, Gemm, Add), default=False)
 def attention(b: Builder, node: Node) -> Replacement:
     """Three projections, softmax(q @ k * scale + mask) @ v in heads, and a last projection -> attention"""
     last = _linear(node.output)
-    if last is None or (mixed := _heads_of(last.source)) is None:
+    if last is None or (heads_joined := _heads_of(last)) is None:
         return NO_MATCH
     if made_by(node.output, MatMul) and is_read_once(node.output) and any(map(_adds_bias, node.output.users)):
         return NO_MATCH  # The match that ends at the sum takes in more.
+    mixed, gate = heads_joined
     shares, values = mixed.producer.inputs
-    if shares.producer.op != Softmax(axis=3) or (found := _product_under(scores := shares.producer.inputs[0])) is None:
+    if shares.producer.op != Softmax(axis=shares.rank - 1) or (found := _scores(b, shares.producer.inputs[0])) is None:
         return NO_MATCH
-    product, scale, mask = found
-    swapped, unbiased = last.source.producer.inputs[0], [x for x in node.inputs if made_by(x, MatMul)]
-    if not all(map(is_read_once, (product, scores, shares, mixed, swapped, last.source, *unbiased))):
+    product, scale, masks = found
+    if not all(map(is_read_once, (shares, *(x for x in node.inputs if made_by(x, MatMul))))):
         return NEEDED_ELSEWHERE
-    _, heads, _, depth = mixed.shape
-    by_rows, by_columns = ((1, heads, 1, depth), 2), ((1, heads, depth, 1), 3)
+    *batch, heads, _, depth = mixed.shape
+    by_rows, by_columns = ((*batch, heads, 1, depth), mixed.rank - 2), ((*batch, heads, depth, 1), mixed.rank - 1)
     parts = [part for value in (*product.producer.inputs, values) if (part := _projection(value))]
-    if [(part.columns.shape, part.token_axis) for part in parts] != [by_rows, by_columns, by_rows]:
+    if [(part.layout.columns.shape, part.layout.token_axis) for part in parts] != [by_rows, by_columns, by_rows]:
         return Declined("the queries, keys and values are not projections of one sample")
-    operands = [operand for part in parts for operand in part.operands(b)] + last.operands(b)[1:] + mask
-    return b.reshape(b.create_base_op(Attention, operands, heads=heads, scale=scale), node.output.shape)
+    sources = {source: _as_one_sample(b, source) for source in dict.fromkeys(part.source for part in parts)}
+    operands = [operand for part in parts for operand in (sources[part.source], *part.parameters(b))]
+    weight, bias = last.parameters(b)
+    op, mask = Attention(heads=heads, scale=scale), [sum(masks[1:], masks[0])] if masks else []
+    if gate is None:
+        return b.reshape(b.create_base_op(op, [*operands, weight, bias, *mask]), node.output.shape)
+    unbiased = b.create_base_op(op, [*operands, weight, b.full(bias.shape, 0, bias.dtype), *mask])
+    return b.reshape(unbiased * b.reshape(gate, (1, gate.type.numel, 1)) + bias, node.output.shape)
+
+
+def _as_one_sample(b: Builder, source: Value) -> Value:
+    shape = (1, sizes.product(source.shape[:-1]), source.shape[-1])
+    return b.reshape(source.producer.inputs[0] if made_by(source, *RESHAPES) else source, shape)
 
 
 def _linear(value: Value) -> Projection | None:
-    """Read a value as source @ weight + bias, for a constant matrix and a constant row or none."""
+    """Read a value as source @ weight + bias, for one sample, a constant matrix, and a constant row or none."""
     product, bias = (made_by(value, Add) and with_constant(value.producer)) or (value, None)
-    if not made_by(product, MatMul):
+    if not made_by(product, MatMul, Gemm) or product.rank < 2:
         return None
-    source, weight = product.producer.inputs[0], product.producer.inputs[1].weight
-    if weight is None or weight.ndim != 2:
+    op, (source, matrix, *own_bias) = product.producer.op, product.producer.inputs
+    if (weight := matrix.weight) is None or weight.ndim != 2:
         return None
+    if isinstance(op, Gemm):
+        if op != Gemm(transpose_y=op.transpose_y) or (own_bias and bias is not None):
+            return None
+        weight, bias = weights.transpose(weight, (1, 0)) if op.transpose_y else weight, next(iter(own_bias), bias)
     offsets = np.zeros(weight.shape[1]) if bias is None else bias.weight
     if offsets is None or offsets.size != weight.shape[1] or offsets.shape[-1:] != weight.shape[1:]:
         return None
-    return Projection(source, weight, offsets, np.arange(weight.shape[1]).reshape(1, 1, -1))
+    token_axis, *others = [axis for axis, size in enumerate(value.shape[:-1]) if size != 1] or [value.rank - 2]
+    layout = None if others else Layout.of(value, token_axis)
+    return layout and Projection(source, weight, offsets, layout)
 
 
 def _adds_bias(node: Node) -> bool:
     return type(node.op) is Add and _linear(node.output) is not None
 
 
-def _heads_of(joined: Value) -> Value | None:
-    """Give the product [1, heads, tokens, depth] that was transposed and reshaped to [..., tokens, heads * depth]."""
-    if not made_by(joined, Reshape) or (swap := joined.producer.inputs[0].producer).op != Transpose(perm=(0, 2, 1, 3)):
+def _heads_of(last: Projection) -> tuple[Value, Value | None] | None:
+    """Give the product [heads, tokens, depth] whose heads a projection takes side by side, and a factor of its rows."""
+    moved, mixed = [], last.source
+    while made_by(mixed, *_MOVES):
+        moved.append(mixed)
+        mixed = mixed.producer.inputs[0]
+    gated, gate = mixed, None
+    if made_by(gated, Mul):
+        mixed, gate = gated.producer.inputs
+        if gate.type.numel not in (1, *gate.shape[-2:-1]) or gate.shape[-1:] != (1,) or mixed.shape != gated.shape:
+            return None
+    if not made_by(mixed, MatMul) or mixed.rank < 3 or mixed.shape[:-3] not in ((), (1,)):
         return None
-    (mixed,) = swap.inputs
-    is_whole = mixed.shape[0] == 1 and joined.shape[-1:] == (mixed.shape[1] * mixed.shape[3],)
-    return mixed if is_whole and made_by(mixed, MatMul) else None
+    layout = Layout.of(mixed, mixed.rank - 2)
+    for value in reversed(moved):
+        layout = layout and _moved(layout, value)
+    if layout is None or layout.token_axis != last.layout.token_axis:
+        return None
+    if not all(map(is_read_once, (*moved, gated, mixed))):
+        raise Unsupported(NEEDED_ELSEWHERE.reason)
+    return (mixed, gate) if np.array_equal(layout.columns.ravel(), np.arange(last.weight.shape[0])) else None
 
 
-def _product_under(scores: Value) -> tuple[Value, float, list[Value]] | None:
-    """Read scores as product * scale + mask, of which the mask is optional."""
-    terms = scores.producer.inputs if made_by(scores, Add) else [scores]
-    for scaled, *mask in (terms, terms[::-1]):
-        product, scale = _unscaled(scaled)
-        if made_by(product, MatMul) and product.shape == scores.shape and is_read_once(scaled):
-            return product, scale, mask
+def _scores(b: Builder, value: Value) -> tuple[Value, float, list[Value]] | None:
+    """Read a value as product * scale + masks."""
+    operands = value.producer.inputs
+    unscaled, scale = _unscaled(value)
+    if made_by(unscaled, MatMul):
+        return (unscaled, scale, []) if is_read_once(value) and is_read_once(unscaled) else None
+    if not made_by(value, Add, Where, *RESHAPES) or not is_read_once(value):
+        return None
+    for position, scores in enumerate(operands):
+        is_whole = scores.shape[-3:] == value.shape[-3:] and scores.type.numel == value.type.numel
+        if not is_whole or scores.dtype != value.dtype or (found := _scores(b, scores)) is None:
+            continue
+        product, scale, masks = found
+        if made_by(value, Add):
+            return product, scale, [*masks, operands[1 - position]]
+        if not made_by(value, Where):
+            return found
+        if (number(operands[3 - position]) or 0) < _ABSORBING:
+            return product, scale, [*masks, b.where(*(b.scalar(0, x.dtype) if x is scores else x for x in operands))]
     return None
 
 
 def _unscaled(value: Value) -> tuple[Value, float]:
-    operands = with_constant(value.producer) if made_by(value, Mul) else None
-    if operands and (factor := number(operands[1])) and np.isfinite(factor):
-        return operands[0], factor
-    return value, 1.0
+    step = scalar_step(value) if made_by(value, Mul, Div) else None
+    return step[:2] if step and step[1] else (value, 1.0)
 
 
 def _projection(value: Value) -> Projection | None:
@@ -123,17 +184,18 @@ def _projection(value: Value) -> Projection | None:
     if unscaled is not value:
         inner = _projection(unscaled)
         return inner and inner._replace(scale=inner.scale * factor)
-    if made_by(value, Reshape, Squeeze, Unsqueeze, Transpose, Gather, Slice, Split):
-        inner = _projection(value.producer.inputs[0])
-        return inner and _moved(inner, value)
-    return _linear(value) if value.rank == 3 and value.shape[0] == 1 else None
+    if not made_by(value, *_MOVES, Gather, Slice, Split):
+        return _linear(value)
+    inner = _projection(value.producer.inputs[0])
+    layout = inner and _moved(inner.layout, value)
+    return inner._replace(layout=layout) if inner and layout else None
 
 
-def _moved(before: Projection, result: Value) -> Projection | None:
+def _moved(before: Layout, result: Value) -> Layout | None:
     node, axis = result.producer, before.token_axis
     op, (x, *others) = node.op, node.inputs
     if isinstance(op, Transpose):
-        return before._replace(columns=before.columns.transpose(op.perm), token_axis=op.perm.index(axis))
+        return Layout(before.columns.transpose(op.perm), op.perm.index(axis))
     if isinstance(op, Gather | Slice | Split):
         settings = [other.constant for other in others if other.constant is not None]
         cut = op.axes if isinstance(op, Slice) else [op.axis]
@@ -143,11 +205,11 @@ def _moved(before: Projection, result: Value) -> Projection | None:
             [before.columns, *settings], [v.type.with_dtype(before.columns.dtype) for v in node.outputs]
         )
         token_axis = axis + result.rank - x.rank if cut[0] < axis else axis
-        return before._replace(columns=columns[node.outputs.index(result)], token_axis=token_axis)
+        return Layout(columns[node.outputs.index(result)], token_axis)
     # A reshape must leave the tokens an axis of their own.
     for place, size in enumerate(result.shape):
         rest = [1 if i == place else size for i, size in enumerate(result.shape)]
         fixed = [size for size in rest if isinstance(size, int)]
         if size == x.shape[axis] and fixed == rest and sizes.product(rest[:place]) == sizes.product(x.shape[:axis]):
-            return before._replace(columns=before.columns.reshape(fixed), token_axis=place)
+            return Layout(before.columns.reshape(fixed), place)
     return None

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from canon.analysis.sensitivity import is_trained_layer
 from canon.builder import Builder
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.matching import made_by
-from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
+from canon.patterns.rewriting import NO_MATCH, Declined, Replacement, replace_node
+from canon.patterns.weights import stored
 from canon.primitives.base import Primitive, as_tuple
 from canon.primitives.control import ControlFlow, If, While
-from canon.primitives.elementwise import Not
+from canon.primitives.elementwise import Add, Not, Sub
+from canon.primitives.indexing import Gather
+from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.registry import rewrite
 
@@ -101,6 +105,46 @@ def hoist_from_loop(b: Builder, node: Node[While]) -> Replacement:
     outside = dict(zip(body.inputs[count:], node.inputs[1 + count :], strict=True))
     hoisted = copy_into(b.graph, body, outside, list(wanted))
     return b.create_base_op(While, [*node.inputs, *hoisted], body=_rebuilt(body, [*body.inputs, *wanted], body.outputs))
+
+
+@rewrite(root=While)
+def project_before_loop(b: Builder, node: Node[While]) -> Replacement:
+    """x[trip] @ w in each trip of a loop -> (x @ w)[trip], with one product before it, as for a recurrent cell."""
+    if _product_of_step(node.op.body) is None:
+        return NO_MATCH
+    body = _rebuilt(node.op.body, node.op.body.inputs, node.op.body.outputs)
+    product = _product_of_step(body)
+    assert product is not None
+    row, weight, *bias = product.inputs
+    (steps, trip), op = row.producer.inputs, product.op
+    matrix = b.graph.add_constant(stored(weight), weight.name, weight.producer.origin)
+    is_transposed = isinstance(op, Gemm) and op.transpose_y
+    with b.at(product.origin, product.device):
+        projected = node.inputs[1 + body.inputs.index(steps)] @ (b.swap_axes(matrix, 0, 1) if is_transposed else matrix)
+    captured = body.add_input(None, projected.type)
+    replace_node(product, lambda inside, _: sum(bias, inside.gather(captured, trip)))
+    return b.create_base_op(While, [*node.inputs, projected], body=body)
+
+
+def _product_of_step(body: Graph) -> Node | None:
+    """Find a trained layer on the row of an outer tensor that a counter of the trips picks."""
+    count = len(body.outputs) - 1
+    for trip, following in zip(body.inputs, body.outputs[1:], strict=False):
+        if trip.rank or not made_by(following, Add, Sub) or following.producer.inputs[0] is not trip:
+            continue
+        if following.producer.inputs[1].type.content not in ((1,), (-1,)):
+            continue
+        for gather in trip.users:
+            if gather.op == Gather(axis=0) and gather.inputs[0] in body.inputs[count:]:
+                for user, position in gather.output.uses():
+                    if position == 0 and _is_plain_layer(user):
+                        return user
+    return None
+
+
+def _is_plain_layer(node: Node) -> bool:
+    is_plain = node.op in (MatMul(), Gemm(), Gemm(transpose_y=True))
+    return is_plain and node.inputs[1].rank == 2 and node.inputs[1].has_one_use and is_trained_layer(node)
 
 
 @rewrite(root=(If, While))

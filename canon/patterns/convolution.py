@@ -16,12 +16,16 @@ from canon.patterns.matching import (
     check_merge,
     made_by,
     number,
+    with_constant,
 )
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.patterns.weights import new_bias, readable, redone, rescaled, stored
+from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
-from canon.primitives.norm import BatchNorm
+from canon.primitives.elementwise import Add, Mul
+from canon.primitives.norm import BatchNorm, along
 from canon.primitives.quantize import Dequantize
+from canon.primitives.shape import Squeeze
 from canon.primitives.slicing import Pad
 from canon.registry import rewrite
 
@@ -49,6 +53,22 @@ def fold_into_conv(b: Builder, node: Node) -> Replacement:
     if step.scales:
         weight = _by_channel(b, weight, scale, op.groups, leading=isinstance(op, Conv))
     return redone(b, step.x, op, x, weight, *new_bias(b, offset, x))
+
+
+@rewrite(root=(Add, Mul))
+def step_before_squeeze(b: Builder, node: Node[Primitive]) -> Replacement:
+    """squeeze(conv(x)) + bias -> squeeze(conv(x) + bias), where it folds. TensorFlow's Conv1D is a Conv2D."""
+    if not any(made_by(value, Squeeze) for value in node.inputs) or (pair := with_constant(node)) is None:
+        return NO_MATCH
+    squeezed, constant = pair
+    match squeezed.producer:
+        case Node(op=Squeeze(axes=axes), inputs=(y,)) if made_by(y, Conv, ConvTranspose) and min(axes) >= 2:
+            if (step := affine(node)) is None or step.along(1) is None:
+                return _NOT_BY_CHANNEL
+            check_merge(node, squeezed, y, is_exact=True)
+            by_channel = along(b, b.flatten(constant), 1, y.rank)
+            return b.squeeze(b.create_base_op(node.op, [y, by_channel]), axes)
+    return NO_MATCH
 
 
 @rewrite(root=Conv)

@@ -23,7 +23,7 @@ LAST_DIGIT_MATTERS = Declined("a later op rounds or compares the result, so its 
 # The floats whose constants patterns compute with.
 FLOATS = (FLOAT16, FLOAT32, FLOAT64)
 # No scale or bias is longer than this. A larger constant is a weight, which is left unread.
-_LONGEST_VECTOR = 1 << 16
+LONGEST_VECTOR = 1 << 16
 
 
 def made_by(value: Value, *kinds: type[Op]) -> bool:
@@ -134,7 +134,7 @@ def _arithmetic(node: Node) -> Affine | None:
     if (pair := with_constant(node)) is None or (array := pair[1].weight) is None:
         return None
     x, is_first = pair[0], pair[0] is node.inputs[0]
-    if not 0 < array.size <= _LONGEST_VECTOR:
+    if not 0 < array.size <= LONGEST_VECTOR:
         return None
     constant = load(array).astype(FLOAT64)
     if kind is Add:

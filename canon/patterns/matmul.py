@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT32
+from canon.ir.dtypes import BOOL, FLOAT32
 from canon.ir.graph import Node, Value
 from canon.patterns.cancellation import check_term, moved_bias
 from canon.patterns.formulas import scalar_step
@@ -13,6 +11,7 @@ from canon.patterns.matching import (
     AFFINE_STEPS,
     FLOATS,
     NEEDED_ELSEWHERE,
+    affine,
     affine_after,
     check_merge,
     is_power_of_two,
@@ -21,16 +20,16 @@ from canon.patterns.matching import (
 )
 from canon.patterns.reshapes import RESHAPES
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
-from canon.patterns.weights import new_bias, readable, redone, rescaled
-from canon.primitives.elementwise import Add, Div, Mul
+from canon.patterns.weights import TOO_LARGE, is_small, new_bias, readable, redone, rescaled
+from canon.primitives.elementwise import Add, Cast, Div, Mul
 from canon.primitives.linalg import Gemm, MatMul
+from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.shape import Transpose
 from canon.registry import rewrite
 
-# A larger matrix stays a view of its file: a language model's are most of its size, and runtimes scale for free.
-_LARGEST_RESCALED_BYTES = 1 << 20
-_TOO_LARGE = Declined("the weights are too large to copy")
-_MOST_MOVES = 4
+_MOST_MOVES = 5
+# Two factors within this range can be merged without an overflow that the product would not have had.
+_MODERATE = 2.0**10
 
 
 @rewrite(root=Add)
@@ -71,23 +70,23 @@ def fold_into_gemm(b: Builder, node: Node) -> Replacement:
     check_merge(step.x.producer, step.x, is_exact=step.is_exact)
     (scale, shift), alpha = vectors, gemm.alpha
     offset = moved_bias(readable(bias[0]) * gemm.beta if bias else None, scale, shift, node.output)
-    if not step.scales or _is_small(weight):
+    if not step.scales or is_small(weight):
         weight = rescaled(b, weight, scale[:, None] if gemm.transpose_y else scale)
     elif step.scale.size == 1 and x.dtype == FLOAT32 and step.scale.item() != 0:
         alpha *= step.scale.item()
     else:
-        return _TOO_LARGE
+        return TOO_LARGE
     return redone(b, step.x, gemm.model_copy(update={"alpha": alpha, "beta": 1.0}), x, weight, *new_bias(b, offset, x))
 
 
 @rewrite(root=(Mul, Div))
 def scale_into_matmul(b: Builder, node: Node) -> Replacement:
-    """reshape(x @ w + bias) * s -> reshape(x @ (w * s) + bias * s), as for the queries of attention."""
-    if (step := scalar_step(node.output)) is None:
+    """reshape(x @ w + bias) * s -> reshape(x @ (w * s) + bias * s), as for the queries or the scores of attention."""
+    if (step := affine(node)) is None:
         return NO_MATCH
-    value, factor = step[0], np.asarray(step[1])
+    value = step.x
     moves: list[Node] = []
-    while made_by(value, Transpose, *RESHAPES) and len(moves) < _MOST_MOVES:
+    while step.scale.size == 1 and _passes_a_factor(value) and len(moves) < _MOST_MOVES:
         moves.append(value.producer)
         value = value.producer.inputs[0]
     biased = with_constant(value.producer) if made_by(value, Add) else None
@@ -95,9 +94,15 @@ def scale_into_matmul(b: Builder, node: Node) -> Replacement:
     if not made_by(product, MatMul) or not product.producer.inputs[1].is_constant:
         return NO_MATCH
     x, weight = product.producer.inputs
+    if step.scale.size == 1:
+        factor = step.scale.reshape(())
+    elif weight.rank == 2 and product.shape == value.shape and (vectors := step.along(value.rank - 1)):
+        factor = vectors[0]
+    else:
+        return NO_MATCH
     check_merge(product.producer, product, value, *(move.output for move in moves), is_exact=is_power_of_two(factor))
-    if not _is_small(weight):
-        return _TOO_LARGE
+    if not is_small(weight):
+        return TOO_LARGE
     if biased is not None:
         check_term(readable(biased[1]) * factor, node.output)
     result = redone(b, product, MatMul(), x, rescaled(b, weight, factor))
@@ -108,11 +113,50 @@ def scale_into_matmul(b: Builder, node: Node) -> Replacement:
     return result
 
 
+@rewrite(root=MatMul)
+def merge_product_scales(b: Builder, node: Node) -> Replacement:
+    """(q * a) @ (k * c) -> (q * (a * c)) @ k. PyTorch's attention puts half of its scale on either side."""
+    if not all(made_by(value, Mul, Div) for value in node.inputs) or node.output.dtype != FLOAT32:
+        return NO_MATCH
+    first, second = map(scalar_step, node.inputs)
+    if first is None or second is None:
+        return NO_MATCH
+    if not all(1 / _MODERATE < abs(step[1]) < _MODERATE for step in (first, second)):
+        return Declined("an overflow could matter")
+    check_merge(node, *node.inputs)
+    return (first[0] * (first[1] * second[1])) @ second[0]
+
+
+@rewrite(root=MatMul)
+def gate_after_product(b: Builder, node: Node) -> Replacement:
+    """(softmax(x) * gate) @ v -> (softmax(x) @ v) * gate, for the 0 or 1 of each row that a mask hides or not."""
+    gated, values = node.inputs
+    if not made_by(gated, Mul) or values.rank < 2:
+        return NO_MATCH
+    shares, gate = gated.producer.inputs
+    if not made_by(shares, Softmax) or not _is_truth(gate):
+        return NO_MATCH
+    if gate.shape[-1:] != (1,) or shares.shape != gated.shape or shares.rank < 2:
+        return NO_MATCH
+    check_merge(node, gated, is_exact=True)
+    return (shares @ values) * gate
+
+
+def _is_truth(value: Value) -> bool:
+    match value.producer:
+        case Node(op=Reduce(how="max"), inputs=(x,)):
+            return _is_truth(x)
+    return made_by(value, Cast) and value.producer.inputs[0].dtype == BOOL
+
+
+def _passes_a_factor(value: Value) -> bool:
+    """Tell whether a factor of an op's first operand is one of its result. A layer's weights can take it instead."""
+    if made_by(value, MatMul):
+        return not value.producer.inputs[1].is_constant
+    return made_by(value, Transpose, *RESHAPES)
+
+
 def _as_gemm(node: Node) -> Gemm | None:
     if type(node.op) is MatMul and node.output.dtype in FLOATS and all(value.rank == 2 for value in node.inputs):
         return Gemm()
     return node.op if type(node.op) is Gemm else None
-
-
-def _is_small(weight: Value) -> bool:
-    return weight.weight is not None and weight.weight.nbytes <= _LARGEST_RESCALED_BYTES

@@ -12,8 +12,17 @@ from canon.ir.dtypes import FLOAT32, Array
 from canon.ir.graph import Value
 from canon.ir.ops import Op
 from canon.ir.weights import Weight
+from canon.patterns.rewriting import Declined
 from canon.primitives.base import Primitive
 from canon.primitives.norm import BatchNorm
+
+# A larger matrix stays a view of its file: a language model's are most of its size, and runtimes scale for free.
+_LARGEST_COPIED_BYTES = 1 << 20
+TOO_LARGE = Declined("the weights are too large to copy")
+
+
+def is_small(weight: Value) -> bool:
+    return weight.weight is not None and weight.weight.nbytes <= _LARGEST_COPIED_BYTES
 
 
 def stored(weight: Value) -> Weight:

@@ -49,6 +49,12 @@ def standardize(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Va
     return b.create_cast(centred / b.sqrt(variance + epsilon), x.dtype)
 
 
+def divide_by_rms(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    """x / sqrt(mean(x ** 2) + epsilon), in at least float32, and spelt as runtimes look for it."""
+    wide = b.create_cast(x, working_dtype(x.dtype))
+    return wide / b.sqrt(b.reduce("mean", wide**2, axes, keepdims=True) + epsilon)
+
+
 def _standardized(x: Array, axes: Sequence[int], epsilon: float) -> Array:
     if x.size == 0:
         return x.copy()
@@ -95,8 +101,8 @@ class BatchNorm(Primitive):
         return b.create_cast(b.create_cast(x, wide) * factor + (bias - mean * factor), x.dtype)
 
 
-class LayerNorm(Primitive):
-    """Standardize over all the axes from `axis` on. The scale and the bias have the shape of those axes."""
+class RowNorm(Primitive):
+    """A norm over all the axes from `axis` on. The scale and the bias have the shape of those axes."""
 
     axis: int
     epsilon: float
@@ -109,6 +115,10 @@ class LayerNorm(Primitive):
                 raise InvalidOp(f"{weight} cannot scale the last {len(inner)} axes of {x}")
             inner = tuple(sizes.agree(*pair, "the normalised sizes") for pair in zip(inner, weight.shape, strict=True))
         return x.with_shape(x.shape[: self.axis] + inner)
+
+
+class LayerNorm(RowNorm):
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, over all the axes from `axis` on."""
 
     def evaluate(self, x: Array, scale: Array, bias: Array | None = None) -> Array:
         y = _standardized(x, range(self.axis, x.ndim), self.epsilon)
@@ -125,6 +135,24 @@ class LayerNorm(Primitive):
     def decompose(self, b: Builder, x: Value, scale: Value, bias: Value | None = None) -> Value:
         y = standardize(b, x, range(self.axis, x.rank), self.epsilon) * scale
         return y if bias is None else y + bias
+
+
+class RmsNorm(RowNorm):
+    """x / sqrt(mean(x ** 2) + epsilon) * scale, over all the axes from `axis` on."""
+
+    def evaluate(self, x: Array, scale: Array) -> Any:
+        if x.size == 0:
+            return x.copy()
+        squares = np.square(x, dtype=working_dtype(x.dtype))
+        return x / np.sqrt(squares.mean(tuple(range(self.axis, x.ndim)), keepdims=True) + self.epsilon) * scale
+
+    def to_onnx(self, out: NodeWriter, x: Name, scale: Name) -> Name:
+        if x.dtype == FLOAT64:
+            raise NoOnnxForm("RMSNormalization takes its statistics in float32")
+        return out.node("RMSNormalization", x, scale, axis=self.axis - len(x.shape), epsilon=self.epsilon)
+
+    def decompose(self, b: Builder, x: Value, scale: Value) -> Value:
+        return b.create_cast(divide_by_rms(b, x, range(self.axis, x.rank), self.epsilon), x.dtype) * scale
 
 
 class InstanceNorm(Primitive):

@@ -22,11 +22,11 @@ from canon.handlers.shared.attention import (
     soft_capped,
     split_heads,
 )
-from canon.handlers.shared.norms import divide_by_rms
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT64
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
+from canon.primitives.norm import divide_by_rms
 from canon.registry import handler, onnx
 
 # What is added to the score of a key that is masked, unless the op says otherwise.

@@ -7,11 +7,11 @@ from typing import Literal
 from canon.builder import Builder
 from canon.handlers.onnx.parameters import MICROSOFT, ElementType
 from canon.handlers.onnx.quantization import dequantize, precomputed
-from canon.handlers.shared.norms import divide_by_rms, normalize_groups
+from canon.handlers.shared.norms import normalize_groups
 from canon.ir.dtypes import FLOAT32, INT32
 from canon.ir.graph import Value
 from canon.ir.types import normalize_axis
-from canon.primitives.norm import LayerNorm
+from canon.primitives.norm import LayerNorm, divide_by_rms
 from canon.registry import handler, onnx
 
 

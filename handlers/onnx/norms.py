@@ -8,7 +8,6 @@ from canon.builder import Builder
 from canon.frontend.parameters import Call
 from canon.handlers.onnx.parameters import ElementType
 from canon.handlers.shared.norms import (
-    divide_by_rms,
     in_groups,
     moments,
     normalize_batch,
@@ -20,7 +19,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, FLOAT64, DType
 from canon.ir.graph import Value
 from canon.ir.types import Shape, normalize_axis
-from canon.primitives.norm import LayerNorm, LocalResponseNorm, working_dtype
+from canon.primitives.norm import LayerNorm, LocalResponseNorm, divide_by_rms, working_dtype
 from canon.registry import handler, onnx
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from canon.builder import Builder
 from canon.errors import Unsupported
 from canon.handlers.paddle.norms import normalize_layer
-from canon.handlers.shared.norms import divide_by_rms
 from canon.ir.graph import Value
 from canon.ir.types import normalize_axis
+from canon.primitives.norm import divide_by_rms
 from canon.registry import handler, legacy, pir
 
 # These matter only with a quant_scale.

@@ -78,9 +78,3 @@ def normalize_groups(
     if x.shape[1] == groups:
         return normalize_instances(b, x, scale, bias, epsilon)
     return scale_and_shift(b, b.reshape(normalize_instances(b, grouped, None, None, epsilon), x.shape), scale, bias, 1)
-
-
-def divide_by_rms(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    """x / sqrt(mean(x ** 2) + epsilon), in at least float32."""
-    wide = b.create_cast(x, working_dtype(x.dtype))
-    return wide / b.sqrt(b.reduce("mean", wide**2, axes, keepdims=True) + epsilon)

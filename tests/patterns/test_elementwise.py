@@ -110,9 +110,9 @@ def test_simplify_where(model, left):
     assert_fires("simplify_where", model, left, c="bool[n, 9]", x="bool[n, 9]", y="bool[n, 9]")
 
 
-def test_a_where_that_broadcasts_or_mixes_stays():
+def test_a_where_that_broadcasts_becomes_an_expand_and_one_that_mixes_stays():
     inputs = {"x": "float32[1]", "y": "float32[2]"}
-    assert_declines("simplify_where", lambda b, x, y: b.where(b.create_const(True), x, y), **inputs)
+    assert_fires("simplify_where", lambda b, x, y: b.where(b.create_const(True), x, y), "Expand", **inputs)
     assert_declines("simplify_where", lambda b, x, y: b.where(b.create_const([True, False]), x, y), **inputs)
 
 

@@ -1,4 +1,4 @@
-"""Activations and layer norm, recognised from their parts."""
+"""Activations, recognised from their parts."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from canon.primitives.activation import HardSigmoid
-from tests.patterns.checks import assert_declines, assert_fires, weights
+from tests.patterns.checks import assert_declines, assert_fires
 
 X = "float32[n, 40]"
 ROOT_2, LINEAR = math.sqrt(2), math.sqrt(2 / math.pi)
@@ -88,35 +88,64 @@ def test_what_only_looks_like_hard_sigmoid(model, x):
     assert_declines("hard_sigmoid", model, x=x)
 
 
-def standardized(b, x, axes=(-1,), count=None, finish=lambda b, centred, spread: centred / b.sqrt(spread)):
-    centred = x - b.reduce("mean", x, axes, keepdims=True)
-    if count is None:
-        return finish(b, centred, b.reduce("mean", centred**2, axes, keepdims=True) + 0.01)
-    return finish(b, centred, b.reduce("sum", centred * centred, axes, keepdims=True) / count + 0.01)
+def test_gelu_by_erfc():
+    assert_fires("gelu", lambda b, x: 0.5 * x * (1 - b.erf(-x * math.sqrt(0.5))), "Gelu", x=X)
+    assert_declines("gelu", lambda b, x: 0.5 * x * (1 - b.erf(x * math.sqrt(0.5))), x=X)
+
+
+def test_the_sigmoid_formula_is_not_gelu():
+    assert_declines("gelu", lambda b, x: x * b.sigmoid(x * 1.702), x=X)
+
+
+def test_gelu_ahead_of_a_length():
+    def model(b, x):
+        y = x * (1 + b.erf(x / ROOT_2)) * 0.5
+        return b.sqrt(b.reduce("sum", y * y, [1]))
+
+    assert_fires("gelu", model, "Gelu Mul Reduce Sqrt", x=X)
+
+
+@pytest.mark.parametrize(
+    ("model", "result"),
+    [
+        (lambda b, x: b.maximum(x, 0), "Relu"),
+        (lambda b, x: b.minimum(b.maximum(0, x * 9), 6), "Mul Clip"),
+        (lambda b, x: b.maximum(b.minimum(x, 0.5), -0.5), "Clip"),
+        (lambda b, x: b.maximum(-math.inf, x) + 1, "Add"),
+        (lambda b, x: x * b.minimum(b.maximum(x + 3, 0), 6) / 6, "HardSwish"),
+    ],
+)
+def test_clamp(model, result):
+    assert_fires("clamp", model, result, x=X)
 
 
 @pytest.mark.parametrize(
     "model",
     [
-        lambda b, x: standardized(b, x) * weights(5) + weights(5, seed=1),
-        lambda b, x: standardized(b, x, axes=(1, 2), count=20),
-        lambda b, x: standardized(b, x, finish=lambda b, centred, spread: 1 / b.sqrt(spread) * centred),
-        lambda b, x: standardized(b, x, finish=lambda b, centred, spread: centred * spread**-0.5),
+        lambda b, x: b.minimum(b.maximum(x, 2), 1),
+        lambda b, x: b.maximum(b.minimum(x, 1), 2),
+        lambda b, x: b.maximum(x, np.zeros((1, 1, 1), "float32")),
+        lambda b, x: b.minimum(b.relu(x), 6),  # This Relu gives 0 for a NaN.
     ],
 )
-def test_layer_norm(model):
-    assert_fires("layer_norm", model, "LayerNorm", x="float32[n, 4, 5]")
+def test_what_only_looks_like_a_clamp(model):
+    assert_declines("clamp", model, x=X)
 
 
-@pytest.mark.parametrize(
-    ("model", "x"),
-    [
-        (lambda b, x: standardized(b, x, axes=(1,)), "float32[n, 4, 5]"),
-        (lambda b, x: standardized(b, x, count=4), "float32[n, 5]"),
-        (lambda b, x: standardized(b, x, finish=lambda b, centred, spread: centred * b.sqrt(spread)), X),
-        (standardized, "float32[2, n]"),
-        (standardized, "float64[n, 5]"),
-    ],
-)
-def test_what_only_looks_like_layer_norm(model, x):
-    assert_declines("layer_norm", model, x=x)
+def test_leaky_relu():
+    assert_fires("leaky_relu", lambda b, x: b.maximum(x * 0.2, x), "LeakyRelu", x=X)
+    assert_declines("leaky_relu", lambda b, x: b.maximum(x * 2, x), x=X)
+
+
+def spelt_softmax(b, x, peak_axis=1, sum_axis=1, back=1):
+    powers = b.exp(x - b.unsqueeze(b.maximum(-math.inf, b.reduce("max", x, [peak_axis])), [back]))
+    return powers / b.reduce("sum", powers, [sum_axis], keepdims=True)
+
+
+def test_softmax():
+    assert_fires("softmax", spelt_softmax, "Softmax", x=X)
+
+
+@pytest.mark.parametrize("change", [{"peak_axis": 0, "back": 0}, {"sum_axis": 0}, {"back": 0}])
+def test_what_only_looks_like_softmax(change):
+    assert_declines("softmax", lambda b, x: spelt_softmax(b, x, **change), x="float32[4, 4]")

@@ -15,6 +15,7 @@ from canon.patterns.matching import made_by, number
 from canon.patterns.rewriting import replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
+from canon.primitives.norm import RmsNorm
 from canon.primitives.pool import AveragePool, GlobalAveragePool
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import FIRST, Reshape, Squeeze
@@ -39,6 +40,8 @@ class _Rms(Power):
 
 def keep_powers_in_range(graph: Graph) -> None:
     """Follow each power through the ops that read it, and rewrite those at which it shrinks again."""
+    for node in [node for node in graph.throughout() if isinstance(node.op, RmsNorm)]:
+        replace_node(node, lambda b, norm: norm.op.decompose(b, *norm.inputs))
     _Following(value_ranges(graph)).run(graph)
 
 

@@ -25,13 +25,13 @@ from canon.primitives.custom import Custom
 from canon.primitives.elementwise import Exp, Sigmoid, Tanh
 from canon.primitives.fourier import Dft
 from canon.primitives.linalg import Gemm, MatMul
-from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm
+from canon.primitives.norm import BatchNorm, InstanceNorm, RowNorm
 from canon.primitives.reduce import Softmax
 from canon.tools.verification.comparison import SINGLE, Precision, coarsest, distance, precision_of
 from canon.tools.verification.references import Interpreter
 
 # The ops whose last bits depend on the order of a sum, or on an approximation.
-_INEXACT = (Convolution, MatMul, Gemm, Dft, BatchNorm, InstanceNorm, LayerNorm, Softmax, Sigmoid, Tanh, Exp)
+_INEXACT = (Convolution, MatMul, Gemm, Dft, BatchNorm, InstanceNorm, RowNorm, Softmax, Sigmoid, Tanh, Exp)
 # The last bit of a half, as a share of `Precision.rounding`.
 _LAST_BIT = 1 / 32
 _DRAWS = 2

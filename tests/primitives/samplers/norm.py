@@ -1,4 +1,4 @@
-from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm, LocalResponseNorm
+from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm, LocalResponseNorm, RmsNorm
 from tests.support.sampling import FLOATS, Const, sampler
 
 EPSILON = 2.0**-7
@@ -17,6 +17,12 @@ def layer_norm(draw, _):
     axis = draw.integer(1, x.ndim - 1)
     weights = [Const(draw.array(x.shape[axis:], x.dtype)) for _ in range(draw.integer(1, 2))]
     return LayerNorm(axis=axis, epsilon=EPSILON), x, *weights
+
+
+@sampler(RmsNorm)
+def rms_norm(draw, _):
+    op, x, scale, *_ = layer_norm(draw, LayerNorm)
+    return RmsNorm(axis=op.axis, epsilon=EPSILON), x, scale
 
 
 @sampler(InstanceNorm)
