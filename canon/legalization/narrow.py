@@ -31,7 +31,7 @@ from canon.primitives.shape import ShapeOf
 from canon.primitives.slicing import Slice
 from canon.primitives.unique import Unique
 
-_WAY_ROUND = "--target-option narrow=true, if 32 bits are enough for your inputs"
+WAY_ROUND = "--target-option narrow=true, if 32 bits are enough for your inputs"
 _WIDE_CONSTANT = "int64 in 32 bits, and a constant here needs more"
 # A constant that is saturated to int32 means the same to these.
 _BOUNDED_BY = (Slice, ew.Clip, ew.Max, ew.Min, ew.Less, ew.LessOrEqual)
@@ -47,13 +47,13 @@ class NarrowSettings(Settings):
 
 def too_wide(target: BaseTarget, loss: str) -> Objection:
     """`loss` reads as "int64 in 32 bits, and this output needs more"."""
-    return Objection(f"{target.profiles[0].profile.name} holds {loss}", hint=_WAY_ROUND)
+    return Objection(f"{target.profiles[0].profile.name} holds {loss}", hint=WAY_ROUND)
 
 
 NARROW_RULES = Rules()
 
 
-@NARROW_RULES.rule(Primitive, f"the runtime holds {_WIDE_CONSTANT}", hint=_WAY_ROUND)
+@NARROW_RULES.rule(Primitive, f"the runtime holds {_WIDE_CONSTANT}", hint=WAY_ROUND)
 def wide_constant(node: Node, target: BaseTarget) -> str | bool:
     """The model's own are refused beforehand, but a decomposition may bring one."""
     return not target.settings.narrow and _has_wide_constant(node) and too_wide(target, _WIDE_CONSTANT)

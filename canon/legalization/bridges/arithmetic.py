@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+
+import numpy as np
 
 from canon.builder import Builder
 from canon.ir.dtypes import BOOL, is_float, is_integer
@@ -76,3 +79,13 @@ def sign_by_comparing(b: Builder, node: Node) -> Replacement:
 def integer_remainder(b: Builder, node: Node) -> Replacement:
     x, y = node.inputs
     return x - x // y * y if is_integer(x.dtype) else NO_MATCH
+
+
+@bridging(Mod)
+def remainder_by_infinity(b: Builder, node: Node) -> Replacement:
+    """For a kernel that subtracts a multiple of the divisor, and so makes NaN of 0 times infinity."""
+    x, y = node.inputs
+    if not is_float(x.dtype) or (y.constant is not None and np.isfinite(y.constant).all()):
+        return NO_MATCH
+    is_unbounded = b.equal(b.abs(y), math.inf) & (b.abs(x) < math.inf)
+    return b.where(is_unbounded, b.where(x * b.sign(y) < 0, y, x), x % y)

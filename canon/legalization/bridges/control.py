@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from canon.builder import Builder
-from canon.ir.dtypes import is_integer
+from canon.ir.dtypes import BOOL, is_integer
 from canon.ir.graph import Graph, Node, Value
 from canon.legalization.bridging import bridging
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
@@ -96,6 +96,21 @@ def stacks_with_a_spare_row(b: Builder, node: Node[While]) -> Replacement:
         carried[i] = b.full([1, *carried[i].shape[1:]], 0, carried[i].dtype)
     results = b.loop(condition, carried, lambda *values: _inlined(b, body, [*values, *captured]))
     return [result[1:] if i in stacks else result for i, result in enumerate(results)]
+
+
+@bridging(While)
+def first_trip_apart(b: Builder, node: Node[While]) -> Replacement:
+    """A branch decides whether the loop starts, so that the loop itself always makes a trip."""
+    condition, *operands = node.inputs
+
+    def started() -> Sequence[Value]:
+        return as_tuple(b.create_base_op(While, [b.scalar(True, BOOL), *operands], body=node.op.body.clone()))
+
+    return b.cond(condition, started, lambda: operands[: node.op.carried])
+
+
+def may_stack_nothing(node: Node[While]) -> bool:
+    return not node.inputs[0].is_constant and bool(node.op.stacks([x.shape for x in node.inputs[1:]]))
 
 
 def _may_fail(node: Node) -> bool:
