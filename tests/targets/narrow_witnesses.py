@@ -242,12 +242,12 @@ def fixed_state():
 
 def recurrent_in_a_branch():
     def steps(b, x):
-        return [_gru(b, b.gather(x, b.nonzero(x[:, 0, 0] < 1e9)[0]))]
+        return [_gru(b, x[:, None, None] * b.create_const(floats(1, 2, 4)))]
 
     def branching(b, x):
         return b.cond(b.reduce("sum", x) < 1e9, lambda: steps(b, x), lambda: steps(b, -x))
 
-    return one_run(branching, floats(5, 2, 4))
+    return one_run(branching, floats(5))
 
 
 @case

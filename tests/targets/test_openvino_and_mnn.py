@@ -14,6 +14,7 @@ from tests.support.graphs import assert_same, build, conv, kinds
 from tests.sweep.drawn import draw_graph, judge_graph
 from tests.sweep.judging import Judge
 from tests.sweep.needed import outcome as outcome_on
+from tests.targets import onnx_witnesses
 from tests.targets.faults import FAULTS, LOOPS_AND_SETS, floats, traced, weight
 from tests.targets.fitting import fitted
 from tests.targets.narrow_witnesses import CASES, attention, equal_overlaps
@@ -60,6 +61,22 @@ def test_a_fault_is_avoided(name, target, judge):
 @pytest.mark.parametrize("name", CASES)
 def test_a_witness_of_either_runtime_gives_the_right_answer_on_both(name, judge):
     assert judge_graph(judge, *CASES[name]()) == ("pass", "")
+
+
+@pytest.mark.parametrize("name", onnx_witnesses.CASES)
+def test_an_onnx_witness_gives_the_right_answer_on_both(name, judge):
+    assert judge_graph(judge, *onnx_witnesses.CASES[name]()) == ("pass", "")
+
+
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel", "align_corners"])
+def test_nearest_takes_the_pixels_of_onnx_at_dynamic_sizes(coordinates, rounding, judge):
+    assert judge_graph(judge, *onnx_witnesses.nearest_like_another(f"{coordinates} {rounding}")) == ("pass", "")
+
+
+def test_openvino_sums_no_terms_to_zero():
+    with Judge.or_skip("openvino") as judge:
+        assert judge_graph(judge, *onnx_witnesses.product_of_no_terms()) == ("pass", "")
 
 
 def test_openvino_gathers_by_the_result_of_a_branch(single_ops):

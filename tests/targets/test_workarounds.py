@@ -44,3 +44,5 @@ def test_the_runtime_fails_without_it(target, name, judges, single_ops):
     found, detail = outcome(judge, judge.target, witness["case"], single_ops)
     assert found in RIGHT, detail
     assert outcome(judge, judge.target.without(name), witness["case"], single_ops)[0] in ("wrong", "broken")
+    if target == "mnn":  # Some of its bugs damage the heap, which a later file would pay for.
+        judge.runtime.close()

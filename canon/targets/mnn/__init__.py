@@ -16,11 +16,15 @@ from canon.primitives.reduce import ArgReduce
 from canon.primitives.shape import Range
 from canon.runtimes.mnn import Mnn
 from canon.targets.mnn.converter import (
+    by_a_computed_divisor,
+    declare_region_inputs,
     guard_erf,
     guard_norms,
     guard_outputs,
     hide_from_trial,
+    refuse_empty_halves,
     refuse_unrolled_in_regions,
+    softmax_last_in_regions,
 )
 from canon.targets.mnn.quantized import merge_quantizers
 from canon.targets.mnn.rules import RULES, gelu_that_stays_exact
@@ -55,11 +59,12 @@ class MnnTarget(OnnxTarget):
         graph_pass(refuse_unrolled_in_regions).because(
             "MNN's converter takes the first size of a recurrent op or NMS in a branch or a loop for 1", seen_on="3.6.1"
         ),
+        graph_pass(refuse_empty_halves).because("MNN's converter dies on an empty output of float16", seen_on="3.6.1"),
         tidy,
         graph_pass(keep_integers_right, through_float32=(Mul, ArgReduce, ScatterElements, Range)).because(
             "MNN wraps int64 at 32 bits, and rounds integers in Mul, ArgMax, ScatterElements and Range", seen_on="3.6.1"
         ),
-        graph_pass(mend_quotients, by_reciprocal=lambda node: node.inputs[1].is_constant).because(
+        graph_pass(mend_quotients, cure=by_a_computed_divisor).because(
             "MNN's Div multiplies by the reciprocal of a constant, which a Floor shows", seen_on="3.6.1"
         ),
         rewrite_once,
@@ -68,6 +73,12 @@ class MnnTarget(OnnxTarget):
         guard_erf.because("MNN fuses Gelu's Erf formula into the tanh one, which is off by 5e-4", seen_on="3.6.1"),
         graph_pass(hide_from_trial).because(
             "MNN's converter tries a dynamic batch as 1, and keeps the operands that it computes so", seen_on="3.6.1"
+        ),
+        graph_pass(softmax_last_in_regions).because(
+            "MNN's Softmax in a branch or a loop may take several axes as one", seen_on="3.6.1"
+        ),
+        graph_pass(declare_region_inputs).because(
+            "MNN's converter takes each tensor that enters a branch or a loop for a vector of int32", seen_on="3.6.1"
         ),
         note_int64,
         note_next_step,

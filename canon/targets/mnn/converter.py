@@ -10,18 +10,24 @@ from typing import Any
 
 from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
+from canon.files.onnx_proto import ELEMENT_TYPES
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, INT64, is_float
+from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, Array, is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.ops import Output
-from canon.legalization.fences import fence
+from canon.ir.types import TensorType
+from canon.legalization.fences import add_unfolded, fence
 from canon.legalization.passes import Fitting, target_pass
 from canon.patterns.matching import made_by, number
+from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import PRelu
+from canon.primitives.base import Primitive
+from canon.primitives.control import Append
 from canon.primitives.detection_nms import NonMaxSuppression
+from canon.primitives.onnx import Name, NodeWriter
 from canon.primitives.recurrent import Recurrent
-from canon.primitives.reduce import Reduce
+from canon.primitives.reduce import Reduce, Softmax
 from canon.primitives.shape import ShapeOf
 from canon.primitives.slicing import Pad
 
@@ -54,6 +60,17 @@ def guard_outputs(graph: Graph) -> None:
             is_read = x.producer.is_computation and any(user.is_computation for user in x.users)
             if is_read or (x.dtype == INT64 and x.constant is not None and (abs(x.constant) > 2**30).any()):
                 fence(node, 0)
+
+
+def refuse_empty_halves(graph: Graph) -> dict[Node, str]:
+    empty = (node for node in graph.output_nodes if 0 in node.inputs[0].shape and node.inputs[0].dtype == FLOAT16)
+    return dict.fromkeys(empty, "MNN's converter dies on an empty output of float16")
+
+
+def by_a_computed_divisor(b: Builder, node: Node) -> Replacement:
+    """A cure for a quotient. Only a constant divisor becomes its reciprocal."""
+    x, y = node.inputs
+    return x / b.where(x < x, y, y) if y.is_constant else NO_MATCH
 
 
 def _is_mean_square(node: Node) -> bool:
@@ -95,6 +112,47 @@ def refuse_unrolled_in_regions(graph: Graph) -> dict[Node, str]:
         for node in inner
         if isinstance(node.op, Recurrent | NonMaxSuppression) and node.inputs[0].shape[0] != 1
     }
+
+
+class Declared(Primitive):
+    """x itself, with its dtype and its rank spelt out."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+    def to_onnx(self, out: NodeWriter, x: Name) -> Name:
+        y = x
+        if len(x.shape) > 1:
+            y = out.node("Reshape", y, out.const([size if isinstance(size, int) else 0 for size in x.shape]))
+        if x.dtype in (BOOL, INT32, INT64):
+            return y
+        return out.nodes("Cast", y, dtypes=[x.dtype], to=ELEMENT_TYPES[x.dtype.name])[0]
+
+
+def declare_region_inputs(graph: Graph) -> None:
+    """It takes each input of a sub-graph for a vector of int32, and drops or converts ops by what follows from that."""
+    for region in (region for node in graph.throughout() for region in node.op.regions):
+        for x in region.inputs:
+            readers = [(user, at) for user, at in x.uses() if user.is_computation and not _is_stack(user, at)]
+            if readers:
+                declared = add_unfolded(readers[0][0], Declared(), x)
+                for user, position in readers:
+                    region.set_input(user, position, declared)
+
+
+def _is_stack(node: Node, position: int) -> bool:
+    """It is no input in the file."""
+    return isinstance(node.op, Append) and position == 0
+
+
+def softmax_last_in_regions(graph: Graph) -> None:
+    """It may read a sub-graph by an old opset, in which Softmax takes all the axes from `axis` on as one."""
+    for node in graph.throughout():
+        if node.graph is not graph and isinstance(node.op, Softmax) and node.op.axis != node.output.rank - 1:
+            replace_node(node, lambda b, softmax: softmax.op.decompose(b, *softmax.inputs))
 
 
 def hide_from_trial(graph: Graph, is_region: bool = False) -> None:

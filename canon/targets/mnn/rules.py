@@ -11,8 +11,8 @@ from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, is_float, is_integer
 from canon.ir.graph import Node, Value
-from canon.legalization.bridges.arithmetic import abs_by_maximum, bool_by_comparing
-from canon.legalization.bridges.control import stacks_with_a_spare_row
+from canon.legalization.bridges.arithmetic import abs_by_maximum, bool_by_comparing, remainder_by_infinity
+from canon.legalization.bridges.control import may_stack_nothing, stacks_with_a_spare_row
 from canon.legalization.bridges.indexing import indices_from_start
 from canon.legalization.bridges.products import vectors_as_matrices
 from canon.legalization.bridges.reductions import with_neutral_element
@@ -28,7 +28,7 @@ from canon.primitives.activation import Gelu, PRelu, Softplus
 from canon.primitives.control import While
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
 from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
-from canon.primitives.elementwise import Abs, Add, Cast, Clip, Exp, Round
+from canon.primitives.elementwise import Abs, Add, Cast, Clip, Exp, Mod, Round
 from canon.primitives.fence import Fence
 from canon.primitives.indexing import GatherElements, GatherND, ScatterElements, ScatterND, TopK, from_start
 from canon.primitives.linalg import Gemm, MatMul
@@ -92,6 +92,9 @@ def halves_to_even(b: Builder, node: Node[Round]) -> Value:
     away = b.round(x)
     step = x - away
     return b.where(b.equal(step * step, 0.25), b.round(x * 0.5) * 2, away)
+
+
+RULES.rewrite(Mod, "MNN's Mod gives NaN for an infinite divisor", seen_on="3.6.1")(remainder_by_infinity)
 
 
 @RULES.rewrite(PRelu, "MNN's PRelu counts the axes of a constant slope from the left", seen_on="3.6.1")
@@ -219,16 +222,6 @@ def false_bias(b: Builder, node: Node[Add]) -> Replacement:
 def unrolled_on_trial(node: Node) -> bool:
     x = node.inputs[0]
     return not isinstance(x.shape[0], int) and (x in node.graph.inputs or is_known_on_trial(x))
-
-
-@RULES.rule(
-    Resize,
-    "MNN's division is not exact, so this Resize may take other pixels",
-    is_final=True,
-    hint="fix the image's size with --input-shape",
-)
-def rounded_dynamic_resize(node: Node[Resize]) -> bool:
-    return node.op.rounds_at_run_time(node.inputs[0].shape[2:], node.output.shape[2:])
 
 
 @RULES.rule(Resize, "MNN's nearest Resize lacks ONNX's ways to round")
@@ -368,6 +361,8 @@ def combining_integers(b: Builder, node: Node[ScatterElements]) -> Replacement:
     return b.create_cast(combined, x.dtype)
 
 
-@RULES.rule(While, "MNN's Loop has no empty stack to give if it makes no trip", cures=[stacks_with_a_spare_row])
+@RULES.rule(
+    While, "MNN's Loop has no empty stack to give if it makes no trip", seen_on="3.6.1", cures=[stacks_with_a_spare_row]
+)
 def stack_of_no_trips(node: Node[While]) -> bool:
-    return not node.inputs[0].is_constant and bool(node.op.stacks([x.shape for x in node.inputs[1:]]))
+    return may_stack_nothing(node)

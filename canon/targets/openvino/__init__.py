@@ -11,7 +11,7 @@ from canon.legalization.narrow import NarrowSettings, note_int64, refuse_wide_va
 from canon.legalization.narrow_integers import keep_integers_right, require_int32_inputs
 from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
 from canon.legalization.target import OnnxTarget
-from canon.legalization.whole_results import keep_steps_apart, mend_quotients
+from canon.legalization.whole_results import corrected_quotient, keep_steps_apart, mend_quotients
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.primitives.elementwise import Div, Mod
 from canon.primitives.linalg import MatMul
@@ -45,7 +45,7 @@ class OpenVinoTarget(OnnxTarget):
         legalize,
         tidy,
         graph_pass(keep_steps_apart).because("OpenVINO merges constant factors, which a Floor shows", seen_on="2026.5"),
-        graph_pass(mend_quotients).because(
+        graph_pass(mend_quotients, cure=corrected_quotient).because(
             "OpenVINO's Div multiplies by the reciprocal, which a Floor shows", seen_on="2026.5"
         ),
         graph_pass(keep_infinite_extremes).because(

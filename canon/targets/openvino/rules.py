@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from canon.analysis.assumptions import may_be_empty
 from canon.analysis.reach import only, sources
 from canon.builder import Builder
 from canon.ir import sizes
-from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, is_float, is_integer
+from canon.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT32, UINT64, is_float, is_integer
 from canon.ir.graph import Node, Value
+from canon.ir.ops import Output
 from canon.ir.sizes import Size
-from canon.legalization.bridges.arithmetic import bool_by_comparing
+from canon.legalization.bridges.arithmetic import bool_by_comparing, remainder_by_infinity
+from canon.legalization.bridges.control import first_trip_apart, may_stack_nothing
 from canon.legalization.bridges.guards import fail_in_gather_elements
 from canon.legalization.bridges.indexing import range_towards_its_stop
 from canon.legalization.bridges.widening import in_float32
-from canon.legalization.narrow import NARROW_RULES
+from canon.legalization.fences import fence_result
+from canon.legalization.narrow import NARROW_RULES, WAY_ROUND
 from canon.legalization.rules import Rules
+from canon.legalization.target import BaseTarget
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.activation import HardSigmoid
-from canon.primitives.base import as_tuple
+from canon.primitives.base import Primitive, as_tuple
+from canon.primitives.control import While
 from canon.primitives.conv import Conv
 from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.detection_roi import MaxRoiPool
-from canon.primitives.elementwise import Cast, Clip, Elementwise, Mul, Where
+from canon.primitives.elementwise import Cast, Clip, Elementwise, Exp, Mod, Mul, Where
 from canon.primitives.fourier import Dft
 from canon.primitives.indexing import GatherElements, ScatterElements, TopK
-from canon.primitives.linalg import MatMul
+from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import BatchNorm
 from canon.primitives.pool import GlobalAveragePool, Pool
 from canon.primitives.quantize import Quantize
@@ -37,8 +45,15 @@ from canon.primitives.resize import Resize
 from canon.primitives.shape import Expand, Range, ShapeOf, Tile, Transpose
 from canon.primitives.slicing import Pad, Slice
 from canon.primitives.unique import Unique
+from canon.targets.openvino.products import is_fixed
 
 RULES = Rules(*NARROW_RULES)
+
+
+@RULES.rule(Primitive, "OpenVINO holds uint32 and uint64 as int32", seen_on="2026.5", is_final=True, hint=WAY_ROUND)
+def wide_unsigned(node: Node, target: BaseTarget) -> bool:
+    return not target.settings.narrow and any(x.dtype in (UINT32, UINT64) for x in (*node.inputs, *node.outputs))
+
 
 # Element by element
 
@@ -73,6 +88,15 @@ def infinite_double(node: Node[Mul]) -> bool:
     return factor.dtype == FLOAT64 and factor.constant is not None and bool(np.isinf(factor.constant).any())
 
 
+@RULES.rewrite(Exp, "OpenVINO's Exp makes infinity of NaN", seen_on="2026.5")
+def power_of_nan(b: Builder, node: Node[Exp]) -> Value:
+    (x,) = node.inputs
+    return b.where(x <= math.inf, b.exp(x), x)
+
+
+RULES.rewrite(Mod, "OpenVINO's Mod gives NaN for an infinite divisor", seen_on="2026.5")(remainder_by_infinity)
+
+
 @RULES.rule(Where, "OpenVINO folds a Where that is always false, and cannot load a NonZero of it", seen_on="2026.5")
 def never_true(node: Node[Where]) -> bool:
     condition = node.inputs[0].constant
@@ -86,7 +110,7 @@ def other_choice(b: Builder, node: Node[Where]) -> Value:
 
 @RULES.rule(Quantize, "OpenVINO's QuantizeLinear may miss a half by a step, which shows in the codes", seen_on="2026.5")
 def visible_codes(node: Node[Quantize]) -> bool:
-    return any(isinstance(user.op, Cast) for user in node.output.users)
+    return any(isinstance(user.op, Cast | Output) for user in node.output.users)
 
 
 @RULES.rule(Require, "OpenVINO fails a run at less cost in GatherElements", cures=[fail_in_gather_elements])
@@ -117,6 +141,26 @@ def batch_of_weights(b: Builder, node: Node[MatMul]) -> Replacement:
     if broadcasts and y.is_constant and node.output.type.fixed_shape is None:
         return b.expand(x, (*batch, 1, 1)) @ y
     return NO_MATCH
+
+
+@RULES.rewrite(MatMul, "OpenVINO's MatMul leaves garbage where it sums no terms", seen_on="2026.5")
+def product_of_nothing(b: Builder, node: Node[MatMul]) -> Replacement:
+    x, y = node.inputs
+    if not may_be_empty(x.shape[-1]):
+        return NO_MATCH
+    return b.pad(x, {x.rank - 1: (0, 1)}) @ b.pad(y, {max(y.rank - 2, 0): (0, 1)})
+
+
+@RULES.rule(Gemm, "OpenVINO's Gemm needs a term to sum")
+def layer_of_nothing(node: Node[Gemm]) -> bool:
+    return may_be_empty(node.inputs[0].shape[0 if node.op.transpose_x else 1])
+
+
+@RULES.rewrite(Reduce, "OpenVINO misapplies a constant that it fuses into a reduction of integers", seen_on="2026.5")
+def fused_integer_reduction(b: Builder, node: Node[Reduce]) -> Replacement:
+    result = node.output
+    may_fuse = any(isinstance(user.op, Elementwise) for user in result.users)
+    return fence_result(b, node) if may_fuse and is_integer(result.dtype) and result.type.numel != 1 else NO_MATCH
 
 
 @RULES.rule((Reduce, GlobalAveragePool), "OpenVINO's ReduceMean gives 0 for the mean of nothing", seen_on="2026.5")
@@ -167,6 +211,11 @@ def with_fixed_batch(b: Builder, node: Node[Recurrent]) -> Replacement:
     x, *others = node.inputs
     batch = next(state.shape[1] for state in others[::-1] if state.is_constant)
     return b.create_base_op(node.op, [b.reshape(x, x.type.with_size(1, batch).shape), *others])
+
+
+@RULES.rule(Recurrent, "OpenVINO cannot be kept from bfloat16 in a recurrent op whose weights are computed")
+def computed_recurrent_weights(node: Node[Recurrent], target: BaseTarget) -> bool:
+    return not target.settings.fast_math and not all(map(is_fixed, node.inputs[1:4]))
 
 
 @RULES.rule(MaxRoiPool, "OpenVINO's MaxRoiPool takes only float32 images", cures=[in_float32])
@@ -252,19 +301,10 @@ def occurrences(b: Builder, node: Node[Unique]) -> Replacement:
     return b.gather(values, order), first, b.gather(new_places, inverse), b.gather(counts, order)
 
 
-@RULES.rule(
-    Resize,
-    "OpenVINO's division is not exact, so this Resize may take other pixels",
-    is_final=True,
-    hint="fix the image's size with --input-shape",
-)
-def rounded_dynamic_resize(node: Node[Resize]) -> bool:
-    return node.op.rounds_at_run_time(node.inputs[0].shape[2:], node.output.shape[2:])
-
-
-@RULES.rule(Resize, "OpenVINO's nearest Resize may take another pixel at a tie")
+@RULES.rule(Resize, "OpenVINO's nearest Resize takes another pixel at a tie if corners are aligned", seen_on="2026.5")
 def rounded_resize(node: Node[Resize]) -> bool:
-    return node.op.rounding is not None
+    """With the other coordinates, it divides as ONNX does."""
+    return node.op.rounding is not None and node.op.coordinates == "align_corners"
 
 
 @RULES.rule(NmsByScore, "OpenVINO's NonMaxSuppression differs from ONNX's at its thresholds")
@@ -289,3 +329,10 @@ def with_four_coordinates(b: Builder, node: Node[NonMaxSuppression]) -> Value:
 @RULES.rule(NonMaxSuppression, "OpenVINO's NonMaxSuppression drops equal boxes at a threshold of 1", seen_on="2026.5")
 def threshold_of_one(node: Node[NonMaxSuppression]) -> bool:
     return node.op.threshold >= 1
+
+
+@RULES.rule(
+    While, "OpenVINO's Loop gives its last run's stack if it makes no trip", seen_on="2026.5", cures=[first_trip_apart]
+)
+def stack_of_no_trips(node: Node[While]) -> bool:
+    return may_stack_nothing(node)

@@ -60,6 +60,7 @@ def growing_tensor(op: While, out: OnnxWriter, condition: Name, *operands: Name)
         size = out.node("Add", out.const(operands[position].shape[axis]), zero)
         positions = out.node("Range", out.const(0), size, out.const(1))
         hidden[position] = out.node("Gather", hidden[position], positions, axis=axis)
+        hidden[position].type = operands[position].type
     return op.to_onnx(out, condition, *hidden)
 
 

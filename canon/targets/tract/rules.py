@@ -15,15 +15,16 @@ from canon.ir.graph import Node, Value
 from canon.ir.sizes import Expr, Size
 from canon.ir.weights import first_elements, holds_only
 from canon.legalization.bridges.indexing import indices_from_start
-from canon.legalization.bridges.widening import bools_as_int32, computed_in
+from canon.legalization.bridges.widening import bools_as_int32, computed_in, in_float32
 from canon.legalization.load_time import is_fixed, load_time_rules, needs_equal_sizes
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
-from canon.primitives.elementwise import Add, Div, Equal, Mul, Pow, Sub
+from canon.primitives.elementwise import Add, Div, Equal, Mul, Pow, Sigmoid, Sub
 from canon.primitives.indexing import GatherND, ScatterND
 from canon.primitives.linalg import MatMul
+from canon.primitives.norm import InstanceNorm, LayerNorm, LocalResponseNorm
 from canon.primitives.pixels import DepthToSpace
 from canon.primitives.pool import Pool
 from canon.primitives.quantize import Dequantize, Quantize
@@ -89,6 +90,16 @@ def exact_in_float64(b: Builder, node: Node[Div | Mul]) -> Replacement:
 
 def _is_scaling(node: Node) -> bool:
     return isinstance(node.op, Mul) and any(x.is_constant for x in node.inputs)
+
+
+@RULES.rule(
+    (Softmax, Sigmoid, LocalResponseNorm, InstanceNorm, LayerNorm, Conv),
+    "tract rounds each step of a Softmax, a Sigmoid, a norm or a depthwise Conv to float16",
+    seen_on="0.23.9",
+    cures=[in_float32],
+)
+def steps_in_float16(node: Node) -> bool:
+    return node.inputs[0].dtype == FLOAT16 and (not isinstance(node.op, Conv) or node.inputs[1].shape[1] == 1)
 
 
 @RULES.rule(Equal, "tract's Equal compares no bools", cures=[bools_as_int32])
