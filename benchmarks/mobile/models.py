@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+import canon
 from benchmarks.against import conversion
 from benchmarks.cases import Case, Feeds, Run, find_cases, matches
-from benchmarks.probes import onnx_runner
 from benchmarks.process import Command, apart, timed
 from benchmarks.tools import CHECKOUT
 
@@ -53,7 +53,10 @@ def _of_onnx(case: Case) -> Model:
 
 
 def _of_paddle(case: Case, work: Path) -> Model:
-    """The peer gets canon's ONNX file, whose answer on onnxruntime is the right one."""
+    """The peer gets canon's ONNX file, and the interpreter's answer is the right one.
+
+    onnxruntime's would not do: its sigmoid is too coarse near 0 for PicoDet, which takes the root of one.
+    """
     shapes, flags = PADDLE[case.name]
     random = np.random.default_rng(0)
     feeds = {name: random.random(shape, np.float32) + 0.5 for name, shape in shapes.items()}
@@ -65,7 +68,7 @@ def _of_paddle(case: Case, work: Path) -> Model:
 
 
 def _answer(onnx: Path, feeds: Feeds) -> list[Any]:
-    return list(onnx_runner(onnx)(feeds))
+    return list(canon.run(canon.canonicalize(canon.load(onnx)), feeds))
 
 
 def size_flags(feeds: Feeds) -> list[str]:
