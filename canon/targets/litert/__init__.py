@@ -26,7 +26,7 @@ from canon.passes.channels_last import move_channels_last
 from canon.passes.int8.scheme import Scheme
 from canon.runtimes.litert import LiteRt
 from canon.targets.litert.bridges import BRIDGES
-from canon.targets.litert.kernels import WithKernels
+from canon.targets.litert.kernels import WithKernels, needs_unsigned_kernels
 from canon.targets.litert.report import describe
 from canon.targets.litert.rules import RULES, check_interface
 
@@ -36,6 +36,10 @@ _LARGEST_ANGLE = 2**26
 
 class LiteRtSettings(Settings):
     layout: Literal["nchw", "nhwc"] = "nchw"
+
+
+def _is_quantized(work: Fitting) -> bool:
+    return is_quantized(work.graph)
 
 
 @target_pass
@@ -62,10 +66,9 @@ class LiteRtTarget(BaseTarget):
         graph_pass(guard_angles, largest=_LARGEST_ANGLE).because(
             "XNNPACK's SIN and COS leave -1 to 1 on angles past 2**26", seen_on="2.4.1"
         ),
-        speedups("signed_codes", "fold_into_scales", "clip_by_saturation").only_if(
-            lambda work: is_quantized(work.graph)
-        ),
-        speedups("multiply_as_hybrid", "merge_equal_ops").only_if(lambda work: is_quantized(work.graph)),
+        speedups("signed_codes").only_if(lambda work: _is_quantized(work) and not needs_unsigned_kernels(work.graph)),
+        speedups("fold_into_scales", "clip_by_saturation").only_if(_is_quantized),
+        speedups("multiply_as_hybrid", "merge_equal_ops").only_if(_is_quantized),
         speedups("one_channel_by_depthwise", fewest_inputs=8, by_reduction=True),
         speedups("upsampling_by_one_product"),
         legalize,
@@ -73,7 +76,7 @@ class LiteRtTarget(BaseTarget):
         channels_last,
         rewrite_once,
         fusions("transpose_codes", "fuse_bias", "fuse_activation", "quantize_early"),
-        fusions("dequantize_late", "compute_on_codes").only_if(lambda work: is_quantized(work.graph)),
+        fusions("dequantize_late", "compute_on_codes").only_if(_is_quantized),
         lower,
         describe,
     )

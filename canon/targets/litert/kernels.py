@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from canon.analysis.quantization import quantization_of, quantized_layer
 from canon.errors import NoLowering
 from canon.formats.litert.format import LiteRtFormat
 from canon.formats.litert.program import LAYERS, MOVES, Operator
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
-from canon.ir.graph import Node
+from canon.ir.graph import Graph, Node
 from canon.primitives.fused import Quantization
 
 DTYPES = (FLOAT32, INT32, INT64, BOOL, INT8, UINT8, INT16, FLOAT16)
@@ -76,7 +77,10 @@ _XNNPACK_FLOAT = _XNNPACK_INT8 | {
 # The operands that XNNPACK needs when the file is loaded.
 _STATIC = {"CONV_2D": (1, 2), "DEPTHWISE_CONV_2D": (1, 2), "TRANSPOSE_CONV": (1, 3), "PRELU": (1,)}
 # The only quantization that LiteRT allows the results of these.
-_FIXED_RESULTS = {"LOGISTIC": Quantization(INT8, (1 / 256,), (-128,)), "TANH": Quantization(INT8, (1 / 128,), (0,))}
+_FIXED_RESULTS = {
+    "LOGISTIC": (Quantization(INT8, (1 / 256,), (-128,)), Quantization(UINT8, (1 / 256,), (0,))),
+    "TANH": (Quantization(INT8, (1 / 128,), (0,)), Quantization(UINT8, (1 / 128,), (128,))),
+}
 
 
 class WithKernels(LiteRtFormat):
@@ -102,13 +106,15 @@ def _has_int8_kernel(operator: Operator) -> bool:
     """The limits are those of XNNPACK's delegate, and of the kernels that LiteRT prepares before it."""
     code, result = operator.code, operator.output.quantization
     operands = [x.quantization for x in operator.inputs if x.quantization and x.dtype != INT32]
-    if result is None or any(scaling.dtype != INT8 for scaling in (*operands, result)):
+    if result is None or any(scaling.dtype != result.dtype for scaling in operands):
         return False
     if code in LAYERS and len(operands) == 2:
         weight, x = operands if code == "TRANSPOSE_CONV" else operands[::-1]
+        # The older kernels, on uint8, take any zero point but only one scale.
         is_symmetric = not any(weight.zero_points) and weight.axis in (None, LAYERS[code])
+        suits = weight.axis is None if weight.dtype == UINT8 else is_symmetric
         ratio = x.scales[0] * max(weight.scales) / result.scales[0]
-        return operator.inputs[1].is_static and is_symmetric and x.axis is None and ratio < 2**8
+        return operator.inputs[1].is_static and suits and x.axis is None and ratio < 2**8
     if any(scaling.axis is not None for scaling in operands):
         return False
     if code in MOVES or code == "RESIZE_BILINEAR":
@@ -120,12 +126,25 @@ def _has_int8_kernel(operator: Operator) -> bool:
         case "MUL":
             return 2**-16 <= ratios[0] * operands[-1].scales[0] < 2**8
         case "BATCH_MATMUL":
-            return ratios[0] * operands[-1].scales[0] < 2**8 and operands[-1].zero_points == (0,)
+            return (
+                result.dtype == INT8 and ratios[0] * operands[-1].scales[0] < 2**8 and operands[-1].zero_points == (0,)
+            )
         case "MEAN":
             return 2**-8 <= ratios[0] < 2**8
         case "QUANTIZE":  # XNNPACK rounds the ratio of two scales to eight bits, so unequal ones go through floats.
             return ratios == [1]
-    return _FIXED_RESULTS.get(code) == result
+    return result in _FIXED_RESULTS.get(code, ())
+
+
+def needs_unsigned_kernels(graph: Graph) -> bool:
+    """Tell whether a layer has weights with a zero point that only the kernels on uint8 take."""
+    for layer in filter(None, map(quantized_layer, graph.throughout())):
+        x, weight = layer.x and quantization_of(layer.x), quantization_of(layer.weight)
+        if not (x and weight and layer.weight.inputs[0].is_constant):
+            continue
+        if x.dtype == weight.dtype == UINT8 and weight.axis is None and weight.zero_points != (128,):
+            return True
+    return False
 
 
 def runs_on_xnnpack(operator: Operator) -> bool:

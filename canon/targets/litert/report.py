@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from canon.formats.litert.program import LAYERS, Operator
-from canon.ir.dtypes import INT8
 from canon.legalization.passes import Fitting, target_pass
 from canon.metadata import CHANNELS_LAST_KEY
 from canon.support.text import format_counts
@@ -25,7 +24,7 @@ def describe(work: Fitting) -> None:
     operators = [operator for subgraph in fit.program.main.walk() for operator in subgraph.operators]
     outside = [operator for operator in operators if not runs_on_xnnpack(operator)]
     layers = [operator for operator in operators if operator.code in LAYERS]
-    on_integers = [layer for layer in layers if layer.inputs[1].dtype == INT8]
+    on_integers = [layer for layer in layers if layer.inputs[1].quantization]
     in_float = [layer for layer in layers if layer.inputs[1].codes is not None]
 
     fit.summary.append(f"{len(operators)} LiteRT operators, {_outside_xnnpack(outside)}")

@@ -11,6 +11,7 @@ from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.resize import Resize
 from tests.support.graphs import build, random_feeds
 from tests.targets.litert.converting import converted
+from tests.targets.litert.oldest import TfLite
 
 RNG = np.random.default_rng(0)
 STEP = 1 / 32
@@ -126,3 +127,50 @@ def test_codes_that_are_read_with_another_scale(tmp_path):
         return b.create_base_op(Dequantize, [codes, b.scalar(3, x.dtype), zero]), codes
 
     converted(build(rescaled, x="float32[9]"), tmp_path).assert_unchanged()
+
+
+def unsigned(b, x, scale=STEP, zero_point=120):
+    operands = b.scalar(scale, x.dtype), b.scalar(zero_point, np.dtype("uint8"))
+    return b.create_base_op(Dequantize, [b.create_base_op(Quantize, [x, *operands]), *operands])
+
+
+def asymmetric(b, *shape):
+    codes = b.create_const(RNG.integers(30, 150, shape), "uint8")
+    return b.create_base_op(Dequantize, [codes, b.create_const(2**-8, "float32"), b.create_const(90, "uint8")])
+
+
+def unsigned_conv(b, x, groups=1, stride=1):
+    op = Conv(strides=(stride, stride), pads=(1,) * 4, dilations=(1, 1), groups=groups)
+    return b.create_base_op(op, [x, asymmetric(b, 4, 4 // groups, 3, 3), bias(b, 4)])
+
+
+def unsigned_upsampling(b, x):
+    op = ConvTranspose(strides=(2, 2), pads=(0,) * 4, dilations=(1, 1), output_padding=(0, 0))
+    return b.create_base_op(op, [x, asymmetric(b, 4, 3, 2, 2), bias(b, 3)])
+
+
+UNSIGNED = {
+    "depthwise": lambda b, x: b.clip(unsigned_conv(b, x, groups=4, stride=2), 0, 6),
+    "transposed": unsigned_upsampling,
+    "linear": lambda b, x: x @ asymmetric(b, 8, 5) + bias(b, 5),
+    "pooled and joined": lambda b, x: b.concat(
+        [b.create_base_op(MaxPool, [unsigned_conv(b, x)], kernel=(3, 3), strides=(2, 2), pads=(1,) * 4) for _ in "ab"],
+        1,
+    ),
+    "residual": lambda b, x: b.relu(x + unsigned(b, unsigned_conv(b, x))),
+    "gated": lambda b, x: (
+        unsigned(b, unsigned_conv(b, x))
+        * unsigned(b, b.sigmoid(unsigned(b, b.reduce("mean", x, [2, 3], True))), 1 / 256, 0)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNSIGNED)
+def test_asymmetric_weights_take_the_kernels_on_uint8(tmp_path, name):
+    graph = build(lambda b, x: unsigned(b, UNSIGNED[name](b, unsigned(b, x)), 1 / 16), x="float32[1, 4, 8, 8]")
+    done = converted(graph, tmp_path)
+    assert float_operators(done) == [] and done.operators["DEQUANTIZE"] == 1
+    assert_within_a_step(done, 1 / 16)
+    if TfLite.is_installed():
+        feeds = random_feeds(graph)
+        assert np.abs(TfLite(done.path).run(feeds)[0] - canon.run(graph, feeds)[0]).max() <= 1 / 16

@@ -147,7 +147,7 @@ def _nearest(out: Emitter, op: Resize, x: Tensor) -> Tensor:
 
 
 def _sliding(
-    out: Emitter, x: Tensor, windows: Sequence[Window], fill: float = 0, *, may_be_same: bool = True
+    out: Emitter, x: Tensor, windows: Sequence[Window], fill: float | None = None, *, may_be_same: bool = True
 ) -> tuple[Tensor, dict[str, Any]]:
     """Give x, padded if LiteRT's two kinds of padding do not do it, and the options that move the window."""
     extents, strides = x.shape[1:-1], [w.stride for w in windows]

@@ -177,8 +177,9 @@ def pad(op: Pad, out: Emitter, x: Tensor, pads: Tensor, fill: Tensor) -> Tensor:
     return out.op("MIRROR_PAD", x, out.const(widths), symmetric=0)
 
 
-def padded(out: Emitter, x: Tensor, widths: Sequence[tuple[Size, Size]], fill: float) -> Tensor:
+def padded(out: Emitter, x: Tensor, widths: Sequence[tuple[Size, Size]], fill: float | None) -> Tensor:
+    """Without `fill`, pad with 0, or with the code that stands for it."""
     shape = tuple(size + before + after for size, (before, after) in zip(x.shape, widths, strict=True))
-    if fill == 0:
+    if fill is None:
         return out.op("PAD", x, out.const(widths), shape=shape)
     return out.op("PADV2", x, out.const(widths), out.const(fill, x.dtype), shape=shape)
