@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from canon.files.atomic_write import drafting
 from canon.files.memory_map import map_file
 from canon.formats.base import Format, Interface, Progress, reading
@@ -17,6 +19,7 @@ from canon.formats.litert.program import LAYERS, Operator, Subgraph, Tensor
 from canon.formats.litert.reading import read_interface
 from canon.ir.dtypes import FLOAT16, FLOAT32
 from canon.ir.graph import Graph, Node, Value
+from canon.ir.weights import LazyArray, Weight, blocks
 from canon.passes.float16 import WEIGHT_ELEMENTS, Half
 from canon.primitives.quantize import Dequantize
 
@@ -47,8 +50,8 @@ class LiteRtFormat(Format[Program]):
         return Program(main, graph.metadata | target.metadata, fit.half_weights)
 
     def save(self, program: Program, output: Path, inputs: frozenset[Path], progress: Progress | None) -> list[Path]:
-        for subgraph in program.main.walk() if program.half_weights else ():
-            _halve_weights(subgraph)
+        for subgraph in program.main.walk():
+            _halve_weights(subgraph, only_exact=not program.half_weights)
         with drafting(output, inputs) as draft:
             flatbuffer.write(program.main, program.metadata, draft.file, progress)
             if packed := {key: program.metadata[key] for key in _PACKED if key in program.metadata}:
@@ -70,17 +73,31 @@ def _stand_in(value: Value) -> Tensor:
     return tensor
 
 
-def _halve_weights(subgraph: Subgraph) -> None:
+def _halve_weights(subgraph: Subgraph, *, only_exact: bool) -> None:
     """Store weights as float16. LiteRT widens them as it loads the file, and computes in float32."""
     widening: list[Operator] = []
     stand_ins: dict[Tensor, Tensor] = {}
     for operator in subgraph.operators:
         for position, tensor in enumerate(operator.inputs):
+            if only_exact and not _came_as_float16(tensor.weight):
+                continue
             if tensor not in stand_ins and (half := _halved(tensor, operator.code in _FILTERING and position == 1)):
                 stand_ins[tensor] = Tensor(FLOAT32, tensor.shape, codes=half)
                 widening.append(Operator("DEQUANTIZE", [half], [stand_ins[tensor]]))
             operator.inputs[position] = stand_ins.get(tensor, tensor)
     subgraph.operators[:0] = widening
+
+
+def _came_as_float16(weight: Weight | None) -> bool:
+    """Tell whether a weight was widened from float16, and still loses nothing by going back."""
+    if not isinstance(weight, LazyArray) or not _has_float16_source(weight):
+        return False
+    with np.errstate(over="ignore"):
+        return all((block.astype(FLOAT16) == block).all() for block in blocks(weight))
+
+
+def _has_float16_source(weight: Weight) -> bool:
+    return weight.dtype == FLOAT16 or (isinstance(weight, LazyArray) and any(map(_has_float16_source, weight.sources)))
 
 
 def _halved(tensor: Tensor, is_filter: bool) -> Tensor | None:

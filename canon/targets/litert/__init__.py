@@ -26,6 +26,7 @@ from canon.passes.channels_last import move_channels_last
 from canon.passes.int8.scheme import Scheme
 from canon.runtimes.litert import LiteRt
 from canon.targets.litert.bridges import BRIDGES
+from canon.targets.litert.float16 import widen_float16
 from canon.targets.litert.kernels import WithKernels, needs_unsigned_kernels
 from canon.targets.litert.report import describe
 from canon.targets.litert.rules import RULES, check_interface
@@ -63,6 +64,7 @@ class LiteRtTarget(BaseTarget):
     bridges = BRIDGES
     passes = (
         graph_pass(check_interface),
+        graph_pass(widen_float16),
         graph_pass(guard_angles, largest=_LARGEST_ANGLE).because(
             "XNNPACK's SIN and COS leave -1 to 1 on angles past 2**26", seen_on="2.4.1"
         ),

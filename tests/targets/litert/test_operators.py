@@ -170,3 +170,20 @@ def test_large_integers_keep_every_digit(tmp_path, power):
 
     x = (2**power + np.int64([0, 1, 2, 3, 1, 0])) * [1, 1, 1, 1, -1, -1]
     converted(build(arithmetic, x="int64[6]", y="int64[6]"), tmp_path).assert_unchanged({"x": x, "y": np.roll(x, 1)})
+
+
+def test_a_float16_model_runs_on_xnnpack_and_stays_small(tmp_path):
+    def function(b, x):
+        half = b.create_cast(x, "float16")
+        y = b.relu(half @ b.create_const(RNG.standard_normal((128, 128)) / 16, "float16"))
+        return b.create_cast(b.tanh(b.reshape(y, [4, 64])), "float32")
+
+    done = converted(build(function, x="float32[2, 128]"), tmp_path)
+    assert done.operators == {"FULLY_CONNECTED": 1, "RESHAPE": 1, "TANH": 1}
+    assert done.path.stat().st_size < 1.1 * 2 * 128 * 128
+    done.assert_unchanged(rtol=0, atol=3e-3)
+
+
+def test_a_models_own_rounding_to_float16_is_kept(tmp_path):
+    graph = build(lambda b, x: b.create_cast(b.create_cast(x, "float16"), "float32"), x="float32[9]")
+    converted(graph, tmp_path).assert_unchanged(rtol=0, atol=0)
