@@ -15,9 +15,10 @@ from canon.support.garbage import rare_collections
 
 
 def load(model: PathLike | bytes, params: PathLike | bytes | None = None) -> Graph:
-    """Read a model as it was saved.
+    """Read a Paddle or ONNX model as it was saved.
 
-    `model` is its folder, its program, its weights file, their common prefix, an archive, or the program's bytes.
+    `model` is its folder, its program or ONNX file, its weights file, their common prefix, an archive, or the bytes of
+    the program or ONNX file.
     `params` gives weights that lie elsewhere, as a path or as bytes.
     """
     return read(open_source(model, params))

@@ -148,7 +148,7 @@ def test_simulators_and_stand_ins_are_not_timed():
         (["--target", "nowhere"], 1, "no target named 'nowhere'"),
         (["--precision", "int8"], 2, "--int8 SAMPLES"),
         (["--int8", "nowhere"], 1, "no picture or folder nowhere"),
-        ([MODEL], 2, "one Paddle model"),
+        ([MODEL], 2, "one model may be given"),
         (["nowhere.onnx"], 2, "does not exist"),
         ([DIGITS / "seven.npy"], 1, "is not an ONNX file"),
     ],

@@ -28,9 +28,9 @@ _FLAGS_FOR_FILES = ("target", "preprocess", "metadata")
 @metadata_flag
 @target_flags
 def command(model: str, input_files: dict[str, Path], output: Path | None, draw: Path | None, **flags: Any) -> None:
-    """Run a model with numpy, or an ONNX or converted file on its target's runtime.
+    """Run a model with numpy, or a file on its target's runtime.
 
-    An ONNX file is taken as a model where a flag changes it, or names a target of another format.
+    An ONNX file runs as it is, unless a flag changes it or names a target of another format.
 
     For a picture it prints the answer: the text, the top labels, the boxes, or the classes of a mask.
     """

@@ -16,7 +16,7 @@ from canon.options import Options
 @runtime_flag
 @verifying_flags
 def command(model: str, converted: Path, **flags: Any) -> None:
-    """Check that a converted file computes what its Paddle or ONNX model does.
+    """Check that a converted file computes what its model does.
 
     FILE runs on its target's own runtime. It may be ONNX from any converter, or a bundle's folder. The exit
     status is 1 on a mismatch.
