@@ -92,7 +92,7 @@ def optimize(graph: Graph, *, enable: Iterable[str] = (), disable: Iterable[str]
     """Give a cleaner graph that computes the same as this canonical one, which is left unchanged."""
     patterns = select_patterns(enable=enable, disable=disable)
     if any(isinstance(node.op, FrontendOp) for node in graph.throughout()):
-        raise OptionError("this graph still holds Paddle's ops", "canon.optimize(canon.canonicalize(graph))")
+        raise OptionError("this graph still holds the model's own ops", "canon.optimize(canon.canonicalize(graph))")
     result = graph.clone()
     apply_patterns(result, patterns)
     return result

@@ -147,7 +147,7 @@ def test_the_summary_names_what_float16_may_decide_otherwise(tmp_path, single_op
         model = single_ops / case / "model"
         return canon.convert(model, tmp_path / "m.onnx", target="rknn", target_options={"dynamic": True}).notes
 
-    assert notes("core/arg_max.ties.pir")[-1].endswith("a near tie otherwise than Paddle: 1 pd_op.argmax")
+    assert notes("core/arg_max.ties.pir")[-1].endswith("a near tie otherwise than the model: 1 pd_op.argmax")
     assert not any("near tie" in note for note in notes("ops/relu.plain.pir"))
 
 

@@ -27,7 +27,7 @@ def build():
     from rknn.api import RKNN
 
     rknn = RKNN()  # With verbose=True, it prints where each layer runs.
-    # The inputs are Paddle's. Give mean_values and std_values here to feed raw pixels instead.
+    # The inputs are the model's. Give mean_values and std_values here to feed raw pixels instead.
     rknn.config(target_platform={chip!r}{dynamic_input})
     return (
         rknn.load_onnx(str(model))
