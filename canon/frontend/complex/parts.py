@@ -34,7 +34,9 @@ class Complex(Primitive):
         return result
 
     def to_onnx(self, out: NodeWriter, *parts: Name) -> Name:
-        raise NoOnnxForm("an output is complex, and runtimes have no complex tensors: end the model in paddle.as_real")
+        raise NoOnnxForm(
+            "an output is complex, and runtimes have no complex tensors: give float pairs, as paddle.as_real does"
+        )
 
 
 class Part(Primitive):
@@ -51,7 +53,9 @@ class Part(Primitive):
         return z.imag if self.imaginary else z.real
 
     def to_onnx(self, out: NodeWriter, z: Name) -> Name:
-        raise NoOnnxForm("an input is complex, and runtimes have no complex tensors: begin with paddle.as_complex")
+        raise NoOnnxForm(
+            "an input is complex, and runtimes have no complex tensors: take float pairs, as paddle.as_complex does"
+        )
 
     def shortcut(self, z: Value) -> Value | None:
         given = z.producer.inputs if isinstance(z.producer.op, Complex) else ()

@@ -94,7 +94,9 @@ def note_near_ties(work: Fitting) -> None:
     """Name the ops whose result can flip, and not just blur, when their operands are rounded to float16."""
     decisions = [node for node in work.graph.walk() if isinstance(node.op, ArgReduce | Equal | Less | LessOrEqual)]
     if ops := Counter(node.origin.op for node in decisions if node.origin and is_float(node.inputs[0].dtype)):
-        work.fit.summary.append(f"in float16, these may decide a near tie otherwise than the model: {format_counts(ops)}")
+        work.fit.summary.append(
+            f"in float16, these may decide a near tie otherwise than the model: {format_counts(ops)}"
+        )
 
 
 @registry.target("rknn")
