@@ -80,3 +80,31 @@ def test_a_target_that_lacks_a_fusion_takes_it_apart_again(pattern):
     done = compile_graph(graph, canon.Options(optimize=False, enable_patterns=[pattern]), first="prepared")
     assert done.explanation.fired[pattern] and not done.fit.illegal
     assert_equivalent(graph, done.graph)
+
+
+def filtered(b, x, taps=3, **geometry):
+    op = Conv(**{"strides": (1,), "pads": (0, 0), "dilations": (1,)} | geometry)
+    return b.relu(b.create_base_op(op, [x, b.create_const(weights(16, x.shape[1], taps) - 1)]))
+
+
+@pytest.mark.parametrize("geometry", [{}, {"strides": (2,), "pads": (3, 1), "dilations": (2,)}, {"same": True}])
+def test_onnxruntime_filters_a_signal_as_an_image(geometry):
+    graph = build(lambda b, x: filtered(b, filtered(b, x, **geometry), taps=2), x="float32[n, 16, 11]")
+    done = fitted(graph, "onnxruntime").graph
+    assert kinds(done) == ["Unsqueeze", "Conv", "Relu", "Conv", "Relu", "Squeeze"]
+    assert_equivalent(graph, done)
+
+
+@pytest.mark.parametrize(("taps", "x"), [(1, "float32[1, 16, 8]"), (3, "float32[1, 5, 8]")])
+def test_a_signal_that_gains_nothing_stays_one(taps, x):
+    assert kinds(fitted(build(lambda b, x: filtered(b, x, taps), x=x), "onnxruntime").graph) == ["Conv", "Relu"]
+
+
+def test_onnxruntime_pools_only_what_is_never_empty():
+    def model(b, x):
+        return [b.reduce("mean", y, (2, 3), keepdims=True) for y in (b.relu(conv(b, x, 4, 1)), x)]
+
+    graph = build(model, x="float32[1, 4, h, w]")
+    done = fitted(graph, "onnxruntime").graph
+    assert kinds(done).count("GlobalAveragePool") == 1
+    assert_equivalent(graph, done, sizes_to_try=(3, 1))

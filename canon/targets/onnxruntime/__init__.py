@@ -51,12 +51,18 @@ def _has_blocked_layers(work: Fitting) -> bool:
     return _is_for_the_cpu(work) and any(type(node.op) is Conv for node in work.graph.throughout())
 
 
+def _has_signal_layers(work: Fitting) -> bool:
+    layers = (node for node in work.graph.throughout() if type(node.op) is Conv)
+    return _is_for_the_cpu(work) and any(layer.output.rank == 3 for layer in layers)
+
+
 @registry.target("onnxruntime")
 class OnnxRuntimeTarget(OnnxRuntimeBase):
     """ONNX for onnxruntime, with workarounds for its known bugs. This is the default."""
 
     passes = (
-        speedups("stay_in_blocked_layout").only_if(_has_blocked_layers),
+        speedups("stay_in_blocked_layout", "mean_as_pooling").only_if(_has_blocked_layers),
+        speedups("signal_as_image", "activate_before_reshape", "merge_reshapes").only_if(_has_signal_layers),
         speedups("multiply_on_integers").only_if(_is_for_the_cpu),
         graph_pass(drop_nan_guards).only_if(_is_for_the_cpu),
         multiply_packed_weights.only_if(_is_for_the_cpu),
