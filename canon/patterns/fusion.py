@@ -17,7 +17,7 @@ from canon.patterns.matching import (
     number,
     with_constant,
 )
-from canon.patterns.reshapes import RESHAPES
+from canon.patterns.reshapes import RESHAPES, reshaped
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.patterns.weights import readable, redone
 from canon.primitives.activation import HardSwish, LeakyRelu
@@ -82,4 +82,4 @@ def activate_before_reshape(b: Builder, node: Node[Primitive]) -> Replacement:
         y = y.producer.inputs[0]
     if y is node.inputs[0] or not y.has_one_use or type(unwrapped(y.producer.op)) not in LAYERS:
         return NO_MATCH
-    return b.reshape(b.create_base_op(node.op, [y, *bounds]), node.output.shape)
+    return reshaped(b, b.create_base_op(node.op, [y, *bounds]), node.output.shape)
