@@ -14,6 +14,7 @@ from canon.patterns.formulas import is_polynomial, line, polynomial, product, sc
 from canon.patterns.matching import (
     FLOATS,
     NEEDED_ELSEWHERE,
+    affine,
     check_merge,
     clamp_of,
     is_near,
@@ -23,8 +24,8 @@ from canon.patterns.matching import (
 )
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.patterns.statistics import keeps_axes, unreshaped
-from canon.primitives.activation import Gelu, HardSigmoid, HardSwish, LeakyRelu
-from canon.primitives.elementwise import Clip, Div, Erf, Exp, Max, Min, Mul, Relu, Sub, Tanh
+from canon.primitives.activation import Gelu, HardSigmoid, HardSwish, LeakyRelu, PRelu
+from canon.primitives.elementwise import Add, Clip, Div, Erf, Exp, Max, Min, Mul, Neg, Relu, Sub, Tanh
 from canon.primitives.reduce import Reduce
 from canon.registry import rewrite
 
@@ -146,6 +147,22 @@ def leaky_relu(b: Builder, node: Node) -> Replacement:
         if step and step[0] is x and 0 < step[1] < 1:
             check_merge(node, scaled, is_exact=True)
             return b.create_base_op(LeakyRelu, [x], alpha=step[1])
+    return NO_MATCH
+
+
+@rewrite(root=Add)
+def prelu(b: Builder, node: Node) -> Replacement:
+    """relu(x) + relu(-x) * c, as Keras has it -> prelu(x, -c)"""
+    for upper, scaled in (node.inputs, node.inputs[::-1]):
+        if not made_by(upper, Relu) or not made_by(scaled, Mul) or (pair := with_constant(scaled.producer)) is None:
+            continue
+        (lower, factor), (x,) = pair, upper.producer.inputs
+        if not (upper.producer.op == lower.producer.op == Relu(keeps_nan=True)) or x.dtype not in FLOATS:
+            continue
+        negated = lower.producer.inputs[0]
+        if made_by(negated, Neg) and negated.producer.inputs[0] is x and affine(scaled.producer):
+            check_merge(node, upper, scaled, lower, is_exact=True)
+            return b.create_base_op(PRelu, [x, -factor])
     return NO_MATCH
 
 

@@ -80,6 +80,8 @@ def attention(b: Builder, node: Node) -> Replacement:
         return NO_MATCH  # The match that ends at the sum takes in more.
     mixed, gate = heads_joined
     shares, values = mixed.producer.inputs
+    if made_by(shares, *RESHAPES) and is_read_once(shares) and _keeps_heads(shares, shares.producer.inputs[0]):
+        shares = shares.producer.inputs[0]
     if shares.producer.op != Softmax(axis=shares.rank - 1) or (found := _scores(b, shares.producer.inputs[0])) is None:
         return NO_MATCH
     product, scale, masks = found
@@ -161,8 +163,7 @@ def _scores(b: Builder, value: Value) -> tuple[Value, float, list[Value]] | None
     if not made_by(value, Add, Where, *RESHAPES) or not is_read_once(value):
         return None
     for position, scores in enumerate(operands):
-        is_whole = scores.shape[-3:] == value.shape[-3:] and scores.type.numel == value.type.numel
-        if not is_whole or scores.dtype != value.dtype or (found := _scores(b, scores)) is None:
+        if not _keeps_heads(value, scores) or scores.dtype != value.dtype or (found := _scores(b, scores)) is None:
             continue
         product, scale, masks = found
         if made_by(value, Add):
@@ -172,6 +173,11 @@ def _scores(b: Builder, value: Value) -> tuple[Value, float, list[Value]] | None
         if (number(operands[3 - position]) or 0) < _ABSORBING:
             return product, scale, [*masks, b.where(*(b.scalar(0, x.dtype) if x is scores else x for x in operands))]
     return None
+
+
+def _keeps_heads(result: Value, x: Value) -> bool:
+    """Tell whether two tensors are both [heads, tokens, tokens], whatever ones come before."""
+    return x.shape[-3:] == result.shape[-3:] and x.type.numel == result.type.numel
 
 
 def _unscaled(value: Value) -> tuple[Value, float]:

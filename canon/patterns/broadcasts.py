@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from canon.builder import Builder
+from canon.ir import sizes
 from canon.ir.graph import Node
 from canon.ir.types import broadcast_shapes
-from canon.patterns.matching import made_by
+from canon.patterns.matching import made_by, number
+from canon.patterns.reshapes import RESHAPES, is_reshape
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
+from canon.primitives.reduce import Reduce
 from canon.primitives.shape import Expand
 from canon.registry import rewrite
 
@@ -44,3 +49,17 @@ def compute_before_expand(b: Builder, node: Node[Primitive]) -> Replacement:
     x, shape = wide.producer.inputs
     narrow = b.create_base_op(node.op, [x if value is wide else value for value in node.inputs])
     return b.create_base_op(Expand, [narrow, shape])
+
+
+@rewrite(root=(*RESHAPES, Reduce))
+def refill(b: Builder, node: Node) -> Replacement:
+    """reshape(full(c)) -> full(c); sum(ones) -> full(count). Keras weighs a norm's moments by a tensor of ones."""
+    filled = node.inputs[0]
+    if not made_by(filled, Expand) or (fill := number(filled.producer.inputs[0])) is None:
+        return NO_MATCH
+    if not isinstance(node.op, Reduce):
+        return b.full(node.output.shape, fill, filled.dtype) if is_reshape(node) else NO_MATCH
+    count = sizes.product(filled.shape[axis] for axis in node.op.axes)
+    if node.op.how != "sum" or fill != 1 or not isinstance(count, int) or count > 1 / np.finfo(filled.dtype).eps:
+        return NO_MATCH
+    return b.full(node.output.shape, count, filled.dtype)

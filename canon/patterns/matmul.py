@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
+
+from canon.analysis.reach import behind
 from canon.builder import Builder
 from canon.ir.dtypes import BOOL, FLOAT32
 from canon.ir.graph import Node, Value
@@ -15,12 +19,14 @@ from canon.patterns.matching import (
     affine_after,
     check_merge,
     is_power_of_two,
+    is_read_once,
     made_by,
     with_constant,
 )
-from canon.patterns.reshapes import RESHAPES
+from canon.patterns.reshapes import RESHAPES, reshaped
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.patterns.weights import TOO_LARGE, is_small, new_bias, readable, redone, rescaled
+from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Add, Cast, Div, Mul
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.reduce import Reduce, Softmax
@@ -79,6 +85,26 @@ def fold_into_gemm(b: Builder, node: Node) -> Replacement:
     return redone(b, step.x, gemm.model_copy(update={"alpha": alpha, "beta": 1.0}), x, weight, *new_bias(b, offset, x))
 
 
+@rewrite(root=(Add, Mul))
+def step_before_reshape(b: Builder, node: Node[Primitive]) -> Replacement:
+    """reshape(x @ w) + bias -> reshape(x @ w + bias), for matrices, where it folds. This is TensorFlow's Dense."""
+    if not any(made_by(value, *RESHAPES) for value in node.inputs) or (pair := with_constant(node)) is None:
+        return NO_MATCH
+    product, constant = pair
+    moves: list[Node] = []
+    while made_by(product, *RESHAPES) and len(moves) < _MOST_MOVES:
+        moves.append(product.producer)
+        product = product.producer.inputs[0]
+    if _as_gemm(product.producer) is None or not product.producer.inputs[1].is_constant:
+        return NO_MATCH
+    varying = tuple(itertools.dropwhile(lambda size: size == 1, constant.shape))
+    if varying and (varying != node.output.shape[-len(varying) :] or constant.type.numel != product.shape[1]):
+        return Declined("the constant varies along more than the columns")
+    check_merge(node, product, *(move.output for move in moves), is_exact=True)
+    result = b.create_base_op(node.op, [product, b.flatten(constant)])
+    return _moved_again(b, result, moves)
+
+
 @rewrite(root=(Mul, Div))
 def scale_into_matmul(b: Builder, node: Node) -> Replacement:
     """reshape(x @ w + bias) * s -> reshape(x @ (w * s) + bias * s), as for the queries or the scores of attention."""
@@ -108,9 +134,14 @@ def scale_into_matmul(b: Builder, node: Node) -> Replacement:
     result = redone(b, product, MatMul(), x, rescaled(b, weight, factor))
     if biased is not None:
         result = redone(b, value, Add(), result, rescaled(b, biased[1], factor))
+    return _moved_again(b, result, moves)
+
+
+def _moved_again(b: Builder, x: Value, moves: Sequence[Node]) -> Value:
+    """Repeat some ops, which are listed from the last to the first, on another first operand."""
     for move in reversed(moves):
-        result = redone(b, move.output, move.op, result, *move.inputs[1:])
-    return result
+        x = redone(b, move.output, move.op, x, *move.inputs[1:])
+    return x
 
 
 @rewrite(root=MatMul)
@@ -125,6 +156,29 @@ def merge_product_scales(b: Builder, node: Node) -> Replacement:
         return Declined("an overflow could matter")
     check_merge(node, *node.inputs)
     return (first[0] * (first[1] * second[1])) @ second[0]
+
+
+@rewrite(root=Transpose)
+def softmax_by_rows(b: Builder, node: Node[Transpose]) -> Replacement:
+    """transpose(softmax(k @ q, by columns)) -> softmax(transpose(q) @ transpose(k)), as from Keras's attention."""
+    (shares,), rank = node.inputs, node.output.rank
+    if not made_by(shares, Softmax) or shares.producer.op != Softmax(axis=rank - 2):
+        return NO_MATCH
+    if node.op.perm != (*range(rank - 2), rank - 1, rank - 2):
+        return NO_MATCH
+    (scores,) = shares.producer.inputs
+    product = behind(scores, *RESHAPES)
+    if not made_by(product, MatMul) or product.shape[-2:] != scores.shape[-2:]:
+        return NO_MATCH
+    if not all(made_by(behind(operand, *RESHAPES), Transpose) for operand in product.producer.inputs):
+        return NO_MATCH
+    if any(operand.rank < 2 for operand in product.producer.inputs):
+        return NO_MATCH
+    if not all(map(is_read_once, (shares, scores, product))):
+        return NEEDED_ELSEWHERE
+    check_merge(node)
+    keys, queries = (b.swap_axes(operand, -1, -2) for operand in product.producer.inputs)
+    return b.create_softmax(reshaped(b, queries @ keys, node.output.shape))
 
 
 @rewrite(root=MatMul)

@@ -34,6 +34,8 @@ def merge_reshapes(b: Builder, node: Node) -> Replacement:
         return plain
     if isinstance(node.op, Reshape) and node.op.allow_zero:
         return b.create_base_op(node.op, [x, node.inputs[1]])
+    if type(inner.op) is Reshape and inner.op.allow_zero and inner.output.has_one_use and type(node.op) is Squeeze:
+        return reshaped(b, x, shape)
     return Declined("one reshape would need sizes that are computed at run time")
 
 

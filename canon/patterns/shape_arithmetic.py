@@ -8,12 +8,14 @@ from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.graph import Node, Value
 from canon.patterns.matching import made_by
+from canon.patterns.reshapes import RESHAPES, is_reshape
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Elementwise
 from canon.primitives.indexing import Gather
+from canon.primitives.linalg import MatMul
 from canon.primitives.norm import BatchNorm
-from canon.primitives.shape import ShapeOf
+from canon.primitives.shape import Reshape, ShapeOf, Transpose
 from canon.primitives.slicing import Slice
 from canon.registry import rewrite
 
@@ -66,6 +68,28 @@ def shape_of_result(b: Builder, node: Node) -> Replacement:
     if user.output.shape != x.shape or any(value is not x and not value.is_constant for value in user.inputs):
         return NO_MATCH
     return b.create_base_op(ShapeOf, [user.output])
+
+
+@rewrite(root=ShapeOf)
+def shape_of_operands(b: Builder, node: Node) -> Replacement:
+    """shape(op(x)) -> sizes from shape(x), where op moves or multiplies elements that nothing else reads."""
+    (y,) = node.inputs
+    if not made_by(y, *RESHAPES, Transpose, MatMul) or any(type(user.op) is not ShapeOf for user in y.users):
+        return NO_MATCH
+    operands = y.producer.inputs
+    if made_by(y, Reshape) and not is_reshape(y.producer):
+        return NO_MATCH
+    if made_by(y, Reshape) and operands[1].type == node.output.type:
+        return operands[1]
+    pieces = []
+    for size in y.shape:
+        if isinstance(size, int):
+            pieces.append(b.size_tensor([size]))
+        elif (x := next((x for x in operands if size in x.shape), None)) is not None:
+            pieces.append(b.gather(b.create_base_op(ShapeOf, [x]), b.size_tensor([x.shape.index(size)])))
+        else:
+            return NO_MATCH
+    return b.concat(pieces, 0) if pieces else NO_MATCH
 
 
 def _holds_sizes(value: Value) -> bool:

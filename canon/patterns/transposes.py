@@ -8,12 +8,14 @@ from canon.builder import Builder
 from canon.ir import sizes
 from canon.ir.graph import Node, Value
 from canon.ir.types import Shape
+from canon.patterns.formulas import scalar_step
 from canon.patterns.matching import NEEDED_ELSEWHERE, affine, is_read_once, made_by
 from canon.patterns.permuting import ON_ALL_OPERANDS, Perm, inverse, perm_of, permuted, undone
 from canon.patterns.reshapes import RESHAPES, is_reshape, moves_only_ones, reshaped
 from canon.patterns.rewriting import NO_MATCH, Declined, Replacement
 from canon.patterns.statistics import centred_by
 from canon.primitives.conv import Conv, ConvTranspose
+from canon.primitives.elementwise import Mul
 from canon.primitives.norm import InstanceNorm, LayerNorm
 from canon.primitives.reduce import Reduce
 from canon.primitives.shape import Transpose
@@ -51,7 +53,10 @@ def transposes_around_reshape(b: Builder, node: Node[Transpose]) -> Replacement:
 
 @rewrite(root=RESHAPES)
 def reshapes_around_transpose(b: Builder, node: Node) -> Replacement:
-    """reshape(transpose(reshape(x))) -> transpose(x), where the second splits the axes that the first merged."""
+    """reshape(transpose(reshape(x))) -> transpose(x), where the second splits the axes that the first merged.
+
+    Where the first only adds axes of size 1, the transpose does without them, whatever the second does.
+    """
     turned = node.inputs[0]
     if (perm := perm_of(turned)) is None or not made_by(merged := turned.producer.inputs[0], *RESHAPES):
         return NO_MATCH
@@ -60,9 +65,22 @@ def reshapes_around_transpose(b: Builder, node: Node) -> Replacement:
     if groups is None or not (is_reshape(node) and is_reshape(merged.producer)):
         return NO_MATCH
     order = [axis for group in perm for axis in groups[group]]
-    if tuple(x.shape[axis] for axis in order) != node.output.shape:
+    if tuple(x.shape[axis] for axis in order) != node.output.shape and x.rank >= merged.rank:
         return NO_MATCH
-    return b.transpose(x, order) if is_read_once(turned) else NEEDED_ELSEWHERE
+    return reshaped(b, b.transpose(x, order), node.output.shape) if is_read_once(turned) else NEEDED_ELSEWHERE
+
+
+@rewrite(root=Transpose)
+def share_transpose(b: Builder, node: Node) -> Replacement:
+    """transpose(x * c) -> transpose(x) * c, where others read transpose(x). Exporters stop halfway through a GELU."""
+    (scaled,) = node.inputs
+    if not made_by(scaled, Mul) or not scaled.has_one_use or (step := scalar_step(scaled)) is None:
+        return NO_MATCH
+    twin = next((user.output for user in step[0].users if user.op == node.op), None)
+    # With fewer readers, or with these, `sink_transpose` would move it back.
+    if twin is None or len(twin.users) < 2 or any(isinstance(user.op, Reduce) for user in twin.users):
+        return NO_MATCH
+    return NO_MATCH if any(type(user.op) is Transpose for user in node.output.users) else twin * step[1]
 
 
 def _merged_axes(fine: Shape, coarse: Shape) -> list[list[int]] | None:

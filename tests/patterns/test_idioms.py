@@ -8,6 +8,7 @@ import pytest
 import canon
 from canon.handlers.shared.attention import as_bias, masked_softmax, merge_heads, split_heads
 from canon.primitives.linalg import MatMul
+from canon.primitives.shape import ShapeOf
 from tests.patterns.checks import assert_declines, assert_equivalent, assert_fires, conv, weights
 from tests.support.graphs import assert_same, build, kinds
 
@@ -180,6 +181,35 @@ def test_a_bias_reaches_its_layer_past_a_squeeze():
 
     assert_fires("step_before_squeeze", model, "Conv Squeeze", x="float32[n, 3, 8, 3]")
     assert_declines("step_before_squeeze", lambda b, x: model(b, x, (6,)), x="float32[n, 3, 8, 3]")
+
+
+def test_a_bias_reaches_its_layer_past_a_reshape():
+    def model(b, x, shape=(2, 2)):
+        return b.reshape(b.reshape(x, (-1, 6)) @ TABLE, (x.shape[0], 2, 2, 2)) + weights(*shape)
+
+    assert_fires("step_before_reshape", model, "Reshape Gemm Reshape", x="float32[n, 2, 6]")
+    for shape in [(2,), (2, 2, 1), (2, 1, 2)]:
+        assert_declines("step_before_reshape", lambda b, x, shape=shape: model(b, x, shape), x="float32[n, 2, 6]")
+
+
+def test_softmax_by_rows():
+    def model(b, q, k, axis=2):
+        scores = b.transpose(k, (0, 2, 1, 3)) @ b.transpose(q, (0, 2, 3, 1))
+        return b.swap_axes(b.create_softmax(scores, axis), 2, 3)
+
+    inputs = {"q": "float32[n, 5, 2, 4]", "k": "float32[n, 3, 2, 4]"}
+    assert_fires("softmax_by_rows", model, "Transpose Transpose MatMul Softmax", **inputs)
+    assert_declines("softmax_by_rows", lambda b, q, k: model(b, q, k, 3), **inputs)
+
+
+def test_a_product_is_not_taken_for_its_shape_alone():
+    def model(b, x, y):
+        return b.create_base_op(ShapeOf, [b.swap_axes(x @ y, 0, 1)])
+
+    before = build(model, x="float32[n, 3]", y="float32[3, m]")
+    after = canon.optimize(before)
+    assert set(kinds(after)) == {"ShapeOf", "Gather", "Concat"}
+    assert_same(canon.run(after, {"x": weights(2, 3), "y": weights(3, 5)}), [np.int64([5, 2])])
 
 
 def recurrent(b, x, state, step=1):

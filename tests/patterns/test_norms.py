@@ -128,6 +128,20 @@ def test_instance_norm_with_the_channels_last():
     assert_fires("norm_from_moments", model, "Conv InstanceNorm Conv", x="float32[n, 3, 7, 8]")
 
 
+def test_moments_that_are_weighed_by_ones():
+    def model(b, x, weight=1):
+        ones = b.reshape(b.full((x.shape[0], 20), weight, x.dtype), x.shape)
+        count = b.reduce("sum", ones, [2], keepdims=True)
+
+        def average(b, y):
+            return b.where(b.equal(count, 0), 0, b.reduce("sum", ones * y, [2], keepdims=True) / count)
+
+        return like_tensorflow(b, x, average)
+
+    assert_fires("refill", model, "LayerNorm", x=ROWS)
+    assert_declines("norm_from_moments", lambda b, x: model(b, x, 0), x=ROWS)
+
+
 def like_keras(b, x, axes=(0, 2, 3)):
     count = x.shape[0] * x.shape[1]
     rows = b.reshape(x, (1, count, 5, 1))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from canon.primitives.activation import HardSigmoid
+from canon.primitives.elementwise import Relu
 from tests.patterns.checks import assert_declines, assert_fires
 
 X = "float32[n, 40]"
@@ -149,3 +150,21 @@ def test_softmax():
 @pytest.mark.parametrize("change", [{"peak_axis": 0, "back": 0}, {"sum_axis": 0}, {"back": 0}])
 def test_what_only_looks_like_softmax(change):
     assert_declines("softmax", lambda b, x: spelt_softmax(b, x, **change), x="float32[4, 4]")
+
+
+def like_keras_prelu(b, x, negated=None):
+    upper, lower = (b.create_base_op(Relu, [y], keeps_nan=True) for y in (x, -x if negated is None else negated))
+    return upper + lower * np.linspace(-2, 2, 40, dtype="float32")
+
+
+def test_prelu():
+    assert_fires("prelu", like_keras_prelu, "PRelu", x=X)
+    assert_declines("prelu", lambda b, x: like_keras_prelu(b, x, -(x + 1)), x=X)
+
+
+def test_gelu_with_a_transpose_halfway():
+    def model(b, x):
+        y = b.swap_axes(x, 0, 1)
+        return b.swap_axes(0.5 * x, 0, 1) * (1 + b.tanh(LINEAR * (y + 0.044715 * y**3)))
+
+    assert_fires("share_transpose", model, "Transpose Gelu", x=X)
