@@ -16,7 +16,7 @@ from canon.primitives.indexing import Gather
 from canon.primitives.linalg import MatMul
 from canon.primitives.norm import BatchNorm
 from canon.primitives.shape import Reshape, ShapeOf, Transpose
-from canon.primitives.slicing import Slice
+from canon.primitives.slicing import Concat, Slice
 from canon.registry import rewrite
 
 _LOOK_BACK = 16
@@ -40,7 +40,7 @@ def reuse_sizes(b: Builder, node: Node) -> Replacement:
 def sizes_from_inputs(b: Builder, node: Node) -> Replacement:
     """shape(x)[i] -> shape(input)[j], for a size that an input has too, so that equal reads merge."""
     whole = node.output if type(node.op) is ShapeOf else node.inputs[0]
-    if not made_by(whole, ShapeOf) or not _holds_sizes(node.output) or node.output.rank > 1:
+    if not made_by(whole, ShapeOf, Concat) or not _holds_sizes(node.output) or node.output.rank > 1:
         return NO_MATCH
     wanted = node.output.type.elements
     # In a loop the last inputs are those that never change, so a read from one of them can be hoisted.
