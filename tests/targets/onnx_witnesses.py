@@ -158,3 +158,38 @@ def empty_halves():
 def large_halves_in_a_norm():
     text = "(float16[1, 5, 1, 1] x) => (float16[1, 5, 1, 1] y) { y = LRN<size=3>(x) }"
     return graph_of(text), [{"x": np.full((1, 5, 1, 1), 300, "float16")}]
+
+
+def attention_from_one_product():
+    text = """(float[2, 9, 64] x) => (float[18, 64] y) <
+        int64[2] flat = {18, 64}, int64[3] batch = {2, 9, 192}, int64[3] thirds = {64, 64, 64},
+        int64[4] apart = {2, 9, 4, 16}
+    > {
+        rows = Reshape(x, flat) product = Gemm(rows, w, bias) joined = Reshape(product, batch)
+        q, k, v = Split<axis=2>(joined, thirds)
+        q4 = Reshape(q, apart) queries = Transpose<perm=[0, 2, 1, 3]>(q4)
+        k4 = Reshape(k, apart) keys = Transpose<perm=[0, 2, 3, 1]>(k4)
+        v4 = Reshape(v, apart) values = Transpose<perm=[0, 2, 1, 3]>(v4)
+        scores = MatMul(queries, keys) weights = Softmax(scores) heads = MatMul(weights, values)
+        steps = Transpose<perm=[0, 2, 1, 3]>(heads) y = Reshape(steps, flat)
+    }"""
+    return graph_of(text, w=floats(64, 192) / 16, bias=floats(192) / 4), [{"x": floats(2, 9, 64)}]
+
+
+def attention_with_constant(part):
+    """`part` is q, k or v."""
+    text = """(float[2, 4, 8, 8] x) => (float[2, 8, 32] y) <int64[3] joined = {2, 8, 32}> {
+        q = Relu(x) k = Tanh(x) v = Sigmoid(x)
+        scores = MatMul(q, k) weights = Softmax(scores) heads = MatMul(weights, v)
+        rows = Transpose<perm=[0, 2, 1, 3]>(heads) y = Reshape(rows, joined)
+    }"""
+    text = text.replace(f"{part} =", "unread =", 1)
+    return graph_of(text, **{part: floats(2, 4, 8, 8) / 2}), [{"x": floats(2, 4, 8, 8)}]
+
+
+def dynamically_quantized_layer():
+    text = """(float[1, 8, 32] x) => (float[1, 8, 32] y) <float step = {0.002}> {
+        codes, scale, zero = DynamicQuantizeLinear(x) rounded = DequantizeLinear(codes, scale, zero)
+        w = DequantizeLinear(stored, step) y = MatMul(rounded, w)
+    }"""
+    return graph_of(text, stored=(floats(32, 32) * 30).astype("int8")), [{"x": floats(1, 8, 32)}]

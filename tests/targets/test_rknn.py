@@ -12,9 +12,11 @@ from canon.primitives.quantize import Dequantize
 from canon.runtimes.rknn import Simulator
 from canon.targets.rknn.chips import CHIPS
 from tests.support.graphs import build, kinds, random_feeds
+from tests.sweep.drawn import judge_graph
 from tests.sweep.judging import Judge
 from tests.targets.faults import floats
 from tests.targets.fitting import fitted
+from tests.targets.onnx_witnesses import attention_with_constant, dynamically_quantized_layer
 from tests.targets.quantized import batch_norm, quantized_conv, requantized
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits" / "model"
@@ -216,6 +218,17 @@ def test_the_simulator_agrees(name, tmp_path, judge):
     done = fit(name, tmp_path)
     feeds = random_feeds(done.original)
     assert judge.failure(done.path, [(feeds, canon.run(done.original, feeds))], {"rtol": 0, "atol": 0}) is None
+
+
+@needs_toolkit
+@pytest.mark.parametrize("part", ["q", "k", "v"])
+def test_the_simulator_takes_attention_with_a_constant(part, judge):
+    assert judge_graph(judge, *attention_with_constant(part)) == ("pass", "")
+
+
+@needs_toolkit
+def test_the_simulator_takes_a_dynamically_quantized_layer(judge):
+    assert judge_graph(judge, *dynamically_quantized_layer()) == ("pass", "")
 
 
 @needs_toolkit

@@ -24,6 +24,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.elementwise import Add, Cast, Clip, Div, Elementwise, Less, LessOrEqual, Mul, Or, Relu, Sub, Where
 from canon.primitives.indexing import Gather, GatherElements
+from canon.primitives.linalg import MatMul
 from canon.primitives.nms import DetectorNms
 from canon.primitives.norm import BatchNorm
 from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool, empty_maximum
@@ -113,7 +114,13 @@ def choice_by_arithmetic(b: Builder, node: Node) -> Value:
 
 @RULES.rule(Where, "RKNN's compiler crashes on a Where of one reduced number", seen_on="2.5.0")
 def one_choice(node: Node) -> bool:
-    return node.output.type.numel == 1 and any(made_by(x, Reduce) for x in node.inputs)
+    return node.output.type.numel == 1 and any(
+        made_by(y, Reduce) for x in node.inputs for y in sources(x, _is_one_number)
+    )
+
+
+def _is_one_number(node: Node, position: int) -> bool:
+    return isinstance(node.op, Elementwise) and node.output.type.numel == 1
 
 
 @one_choice.cure
@@ -206,6 +213,27 @@ def each_part_once(b: Builder, node: Node[Concat]) -> Replacement:
         return NO_MATCH
     places = dict(zip(parts, np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1]), strict=True))
     return b.gather(b.concat(parts, axis), b.create_const(np.concatenate([places[x] for x in node.inputs])), axis)
+
+
+@RULES.rewrite(Split, "RKNN's optimizer fails on Splits into queries, keys and values", seen_on="2.5.0")
+def split_into_heads(b: Builder, node: Node[Split]) -> Replacement:
+    (x,) = node.inputs
+    are_reshaped = all(any(isinstance(user.op, Reshape) for user in part.users) for part in node.outputs)
+    is_usual = len(node.outputs) == 3 and node.op.axis == x.rank - 1
+    return node.op.decompose(b, x) if is_usual and are_reshaped else NO_MATCH
+
+
+@RULES.rewrite(MatMul, "RKNN's optimizer fails on attention with constant queries, keys or values", seen_on="2.5.0")
+def constant_in_attention(b: Builder, node: Node[MatMul]) -> Replacement:
+    """The constant is added to zeros that follow from the other operand."""
+    are_scores = any(isinstance(end.op, Softmax) for end, _ in readers(node.output, only(Add, Mul, Div)))
+    computed = [x for x in node.inputs if not x.is_constant]
+    is_attention = are_scores or made_by(node.inputs[0], Softmax)
+    if not is_attention or len(computed) != 1 or any(x.rank != NATIVE_RANK for x in node.inputs):
+        return NO_MATCH
+    corner = b.slice(computed[0], dict.fromkeys(range(NATIVE_RANK), slice(1)))
+    zero = b.create_cast(corner < corner, corner.dtype)
+    return b.matmul(*(zero + x if x.is_constant else x for x in node.inputs))
 
 
 @bridging(Or)
