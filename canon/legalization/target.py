@@ -73,6 +73,8 @@ class BaseTarget:
     _ignored_fault: str | None = None
     # Whether a model that does not fit at `opset` may go to a later one.
     may_raise_opset = False
+    # Whether the runtime itself fails a run in which input sizes of one name differ.
+    checks_ties = False
 
     format: Format[Any] = Onnx()
     suffix = _SuffixOfFormat()

@@ -24,7 +24,7 @@ from canon.metadata import NMS_KEY, PREPROCESSING_KEY
 from canon.options import Options
 from canon.passes.interface import shape_interface
 from canon.passes.nan import keep_nans
-from canon.passes.ties import require_ties
+from canon.passes.ties import TIE_CHECK, require_ties
 from canon.patterns.driver import apply_patterns, patterns_for
 from canon.pictures.embedded import picture_input
 from canon.pipeline.choice import choose_target
@@ -141,8 +141,12 @@ def _take_pictures(work: Compilation) -> None:
 
 
 def _fit(work: Compilation) -> None:
-    require_ties(work.graph)
+    if not work.target.checks_ties:
+        require_ties(work.graph)
     run_passes(work, "clean")
+    # Where the model's own ops are in the way, the check of its ties is beside the point.
+    own = {node: reason for node, reason in work.fit.illegal.items() if node.origin != TIE_CHECK}
+    work.fit.illegal = own or work.fit.illegal
 
 
 _STAGES = (

@@ -15,6 +15,7 @@ from canon.runtimes.opencv import OpenCv
 from canon.runtimes.tract import Tract
 from tests.support.cases import DIGITS
 from tests.support.graphs import assert_same, build, kinds, random_feeds
+from tests.support.onnx_models import parse
 from tests.sweep.drawn import judge_graph
 from tests.sweep.judging import Judge
 from tests.targets.faults import INDEX, MULTIPLES, ODD, floats, traced, weight
@@ -279,3 +280,30 @@ def test_one_file_serves_several_batch_sizes(judge):
     graph = canon.canonicalize(canon.load(DIGITS / "model"))
     batch = str(graph.inputs[0].shape[0])
     assert judge_graph(judge, graph, [random_feeds(graph, **{batch: size}) for size in (1, 5, 2)]) == ("pass", "")
+
+
+@pytest.mark.parametrize("name", ["n", "batch size", "floor(n/2)", "1st", "批"])
+def test_tract_checks_the_sizes_of_one_name(name, tmp_path):
+    model = parse("(float[n, 3] a, float[n, 3] b) => (float[k, 3] y) { y = Add(a, b) }")
+    for port in model.graph.input:
+        port.type.tensor_type.shape.dim[0].dim_param = name
+    canon.convert(model.SerializeToString(), tmp_path / "model.onnx", target="tract")
+    a, b = floats(2, 4, 3)
+    with Judge.or_skip("tract") as judge:
+        judge.runtime.load(tmp_path / "model.onnx")
+        assert_same(judge.runtime.run({"a": a, "b": b}), [a + b])
+        with pytest.raises(canon.CanonError):
+            judge.runtime.run({"a": a, "b": b[:1]})
+
+
+def test_opencv_takes_the_mean_of_an_image_of_dynamic_size():
+    graph = build(lambda b, x: x * b.reduce("mean", x, [2, 3], keepdims=True), x="float32[n, 3, h, w]")
+    with Judge.or_skip("opencv") as judge:
+        assert judge_graph(judge, graph, [{"x": floats(1, 3, 1, 5)}, {"x": floats(2, 3, 6, 4)}]) == ("pass", "")
+
+
+def test_a_refusal_names_the_ops_of_the_model_and_not_the_check_of_its_ties(tmp_path):
+    model = parse("(float[n] a, float[n] b) => (int64[1, k] y) { c = Add(a, b) y = NonZero(c) }")
+    with pytest.raises(canon.CanonError, match="NonZero") as refusal:
+        canon.convert(model.SerializeToString(), tmp_path / "model.onnx", target="opencv")
+    assert "op 0, --input-shape" not in str(refusal.value)

@@ -30,7 +30,7 @@ from canon.primitives.fence import Fence
 from canon.primitives.indexing import Gather, GatherElements, ScatterElements, ScatterND, TopK
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import BatchNorm, InstanceNorm, LayerNorm, LocalResponseNorm
-from canon.primitives.pool import Pool
+from canon.primitives.pool import GlobalAveragePool, Pool
 from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
@@ -168,6 +168,14 @@ def gather_from_a_stack(b: Builder, node: Node[Gather]) -> Value:
 @RULES.rule(Reduce, "OpenCV reduces only fixed sizes rightly: it remembers a size of 1", seen_on="4.14")
 def dynamic_reduction(node: Node[Reduce]) -> bool:
     return not is_fixed(node.inputs[0], *node.op.axes)
+
+
+@dynamic_reduction.cure
+def mean_by_pooling(b: Builder, node: Node[Reduce]) -> Replacement:
+    op, (x,) = node.op, node.inputs
+    if (op.how, op.axes, x.rank) != ("mean", (2, 3), 4):
+        return NO_MATCH
+    return b.reshape(b.create_base_op(GlobalAveragePool, [x]), node.output.shape)
 
 
 @dynamic_reduction.cure

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from canon import registry
 from canon.analysis.sensitivity import mark_sensitive
+from canon.formats.onnx.assembly import Assembly
+from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.writer import Name, OnnxWriter
 from canon.ir.dtypes import INT64, DType
 from canon.ir.graph import Graph, Node
@@ -16,6 +20,8 @@ from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.legalization.target import OnnxTarget
 from canon.runtimes.tract import Tract
 from canon.targets.tract.rules import RULES
+
+_NOT_IN_A_NAME = re.compile(r"^[0-9.]|[^A-Za-z0-9_.]")
 
 
 def check_outputs(graph: Graph) -> dict[Node, str]:
@@ -37,6 +43,16 @@ class TractWriter(OnnxWriter):
         return super().cast(x, dtype)
 
 
+class TractAssembly(Assembly):
+    """tract reads the name of an input's size as a formula, and loads no file in which that fails."""
+
+    def __init__(self, graph: Graph, writer: OnnxWriter, metadata: Mapping[str, str]) -> None:
+        super().__init__(graph, writer, metadata)
+        for dimension in (each for port in self.graph.input for each in port.type.tensor_type.shape.dim):
+            if dimension.dim_param:
+                dimension.dim_param = _NOT_IN_A_NAME.sub(lambda found: f"_{ord(found[0]):x}_", dimension.dim_param)
+
+
 @registry.target("tract")
 class TractTarget(OnnxTarget):
     """ONNX for tract, the inference engine in Rust."""
@@ -45,6 +61,7 @@ class TractTarget(OnnxTarget):
     profile_file = Path(__file__).with_name("tract.toml")
     onnx_writer = TractWriter
     rules = RULES
+    checks_ties = True
     passes = (
         keep_sigmoid_tails.because("tract's Sigmoid is right only to within 1e-7", seen_on="0.23.9"),
         legalize,
@@ -61,4 +78,5 @@ class TractTarget(OnnxTarget):
         graph_pass(mark_sensitive),
         rewrite_once,
     )
+    format = Onnx(TractAssembly)
     runtime = Tract
