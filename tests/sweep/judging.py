@@ -12,6 +12,7 @@ import pytest
 
 import canon
 from canon.analysis.mixing import Apart, Lost, samples_in_outputs
+from canon.ir import sizes
 from canon.metadata import narrowed_feeds, narrowed_names
 from canon.pipeline.choice import choose_target
 from canon.pipeline.stages import compile_graph, load_shaped
@@ -156,7 +157,8 @@ def _first_samples(target, model, recorded, spec):
     """Cut each run to the batch that the target sets, and leave out those for which no answer is then known."""
     try:
         loaded = canon.load(model)
-        places = samples_in_outputs(canon.canonicalize(loaded))
+        canonical = canon.canonicalize(loaded)
+        places = samples_in_outputs(canonical)
         graph = compile_graph(loaded, canon.Options(), last="canonical", target=target).graph
     except canon.CanonError:
         return recorded
@@ -167,6 +169,7 @@ def _first_samples(target, model, recorded, spec):
         if all(feeds[name].shape == whole[name].shape for name in whole):
             cut.append((feeds, want))
             continue
+        feeds |= {name: feeds[name].take([0], axis) for name, axis in _later_batch_axes(canonical, places)}
         try:
             own = canon.run(graph, feeds)
         except canon.CanonError:
@@ -176,6 +179,14 @@ def _first_samples(target, model, recorded, spec):
         if Lost.UNKNOWN not in places or not differences(own, first, spec):
             cut.append((feeds, first))
     return cut
+
+
+def _later_batch_axes(graph, places):
+    """Yield each input that has the samples on another axis than its first, as a recurrent state does, and that axis."""
+    counts = [y.shape[at.axis] for y, at in zip(graph.outputs, places, strict=True) if at == Apart(0)]
+    symbols = {symbol for count in counts for symbol in sizes.symbols(count)}
+    for name, value in zip(graph.input_names, graph.inputs, strict=True):
+        yield from ((name, axis) for axis, size in enumerate(value.shape) if axis and symbols & {*sizes.symbols(size)})
 
 
 def _first_sample(paddles, own, place):
