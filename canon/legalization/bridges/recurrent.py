@@ -26,7 +26,7 @@ def one_direction_at_a_time(b: Builder, node: Node[Recurrent]) -> Replacement:
         if lengths is None:
             return steps[::-1]
         time, ends = b.arange(x.shape[0])[:, None], b.create_cast(lengths, INT64)
-        return b.reshape(_at_times(b, steps, b.where(time < ends, ends - 1 - time, time)), steps.shape)
+        return b.reshape(at_times(b, steps, b.where(time < ends, ends - 1 - time, time)), steps.shape)
 
     def direction(d: int) -> list[Value]:
         return [operand if operand is lengths else operand[d : d + 1] for operand in operands]
@@ -49,11 +49,11 @@ def without_lengths(b: Builder, node: Node[Recurrent]) -> Replacement:
     if lengths is None:
         return [y, y[-1], *unread]
     ends = b.minimum(b.create_cast(lengths, INT64), x.shape[0])[None, :]
-    state = b.where(ends[..., None] > 0, _at_times(b, y, b.maximum(ends - 1, 0)), initial[0] if initial else 0)
+    state = b.where(ends[..., None] > 0, at_times(b, y, b.maximum(ends - 1, 0)), initial[0] if initial else 0)
     return [b.where(b.arange(x.shape[0])[:, None, None, None] < ends[..., None], y, 0), state, *unread]
 
 
-def _at_times(b: Builder, steps: Value, times: Value) -> Value:
+def at_times(b: Builder, steps: Value, times: Value) -> Value:
     """Give [n, batch, width] for times [n, batch]. Whole rows are gathered several times faster than elements."""
     batch, width = steps.shape[-2:]
     return b.gather(b.reshape(steps, [steps.shape[0] * batch, width]), times * batch + b.arange(batch))

@@ -10,6 +10,7 @@ from canon import limits
 from canon.builder import Builder
 from canon.ir.graph import Node
 from canon.legalization.bridges.arithmetic import one_slope_as_leak, prelu_by_relu
+from canon.legalization.bridges.cells import loop_as_recurrent
 from canon.legalization.bridges.constants import float_weights, precompute
 from canon.legalization.bridges.control import both_branches, unrolled_loop
 from canon.legalization.bridges.indexing import gather_elements_flat, gather_rows, moving_window
@@ -50,7 +51,7 @@ def fixed_scatter_as_gather(b: Builder, node: Node[ScatterND | ScatterElements])
 
 
 BRIDGES = (
-    *(float_weights, precompute, both_branches, unrolled_loop, one_axis_as_two, resize_on_an_image),
+    *(float_weights, precompute, both_branches, loop_as_recurrent, unrolled_loop, one_axis_as_two, resize_on_an_image),
     *(lengths_within_time, one_direction_at_a_time, without_lengths, unrolled_steps),
     *(one_slope_as_leak, prelu_by_relu, moving_window, gather_elements_flat, gather_rows, fixed_scatter_as_gather),
 )

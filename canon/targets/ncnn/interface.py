@@ -11,6 +11,7 @@ from canon.frontend.lowering import canonicalize
 from canon.ir.graph import Graph, Value
 from canon.legalization.passes import Fitting, target_pass
 from canon.pictures.embedded import picture_input
+from canon.primitives.control import While
 from canon.primitives.conv import Convolution
 from canon.primitives.norm import InstanceNorm
 from canon.primitives.recurrent import Recurrent
@@ -18,7 +19,7 @@ from canon.primitives.resize import GridSample
 
 # ncnn reads a name with `%255s`.
 _LONGEST_NAME = 255
-_FOR_ONE_SAMPLE = (Convolution, GridSample, InstanceNorm, Recurrent)
+_FOR_ONE_SAMPLE = (Convolution, GridSample, InstanceNorm, Recurrent, While)
 
 
 @target_pass
@@ -34,7 +35,7 @@ def one_sample(work: Fitting) -> None:
 
 
 def _has_rows(graph: Graph) -> bool:
-    """A first axis along which the model works is no batch. But ncnn's layers for images and sequences take one."""
+    """A first axis along which the model works is no batch. But images, sequences and loops have one sample."""
     if any(value.rank >= MAX_RANK for value in graph.inputs):
         return False
     try:
