@@ -25,13 +25,13 @@ from canon.legalization.rules import Rules
 from canon.legalization.run_time_checks import guard_angles
 from canon.legalization.settings import Settings
 from canon.legalization.target import BaseTarget
-from canon.legalization.whole_results import mend_quotients
 from canon.primitives.quantize import Quantize
 from canon.runtimes.ncnn import Ncnn
 from canon.targets.ncnn import functions, rules
 from canon.targets.ncnn.bridges import BRIDGES
 from canon.targets.ncnn.guards import guard_indices, guard_sizes, stays_a_size, unfuse
 from canon.targets.ncnn.interface import check_interface, one_sample
+from canon.targets.ncnn.roundings import exact_quotients
 
 _LATEST = "20261020"
 # Up to here, ncnn's sines are off by 2e-5 at most. At a billion they are no longer between -1 and 1.
@@ -125,7 +125,7 @@ class NcnnTarget(BaseTarget):
         note_quantization,
         graph_pass(unfuse),
         speedups("one_channel_by_depthwise", multiple_of=4),
-        graph_pass(mend_quotients).because("BinaryOp divides inexactly, so that 41 / 41 is below 1", seen_on=_LATEST),
+        graph_pass(exact_quotients).because("BinaryOp divides inexactly, so that 41 / 41 is below 1", seen_on=_LATEST),
         *_DEPTH_BUGS,
         legalize,
         tidy,

@@ -8,6 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from canon.builder import Builder
+from canon.formats.ncnn.lowerings.logic import may_be_infinite
 from canon.formats.ncnn.writer import number
 from canon.ir.dtypes import FLOAT32, is_float
 from canon.ir.graph import Node, Value
@@ -15,6 +16,7 @@ from canon.legalization.rules import Rules
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives import elementwise as ew
+from canon.primitives.reduce import Reduce
 from canon.primitives.transcendental import Transcendental
 
 RULES = Rules()
@@ -56,6 +58,17 @@ def arcsine(b: Builder, node: Node[Transcendental]) -> Replacement:
     if node.op.name not in ("asin", "acos"):
         return NO_MATCH
     return _with_nans(b, b.create_base_op(node.op, node.inputs), b.abs(node.inputs[0]) > 1)
+
+
+@RULES.rewrite(Reduce, "Reduction gives a finite maximum or minimum of infinities alone", seen_on="20261020")
+def extreme(b: Builder, node: Node[Reduce]) -> Replacement:
+    op, (x,) = node.op, node.inputs
+    if op.how not in ("max", "min") or not may_be_infinite(x):
+        return NO_MATCH
+    counts = x > -np.inf if op.how == "max" else x < np.inf
+    none_counts = 1 - b.create_base_op(op, [b.create_cast(counts, x.dtype)], how="max")
+    result, excess = b.create_base_op(op, [x]), _infinite_or(b, none_counts, 0)
+    return result - excess if op.how == "max" else result + excess
 
 
 @RULES.rule(ew.Pow, "ncnn's Pow needs a positive constant base, or a constant exponent", seen_on="20261020")

@@ -95,16 +95,6 @@ def negative_padding(node: Node[Conv | Pool]) -> bool:
     return is_left_to_ncnn and set(kernel) != {1} and not all(map(sizes.at_most, op.strides, kernel))
 
 
-@RULES.rule(
-    Resize,
-    "ncnn's division is not exact, so this Resize may take other pixels",
-    is_final=True,
-    hint="fix the image's size with --input-shape",
-)
-def rounded_dynamic_resize(node: Node[Resize]) -> bool:
-    return node.op.rounds_at_run_time(node.inputs[0].shape[2:], node.output.shape[2:])
-
-
 @RULES.rule(Resize, "ncnn's cubic Interp reads past an image of fewer than 4 pixels a side", seen_on="20260526")
 def small_cubic(node: Node[Resize]) -> bool:
     axes = zip(node.inputs[0].shape[2:], node.output.shape[2:], strict=True)

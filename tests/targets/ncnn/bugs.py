@@ -23,6 +23,7 @@ BUGS = {
     "logarithm": (lambda b, x: b.log(x), ENDS),
     "arctangent": (lambda b, x: b.create_base_op(Transcendental, [x], name="atan"), ENDS),
     "arcsine": (lambda b, x: b.create_base_op(Transcendental, [x], name="asin"), FINITE * 0.7),
+    "maximum of infinities": (lambda b, x: b.reduce("max", x, [2]), np.repeat(ENDS[..., None], 2, 2)),
     "cube": (lambda b, x: x**3, FINITE),
     "power": (lambda b, x, y: x**y, FINITE, np.full_like(FINITE, 3)),
     "sparse windows": (lambda b, x: b.create_base_op(SPARSE, [x, weight(b, 2, 2, 3, 2)]), IMAGE),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from canon.primitives.transcendental import Transcendental
 
 # How many values are searched for a source of NaN. An unrolled loop has thousands before each choice.
 _HORIZON = 64
-_PASSING_NAN = (ew.Elementwise, ew.Where, Reduce, Softmax)
+_PASSING_NAN = (ew.Elementwise, ew.Where, ew.Cast, Reduce, Softmax)
 
 
 @lowering(ew.Not)
@@ -77,8 +78,16 @@ def _tests_for_nan(condition: Value) -> bool:
 
 def _may_be_nan(branch: Value) -> bool:
     """Tell whether a choice may be there to guard against NaN in this branch."""
-    nearest = itertools.islice(sources(branch, _passes_nan), _HORIZON)
-    return is_float(branch.dtype) and any(map(_gives_nan, nearest))
+    return is_float(branch.dtype) and any(map(_gives_nan, _nearest_sources(branch)))
+
+
+def may_be_infinite(value: Value) -> bool:
+    """Tell whether a value may hold infinities by design, as a mask of attention does."""
+    return is_float(value.dtype) and any(map(_gives_infinity, _nearest_sources(value)))
+
+
+def _nearest_sources(value: Value) -> Iterator[Value]:
+    return itertools.islice(sources(value, _passes_nan), _HORIZON)
 
 
 def _passes_nan(node: Node, position: int) -> bool:
@@ -89,8 +98,14 @@ def _passes_nan(node: Node, position: int) -> bool:
 def _gives_nan(value: Value) -> bool:
     if value.constant is not None:
         return bool(np.isnan(value.constant).any())
+    if made_by(value, Softmax):
+        return may_be_infinite(value.producer.inputs[0])
     divides = made_by(value, ew.Div) and not value.producer.inputs[1].is_constant
     return divides or made_by(value, Input, ew.Log, ew.Sqrt, ew.Pow, Transcendental)
+
+
+def _gives_infinity(value: Value) -> bool:
+    return made_by(value, Input, ew.Log) if value.constant is None else bool(np.isinf(value.constant).any())
 
 
 def _pick(out: NcnnWriter, *operands: Value) -> Blob:

@@ -18,6 +18,7 @@ from canon.primitives.resize import GridSample, Resize
 
 _MODES = {"nearest": 1, "linear": 2, "cubic": 3}
 _PADDINGS = {"zeros": 1, "border": 2, "reflection": 3}
+_LONG_AXIS, _LARGEST_RATIO = 1 << 14, 32
 
 
 def _interpolate(out: LayerWriter, image: Blob, spatial: Sequence[Size], how: Params) -> Blob:
@@ -68,7 +69,7 @@ def _first_for_one(out: LayerWriter, image: Blob, spatial: Sequence[Size]) -> Bl
 
 
 def _nearest(out: LayerWriter, op: Resize, image: Blob, spatial: Sequence[Size]) -> Blob:
-    if not all(_takes_same_pixels(op, axis, image.shape[1 + axis], count) for axis, count in enumerate(spatial)):
+    if not takes_same_pixels(op, image.shape[1:], spatial):
         raise NoLowering("ncnn's Interp takes other pixels")
     if op.scales is not None and all(scale.is_integer() for scale in op.scales):
         params = {0: _MODES["nearest"], 1: op.scales[0], 2: op.scales[1]}
@@ -76,12 +77,21 @@ def _nearest(out: LayerWriter, op: Resize, image: Blob, spatial: Sequence[Size])
     return _interpolate(out, image, spatial, {0: _MODES["nearest"]})
 
 
+def takes_same_pixels(op: Resize, before: Sequence[Size], after: Sequence[Size]) -> bool:
+    """Tell whether Interp takes the pixels that this nearest resizing does, between these spatial sizes."""
+    return all(_takes_same_pixels(op, axis, *pair) for axis, pair in enumerate(zip(before, after, strict=True)))
+
+
 def _takes_same_pixels(op: Resize, axis: int, size: Size, count: Size) -> bool:
     if isinstance(size, int) and isinstance(count, int):
         theirs = np.arange(count, dtype=FLOAT32) * (np.float32(size) / np.float32(count))
         return np.array_equal(np.floor(theirs).clip(0, size - 1), op.nearest_pixels(axis, size, count))
     if op.rounding:
-        return False
+        # Where the sizes are in a fixed ratio, so is the step. A long axis then stands for all shorter ones.
+        times = next((times for times in range(1, _LARGEST_RATIO + 1) if count == size * times), None)
+        if times is None or op.coordinates == "align_corners" or (op.scales and op.scales[axis] != times):
+            return False
+        return _takes_same_pixels(op, axis, _LONG_AXIS, _LONG_AXIS * times)
     if op.coordinates == "align_corners":  # Doubling repeats each pixel either way.
         return count in (size, 2 * size)
     return op.scales is None or op.scales[axis].is_integer()
