@@ -182,7 +182,7 @@ def _first_samples(target, model, recorded, spec):
 
 
 def _later_batch_axes(graph, places):
-    """Yield each input that has the samples on another axis than its first, as a recurrent state does, and that axis."""
+    """Yield each input that has the samples on a later axis, as a recurrent state does, and that axis."""
     counts = [y.shape[at.axis] for y, at in zip(graph.outputs, places, strict=True) if at == Apart(0)]
     symbols = {symbol for count in counts for symbol in sizes.symbols(count)}
     for name, value in zip(graph.input_names, graph.inputs, strict=True):
