@@ -30,7 +30,7 @@ from canon.primitives.slicing import Split
 
 
 class Term(NamedTuple):
-    """source @ weight, or without a source, a bias."""
+    """source @ weight, or without a source, a bias. A sequence stands for the row that a trip reads."""
 
     source: Value | None
     weight: Array
@@ -106,11 +106,11 @@ def _as_layer(b: Builder, loop: Loop, state: Value, formula: Formula) -> Replace
     for old, new in states.items():
         if old not in loop.updated or _choice(loop.updated[old]) != (mask, new, None if mask is None else old):
             return None
-    if formula.kept not in (None, state) or (parameters := _parameters(formula, state)) is None:
+    if formula.kept not in (None, state) or (parameters := _parameters(loop, formula, state)) is None:
         return None
-    row, *arrays = parameters
-    x, flags = loop.sequence(row), None if mask is None else loop.sequence(mask)
-    if x is None or any(each.shape != (x.shape[1], output.shape[1]) for each in (output, *states)):
+    x, *arrays = parameters
+    flags = None if mask is None else loop.sequence(mask)
+    if any(each.shape != (x.shape[1], output.shape[1]) for each in (output, *states)):
         return None
     if mask is not None and (flags is None or flags.shape != (*x.shape[:2], 1)):
         return None
@@ -210,48 +210,60 @@ def _grus(output: Value) -> Iterator[Formula]:
                         yield Formula("gru", [update, reset, fed], reset_part=recurred, kept=old)
 
 
-def _parameters(formula: Formula, state: Value) -> tuple[Value, Array, Array, Array] | None:
-    """Give the row that the gates read beside the state, and the two weights and the bias of the layer."""
-    gates = [_terms(gate) for gate in formula.gates]
-    reset = [] if formula.reset_part is None else _terms(formula.reset_part)
-    if reset is None or None in gates or any(gate.shape != state.shape for gate in formula.gates):
+def _parameters(loop: Loop, formula: Formula, state: Value) -> tuple[Value, Array, Array, Array] | None:
+    """Give the sequence that the gates read beside the state, and the two weights and the bias of the layer."""
+    parts = [*formula.gates, *([] if formula.reset_part is None else [formula.reset_part])]
+    sums = [terms for part in parts if part.shape == state.shape and (terms := _terms(loop, part))]
+    sequences = {source for terms in sums for source, _ in terms if source is not None and source is not state}
+    if len(sums) < len(parts) or len(sequences) != 1 or (x := sequences.pop()).rank != 3:
         return None
-    sums = [terms or [] for terms in gates]
-    rows = {source for terms in sums for source, _ in terms if source is not None and source is not state}
-    bypasses_reset = bool(reset) and any(source is state for source, _ in sums[-1])
-    if len(rows) != 1 or bypasses_reset or any(source not in (None, state) for source, _ in reset):
+    reset = [] if formula.reset_part is None else sums.pop()
+    if reset and (any(source is state for source, _ in sums[-1]) or any(source is x for source, _ in reset)):
         return None
-    (row,), hidden = rows, state.shape[1]
+    hidden = sums[0][0].weight.shape[-1]
+    widths = {state: hidden} | {source: len(weight) for terms in sums for source, weight in terms if source is x}
 
     def total(terms: list[Term], source: Value | None) -> Array:
-        zeros = np.zeros((hidden,) if source is None else (source.shape[1], hidden), state.dtype)
+        zeros = np.zeros((hidden,) if source is None else (widths[source], hidden), state.dtype)
         return sum((weight for own, weight in terms if own is source), zeros).T
 
-    recurred = [*sums[:-1], reset or sums[-1]]
+    w = [total(terms, x) for terms in sums]
+    r = [total(terms, state) for terms in (*sums[:-1], reset or sums[-1])]
     biases = [total(terms, None) for terms in (*sums, *[[]] * (len(sums) - 1), reset)]
-    w, r = np.concatenate([total(t, row) for t in sums]), np.concatenate([total(t, state) for t in recurred])
-    return row, w, r, np.concatenate(biases)
+    return x, np.concatenate(w), np.concatenate(r), np.concatenate(biases)
 
 
-def _terms(value: Value) -> list[Term] | None:
+def _terms(loop: Loop, value: Value) -> list[Term] | None:
     """Read a matrix as a sum of products by weights, and of biases."""
     op, operands = value.producer.op, value.producer.inputs
-    if value.is_constant:
-        is_row = value.rank > 0 and value.type.numel == value.shape[-1]
-        return [Term(None, np.ravel(value.constant))] if is_row else None
-    if isinstance(op, Split) and op.axis == 1 and value.rank == 2 and (whole := _terms(operands[0])):
-        start = sum(op.sections[: value.producer.outputs.index(value)])
-        return [Term(source, weight[..., start : start + value.shape[1]]) for source, weight in whole]
+    if value.constant is not None:
+        is_row = value.rank > 0 and value.constant.size == value.shape[-1]
+        return [Term(None, value.constant.ravel())] if is_row else None
+    if isinstance(op, Split) and op.axis == 1 and value.rank == 2 and (whole := _terms(loop, operands[0])):
+        index = value.producer.outputs.index(value)
+        columns = slice(sum(op.sections[:index]), sum(op.sections[: index + 1]))
+        return [Term(source, weight[..., columns]) for source, weight in whole]
+    if (sequence := loop.sequence(value)) is not None:  # The inputs of all steps were multiplied before the loop.
+        term = _product(sequence) if made_by(sequence, MatMul) else None
+        width = value.shape[-1] if value.rank == 2 else None
+        return [term or Term(sequence, np.eye(width, dtype=value.dtype))] if isinstance(width, int) else None
     if isinstance(op, Add):
         terms, addends = [], operands
-    elif op in (MatMul(), Gemm(), Gemm(transpose_y=True)) and (weight := operands[1].constant) is not None:
-        if weight.ndim != 2 or operands[0].rank != 2:
-            return None
-        terms, addends = [Term(operands[0], weight.T if op == Gemm(transpose_y=True) else weight)], operands[2:]
+    elif value.rank == 2 and (term := _product(value)):
+        sequence = loop.sequence(operands[0])
+        terms, addends = [term if sequence is None else term._replace(source=sequence)], operands[2:]
     else:
         return None
     for addend in addends:
-        if addend.shape[-1:] != value.shape[-1:] or (more := _terms(addend)) is None:
+        if addend.shape[-1:] != value.shape[-1:] or (more := _terms(loop, addend)) is None:
             return None
         terms += more
     return terms
+
+
+def _product(value: Value) -> Term | None:
+    op, operands = value.producer.op, value.producer.inputs
+    weight = operands[1].constant if op in (MatMul(), Gemm(), Gemm(transpose_y=True)) else None
+    if weight is None or weight.ndim != 2:
+        return None
+    return Term(operands[0], weight.T if op == Gemm(transpose_y=True) else weight)
