@@ -36,6 +36,7 @@ class NcnnWriter(LayerWriter):
     def __init__(self, without_depth: Collection[str]) -> None:
         super().__init__(without_depth)
         self.blobs: dict[Value, Blob] = {}
+        self._expansions: dict[tuple[Value, Shape], Blob] = {}
 
     @property
     def result(self) -> Value:
@@ -77,7 +78,12 @@ class NcnnWriter(LayerWriter):
         return self.blob(value, frame.shape(value.shape)), frame.axis(axis)
 
     def expanded(self, value: Value, shape: Shape) -> Blob:
-        """Give a value broadcast to a tensor of this shape."""
+        """Give a value broadcast to a tensor of this shape. One mask may serve every layer of attention."""
+        if (value, shape) not in self._expansions:
+            self._expansions[value, shape] = self._expand(value, shape)
+        return self._expansions[value, shape]
+
+    def _expand(self, value: Value, shape: Shape) -> Blob:
         own = at_rank(value.shape, len(shape))
         blob = self.blob(value)
         for axis, size in reversed(list(enumerate(shape))):

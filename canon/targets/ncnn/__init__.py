@@ -6,6 +6,7 @@ from collections import Counter
 
 from canon import registry
 from canon.formats.ncnn.format import NcnnFormat
+from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph
 from canon.legalization.float32_integers import guard_integers
@@ -38,7 +39,10 @@ _LATEST = "20261020"
 _LARGEST_ANGLE = 2**24
 # A layer's `featmask`, with no float16 arithmetic or storage, no bfloat16 and no GPU. ncnn uploads a blob to the GPU as
 # float16 whatever the mask says.
-_FLOAT32_ONLY = {31: 1 | 2 | 4 | 16}
+_MASK, _FLOAT32_ONLY, _NO_WINOGRAD = 31, 1 | 2 | 4 | 16, 64
+# Winograd's weights are several times as large. With this many channels and this few pixels, reading them costs more
+# than its fewer products save.
+_MANY_CHANNELS, _FEW_PIXELS = 256, 100
 
 
 class NcnnSettings(Settings):
@@ -79,7 +83,18 @@ _DEPTH_BUGS = (
 @target_pass
 def keep_float32(work: Fitting) -> None:
     for layer in work.fit.program.layers:
-        layer.params |= _FLOAT32_ONLY
+        layer.params[_MASK] = _FLOAT32_ONLY
+
+
+@target_pass
+def spare_winograd(work: Fitting) -> None:
+    """Have a 3 x 3 convolution of many channels and few pixels run as a plain product."""
+    for layer in work.fit.program.layers if work.options.optimize else ():
+        if layer.kind == "Convolution" and [layer.params[key] for key in (1, 11, 3, 13)] == [3, 3, 1, 1]:
+            (inputs, *_), (outputs, *image) = layer.inputs[0].shape, layer.outputs[0].shape
+            is_wide = all(sizes.at_most(_MANY_CHANNELS, channels) for channels in (inputs, outputs))
+            if is_wide and sizes.at_most(sizes.product(image), _FEW_PIXELS):
+                layer.params[_MASK] = layer.params.get(_MASK, 0) | _NO_WINOGRAD
 
 
 @target_pass
@@ -135,8 +150,10 @@ class NcnnTarget(BaseTarget):
         rewrite_once,
         graph_pass(guard_sizes).because("Layers read past a blob that is too small for them", seen_on=_LATEST),
         fusions("attention"),
+        fusions("only_the_token_read"),
         fusions("fuse_shift", "fuse_bias", "activate_before_reshape", "fuse_activation"),
         lower,
         keep_float32.because("On a phone, layers compute in float16, which overflows", seen_on="20261020, on Arm"),
+        spare_winograd,
         describe,
     )

@@ -77,3 +77,28 @@ def test_a_choice_in_float16_drops_nan(tmp_path):
         h = Cast<to = 10>(x) same = Div(x, x) ratio = Cast<to = 10>(same) some = Cast<to = 9>(x)
         y = Where(some, ratio, h) }"""
     assert_runs(parse(text), tmp_path, {"x": ramp(1, 2)})
+
+
+def test_an_rms_norm_of_packed_rows_keeps_its_digits(tmp_path):
+    """ncnn's own RMSNorm would not: older releases only estimate the root."""
+    text = "(float[1, n, 32] x) => (float[1, n, 32] y) { y = RMSNormalization(x, scale) }"
+    runs = [{"x": np.sin(ramp(1, rows, 32))} for rows in (1, 4, 8, 16)]
+    assert_runs(parse(text, opset=23, scale=ramp(32) / 8), tmp_path, *runs)
+
+
+@pytest.mark.parametrize("starts", [(0, 0), (1, 0), (1, 2)])
+def test_every_other_pixel_is_one_pooling(tmp_path, starts):
+    text = "(float[1, 8, h, w] x) => (float[1, 8, ?, ?] y) { y = Slice(x, starts, stops, axes, steps) }"
+    bounds = {"starts": starts, "stops": (2**62, 2**62), "axes": (2, 3), "steps": (2, 3)}
+    model = parse(text, **{name: np.array(pair) for name, pair in bounds.items()})
+    runs = [{"x": ramp(1, 8, h, w) - 99} for h, w in [(2, 3), (7, 9), (8, 11)]]
+    assert assert_runs(model, tmp_path, *runs, tolerance=0)["Pooling"] == 1
+
+
+@pytest.mark.parametrize(("side", "mask"), [(4, "31=87"), (14, "31=23")])
+def test_many_channels_of_few_pixels_go_without_winograd(tmp_path, side, mask):
+    text = f"(float[1, 256, {side}, {side}] x) => (float[1, 256, ?, ?] y) {{ y = Conv<pads = [1, 1, 1, 1]>(x, w) }}"
+    model = parse(text, w=np.sin(ramp(256, 256, 3, 3)) / 100)
+    assert_runs(model, tmp_path, {"x": np.cos(ramp(1, 256, side, side))}, tolerance=1e-3)
+    lines = (tmp_path / "model.param").read_text(encoding="utf-8").splitlines()
+    assert [line.split()[-1] for line in lines if line.startswith("Convolution")] == [mask]

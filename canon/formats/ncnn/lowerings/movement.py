@@ -93,18 +93,36 @@ def split(op: Split, out: NcnnWriter, x: Value) -> list[Blob]:
 def cut(op: Slice, out: NcnnWriter, x: Value, *bounds: Value) -> Blob:
     blob, shape = out.blob(x), x.shape
     starts, _, steps = map(out.sizes, bounds)
+    strides = {}
     for axis, start, step in zip(op.axes, starts, fixed(steps, "a slice's steps"), strict=True):
-        count, frame = out.result.shape[axis], AxisGroups.along(shape, [axis])
-        span, first = (count - 1) * abs(step) + 1, _first_taken(shape[axis], start, step)
+        frame, size = AxisGroups.along(shape, [axis]), shape[axis]
+        span, first = (out.result.shape[axis] - 1) * abs(step) + 1, _first_taken(size, start, step)
+        if step > 1 and sizes.ceil_divide(size - first, step) == out.result.shape[axis]:
+            span = size - first  # The stride passes over what is left.
         lowest = first if step > 0 else first - span + 1
-        blob = out.crop(out.view(blob, frame.shape(shape)), frame.axis(axis), lowest, span)
+        if span != size or step < 0:
+            blob = out.crop(out.view(blob, frame.shape(shape)), frame.axis(axis), lowest, span)
         if step < 0:
             blob = out.layer("Flip", [blob], blob.shape, {0: [frame.axis(axis)]})
-        shape = resized(shape, axis, count)
-        if abs(step) > 1:  # The largest of a window of one element is that element.
-            lines = out.view(blob, resized(around(shape, axis), 1, span))
-            blob = out.layer("Pooling", [lines], around(shape, axis), {0: 0, 1: 1, 2: 1, 12: abs(step), 5: 1})
-    return blob
+        shape = resized(shape, axis, span)
+        if abs(step) > 1:
+            strides[axis] = abs(step)
+    return _strided(out, blob, shape, strides, out.result.shape)
+
+
+def _strided(out: LayerWriter, x: Blob, shape: Shape, strides: dict[int, int], result: Shape) -> Blob:
+    """Take every so many elements along some axes. The largest of a window of one element is that element."""
+
+    def pooled(image: Blob, after: Shape, down: int, across: int) -> Blob:
+        return out.layer("Pooling", [image], after, {0: 0, 1: 1, 2: across, 12: down, 5: 1})
+
+    if sorted(strides) == [len(shape) - 2, len(shape) - 1]:
+        before, after = (around(each, len(shape) - 2) for each in (shape, result))
+        return pooled(out.view(x, before), after, *map(strides.__getitem__, sorted(strides)))
+    for axis, stride in strides.items():
+        lines, shape = out.view(x, around(shape, axis)), resized(shape, axis, result[axis])
+        x = pooled(lines, around(shape, axis), stride, 1)
+    return x
 
 
 def _first_taken(size: Size, start: Size, step: int) -> Size:
