@@ -1,11 +1,14 @@
 import sys
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
 
+import canon
 from benchmarks import against
 from benchmarks.cases import difference
+from benchmarks.large_model import WRITERS, large_case
 from benchmarks.measure import ModelResults, Results
 from benchmarks.probes import count_ops
 from benchmarks.process import Failed, timed
@@ -93,3 +96,9 @@ def test_the_other_checkout_is_the_one_that_runs(tmp_path, capsys):
     (tmp_path / "canon" / "cli.py").write_text("import sys\ndef main(): open(sys.argv[-1], 'w').close()", "utf-8")
     against.main([str(tmp_path), str(DIGITS / "model"), "--turns", "1"])
     assert capsys.readouterr().out.endswith("| no |\n")
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_the_large_model_has_its_recorded_answer_in_each_form(tmp_path, form):
+    case = large_case(tmp_path, form, layers=3, width=8)
+    assert case.first_mistake(partial(canon.run, canon.canonicalize(canon.load(case.model)))) is None
