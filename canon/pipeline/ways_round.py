@@ -12,7 +12,8 @@ from typing import NamedTuple
 from canon.analysis.input_axes import shape_flags
 from canon.analysis.typical_sizes import Shapes, likely_shapes
 from canon.errors import CanonError, CanonWarning, CompileError
-from canon.ir.graph import Graph
+from canon.ir import sizes
+from canon.ir.graph import Graph, Node
 from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs
 from canon.options import Options
 from canon.passes.nms import NMS_MODES
@@ -20,6 +21,7 @@ from canon.passes.ties import TIE_CHECK, untied
 from canon.pipeline.stages import Compilation, canonical_graph, compile_graph, load_shaped
 from canon.primitives.base import Primitive
 from canon.primitives.detection_nms import NmsByScore
+from canon.primitives.indexing import Gather
 from canon.primitives.nms import DetectorNms
 
 
@@ -134,10 +136,17 @@ def _at_first_size(way: Way, candidates: Iterable[Shapes], *, of_picture: bool =
     for shapes in candidates:
         with suppress(CanonError):
             fixed = load_shaped(way.frontend, Options(input_shapes=shapes, with_preprocessing=of_picture))
-            if not of_picture:
-                canonical_graph(fixed)
+            if not of_picture and any(map(_reads_past_its_table, canonical_graph(fixed).ordered())):
+                continue
             return [Way(fixed, way.options, f"{way.flags} {shape_flags(way.frontend, shapes)}".strip())]
     return []
+
+
+def _reads_past_its_table(node: Node) -> bool:
+    """A transformer does so on a sequence that is longer than its table of positions."""
+    if not isinstance(node.op, Gather) or (index := node.inputs[1].constant) is None:
+        return False
+    return sizes.at_most(node.inputs[0].shape[node.op.axis], int(index.max(initial=-1)))
 
 
 def advised(refusal: DynamicInputs, frontend: Graph, options: Options) -> CanonError:

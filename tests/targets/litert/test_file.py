@@ -14,6 +14,7 @@ from canon.errors import CompileError, ModelError, OptionError
 from canon.formats.litert import flatbuffer, schema
 from canon.runtimes.litert import LiteRt
 from tests.support.graphs import assert_same, build, conv, random_feeds
+from tests.support.onnx_models import parse
 from tests.targets.litert.converting import converted
 
 DIGITS = "examples/digits/model"
@@ -181,3 +182,16 @@ def test_the_codes_are_litert_s_own():
         assert builtin.code == getattr(generated.BuiltinOperator, name)
     for name, code in schema.TENSOR_TYPES.items():
         assert code == getattr(generated.TensorType, name.upper())
+
+
+def test_the_hinted_length_fits_the_table_of_positions(tmp_path):
+    text = """(float[1, n, 4] x) => (float[1, n, 4] y) <int64 zero = {0}, int64 one = {1}> {
+        sizes = Shape(x)
+        length = Gather(sizes, one)
+        positions = Range(zero, length, one)
+        rows = Gather(table, positions)
+        y = Add(x, rows)
+    }"""
+    model = parse(text, table=np.ones((40, 4), np.float32)).SerializeToString()
+    with pytest.raises(canon.CanonError, match="--input-shape x=1,32,4"):
+        canon.convert(model, tmp_path / "model.tflite")
