@@ -78,6 +78,12 @@ def permuted(b: Builder, node: Node, perm: Perm, operands: Sequence[Value]) -> l
         case Gather() if others[0].rank <= 1:
             result = b.gather(x, others[0], perm[op.axis])
             return [b.transpose(result, perm if others[0].rank else _without(perm, [op.axis]))]
+        case Squeeze() if x.type.fixed_shape is None:
+            return [b.transpose(b.squeeze(x, sorted(perm[axis] for axis in op.axes)), _without(perm, op.axes))]
+        case Unsqueeze() if x.type.fixed_shape is None:
+            old = [axis for axis in range(node.output.rank) if axis not in op.axes]
+            order = _with_ones([old[axis] for axis in inverse(perm)], node.output.rank)
+            return [b.transpose(b.unsqueeze(x, sorted(map(order.index, op.axes))), inverse(order))]
         case Reshape() | Squeeze() | Unsqueeze():
             return _reshaped(b, node, perm, x)
         case _:

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -85,3 +87,15 @@ def test_random_chains_compute_the_same(first_seed):
     for seed in range(first_seed, first_seed + 50):
         graph, runs = draw_graph("Chain", seed)
         moved(graph, runs[-1])
+
+
+@pytest.mark.parametrize("perm", list(itertools.permutations(range(3)))[1:])
+@pytest.mark.parametrize("axes", [[0], [2], [1, 4]])
+def test_axes_of_size_1_come_and_go_under_a_transpose_at_dynamic_sizes(perm, axes):
+    def function(b, x):
+        return b.squeeze(-b.unsqueeze(b.transpose(x, perm), axes), axes)
+
+    graph, feeds = build(function, x="float32[n, 3, m]"), {"x": np.arange(24, dtype=np.float32).reshape(2, 3, 4)}
+    move_channels_last(graph)
+    assert kinds(graph)[-1] == "Transpose"
+    np.testing.assert_array_equal(canon.run(graph, feeds)[0], -feeds["x"].transpose(perm))

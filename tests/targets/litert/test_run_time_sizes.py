@@ -100,3 +100,14 @@ def test_random_numbers_are_fresh_in_each_run(tmp_path, distribution, mean, vari
     assert (first.mean(), first.var()) == pytest.approx((mean, variance), abs=0.08)
     assert not np.array_equal(first, second)
     assert np.array_equal(first, of_a_twin) == (seed is not None)
+
+
+def test_the_channels_stay_last_between_convolutions_along_a_line(tmp_path):
+    def layers(b, x):
+        y = b.tanh(conv(b, x, 3, (1, 1)))
+        return upsampled(b, y + conv(b, y, 3, (1, 1)), 4, (1, 1))
+
+    done = converted(on_the_kept(layers), tmp_path)
+    moved = [op for op in done.fit.program.main.operators if op.code == "TRANSPOSE" and op.output.dtype == np.float32]
+    assert len(moved) == 2
+    done.assert_unchanged(*map(keeping, (4, 1, 9)), rtol=1e-4, atol=1e-4)
