@@ -87,7 +87,7 @@ def attention(b: Builder, node: Node) -> Replacement:
     product, scale, masks = found
     if not all(map(is_read_once, (shares, *(x for x in node.inputs if made_by(x, MatMul))))):
         return NEEDED_ELSEWHERE
-    *batch, heads, _, depth = mixed.shape
+    *batch, heads, _, depth = mixed.type.with_size(mixed.rank - 2, 1).fixed_shape or ()
     by_rows, by_columns = ((*batch, heads, 1, depth), mixed.rank - 2), ((*batch, heads, depth, 1), mixed.rank - 1)
     parts = [part for value in (*product.producer.inputs, values) if (part := _projection(value))]
     if [(part.layout.columns.shape, part.layout.token_axis) for part in parts] != [by_rows, by_columns, by_rows]:

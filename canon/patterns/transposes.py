@@ -109,7 +109,7 @@ def sink_transpose(b: Builder, node: Node) -> Replacement:
     moved = [value for value in data if made_by(value, Transpose)]
     if not moved or (perm := perm_of(moved[0])) is None or any(perm_of(value) != perm for value in moved):
         return NO_MATCH
-    if not all(value in moved or _is_undone_for_free(value, perm) for value in data):
+    if not all(value in moved or _is_undone_for_free(value, moved[0], perm) for value in data):
         return NO_MATCH
     freed = {value for value in moved if _only_users(value, [node])}
     if len(freed) < 2 and not (_meets(node, inverse(perm)) or _ends(node, perm) or (freed and _folds(node))):
@@ -119,11 +119,14 @@ def sink_transpose(b: Builder, node: Node) -> Replacement:
     return permuted(b, node, perm, [*(undone(b, x, perm) for x in data), *node.inputs[len(data) :]]) or NO_MATCH
 
 
-def _is_undone_for_free(value: Value, perm: Perm) -> bool:
-    """A constant is transposed beforehand, and a gate by channel only has its ones moved."""
+def _is_undone_for_free(value: Value, lead: Value, perm: Perm) -> bool:
+    """A constant is transposed beforehand. A gate only has its ones moved, for a transpose that does more."""
     if value.rank > len(perm):
         return False
-    return value.is_constant or moves_only_ones((1,) * (len(perm) - value.rank) + value.shape, inverse(perm))
+    if value.is_constant or not value.rank:
+        return True
+    shape = (1,) * (len(perm) - value.rank) + value.shape
+    return moves_only_ones(shape, inverse(perm)) and not is_reshape(lead.producer)
 
 
 def _only_users(value: Value, nodes: list[Node]) -> bool:

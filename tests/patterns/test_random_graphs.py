@@ -45,7 +45,47 @@ def random_step(b, rng, x, y):
     return rng.choice(steps)()
 
 
-def random_graph(seed):
+def idiomatic_step(b, rng, x, y):
+    """Parts of norms and of attention, on any axes, with transposes wherever they may stand."""
+    if not x.rank:
+        return y
+    axes = rng.sample(range(x.rank), rng.randint(1, x.rank))
+    others = axes if rng.random() < 0.8 else [rng.randrange(x.rank)]
+    perm, axis = rng.sample(range(x.rank), x.rank), axes[0]
+    along = weights(x.shape[axis] if isinstance(x.shape[axis], int) else 1, *[1] * (x.rank - 1 - axis))
+
+    def statistic(how, x, axes):
+        kept = rng.random() < 0.5
+        return b.unsqueeze(b.reduce(how, x, axes, keepdims=kept), () if kept else axes)
+
+    def normed(centre):
+        factor = 1 / b.sqrt(statistic("mean", (x - centre) * (x - centre), others) + 0.5) * along
+        return (x - centre) * factor if rng.random() < 0.5 else x * factor + (along - centre * factor)
+
+    def softmax(powers):
+        return powers / statistic("sum", powers, others)
+
+    steps = [
+        *[lambda: b.transpose(x, perm)] * 3,
+        *[lambda: random_step(b, rng, x, y)] * 3,
+        lambda: b.transpose(x * 0.5, perm) * b.tanh(b.transpose(x, perm)) + b.transpose(x, perm),
+        lambda: normed(statistic("mean", x, axes)),
+        lambda: x / b.sqrt(statistic("mean", x * x, axes) + 0.5),
+        lambda: softmax(b.exp(x - statistic("max", x, axes))),
+        lambda: b.create_softmax(x, axis),
+        lambda: x * b.sigmoid(statistic("mean", x, axes)),
+        lambda: x * along + along,
+        lambda: b.minimum(b.maximum(x, rng.choice([0, -1])), 0.5),
+        lambda: (x * 0.3) @ (b.swap_axes(x, -1, -2) / 3),
+        lambda: b.reshape(x, [x.type.with_shape(x.shape[: axis + 1]).numel, *x.shape[axis + 1 :]]),
+        lambda: b.reshape(x, y.shape) if x.type.numel == y.type.numel else x,
+        lambda: b.gather(x, b.arange(x.shape[axis]), axis),
+        lambda: x * b.transpose(b.full([x.shape[i] for i in perm], 1, x.dtype), [perm.index(i) for i in range(x.rank)]),
+    ]
+    return rng.choice(steps)()
+
+
+def random_graph(seed, step):
     rng = random.Random(seed)
 
     def model(b, *inputs):
@@ -53,14 +93,14 @@ def random_graph(seed):
         for _ in range(14):
             x = values[-1] if rng.random() < 0.8 else rng.choice(values)
             with contextlib.suppress(canon.InvalidOp):
-                values.append(random_step(b, rng, x, rng.choice(values[-3:])))
+                values.append(step(b, rng, x, rng.choice(values[-3:])))
         return values[-1], rng.choice(values)
 
     return build(model, x=rng.choice(["float32[n, 2, 3]", "float32[n, m]", "float32[2, 1, 4]"]), y="float32[m, 3]")
 
 
-def check(seed):
-    before = random_graph(seed)
+def check(seed, step=random_step):
+    before = random_graph(seed, step)
     after = optimize(before)
     assert nx.is_directed_acyclic_graph(after)
     assert not apply_patterns(after.clone(), select_patterns()).fired, "the queue missed a change"
@@ -81,6 +121,14 @@ def test_random_graphs(first):
     assert sum(map(check, range(first, first + 50))) > 150
 
 
+def test_random_idioms():
+    assert sum(check(seed, idiomatic_step) for seed in range(60)) > 150
+
+
 @pytest.mark.parametrize("seed", [793, 940, 1573])
 def test_graphs_that_once_failed(seed):
     assert check(seed)
+
+
+def test_two_transposes_of_ones_do_not_chase_each_other():
+    assert check(578, idiomatic_step)
