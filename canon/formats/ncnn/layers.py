@@ -52,6 +52,8 @@ class LayerWriter:
         # The first blob that has each size on one of its axes. A later one may be left out by a fusion.
         self._holders: dict[Size, Blob] = {}
         self._views: dict[tuple[Blob, Shape], Blob] = {}
+        # Dynamic sizes, as the blobs of one element that hold them.
+        self._numbers: dict[Size, Blob] = {}
 
     def layer(
         self,
@@ -113,10 +115,12 @@ class LayerWriter:
         """Give a size as a blob of one element. No layer reads out a size, so this counts that many ones."""
         if isinstance(size, int):
             return self.constant(np.full((1,) * rank, size))
-        # No blob may be empty.
-        above, below = (sizes.maximum(part, 0) + 1 for part in (size, -size))
-        counts = [self.reduce("sum", self.ones(count), [0]) for count in (above, below)]
-        return self.view(self.binary("sub", *counts), (1,) * rank)
+        if size not in self._numbers:
+            # No blob may be empty.
+            above, below = (sizes.maximum(part, 0) + 1 for part in (size, -size))
+            counts = [self.reduce("sum", self.ones(count), [0]) for count in (above, below)]
+            self._numbers[size] = self.binary("sub", *counts)
+        return self.view(self._numbers[size], (1,) * rank)
 
     # Arithmetic
 

@@ -9,6 +9,7 @@ from canon.formats.ncnn.format import NcnnFormat
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph
+from canon.legalization.fit import Fit
 from canon.legalization.float32_integers import guard_integers
 from canon.legalization.passes import (
     Fitting,
@@ -157,3 +158,10 @@ class NcnnTarget(BaseTarget):
         spare_winograd,
         describe,
     )
+
+    def fit(self, graph: Graph) -> Fit:
+        """Name the op that first gives a size that depends on data, and not the hundreds that only pass it on."""
+        fit = super().fit(graph)
+        causes = {node: reason for node, reason in fit.illegal.items() if not rules.inherits_data_size(node)}
+        fit.illegal = causes or fit.illegal
+        return fit

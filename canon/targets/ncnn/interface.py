@@ -8,11 +8,12 @@ from canon.errors import CompileError, OptionError
 from canon.formats.ncnn.net import MAX_RANK
 from canon.formats.ncnn.ports import DTYPES
 from canon.frontend.lowering import canonicalize
-from canon.ir.graph import Graph, Value
+from canon.ir.graph import Graph, Node, Value
 from canon.legalization.passes import Fitting, target_pass
 from canon.pictures.embedded import picture_input
 from canon.primitives.control import While
 from canon.primitives.conv import Convolution
+from canon.primitives.linalg import MatMul
 from canon.primitives.norm import InstanceNorm
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.resize import GridSample
@@ -35,16 +36,22 @@ def one_sample(work: Fitting) -> None:
 
 
 def _has_rows(graph: Graph) -> bool:
-    """A first axis along which the model works is no batch. But images, sequences and loops have one sample."""
+    """A first axis along which the model works is no batch. But images, sequences and attention have one sample."""
     if any(value.rank >= MAX_RANK for value in graph.inputs):
         return False
     try:
         canonical = canonicalize(graph)
     except CompileError:  # It may still convert with one sample.
         return False
-    if any(isinstance(node.op, _FOR_ONE_SAMPLE) for node in canonical.throughout()):
+    if any(map(_takes_one_sample, canonical.throughout())):
         return False
     return Lost.MIXED in samples_in_outputs(canonical)
+
+
+def _takes_one_sample(node: Node) -> bool:
+    """Exporters build the mask of attention from the number of samples, which only looks like mixing them."""
+    is_in_heads = isinstance(node.op, MatMul) and all(x.rank == 4 and not x.is_constant for x in node.inputs)
+    return is_in_heads or isinstance(node.op, _FOR_ONE_SAMPLE)
 
 
 @target_pass

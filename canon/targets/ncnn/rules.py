@@ -36,6 +36,11 @@ def no_such_blob(node: Node) -> str | bool:
     return False
 
 
+def inherits_data_size(node: Node) -> bool:
+    """Tell whether an op only gets a size that depends on data from an earlier one."""
+    return not all(follows_from_inputs(size) for x in node.inputs for size in x.shape)
+
+
 @RULES.rule(Primitive, "ncnn has no empty blobs")
 def empty_blob(node: Node) -> bool:
     return any(0 in value.shape and not is_sizes(value) for value in _blobs(node))

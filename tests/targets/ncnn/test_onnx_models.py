@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import canon
+from canon.formats.ncnn.reading import read_ports
 from tests.support.graphs import assert_same
 from tests.support.onnx_models import original, parse
 from tests.targets.ncnn.converting import converted, layers, nets
@@ -102,3 +104,19 @@ def test_many_channels_of_few_pixels_go_without_winograd(tmp_path, side, mask):
     assert_runs(model, tmp_path, {"x": np.cos(ramp(1, 256, side, side))}, tolerance=1e-3)
     lines = (tmp_path / "model.param").read_text(encoding="utf-8").splitlines()
     assert [line.split()[-1] for line in lines if line.startswith("Convolution")] == [mask]
+
+
+def test_attention_has_a_batch_though_its_mask_counts_the_samples(tmp_path):
+    text = """(float[n, t, 4] x) => (float[n, 1, t, t] y) {
+        shape = Shape(x) count = Gather(shape, zero) samples = Range(zero, count, one) same = Gather(x, samples)
+        heads = Unsqueeze(same, axes) keys = Transpose<perm = [0, 1, 3, 2]>(heads) y = MatMul(heads, keys) }"""
+    model = parse(text, zero=np.array(0), one=np.array(1), axes=np.array([1]))
+    assert_runs(model, tmp_path, {"x": ramp(1, 3, 4)})
+    assert read_ports(tmp_path / "model.param").inputs["x"].batch_axis == 0
+
+
+def test_a_refusal_names_only_the_op_whose_size_depends_on_data(tmp_path):
+    text = "(float[1, 4] x) => (float[2, ?] y) { places = NonZero(x) some = Cast<to = 1>(places) y = Tanh(some) }"
+    with pytest.raises(canon.CanonError, match="NonZero") as refusal:
+        converted(parse(text).SerializeToString(), tmp_path)
+    assert "Tanh" not in str(refusal.value)
