@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -70,7 +71,7 @@ class Reshape(Primitive):
     def evaluate(self, x: Array, shape: Array) -> Array:
         target = [x.shape[i] if n == 0 and not self.allow_zero else n for i, n in enumerate(shape.tolist())]
         if x.size == 0 and -1 in target and 0 in target:  # The empty axes cancel.
-            target[target.index(-1)] = -np.prod([n for n in x.shape if n]) // np.prod([n for n in target if n])
+            target[target.index(-1)] = -math.prod(filter(None, x.shape)) // math.prod(filter(None, target))
         return x.reshape(target)
 
     def to_onnx(self, out: NodeWriter, x: Name, shape: Name) -> Name:

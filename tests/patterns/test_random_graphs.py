@@ -132,3 +132,7 @@ def test_graphs_that_once_failed(seed):
 
 def test_two_transposes_of_ones_do_not_chase_each_other():
     assert check(578, idiomatic_step)
+
+
+def test_a_reshape_of_a_tensor_whose_every_axis_is_empty():
+    assert check(2899, idiomatic_step)
