@@ -192,6 +192,7 @@ class Pattern:
     roots: tuple[type[Op], ...]
     default: bool
     mandatory: bool
+    after: tuple[type[Op], ...] = ()
 
 
 class Importer(NamedTuple):
@@ -251,16 +252,20 @@ def _handler_homes() -> dict[str, str]:
 def rewrite(
     root: type[Op] | tuple[type[Op], ...],
     *,
+    after: type[Op] | tuple[type[Op], ...] = (),
     name: str | None = None,
     default: bool = True,
     mandatory: bool = False,
     replace: bool = False,
 ) -> Callable[[Function], Function]:
-    """Register `function(b, node)` as a pattern. It gives the node's replacement, or `Declined(reason)`."""
+    """Register `function(b, node)` as a pattern. It gives the node's replacement, or `Declined(reason)`.
+
+    With `after`, it is asked only about a node that reads the result of such an op.
+    """
 
     def register(function: Function) -> Function:
-        roots = root if isinstance(root, tuple) else (root,)
-        pattern = Pattern(name or function.__name__, function, roots, default or mandatory, mandatory)
+        roots, sources = (kinds if isinstance(kinds, tuple) else (kinds,) for kinds in (root, after))
+        pattern = Pattern(name or function.__name__, function, roots, default or mandatory, mandatory, sources)
         patterns.add(pattern.name, pattern, module=function.__module__, replace=replace)
         return function
 

@@ -150,7 +150,7 @@ def leaky_relu(b: Builder, node: Node) -> Replacement:
     return NO_MATCH
 
 
-@rewrite(root=Add)
+@rewrite(root=Add, after=Relu)
 def prelu(b: Builder, node: Node) -> Replacement:
     """relu(x) + relu(-x) * c, as Keras has it -> prelu(x, -c)"""
     for upper, scaled in (node.inputs, node.inputs[::-1]):
@@ -166,7 +166,7 @@ def prelu(b: Builder, node: Node) -> Replacement:
     return NO_MATCH
 
 
-@rewrite(root=Div)
+@rewrite(root=Div, after=Exp)
 def softmax(b: Builder, node: Node) -> Replacement:
     """exp(x - max(x)) / sum(exp(x - max(x))), along one axis -> softmax(x)"""
     powers, total = node.inputs

@@ -57,7 +57,7 @@ def simplify_where(b: Builder, node: Node) -> Replacement:
     return NO_MATCH if shape is None else b.expand(chosen, shape)
 
 
-@rewrite(root=(ew.Add, ew.Mul))
+@rewrite(root=(ew.Add, ew.Mul), after=(ew.Add, ew.Mul))
 def merge_scalar_steps(b: Builder, node: Node[Primitive]) -> Replacement:
     """(x * a) * c -> x * (a * c); and for integers, (x + a) + c -> x + (a + c)"""
     outer = with_constant(node)
@@ -76,7 +76,7 @@ def merge_scalar_steps(b: Builder, node: Node[Primitive]) -> Replacement:
     return b.create_base_op(node.op, [inner[0], b.create_base_op(node.op, [inner[1], outer[1]])])
 
 
-@rewrite(root=ew.Add)
+@rewrite(root=ew.Add, after=ew.Mul)
 def residual_gate(b: Builder, node: Node) -> Replacement:
     """x + x * gate -> x * (gate + 1), for a gate that is broadcast, as in squeeze-and-excitation."""
     for x, gated in (node.inputs, node.inputs[::-1]):

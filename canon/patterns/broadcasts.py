@@ -20,7 +20,7 @@ from canon.registry import rewrite
 _BROADCASTING = (ew.Add, ew.Sub, ew.Mul, ew.Div, ew.Max, ew.Min, ew.Equal, ew.Less, ew.LessOrEqual, ew.And, ew.Or)
 
 
-@rewrite(root=(*_BROADCASTING, ew.Where))
+@rewrite(root=(*_BROADCASTING, ew.Where), after=Expand)
 def drop_expand(b: Builder, node: Node[Primitive]) -> Replacement:
     """x + expand(y, shape) -> x + y, if the result has the same shape."""
     for position, wide in enumerate(node.inputs):
@@ -37,7 +37,7 @@ def drop_expand(b: Builder, node: Node[Primitive]) -> Replacement:
     return NO_MATCH
 
 
-@rewrite(root=ew.Elementwise)
+@rewrite(root=ew.Elementwise, after=Expand)
 def compute_before_expand(b: Builder, node: Node[Primitive]) -> Replacement:
     """op(expand(x, shape), scalars) -> expand(op(x, scalars), shape)"""
     tensors = [value for value in node.inputs if value.rank]
@@ -51,7 +51,7 @@ def compute_before_expand(b: Builder, node: Node[Primitive]) -> Replacement:
     return b.create_base_op(Expand, [narrow, shape])
 
 
-@rewrite(root=(*RESHAPES, Reduce))
+@rewrite(root=(*RESHAPES, Reduce), after=Expand)
 def refill(b: Builder, node: Node) -> Replacement:
     """reshape(full(c)) -> full(c); sum(ones) -> full(count). Keras weighs a norm's moments by a tensor of ones."""
     filled = node.inputs[0]

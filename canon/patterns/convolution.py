@@ -36,7 +36,7 @@ _LARGEST_SHIFT = 16
 _SMALLEST_DIVISOR = 1e-6
 
 
-@rewrite(root=AFFINE_STEPS)
+@rewrite(root=AFFINE_STEPS, after=(Conv, ConvTranspose))
 def fold_into_conv(b: Builder, node: Node) -> Replacement:
     """batch_norm(conv(x)), conv(x) + bias, conv(x) * scale -> conv(x), with other weights."""
     if (step := affine_after(node, Conv, ConvTranspose)) is None:
@@ -55,10 +55,10 @@ def fold_into_conv(b: Builder, node: Node) -> Replacement:
     return redone(b, step.x, op, x, weight, *new_bias(b, offset, x))
 
 
-@rewrite(root=(Add, Mul))
+@rewrite(root=(Add, Mul), after=Squeeze)
 def step_before_squeeze(b: Builder, node: Node[Primitive]) -> Replacement:
     """squeeze(conv(x)) + bias -> squeeze(conv(x) + bias), where it folds. TensorFlow's Conv1D is a Conv2D."""
-    if not any(made_by(value, Squeeze) for value in node.inputs) or (pair := with_constant(node)) is None:
+    if (pair := with_constant(node)) is None:
         return NO_MATCH
     squeezed, constant = pair
     match squeezed.producer:

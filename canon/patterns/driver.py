@@ -151,7 +151,8 @@ class _Driver:
         self.explanation = Explanation()
         self.near_misses: dict[Node, list[tuple[str, str]]] = {}
         self._patterns = patterns
-        self._by_root: dict[type[Op], list[Pattern]] = {Input: [], Output: []}
+        # By the kind of a node, and then those of the ops that it reads.
+        self._by_kinds: dict[tuple[type[Op], ...], list[Pattern]] = {}
         self._cleaned: set[Graph] = set()
         self._budget = _REWRITES_PER_NODE * len(nodes)
         self._has_devices = any(node.device is not None for node in nodes)
@@ -195,11 +196,11 @@ class _Driver:
                 self._commit(rewrite, queue)
 
     def _first_rewrite(self, b: Builder, node: Node) -> Rewrite | None:
-        kind = type(node.op)
-        if kind not in self._by_root:
-            self._by_root[kind] = [p for p in self._patterns if any(root in kind.__mro__ for root in p.roots)]
+        kinds = (type(node.op), *[type(value.producer.op) for value in node.inputs])
+        if (patterns := self._by_kinds.get(kinds)) is None:
+            patterns = self._by_kinds[kinds] = [pattern for pattern in self._patterns if _concerns(pattern, *kinds)]
         self.near_misses.pop(node, None)
-        waiting = iter(self._by_root[kind])
+        waiting = iter(patterns)
         while answer := _next_answer(b, node, waiting):
             pattern, outcome = answer
             if isinstance(outcome, Rewrite):
@@ -240,6 +241,12 @@ class _Driver:
             if producer.is_alive and len(graph.succ[producer.id]) <= _FEW_USERS + len(producer.outputs) - 1:
                 changed += [producer, *map(graph.node, graph.succ[producer.id])]
         queue.put_first([*rewrite.added, *queue.with_downstream(node for node in changed if node not in added)])
+
+
+def _concerns(pattern: Pattern, kind: type[Op], *sources: type[Op]) -> bool:
+    if kind in (Input, Output) or set(pattern.roots).isdisjoint(kind.__mro__):
+        return False
+    return not pattern.after or any(wanted in source.__mro__ for source in sources for wanted in pattern.after)
 
 
 def _next_answer(b: Builder, node: Node, patterns: Iterator[Pattern]) -> tuple[Pattern, Rewrite | Declined] | None:

@@ -21,7 +21,7 @@ from canon.primitives.linalg import MatMul
 from canon.registry import rewrite
 
 
-@rewrite(root=MatMul)
+@rewrite(root=MatMul, after=(Cast, Where))
 def one_hot_to_gather(b: Builder, node: Node) -> Replacement:
     """one_hot(index) @ table -> gather(table, index), with a row of zeros for an index out of range."""
     hot, table = node.inputs
@@ -50,7 +50,7 @@ def _hot_index(hot: Value) -> Value | None:
     return None
 
 
-@rewrite(root=(Add, Sub, Mul, Div, Relu, Tanh, Gelu))
+@rewrite(root=(Add, Sub, Mul, Div, Relu, Tanh, Gelu), after=Gather)
 def compute_on_table(b: Builder, node: Node[Primitive]) -> Replacement:
     """op(gather(table, index), constants) -> gather(op(table, constants), index), for a small table of rows."""
     rows = next((value for value in node.inputs if made_by(value, Gather)), None)

@@ -38,7 +38,7 @@ _MOST_MOVES = 5
 _MODERATE = 2.0**10
 
 
-@rewrite(root=Add)
+@rewrite(root=Add, after=(MatMul, Gemm))
 def matmul_to_gemm(b: Builder, node: Node) -> Replacement:
     """x @ y + bias -> gemm(x, y, bias), for matrices."""
     for product, bias in (node.inputs, node.inputs[::-1]):
@@ -53,7 +53,7 @@ def matmul_to_gemm(b: Builder, node: Node) -> Replacement:
     return NO_MATCH
 
 
-@rewrite(root=(MatMul, Gemm))
+@rewrite(root=(MatMul, Gemm), after=Transpose)
 def transpose_into_gemm(b: Builder, node: Node) -> Replacement:
     """transpose(x) @ y -> gemm(x, y), with its flag set, for matrices."""
     flipped = [made_by(value, Transpose) for value in node.inputs[:2]]
@@ -64,7 +64,7 @@ def transpose_into_gemm(b: Builder, node: Node) -> Replacement:
     return b.create_base_op(gemm.model_copy(update=flags), [x, y, *node.inputs[2:]])
 
 
-@rewrite(root=AFFINE_STEPS)
+@rewrite(root=AFFINE_STEPS, after=(MatMul, Gemm))
 def fold_into_gemm(b: Builder, node: Node) -> Replacement:
     """batch_norm(gemm(x, w)), gemm(x, w) + bias, gemm(x, w) * scale -> gemm(x, w), with other weights."""
     step = affine_after(node, Gemm, MatMul) if node.output.rank == 2 else None
@@ -85,17 +85,17 @@ def fold_into_gemm(b: Builder, node: Node) -> Replacement:
     return redone(b, step.x, gemm.model_copy(update={"alpha": alpha, "beta": 1.0}), x, weight, *new_bias(b, offset, x))
 
 
-@rewrite(root=(Add, Mul))
+@rewrite(root=(Add, Mul), after=RESHAPES)
 def step_before_reshape(b: Builder, node: Node[Primitive]) -> Replacement:
     """reshape(x @ w) + bias -> reshape(x @ w + bias), for matrices, where it folds. This is TensorFlow's Dense."""
-    if not any(made_by(value, *RESHAPES) for value in node.inputs) or (pair := with_constant(node)) is None:
+    if (pair := with_constant(node)) is None:
         return NO_MATCH
     product, constant = pair
     moves: list[Node] = []
     while made_by(product, *RESHAPES) and len(moves) < _MOST_MOVES:
         moves.append(product.producer)
         product = product.producer.inputs[0]
-    if _as_gemm(product.producer) is None or not product.producer.inputs[1].is_constant:
+    if not moves or _as_gemm(product.producer) is None or not product.producer.inputs[1].is_constant:
         return NO_MATCH
     varying = tuple(itertools.dropwhile(lambda size: size == 1, constant.shape))
     if varying and (varying != node.output.shape[-len(varying) :] or constant.type.numel != product.shape[1]):
@@ -144,7 +144,7 @@ def _moved_again(b: Builder, x: Value, moves: Sequence[Node]) -> Value:
     return x
 
 
-@rewrite(root=MatMul)
+@rewrite(root=MatMul, after=(Mul, Div))
 def merge_product_scales(b: Builder, node: Node) -> Replacement:
     """(q * a) @ (k * c) -> (q * (a * c)) @ k. PyTorch's attention puts half of its scale on either side."""
     if not all(made_by(value, Mul, Div) for value in node.inputs) or node.output.dtype != FLOAT32:
@@ -158,13 +158,11 @@ def merge_product_scales(b: Builder, node: Node) -> Replacement:
     return (first[0] * (first[1] * second[1])) @ second[0]
 
 
-@rewrite(root=Transpose)
+@rewrite(root=Transpose, after=Softmax)
 def softmax_by_rows(b: Builder, node: Node[Transpose]) -> Replacement:
     """transpose(softmax(k @ q, by columns)) -> softmax(transpose(q) @ transpose(k)), as from Keras's attention."""
     (shares,), rank = node.inputs, node.output.rank
-    if not made_by(shares, Softmax) or shares.producer.op != Softmax(axis=rank - 2):
-        return NO_MATCH
-    if node.op.perm != (*range(rank - 2), rank - 1, rank - 2):
+    if shares.producer.op != Softmax(axis=rank - 2) or node.op.perm != (*range(rank - 2), rank - 1, rank - 2):
         return NO_MATCH
     (scores,) = shares.producer.inputs
     product = behind(scores, *RESHAPES)
@@ -181,7 +179,7 @@ def softmax_by_rows(b: Builder, node: Node[Transpose]) -> Replacement:
     return b.create_softmax(reshaped(b, queries @ keys, node.output.shape))
 
 
-@rewrite(root=MatMul)
+@rewrite(root=MatMul, after=Mul)
 def gate_after_product(b: Builder, node: Node) -> Replacement:
     """(softmax(x) * gate) @ v -> (softmax(x) @ v) * gate, for the 0 or 1 of each row that a mask hides or not."""
     gated, values = node.inputs

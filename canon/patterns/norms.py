@@ -72,7 +72,7 @@ def rms_norm(b: Builder, node: Node) -> Replacement:
     return NO_MATCH
 
 
-@rewrite(root=Add)
+@rewrite(root=Add, after=Mul)
 def norm_from_moments(b: Builder, node: Node) -> Replacement:
     """x * f + (bias - mean(x) * f), for f = scale / sqrt(variance(x) + epsilon), as TensorFlow has it -> a norm"""
     for product, shift in (node.inputs, node.inputs[::-1]):
@@ -105,7 +105,7 @@ def norm_from_batch_norm(b: Builder, node: Node[BatchNorm]) -> Replacement:
     return b.reshape(y * scale + bias, x.shape)
 
 
-@rewrite(root=RESHAPES)
+@rewrite(root=RESHAPES, after=(LayerNorm, RmsNorm))
 def reshape_before_norm(b: Builder, node: Node) -> Replacement:
     """reshape(layer_norm(reshape(x))) -> layer_norm(x), where the reshapes keep the normalised axes."""
     match node.inputs[0].producer:
@@ -117,7 +117,7 @@ def reshape_before_norm(b: Builder, node: Node) -> Replacement:
     return NO_MATCH
 
 
-@rewrite(root=AFFINE_STEPS)
+@rewrite(root=AFFINE_STEPS, after=(LayerNorm, RmsNorm))
 def fold_into_layer_norm(b: Builder, node: Node) -> Replacement:
     """layer_norm(x, scale, bias) * a + c -> layer_norm(x, scale * a, bias * a + c). An RMS norm takes only a."""
     if (step := affine_after(node, LayerNorm, RmsNorm)) is None:
@@ -138,7 +138,7 @@ def fold_into_layer_norm(b: Builder, node: Node) -> Replacement:
     return redone(b, step.x, op, x, *(in_range(b, array.reshape(shape), x) for array in arrays))
 
 
-@rewrite(root=AFFINE_STEPS)
+@rewrite(root=AFFINE_STEPS, after=(BatchNorm, InstanceNorm))
 def fold_into_channel_norm(b: Builder, node: Node) -> Replacement:
     """batch_norm(x) * a + c -> batch_norm(x), with another scale and bias. The same for instance norm.
 

@@ -50,7 +50,7 @@ def resolve_reshape(b: Builder, node: Node) -> Replacement:
     return b.reshape(x, node.output.shape)
 
 
-@rewrite(root=(Squeeze, Reshape))
+@rewrite(root=(Squeeze, Reshape), after=Pad)
 def squeeze_before_pad(b: Builder, node: Node) -> Replacement:
     """squeeze(pad(unsqueeze(x))) -> pad(x). Paddle pads an image as a volume."""
     match node.inputs[0].producer:

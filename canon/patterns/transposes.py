@@ -27,7 +27,7 @@ _IN_ANY_LAYOUT = (*ON_ALL_OPERANDS, Pad, Slice, Split, Reduce)
 _TAKE_IN_STEPS = (Conv, ConvTranspose, LayerNorm, InstanceNorm)
 
 
-@rewrite(root=Transpose)
+@rewrite(root=Transpose, after=Transpose)
 def merge_transposes(b: Builder, node: Node) -> Replacement:
     """transpose(transpose(x)) -> transpose(x), or x"""
     match node, node.inputs[0].producer:
@@ -36,11 +36,11 @@ def merge_transposes(b: Builder, node: Node) -> Replacement:
     return NO_MATCH
 
 
-@rewrite(root=Transpose)
+@rewrite(root=Transpose, after=RESHAPES)
 def transposes_around_reshape(b: Builder, node: Node[Transpose]) -> Replacement:
     """transpose(reshape(transpose(x))) -> reshape(transpose(x)), for a reshape that only merges axes or adds ones."""
     (merged,) = node.inputs
-    if not made_by(merged, *RESHAPES) or not is_reshape(merged.producer) or is_reshape(node):
+    if not is_reshape(merged.producer) or is_reshape(node):
         return NO_MATCH
     turned = merged.producer.inputs[0]
     if (inner := perm_of(turned)) is None or (groups := _merged_axes(turned.shape, merged.shape)) is None:
@@ -51,7 +51,7 @@ def transposes_around_reshape(b: Builder, node: Node[Transpose]) -> Replacement:
     return reshaped(b, b.transpose(turned.producer.inputs[0], order), node.output.shape)
 
 
-@rewrite(root=RESHAPES)
+@rewrite(root=RESHAPES, after=Transpose)
 def reshapes_around_transpose(b: Builder, node: Node) -> Replacement:
     """reshape(transpose(reshape(x))) -> transpose(x), where the second splits the axes that the first merged.
 
@@ -70,11 +70,11 @@ def reshapes_around_transpose(b: Builder, node: Node) -> Replacement:
     return reshaped(b, b.transpose(x, order), node.output.shape) if is_read_once(turned) else NEEDED_ELSEWHERE
 
 
-@rewrite(root=Transpose)
+@rewrite(root=Transpose, after=Mul)
 def share_transpose(b: Builder, node: Node) -> Replacement:
     """transpose(x * c) -> transpose(x) * c, where others read transpose(x). Exporters stop halfway through a GELU."""
     (scaled,) = node.inputs
-    if not made_by(scaled, Mul) or not scaled.has_one_use or (step := scalar_step(scaled)) is None:
+    if not scaled.has_one_use or (step := scalar_step(scaled)) is None:
         return NO_MATCH
     twin = next((user.output for user in step[0].users if user.op == node.op), None)
     # With fewer readers, or with these, `sink_transpose` would move it back.
@@ -98,11 +98,9 @@ def _merged_axes(fine: Shape, coarse: Shape) -> list[list[int]] | None:
     return groups
 
 
-@rewrite(root=_IN_ANY_LAYOUT)
+@rewrite(root=_IN_ANY_LAYOUT, after=Transpose)
 def sink_transpose(b: Builder, node: Node) -> Replacement:
     """op(transpose(x), transpose(y)) -> transpose(op(x, y)), if that saves a transpose or brings one to its inverse."""
-    if not any(made_by(value, Transpose) for value in node.inputs):
-        return NO_MATCH
     if _reduces_rows(node) or centred_by(node.outputs[0]):  # A norm is recognised only as long as it is whole.
         return NO_MATCH
     data = node.inputs if isinstance(node.op, ON_ALL_OPERANDS) else node.inputs[:1]

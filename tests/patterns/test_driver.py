@@ -189,3 +189,10 @@ def test_no_default_pattern_lies_in_a_module_that_is_imported_late():
     late = [each for each in registry.patterns.values() if each.function.__module__.split(".")[-1] in OFF_BY_DEFAULT]
     assert {each.function.__module__.split(".")[-1] for each in late} == set(OFF_BY_DEFAULT)
     assert not any(each.default for each in late)
+
+
+def test_a_pattern_is_asked_only_after_the_ops_that_it_names():
+    asked = []
+    pattern = Pattern("noting", lambda b, node: asked.append(node.inputs[0].producer.op), (Log,), True, False, (Exp,))
+    apply_patterns(build(lambda b, x: [b.log(b.exp(x)), b.log(b.abs(x))], x="float32[n]"), [pattern])
+    assert asked == [Exp()]
