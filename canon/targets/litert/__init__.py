@@ -73,6 +73,7 @@ class LiteRtTarget(BaseTarget):
         speedups("multiply_as_hybrid", "merge_equal_ops").only_if(_is_quantized),
         speedups("one_channel_by_depthwise", fewest_inputs=8, by_reduction=True),
         speedups("upsampling_by_one_product"),
+        speedups("only_the_token_read"),
         legalize,
         tidy,
         channels_last,
