@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from canon.builder import Builder
+from canon.errors import InvalidOp
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32
 from canon.ir.evaluation import substitute
@@ -60,7 +61,10 @@ def _likely_has_many_rows(node: Node[Reduce | Softmax], model: Graph) -> bool:
     batch = {symbol for size in batches for symbol in sizes.symbols(size)}
     sides = set(sizes.symbols(rows)) - batch
     large: dict[Atom, Size] = {each: _LARGE_BATCH if each in batch else _LARGE_SIDE for each in batch | sides}
-    return len(sides) > 1 or not sizes.at_most(substitute(rows, large), MOST_WORKGROUPS)
+    try:
+        return len(sides) > 1 or not sizes.at_most(substitute(rows, large), MOST_WORKGROUPS)
+    except InvalidOp:  # What was taken for a side is broadcast with the batch, and so is a batch too.
+        return False
 
 
 def _with_spare_rows(b: Builder, node: Node[Reduce | Softmax]) -> Value:

@@ -206,6 +206,11 @@ def test_rows_that_are_likely_to_be_many_get_a_spare_one(tmp_path, x):
     assert "Pad" in kinds(done.graph) and "Require" not in kinds(done.graph)
 
 
+def test_rows_that_are_broadcast_with_the_batch_are_taken_to_be_few(tmp_path):
+    graph = build(lambda b, x, state: b.create_softmax(x + state[0]), x="float32[n, 4]", state="float32[2, m, 4]")
+    assert "Require" in kinds(fitted(graph, tmp_path, "web").graph)
+
+
 def test_a_pool_after_a_relu_stays_one_op(tmp_path):
     done = fitted(build(lambda b, x: b.create_base_op(POOL, [b.relu(x)]), x="float32[n, 8, 4, 4]"), tmp_path, "web")
     assert kinds(done.graph) == ["Relu", "MaxPool"]
