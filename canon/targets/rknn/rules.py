@@ -16,13 +16,27 @@ from canon.ir.graph import Node, Value
 from canon.legalization.bridges.ranks import one_axis_fewer
 from canon.legalization.bridging import bridging
 from canon.legalization.rules import Rules
-from canon.patterns.matching import made_by
+from canon.patterns.matching import made_by, number
 from canon.patterns.quantized_scales import is_zero
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.patterns.weights import stored
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, ConvTranspose
-from canon.primitives.elementwise import Add, Cast, Clip, Div, Elementwise, Less, LessOrEqual, Mul, Or, Relu, Sub, Where
+from canon.primitives.elementwise import (
+    Add,
+    Cast,
+    Clip,
+    Div,
+    Elementwise,
+    Less,
+    LessOrEqual,
+    Max,
+    Mul,
+    Or,
+    Relu,
+    Sub,
+    Where,
+)
 from canon.primitives.indexing import Gather, GatherElements
 from canon.primitives.linalg import MatMul
 from canon.primitives.nms import DetectorNms
@@ -77,6 +91,21 @@ def mask_within_float16(b: Builder, node: Node[Primitive]) -> Replacement:
     if isinstance(node.op, Div) or not all(isinstance(op, Softmax) and not op.log for op in ends):
         return NO_MATCH
     return b.create_base_op(node.op, [b.clip(x, -_MASK, _MASK) if _overflows(x) else x for x in node.inputs])
+
+
+@RULES.rule(Pad, "RKNN computes in float16, which cannot hold this padding")
+def huge_padding(node: Node[Pad]) -> bool:
+    return _overflows(node.inputs[2])
+
+
+@huge_padding.cure
+def padding_within_float16(b: Builder, node: Node[Pad]) -> Replacement:
+    """To a maximum, the lowest float16 is as good."""
+    x, pads, fill = node.inputs
+    ends = [user.op for user, _ in readers(node.output, only(Gather, Reshape, Slice, Transpose))]
+    if not all(isinstance(op, MaxPool | Max) or (isinstance(op, Reduce) and op.how == "max") for op in ends):
+        return NO_MATCH
+    return b.create_base_op(node.op, [x, pads, b.maximum(fill, -LARGEST)]) if (number(fill) or 0) < 0 else NO_MATCH
 
 
 def _overflows(x: Value) -> bool:
