@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def only_the_token_read(b: Builder, node: Node[Gather]) -> Replacement:
     return b.create_base_op(node.op, [one_token(tokens), index])
 
 
-def _read_only_through(gather: Node) -> list[Node]:
+def _read_only_through(gather: Node) -> list[Node[Any]]:
     """Give the ops of which nothing but the gathered token is needed, each before those that it reads."""
     layers: list[Node] = []
     narrow_uses, waiting = {(gather, 0)}, [gather.inputs[0]]

@@ -8,7 +8,7 @@ from canon.cli.app import main
 from canon.errors import CompileError, OptionError
 from canon.ir.graph import Origin
 from canon.patterns.driver import OFF_BY_DEFAULT, apply_patterns, optimize, select_patterns
-from canon.primitives.elementwise import Cos, Exp, Sin
+from canon.primitives.elementwise import Cos, Exp, Log, Sin
 from canon.registry import Pattern
 from tests.patterns.checks import batch_norm, conv, weights
 from tests.support.cases import DIGITS, ROOT
