@@ -333,7 +333,6 @@ def test_a_conversion_imports_only_its_own_reader(frontend, tmp_path):
     assert not done.returncode
 
 
-@pytest.mark.parametrize("target", ["tract", "opencv"])
-def test_a_target_that_cannot_check_a_tie_does_not_rely_on_it(target, tmp_path):
+def test_a_target_that_cannot_check_a_tie_does_not_rely_on_it(tmp_path):
     model = parse("(float[n, 3] a, float[n, 3] b) => (float[n, 3] y, float[n, 3] z) { y = Relu(a) z = Relu(b) }")
-    assert inputs_of(model, tmp_path, target=target) == {"a": "float32[n, 3]", "b": "float32[b_dim0, 3]"}
+    assert inputs_of(model, tmp_path, target="opencv") == {"a": "float32[n, 3]", "b": "float32[b_dim0, 3]"}

@@ -9,7 +9,8 @@ A witness is one of:
     "tests.targets.faults:FAULTS round" an entry (function, *arrays) of a table
     "tests.targets.test_mnn:wide_sum"   a function, of any words after it, that gives a graph and its runs
 
-or a table with that as `case`, and with the `options` of canon.convert or the `runtime` adapter that it needs.
+or a table with that as `case`, and with the `options` of canon.convert, the `runtime` adapter or the `environment`
+that it needs.
 """
 
 import argparse

@@ -46,7 +46,22 @@ def truncated_in_a_branch():
 
 @case
 def softmax_in_a_branch():
-    return in_a_branch("float[2, 8, 7]", "float[2, 8, 7]", "a = Softmax<axis=1>(x)", floats(2, 8, 7))
+    text = """(float[2, 8, 7] x, bool taken) => (float[2, 8, 7] y) {
+        y = If (taken) <
+            then_branch = yes () => (float[2, 8, 7] a) { a = Softmax<axis=1>(x) },
+            else_branch = no () => (float[2, 8, 7] b) { b = Softmax<axis=0>(x) }
+        >
+    }"""
+    return graph_of(text), [{"x": floats(2, 8, 7), "taken": np.array(taken)} for taken in (True, False)]
+
+
+@case
+def rms_norm_along_the_channels():
+    text = """(float[2, 4, 4] x) => (float[2, 4, 4] y) {
+        square = Mul(x, x) mean = ReduceMean(square, axes) padded = Add(mean, epsilon) root = Sqrt(padded)
+        factor = Reciprocal(root) normal = Mul(x, factor) y = Mul(normal, scale)
+    }"""
+    return graph_of(text, axes=np.array([1]), epsilon=np.float32(1e-5), scale=floats(4)), [{"x": floats(2, 4, 4)}]
 
 
 @case

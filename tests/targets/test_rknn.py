@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import canon
-from canon.primitives.conv import Conv
+from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
 from canon.primitives.quantize import Dequantize
 from canon.runtimes.rknn import Simulator
@@ -24,6 +24,7 @@ ONE_DIGIT = {"image": [1, 1, 28, 28]}
 IMAGE = "float32[1, 4, 8, 6]"
 WINDOW = AveragePool(kernel=(2, 2), strides=(2, 2), pads=(0,) * 4)
 VOLUME = Conv(strides=(1,) * 3, pads=(0,) * 6, dilations=(1,) * 3, groups=2)
+SPREAD = ConvTranspose(strides=(1,) * 3, pads=(0,) * 6, dilations=(1,) * 3, output_padding=(0,) * 3)
 CLASSES = 18385
 needs_toolkit = pytest.mark.skipif(not Simulator.is_installed(), reason="rknn-toolkit2 is not installed")
 
@@ -83,6 +84,7 @@ BRIDGED = {
     "a part twice": (box_scales, "float32[2, 4]"),
     "one choice": (lambda b, x: b.where((top := b.reduce("max", x, keepdims=True)) < 9, top, 0), IMAGE),
     "mask": (lambda b, x: b.create_softmax(x + b.create_cast(x < -1, "float32") * -1e9), IMAGE),
+    "lowest padding": (lambda b, x: b.reduce("max", b.pad(x, {3: (1, 2)}, -1e30), [3]), IMAGE),
     "or": (lambda b, x: b.where((x > 1) | (x < -1), x, 0), IMAGE),
     "sign": (lambda b, x: b.sign(b.relu(x) - b.relu(x * -1 - 1)), IMAGE),
     "running sum": (lambda b, x: b.cumsum(x, 1, exclusive=True, reverse=True), IMAGE),
@@ -110,6 +112,8 @@ WITNESSES = {name: (f, *random_feeds(build(f, x=x)).values()) for name, (f, x) i
     "only a bias": (lambda b, x, y: b.create_gemm(x, y, weights(b, 4), alpha=0.0), floats(2, 3), floats(3, 4)),
     "bias that is an input": (lambda b, x, y, bias: b.create_gemm(x, y, bias), floats(2, 3), floats(3, 4), floats(4)),
     "excess gain": (excess_gain, floats(1, 4, 64, 64)),
+    "computed volume": (lambda b, x, w: b.create_base_op(SPREAD, [x, w]), floats(1, 1, 3, 4, 5), floats(1, 2, 3, 3, 3)),
+    "padded int32": (lambda b, x: b.pad(x, {2: (1, 1), 3: (1, 1)}), np.arange(60, dtype="int32").reshape(1, 3, 4, 5)),
 }
 
 

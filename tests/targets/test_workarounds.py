@@ -34,10 +34,12 @@ def judges():
 
 
 @pytest.mark.parametrize(("target", "name"), [(target, name) for target in TARGETS for name in witnesses_of(target)])
-def test_the_runtime_fails_without_it(target, name, judges, single_ops):
+def test_the_runtime_fails_without_it(target, name, judges, single_ops, monkeypatch):
     witness = witnesses_of(target)[name]
     runtime, options = witness.get("runtime"), witness.get("options", {})
-    key = target, runtime, repr(options)
+    for variable, value in witness.get("environment", {}).items():
+        monkeypatch.setenv(variable, value)
+    key = target, runtime, repr(options), repr(witness.get("environment"))
     if key not in judges:
         judges[key] = Judge.or_skip(target, runtime=runtime and pkgutil.resolve_name(runtime), patience=30, **options)
     judge = judges[key]

@@ -31,7 +31,7 @@ from canon.primitives.control import While
 from canon.primitives.conv import Conv
 from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.detection_roi import MaxRoiPool
-from canon.primitives.elementwise import Cast, Clip, Elementwise, Exp, Mod, Mul, Where
+from canon.primitives.elementwise import Cast, Clip, Elementwise, Exp, Mod, Mul
 from canon.primitives.fourier import Dft
 from canon.primitives.indexing import GatherElements, ScatterElements, TopK
 from canon.primitives.linalg import Gemm, MatMul
@@ -95,17 +95,6 @@ def power_of_nan(b: Builder, node: Node[Exp]) -> Value:
 
 
 RULES.rewrite(Mod, "OpenVINO's Mod gives NaN for an infinite divisor", seen_on="2026.5")(remainder_by_infinity)
-
-
-@RULES.rule(Where, "OpenVINO folds a Where that is always false, and cannot load a NonZero of it", seen_on="2026.5")
-def never_true(node: Node[Where]) -> bool:
-    condition = node.inputs[0].constant
-    return condition is not None and not condition.any()
-
-
-@never_true.cure
-def other_choice(b: Builder, node: Node[Where]) -> Value:
-    return b.expand(node.inputs[2], node.output.shape)
 
 
 @RULES.rule(Quantize, "OpenVINO's QuantizeLinear may miss a half by a step, which shows in the codes", seen_on="2026.5")

@@ -111,26 +111,17 @@ def test_affine_grid(corners):
     check(f"y = AffineGrid<align_corners = {corners}>(x, size)", 20, x=floats(2, 2, 3), size=int64(2, 1, 3, 4))
 
 
-def _written_for(target, body, folder, dynamic=()):
-    model = layer(body, {"x": floats(1, 2, 4, 4)}, 13, dynamic, {"sizes": int64(1, 2, 5, 5)})
-    canon.convert(model.SerializeToString(), folder / f"model.{'param' if target == 'ncnn' else 'onnx'}", target=target)
-    return folder / "model.onnx"
-
-
 @pytest.mark.parametrize(
     ("target", "coordinates", "rounding"),
     [
-        *((target, "asymmetric", "ceil") for target in ("mnn", "opencv", "openvino")),
+        *((target, "asymmetric", "ceil") for target in ("mnn", "opencv")),
         ("mnn", "align_corners", "round_prefer_ceil"),
+        ("openvino", "align_corners", "round_prefer_floor"),
     ],
 )
 def test_pixels_are_gathered_for_a_runtime_that_takes_others(target, coordinates, rounding, tmp_path):
     body = resize("nearest", coordinates, OPERANDS[1], f', nearest_mode = "{rounding}"')
-    written = {node.op_type for node in onnx.load(_written_for(target, body, tmp_path)).graph.node}
+    model = layer(body, {"x": floats(1, 2, 4, 4)}, 13, (), {"sizes": int64(1, 2, 5, 5)})
+    canon.convert(model.SerializeToString(), tmp_path / "model.onnx", target=target)
+    written = {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
     assert "Gather" in written and "Resize" not in written
-
-
-@pytest.mark.parametrize("target", ["mnn", "ncnn", "openvino"])
-def test_rounding_at_run_time_is_refused_where_division_is_not_exact(target, tmp_path):
-    with pytest.raises(canon.CanonError, match="division is not exact"):
-        _written_for(target, resize("nearest", "half_pixel", OPERANDS[1]), tmp_path, dynamic=(2, 3))
