@@ -6,7 +6,7 @@ from canon.builder import Builder
 from canon.errors import OptionError
 from canon.ir.graph import Graph, Node, Value
 from canon.metadata import NMS_KEY
-from canon.passes.nms_indices import ends_before
+from canon.passes.nms_indices import ends_before, most_rows
 from canon.passes.nms_tail import Tail
 from canon.primitives.base import as_tuple
 from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression, count_coordinates
@@ -34,18 +34,18 @@ def set_nms_mode(graph: Graph, mode: str) -> None:
         raise OptionError(f"--nms {mode} is given, but the model has no multi-class or matrix NMS", "leave it out")
     if inner := [node for node in nodes if node.graph is not graph]:
         raise OptionError(f"--nms {mode} cannot reach an NMS inside a branch or a loop ({inner[0].origin})", _CUT)
-    if mode == "fixed":
-        _fix_sizes(graph, nodes)
+    if mode == "none":
+        _end_before(graph, _only_one(nodes, mode))
+    elif isinstance(nodes[0].op, NmsByScore):
+        _end_in_rows(graph, _only_one(nodes, mode))
     else:
-        _end_before(graph, nodes)
+        _fix_sizes(graph, nodes)
     graph.metadata[NMS_KEY] = mode
 
 
 def _fix_sizes(graph: Graph, nodes: list[Node]) -> None:
     for number, node in enumerate(nodes):
-        if not isinstance(node.op, DetectorNms):
-            message = f"--nms fixed cannot change {node.origin}, since the ops after it take any number of boxes"
-            raise OptionError(message, "--nms none, or cut the model with --outputs")
+        assert isinstance(node.op, DetectorNms)
         _check_fixable(node, node.op)
         tail = Tail(node, "fixed")
         with Builder.replacing(node) as b:
@@ -55,6 +55,17 @@ def _fix_sizes(graph: Graph, nodes: list[Node]) -> None:
         if not tail.counts.intersection(graph.outputs):
             outputs.append(("counts" if len(nodes) == 1 else f"counts_{number}", results[2]))
         _give_outputs(graph, [(name, rebuilt.get(value, value)) for name, value in outputs])
+    _check_sizes(graph)
+
+
+def _end_in_rows(graph: Graph, node: Node) -> None:
+    """The ops after ONNX's NMS take any number of boxes, so the fixed rows take their place."""
+    ((_, boxes), (_, scores), *others), nms = ends_before(node, "fixed")
+    nms = nms.model_copy(update={"keep_top_k": most_rows(node), "form": "fixed"})
+    _check_fixable(node, nms)
+    with Builder.replacing(node) as b:
+        rows, _, counts = as_tuple(b.create_base_op(nms, [boxes, scores]))
+    _give_outputs(graph, [("detections", rows), ("counts", counts), *others])
     _check_sizes(graph)
 
 
@@ -76,12 +87,15 @@ def _check_fixable(node: Node, op: DetectorNms) -> None:
         )
 
 
-def _end_before(graph: Graph, nodes: list[Node]) -> None:
+def _only_one(nodes: list[Node], mode: str) -> Node:
     if len(nodes) > 1:
-        raise OptionError(f"--nms none gives the boxes and scores of one NMS, but the model has {len(nodes)}", _CUT)
-    (node,) = nodes
+        raise OptionError(f"--nms {mode} gives the boxes and scores of one NMS, but the model has {len(nodes)}", _CUT)
+    return nodes[0]
+
+
+def _end_before(graph: Graph, node: Node) -> None:
     if not isinstance(node.op, DetectorNms):
-        outputs, nms = ends_before(node)
+        outputs, nms = ends_before(node, "none")
         _give_outputs(graph, outputs)
         graph.metadata |= nms_metadata(nms)
         return

@@ -1,4 +1,4 @@
-"""`--nms none` for ONNX's NonMaxSuppression, which gives indices, and leaves it to later ops to pick the boxes."""
+"""`--nms` for ONNX's NonMaxSuppression, which gives indices, and leaves it to later ops to pick the boxes."""
 
 from __future__ import annotations
 
@@ -6,33 +6,48 @@ import math
 import shlex
 from collections.abc import Collection, Iterable
 
+from canon.analysis.ranges import value_ranges
 from canon.analysis.reach import behind, downstream
 from canon.builder import Builder
 from canon.errors import OptionError
+from canon.ir import sizes
 from canon.ir.graph import Node, Value
 from canon.primitives.detection_nms import NmsByScore
+from canon.primitives.indexing import TopK
 from canon.primitives.nms import MultiClassNms
 from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
 
 
-def ends_before(node: Node) -> tuple[list[tuple[str, Value]], MultiClassNms]:
+def ends_before(node: Node, mode: str) -> tuple[list[tuple[str, Value]], MultiClassNms]:
     """Give the outputs of a model that ends before this op, and the NMS that is left to its user."""
     graph, (boxes, scores, _, *thresholds) = node.graph, node.inputs
-    later = downstream(graph, node.outputs, lambda user, position: True)
+    later = _results_of(node)
     if further := _further_operands(node, later):
-        message = f"the ops after {node.origin} pick from more than its boxes and scores, which --nms none would lose"
+        message = f"the ops after {node.origin} pick from more than its boxes and scores, which --nms {mode} would lose"
         raise OptionError(message, _cut_at([boxes, scores, *further]))
     numbers = [float(each.constant) for each in thresholds if each.constant is not None]
     if len(numbers) < len(thresholds):
-        raise OptionError(
-            f"--nms none cannot record the thresholds of {node.origin}, which vary", _cut_at([boxes, scores])
-        )
+        message = f"--nms {mode} needs the thresholds of {node.origin} to be constant"
+        raise OptionError(message, _cut_at([boxes, scores]))
     overlap, least = [*numbers, -math.inf][:2]
     others = [
         (name, value) for name, value in zip(graph.output_names, graph.outputs, strict=True) if value not in later
     ]
     nms = MultiClassNms(score_threshold=least, nms_threshold=overlap, nms_top_k=-1, keep_top_k=-1)
     return [("boxes", _corners(node)), ("scores", scores), *others], nms
+
+
+def most_rows(node: Node) -> int:
+    """Give the most boxes that a class keeps, or that a TopK after the op keeps of all."""
+    ranges, later = value_ranges(node.graph), _results_of(node)
+    tops = (user for user in node.graph.ordered() if isinstance(user.op, TopK) and user.inputs[0] in later)
+    most = min(ranges[limit].high for limit in (node.inputs[2], *(top.inputs[1] for top in tops)))
+    _, classes, count = node.inputs[1].shape
+    return int(min(most, sizes.bounds(classes * count)[1]))
+
+
+def _results_of(node: Node) -> Collection[Value]:
+    return downstream(node.graph, node.outputs, lambda user, position: True)
 
 
 def _further_operands(node: Node, later: Collection[Value]) -> list[Value]:
@@ -48,12 +63,10 @@ def _unshaped(value: Value) -> Value:
 
 
 def _corners(node: Node) -> Value:
+    """The op takes any two opposite corners, and other NMS only the low one and then the high one."""
     assert isinstance(node.op, NmsByScore)
-    if not node.op.centred:
-        return node.inputs[0]
     with Builder.replacing(node) as b:
-        centre, sides = b.split(node.inputs[0], [2, 2], 2)
-        return b.concat([centre - sides / 2, centre + sides / 2], 2)
+        return b.concat(node.op.corners(b, *b.split(node.inputs[0], [2, 2], 2)), 2)
 
 
 def _cut_at(values: Iterable[Value]) -> str:

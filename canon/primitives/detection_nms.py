@@ -212,7 +212,7 @@ class NmsByScore(Primitive):
     def evaluate(
         self, boxes: Array, scores: Array, limit: Array, threshold: Array, least: Array | None = None
     ) -> Array:
-        corners = np.concatenate(self._corners(np, boxes[..., :2], boxes[..., 2:]), -1)
+        corners = np.concatenate(self.corners(np, boxes[..., :2], boxes[..., 2:]), -1)
         rule, kept = self._rule(limit, threshold), []
         for image, label in np.ndindex(scores.shape[:2]):
             order = np.argsort(-scores[image, label], kind="stable")
@@ -230,7 +230,7 @@ class NmsByScore(Primitive):
         if limit.constant is None or threshold.constant is None:
             return None
         images, classes, count = scores.shape
-        corners = b.concat(self._corners(b, *b.split(boxes, [2, 2], 2)), 2)
+        corners = b.concat(self.corners(b, *b.split(boxes, [2, 2], 2)), 2)
         ranked, order = best(b, b.reshape(scores, (images * classes, count)), None)
         starts = (b.arange(images * classes) // classes * count)[:, None]
         rows = b.gather(b.reshape(corners, (images * count, 4)), order + starts)
@@ -239,7 +239,7 @@ class NmsByScore(Primitive):
         row, place = b.split(picks, [1, 1], 1)
         return b.concat([row // classes, row % classes, b.gather(b.flatten(order), row * count + place)], 1)
 
-    def _corners(self, ops: Any, first: Any, second: Any) -> list[Any]:
+    def corners(self, ops: Any, first: Any, second: Any) -> list[Any]:
         if self.centred:
             first, second = first - second / 2, first + second / 2
         return [ops.minimum(first, second), ops.maximum(first, second)]

@@ -395,8 +395,36 @@ def test_nms_none_ends_a_model_before_its_nms(centred):
     assert metadata("again.onnx") == metadata("out.onnx")
 
 
+@pytest.mark.parametrize("centred", [0, 1])
+@pytest.mark.parametrize("seed", range(3))
+def test_nms_fixed_gives_the_best_of_the_boxes_that_the_original_keeps(centred, seed):
+    random = np.random.default_rng(seed)
+    boxes, scores = random.random((2, 30, 4), np.float32) + centred, random.random((2, 3, 30), np.float32)
+    graph = f"""(float[2, 30, 4] boxes, float[2, 3, 30] scores) => (int64[?, 3] kept) {{
+        kept = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, overlap, least)
+    }}"""
+    model = parse(graph, most=np.array([8]), overlap=np.float32([0.3]), least=np.float32([0.6 + 0.15 * seed]))
+    said("convert", save(model, "model.onnx"), "-o", "out.onnx", "--nms", "fixed", "--verify")
+    (kept,) = original(model, {"boxes": boxes, "scores": scores})
+    rows, counts = original(onnx.load("out.onnx"), {"boxes": boxes, "scores": scores})
+    assert rows.shape == (16, 6)
+    for image, own in enumerate(np.split(rows, 2)):
+        wanted = sorted(((scores[tuple(pick)], pick[1]) for pick in kept if pick[0] == image), reverse=True)[:8]
+        assert sorted(map(tuple, own[: counts[image], 1::-1]), reverse=True) == wanted
+        assert (own[counts[image] :, 0] == -1).all()
+
+
+def test_nms_fixed_has_as_many_rows_as_a_later_top_k_keeps():
+    graph = """(float[1, 3000, 4] boxes, float[1, 1, 3000] scores) => (float[?] best) {
+        kept = NonMaxSuppression(boxes, scores, most, overlap)
+        sure = GatherND(scores, kept) count = Shape(sure) k = Min(count, top) best, places = TopK(sure, k)
+    }"""
+    model = parse(graph, most=np.array([2000]), overlap=np.float32([0.5]), top=np.array([4]))
+    assert "float32[4, 6]" in said("convert", save(model, "model.onnx"), "-o", "out.onnx", "--nms", "fixed")
+
+
 def test_forms_of_nms_that_would_lose_something_are_refused():
     save(detector(picked="masks"), "model.onnx")
     arguments = ["convert", "model.onnx", "-o", "out.onnx", "--nms"]
-    assert "--outputs boxes_in,scores_in,masks" in said(*arguments, "none", status=1)
-    assert "any number of boxes" in said(*arguments, "fixed", status=1)
+    for mode in ("none", "fixed"):
+        assert "--outputs boxes_in,scores_in,masks" in said(*arguments, mode, status=1)
