@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import gc
 import importlib
 import os
@@ -56,7 +57,8 @@ class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         with warnings.catch_warnings(), recording_inputs(), reporting_full_disk():
             warnings.simplefilter("default", CanonWarning)
-            warnings.showwarning = lambda message, *_, **__: complain("warning", message)
+            warn_once = functools.cache(lambda text: complain("warning", text))  # A command may convert many times.
+            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
