@@ -9,15 +9,28 @@ from canon.analysis.ranges import value_ranges
 from canon.analysis.reach import downstream
 from canon.analysis.sensitivity import LAYERS
 from canon.builder import Builder
+from canon.ir import sizes
 from canon.ir.dtypes import DType, is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.rewriting import replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.fence import Fence
 from canon.primitives.reduce import Reduce
+from canon.primitives.slicing import Concat
 
 # These make an infinity of an ordinary number.
 _POLES = (ew.Log, ew.Div, ew.Pow, ew.Exp)
+
+
+def unproved_axes(node: Node[Reduce]) -> list[int]:
+    """Give the reduced axes that are not known to have an element."""
+    return [axis for axis in node.op.axes if not _has_an_element(node.inputs[0], axis)]
+
+
+def _has_an_element(x: Value, axis: int) -> bool:
+    """Its size alone may not show it: in `n + 1`, an n that was computed from data has no known sign."""
+    parts = x.producer.inputs if isinstance(x.producer.op, Concat) else ()
+    return sizes.at_most(1, x.shape[axis]) or any(_has_an_element(part, axis) for part in parts)
 
 
 def with_neutral_element(b: Builder, node: Node[Reduce], axes: Iterable[int], held: DType | None = None) -> Value:

@@ -15,7 +15,7 @@ from canon.legalization.bridges.arithmetic import abs_by_maximum, bool_by_compar
 from canon.legalization.bridges.control import may_stack_nothing, stacks_with_a_spare_row
 from canon.legalization.bridges.indexing import indices_from_start
 from canon.legalization.bridges.products import vectors_as_matrices
-from canon.legalization.bridges.reductions import with_neutral_element
+from canon.legalization.bridges.reductions import unproved_axes, with_neutral_element
 from canon.legalization.bridges.widening import computed_in
 from canon.legalization.bridges.windows import pads_unevenly
 from canon.legalization.bridging import bridging
@@ -256,8 +256,7 @@ def never_empty(b: Builder, node: Node[Reduce]) -> Value:
 def _emptiable_axes(node: Node[Reduce]) -> list[int]:
     """An input is taken to have elements, since a copy of a feature map would cost time. That of a mask does not."""
     (x,) = node.inputs
-    dynamic = [axis for axis in node.op.axes if not sizes.at_most(1, x.shape[axis])]
-    return [axis for axis in dynamic if x.dtype == BOOL or may_be_empty(x.shape[axis])]
+    return [axis for axis in unproved_axes(node) if x.dtype == BOOL or may_be_empty(x.shape[axis])]
 
 
 @RULES.rule(Reduce, "MNN's ReduceMean gives 0 for the mean of nothing", seen_on="3.6.1")

@@ -15,7 +15,7 @@ from canon.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, highest, lowest
 from canon.ir.graph import Node, Value
 from canon.ir.sizes import Size
 from canon.legalization.bridges.indexing import range_towards_its_stop
-from canon.legalization.bridges.reductions import with_neutral_element
+from canon.legalization.bridges.reductions import unproved_axes, with_neutral_element
 from canon.legalization.bridges.widening import in_32_bits
 from canon.legalization.bridges.windows import pads_unevenly
 from canon.legalization.fences import add_unfolded
@@ -107,12 +107,12 @@ def _spread(b: Builder, op: Quantize | Dequantize, x: Value, vector: Value) -> V
 @bug(Reduce, "WebGPU cannot reduce an empty axis")
 def empty_reduction(node: Node[Reduce]) -> bool:
     (x,) = node.inputs
-    return is_on_gpu(x) and any(may_be_empty(x.shape[axis]) for axis in node.op.axes)
+    return is_on_gpu(x) and any(may_be_empty(x.shape[axis]) for axis in unproved_axes(node))
 
 
 @empty_reduction.cure
 def never_empty(b: Builder, node: Node[Reduce]) -> Replacement:
-    axes = [axis for axis in node.op.axes if may_be_empty(node.inputs[0].shape[axis])]
+    axes = [axis for axis in unproved_axes(node) if may_be_empty(node.inputs[0].shape[axis])]
     return NO_MATCH if node.op.how == "mean" else with_neutral_element(b, node, axes)
 
 

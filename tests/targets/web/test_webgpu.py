@@ -211,6 +211,14 @@ def test_rows_that_are_broadcast_with_the_batch_are_taken_to_be_few(tmp_path):
     assert "Require" in kinds(fitted(graph, tmp_path, "web").graph)
 
 
+def test_a_sum_over_as_many_as_the_data_decide_may_be_empty(judge):
+    graph = build(
+        lambda b, x, k: b.reduce("sum", b.expand(x, [2, *b.integers(k)]), [1]), x="float32[2, 1]", k="int64[1]"
+    )
+    runs = [{"x": np.float32([[2], [3]]), "k": np.array([k])} for k in (3, 0)]
+    assert judge_graph(judge, graph, runs) == ("pass", "")
+
+
 def test_a_pool_after_a_relu_stays_one_op(tmp_path):
     done = fitted(build(lambda b, x: b.create_base_op(POOL, [b.relu(x)]), x="float32[n, 8, 4, 4]"), tmp_path, "web")
     assert kinds(done.graph) == ["Relu", "MaxPool"]
