@@ -56,6 +56,13 @@ def box_scales(b, x):
     return b.concat([width, height, width, height], 2)
 
 
+def one_table(b, x):
+    """Gathers with computed and with constant indices, of which some count from the end."""
+    picks = [b.arg_reduce(how, x, 1) - shift for how, shift in [("max", 0), ("min", 0), ("max", 3)]]
+    rows = [b.gather(x, index) for index in (*picks, b.create_const([3, 0, 1, 1]))]
+    return b.concat([*rows, b.gather(x[None], picks[1] - 1, 1)[0]], 1)
+
+
 def excess_gain(b, x):
     """Magnify by how much a quantized layer's results are larger than those of the same layer in floats."""
     layer = quantized_conv(b, x, lowest=-63, highest=63)
@@ -85,6 +92,7 @@ BRIDGED = {
     "one choice": (lambda b, x: b.where((top := b.reduce("max", x, keepdims=True)) < 9, top, 0), IMAGE),
     "mask": (lambda b, x: b.create_softmax(x + b.create_cast(x < -1, "float32") * -1e9), IMAGE),
     "lowest padding": (lambda b, x: b.reduce("max", b.pad(x, {3: (1, 2)}, -1e30), [3]), IMAGE),
+    "one table": (one_table, "float32[4, 4]"),
     "or": (lambda b, x: b.where((x > 1) | (x < -1), x, 0), IMAGE),
     "sign": (lambda b, x: b.sign(b.relu(x) - b.relu(x * -1 - 1)), IMAGE),
     "running sum": (lambda b, x: b.cumsum(x, 1, exclusive=True, reverse=True), IMAGE),

@@ -19,6 +19,7 @@ from canon.legalization.bridging import bridging
 from canon.legalization.fences import fence_result
 from canon.legalization.load_time import is_fixed, load_time_rules, needs_equal_sizes
 from canon.patterns.matching import made_by, number
+from canon.patterns.reshapes import RESHAPES
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import Elu, HardSigmoid, PRelu, Softplus
@@ -35,11 +36,10 @@ from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.recurrent import Recurrent
 from canon.primitives.reduce import ArgReduce, CumSum, Reduce, Softmax
 from canon.primitives.resize import Resize
-from canon.primitives.shape import Expand, Reshape, ShapeOf, Squeeze, Tile, Unsqueeze
+from canon.primitives.shape import Expand, ShapeOf, Squeeze, Tile
 from canon.primitives.slicing import Concat, Pad, Slice, Split
 
 RULES = load_time_rules("OpenCV")
-RESHAPES = (Reshape, Squeeze, Unsqueeze)
 # The importer makes a layer of a constant that one of these reads. Elsewhere the first operand must be computed.
 _TAKE_CONSTANTS = (Elementwise, Where, Concat, Gather, GatherElements, ScatterElements, ScatterND, MatMul, Gemm)
 _LAYERS = (MatMul, Gemm, Convolution, BatchNorm, InstanceNorm, LayerNorm)

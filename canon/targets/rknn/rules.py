@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from canon.analysis.quantization import is_quantized, is_round_trip
-from canon.analysis.reach import only, readers, sources
+from canon.analysis.reach import behind, only, readers, sources
 from canon.builder import Builder
 from canon.ir import sizes, weights
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT64, highest, is_float, is_integer, lowest
@@ -18,6 +18,7 @@ from canon.legalization.bridging import bridging
 from canon.legalization.rules import Rules
 from canon.patterns.matching import made_by, number
 from canon.patterns.quantized_scales import is_zero
+from canon.patterns.reshapes import RESHAPES
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.patterns.weights import stored
 from canon.primitives.base import Primitive
@@ -242,6 +243,20 @@ def each_part_once(b: Builder, node: Node[Concat]) -> Replacement:
         return NO_MATCH
     places = dict(zip(parts, np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1]), strict=True))
     return b.gather(b.concat(parts, axis), b.create_const(np.concatenate([places[x] for x in node.inputs])), axis)
+
+
+@RULES.rewrite(
+    Gather, "RKNN's optimizer takes a Gather with computed indices for any other of its table", seen_on="2.5.0"
+)
+def table_of_its_own(b: Builder, node: Node[Gather]) -> Replacement:
+    """Add a spare row for each Gather that still shares the table, so that no two tables are alike."""
+    (x, index), axis = node.inputs, node.op.axis
+    uses = readers(behind(x, *RESHAPES), only(*RESHAPES))
+    rivals = sum(isinstance(user.op, Gather) and at == 0 and user is not node for user, at in uses)
+    if x.is_constant or index.is_constant or not rivals:
+        return NO_MATCH
+    longer = b.concat([x, b.full(x.type.with_size(axis, rivals).shape, 0, x.dtype)], axis)
+    return b.gather(longer, b.where(index < 0, index + x.shape[axis], index), axis)
 
 
 @RULES.rewrite(Split, "RKNN's optimizer fails on Splits into queries, keys and values", seen_on="2.5.0")
