@@ -138,7 +138,7 @@ def main() -> None:
     add = parser.add_argument
     add("forms", nargs="+", choices=WRITERS, help="Paddle's files, or ONNX with the weights beside it or in it")
     add("--layers", type=int, default=30, help="of 64 MiB each (default: 30, which is 2 GB)")
-    add("--work", type=Path, help="for the files, which are removed again")
+    add("--work", type=Path, help="an existing folder for the files, which are removed again")
     arguments = parser.parse_args()
     for form in arguments.forms:
         with tempfile.TemporaryDirectory(dir=arguments.work) as name:

@@ -35,6 +35,8 @@ def load(path: Path) -> Runner:
 
     net = ncnn.Net()
     net.opt.num_threads = 1
+    # canon's files forbid float16 themselves. The peer's need these options to be as accurate.
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
     if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):
         raise RuntimeError("ncnn cannot load it")
     # pnnx renames the inputs, but keeps their order. The script that it writes says which axis is the batch.
