@@ -21,7 +21,7 @@ def require_fitting_lists(graph: Graph) -> None:
     metadata = graph.metadata
     if "character" not in metadata and "labels" not in metadata:
         return
-    suppressions = [(node.op, node.inputs[1]) for node in graph.throughout() if isinstance(node.op, DetectorNms)]
+    suppressions = [(node.op, node.inputs[1]) for node in graph.nodes_of(DetectorNms)]
     for nms, scores in suppressions:
         _require_labels(metadata, scores.shape[1], has_background=nms.background_label >= 0)
     if not suppressions:  # A detector's rows would pass for the scores of six classes.

@@ -29,7 +29,7 @@ _ROUNDING = 1024
 
 
 def is_quantized(graph: Graph) -> bool:
-    return any(type(node.op) in (Quantize, Dequantize, IntegerProduct) for node in graph.throughout())
+    return bool(graph.nodes_of(Quantize, Dequantize, IntegerProduct))
 
 
 def quantization_of(node: Node) -> Quantization | None:

@@ -82,7 +82,7 @@ def readers_of_overflows(graph: Graph) -> list[Node]:
 def _indices(graph: Graph) -> set[Value]:
     """Give the tensors of which every element is an index."""
     indexing = (Gather, GatherElements, GatherND, ScatterElements, ScatterND)
-    used = [node.inputs[1] for node in graph.throughout() if isinstance(node.op, indexing)]
+    used = [node.inputs[1] for node in graph.nodes_of(*indexing)]
     return upstream(graph, used, lambda node, at: at == 0 and isinstance(node.op, _RESHAPING))
 
 

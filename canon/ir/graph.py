@@ -234,6 +234,10 @@ class Graph(_MultiDiGraph):
         self.next_id = 0
         # Who has ever read each result of an op with many. The edges do not say which result they carry.
         self._readers: dict[Value, dict[tuple[Node, int], None]] = {}
+        # The nodes by the class of their op, and those with sub-graphs: dead ones too, for the ids below `_indexed`.
+        self._by_kind: dict[type[Op], list[Node]] = {}
+        self._holders: list[Node] = []
+        self._indexed = 0
 
     @property
     def outputs(self) -> list[Value]:
@@ -360,6 +364,18 @@ class Graph(_MultiDiGraph):
             for region in node.op.regions:
                 nodes += region.unordered()
         return nodes
+
+    def nodes_of(self, *kinds: type[Op]) -> list[Node[Any]]:
+        """Return the nodes whose op is of these classes, in sub-graphs too, without a look at all the others."""
+        for node in self.nodes_since(self._indexed):
+            self._by_kind.setdefault(type(node.op), []).append(node)
+            if node.op.regions:
+                self._holders.append(node)
+        self._indexed = self.next_id
+        lists = [nodes for kind, nodes in self._by_kind.items() if issubclass(kind, kinds)]
+        found = sorted([node for nodes in lists for node in nodes if node.is_alive], key=lambda node: node.id)
+        regions = [region for node in self._holders if node.is_alive for region in node.op.regions]
+        return found + [node for region in regions for node in region.nodes_of(*kinds)]
 
     def count_ops(self) -> int:
         return sum([node.is_computation for node in self.throughout()])

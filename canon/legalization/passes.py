@@ -78,8 +78,7 @@ def speedups(*names: str, **thresholds: Any) -> Pass:
 
     def run(work: Fitting) -> None:
         patterns = named_patterns(names, work.options, **thresholds)
-        roots = tuple(root for pattern in patterns for root in pattern.roots)
-        if any(issubclass(kind, roots) for kind in {type(node.op) for node in work.graph.throughout()}):
+        if any(work.graph.nodes_of(*(pattern.after or pattern.roots)) for pattern in patterns):
             work.explanation += apply_patterns(work.graph, patterns)
 
     return Pass("speedups", f"Apply the patterns {', '.join(names)}.", run)

@@ -38,7 +38,7 @@ _DROWNING = 1000
 def keep_sigmoid_tails(work: Fitting) -> None:
     """Write a sigmoid by its formula where its tail counts. This comes before `legalize`, while NMS is whole."""
     graph = work.graph
-    sigmoids = [node.output for node in graph.throughout() if type(node.op) is ew.Sigmoid]
+    sigmoids = [node.output for node in graph.nodes_of(ew.Sigmoid)]
     if not (rough := [value for value in sigmoids if value.dtype == FLOAT32]):
         return
     reached = downstream(graph, rough, _passes_on)

@@ -200,6 +200,8 @@ class _Driver:
         if (patterns := self._by_kinds.get(kinds)) is None:
             patterns = self._by_kinds[kinds] = [pattern for pattern in self._patterns if _concerns(pattern, *kinds)]
         self.near_misses.pop(node, None)
+        if not patterns:
+            return None
         waiting = iter(patterns)
         while answer := _next_answer(b, node, waiting):
             pattern, outcome = answer

@@ -53,7 +53,7 @@ def dynamic_round_trip(b: Builder, node: Node) -> Replacement:
     return b.create_base_op(DynamicRounding, source.inputs)
 
 
-@rewrite(root=(MatMul, Gemm), default=False)
+@rewrite(root=(MatMul, Gemm), after=DynamicRounding, default=False)
 def multiply_on_integers(b: Builder, node: Node) -> Replacement:
     """dynamic_rounding(x) @ dequantize(w) -> cast(integer_product(x, w)) * (x_scale * w_scale)"""
     gemm = node.op if isinstance(node.op, Gemm) else Gemm()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import canon
+from canon.primitives import elementwise as ew
 from tests.support.graphs import build, kinds
 
 
@@ -28,6 +29,14 @@ def test_order_puts_producers_first_after_a_rewrite():
     graph.replace(exp, canon.Builder(graph).sqrt(graph.inputs[0]))
     graph.remove_dead()
     assert kinds(graph) == ["Sqrt", "Tanh"]
+
+
+def test_nodes_of_a_kind_follow_rewrites_into_sub_graphs():
+    graph = build(lambda b, c, x: (*b.cond(c, lambda: [b.exp(x)], lambda: [x]), b.exp(-x)), c="bool[]", x="float32[3]")
+    assert [node.graph is graph for node in graph.nodes_of(ew.Exp)] == [True, False]
+    graph.replace(graph.outputs[1], canon.Builder(graph).sqrt(graph.inputs[1]))
+    graph.remove_dead()
+    assert [node.op.kind for node in graph.nodes_of(ew.Exp, ew.Sqrt)] == ["Sqrt", "Exp"]
 
 
 def test_a_clone_shares_constants_and_no_sub_graph():

@@ -44,7 +44,7 @@ def require_scheme(graph: Graph, options: Options, target: BaseTarget) -> Scheme
         raise OptionError(f"the target {target.name!r} has no int8 scheme yet", f"--fp16, or one of {', '.join(able)}")
     if target.format.has_opset and target.opset < _FIRST_OPSET:
         raise OptionError(f"opset {target.opset} has no scales by channel, which int8 needs", "--opset 13 or later")
-    if any(isinstance(node.op, Dequantize) for node in graph.throughout()):
+    if graph.nodes_of(Dequantize):
         raise OptionError("the model is already quantized", "leave out --int8, and its own quantization is kept")
     if not quantizable_layers(graph, scheme):
         message = "the model has no convolution or matrix product with float32 weights, outside loops and branches"

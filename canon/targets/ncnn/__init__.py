@@ -54,7 +54,7 @@ class NcnnSettings(Settings):
 @target_pass
 def note_quantization(work: Fitting) -> None:
     """Tell the user of a quantized model that ncnn's int8 layers are not used."""
-    work.fit.was_quantized = any(isinstance(node.op, Quantize) for node in work.graph.throughout())
+    work.fit.was_quantized = bool(work.graph.nodes_of(Quantize))
     work.fit.report["quantized"] = work.fit.was_quantized
     if work.fit.was_quantized:
         work.fit.summary.append("the model is quantized, but ncnn will compute it in float, rounding as int8 would")

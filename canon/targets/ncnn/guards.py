@@ -32,7 +32,7 @@ from canon.primitives.slicing import Concat, Slice
 def unfuse(graph: Graph) -> None:
     """Take fused ops apart, since the rules and the checks know only plain ones. Fusion comes after them."""
     for kind in (Fused, Shifted, Attention):
-        for node in [node for node in graph.throughout() if type(node.op) is kind]:
+        for node in graph.nodes_of(kind):
             replace_node(node, lambda b, node: node.op.decompose(b, *node.inputs))
 
 

@@ -48,12 +48,11 @@ def _is_for_the_cpu(work: Fitting) -> bool:
 
 
 def _has_blocked_layers(work: Fitting) -> bool:
-    return _is_for_the_cpu(work) and any(type(node.op) is Conv for node in work.graph.throughout())
+    return _is_for_the_cpu(work) and bool(work.graph.nodes_of(Conv))
 
 
 def _has_signal_layers(work: Fitting) -> bool:
-    layers = (node for node in work.graph.throughout() if type(node.op) is Conv)
-    return _is_for_the_cpu(work) and any(layer.output.rank == 3 for layer in layers)
+    return _is_for_the_cpu(work) and any(layer.output.rank == 3 for layer in work.graph.nodes_of(Conv))
 
 
 @registry.target("onnxruntime")

@@ -18,7 +18,8 @@ from canon.primitives.reduce import Reduce
 
 @target_pass
 def compare_int64_rightly(work: Fitting) -> None:
-    if not (nodes := [node for node in work.graph.throughout() if _is_faulty(node)]):
+    extremes = work.graph.nodes_of(ew.Max, ew.Min, ew.Clip, ew.Sign, Reduce)
+    if not (nodes := list(filter(_is_faulty, extremes))):
         return
     from canon.analysis.ranges import Interval, value_ranges
 
@@ -28,8 +29,7 @@ def compare_int64_rightly(work: Fitting) -> None:
 
 
 def _is_faulty(node: Node) -> bool:
-    op = node.op
-    is_extreme = type(op) in (ew.Max, ew.Min, ew.Clip, ew.Sign) or (type(op) is Reduce and op.how in ("max", "min"))
+    is_extreme = not isinstance(node.op, Reduce) or node.op.how in ("max", "min")
     # What has content is sizes, or the bounds of a slice.
     return is_extreme and node.output.dtype == INT64 and node.output.type.content is None
 

@@ -15,7 +15,7 @@ KEEP_NAN = (ew.Sqrt, ew.Pow, ew.Exp, ew.Log, ew.Floor, ew.Ceil, ew.Round)
 
 def drop_nan_guards(graph: Graph) -> None:
     """Leave a NaN to the kernels that keep it."""
-    for node in [node for node in graph.throughout() if guarded_result(node) is not None]:
+    for node in [node for node in graph.nodes_of(ew.Add) if guarded_result(node) is not None]:
         replace_node(node, _unguarded)
 
 

@@ -56,10 +56,9 @@ class PackedMatMul(Wrapper):
 @target_pass
 def multiply_packed_weights(work: Fitting) -> None:
     """Write a product with weights in blocks as onnxruntime's own op, MatMulNBits."""
-    if work.options.optimize:
-        for node in list(work.graph.throughout()):
-            if isinstance(node.op, MatMul | Gemm):
-                replace_node(node, _packed_product)
+    if work.options.optimize and work.graph.nodes_of(DequantizeBlocks):
+        for node in work.graph.nodes_of(MatMul, Gemm):
+            replace_node(node, _packed_product)
 
 
 def _packed_product(b: Builder, node: Node) -> Replacement:

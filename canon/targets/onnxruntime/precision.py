@@ -19,7 +19,7 @@ _AT_RISK = (Conv, MatMul, ew.Mul, ew.Div)
 @target_pass
 def keep_precision(work: Fitting) -> None:
     graph = work.graph
-    if fusable := [node for node in graph.throughout() if type(node.op) in _AT_RISK and _would_be_fused(node)]:
+    if fusable := [node for node in graph.nodes_of(*_AT_RISK) if _would_be_fused(node)]:
         mark_sensitive(graph)
         for node in [node for node in fusable if is_sensitive(node) or _would_cancel(node)]:
             replace_node(node, fence_result, work.target.objection)

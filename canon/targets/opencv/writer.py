@@ -16,12 +16,13 @@ from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_float
 from canon.ir.graph import Graph
 from canon.ir.types import Shape, TensorType
 from canon.ir.weights import astype, reshape
+from canon.patterns.reshapes import RESHAPES
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import Gelu, HardSwish
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.fence import Fence
 from canon.primitives.recurrent import Recurrent
-from canon.targets.opencv.rules import RESHAPES, RULES
+from canon.targets.opencv.rules import RULES
 
 # net_impl_fuse.cpp has a convolution add its result to the other term of a sum, in place. That goes wrong if the
 # other term is an input, one of a layer's several results, or a Concat that has itself been done away with.

@@ -89,7 +89,7 @@ def keep_off_integers(work: Fitting) -> None:
 
 def keep_activations_in_floats(graph: Graph) -> None:
     """Hide that a layer's weights are quantized, where its other operand is not."""
-    for layer in [node for node in graph.throughout() if isinstance(node.op, LAYERS)]:
+    for layer in graph.nodes_of(*LAYERS):
         x, weight = layer.inputs[:2]
         way = sources(weight, lambda node, position: position == 0)
         if is_fixed(weight) and dequantizer_of(x) is None and any(each.dtype in (INT8, UINT8) for each in way):

@@ -40,7 +40,7 @@ class _Rms(Power):
 
 def keep_powers_in_range(graph: Graph) -> None:
     """Follow each power through the ops that read it, and rewrite those at which it shrinks again."""
-    for node in [node for node in graph.throughout() if isinstance(node.op, RmsNorm)]:
+    for node in graph.nodes_of(RmsNorm):
         replace_node(node, lambda b, norm: norm.op.decompose(b, *norm.inputs))
     _Following(value_ranges(graph)).run(graph)
 

@@ -31,7 +31,7 @@ def _outside(domain: Interval, kind: type, reason: str) -> Callable[[BridgeFunct
 
     def as_pass(cure: BridgeFunction) -> Pass:
         def run(work: Fitting) -> None:
-            nodes = [node for node in work.graph.throughout() if type(node.op) is kind and is_on_gpu(node.output)]
+            nodes = [node for node in work.graph.nodes_of(kind) if is_on_gpu(node.output)]
             ranges = value_ranges(work.graph) if nodes else {}
             for node in [node for node in nodes if not ranges[node.inputs[0]].within(domain)]:
                 replace_node(node, cure)
