@@ -7,6 +7,7 @@ from canon.ir.graph import Node, Value
 from canon.patterns.matching import made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.patterns.slices import span
+from canon.primitives.control import Append
 from canon.primitives.slicing import Concat, Slice, Split
 from canon.registry import rewrite
 
@@ -25,6 +26,12 @@ def merge_concats(b: Builder, node: Node[Concat]) -> Replacement:
         elif part.shape[node.op.axis] != 0:
             parts.append(part)
     return NO_MATCH if not parts or tuple(parts) == node.inputs else b.create_base_op(node.op, parts)
+
+
+@rewrite(root=Append)
+def append_as_concat(b: Builder, node: Node[Append]) -> Replacement:
+    """append(stack, x) -> concat(stack, x[None]), for a stack of known length, as an unrolled loop leaves."""
+    return node.op.decompose(b, *node.inputs) if isinstance(node.inputs[0].shape[0], int) else NO_MATCH
 
 
 @rewrite(root=Concat)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from canon.primitives.control import Append
 from canon.primitives.shape import Reshape, ShapeOf
 from tests.patterns.checks import assert_declines, assert_fires, batch_norm, conv, requantized, weights
 
@@ -153,6 +154,14 @@ def test_merge_concats():
     assert_fires("merge_concats", model(1), "Concat", x="float32[n, 2]", y="float32[n, 3]")
     assert_fires("merge_concats", lambda b, x, y: b.concat([x, y], 1), "", x="float32[n, 2]", y="float32[n, 0]")
     assert_declines("merge_concats", lambda b, x: b.concat([b.concat([x, x], 0)] * 2, 1), x="float32[n, 2]")
+
+
+def test_append_as_concat():
+    def model(b, stack, x):
+        return b.create_base_op(Append, [stack, x])
+
+    assert_fires("append_as_concat", model, "Unsqueeze Concat", stack="float32[2, 3]", x="float32[3]")
+    assert_declines("append_as_concat", model, stack="float32[n, 3]", x="float32[3]")
 
 
 def test_concat_of_split():

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import canon
+from canon.handlers.shared.attention import as_bias, masked_softmax
+from canon.primitives.activation import PRelu
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
 from canon.primitives.quantize import Dequantize
+from canon.primitives.recurrent import Recurrent
 from canon.runtimes.rknn import Simulator
 from canon.targets.rknn.chips import CHIPS
 from tests.support.graphs import build, kinds, random_feeds
@@ -63,6 +66,24 @@ def one_table(b, x):
     return b.concat([*rows, b.gather(x[None], picks[1] - 1, 1)[0]], 1)
 
 
+def rows_added_in_turn(b, first, rows):
+    """As a short loop is when it is unrolled."""
+    totals = [first]
+    for row in range(3):
+        totals.append(totals[-1] + b.gather(rows, b.create_const(row)))
+    return b.stack(totals[1:])
+
+
+def hidden_rows(b, x):
+    """The mask hides the whole of some rows, and those give zeros."""
+    return masked_softmax(b, x, as_bias(b, x > 1, x.dtype))
+
+
+def computed_cell(b, x):
+    w, r = (b.reshape(b.tanh(x), [1, 8, 2]) * scale for scale in (1, 0.5))
+    return b.create_base_op(Recurrent, [b.reshape(x, [4, 2, 2]), w, r, weights(b, 1, 16)], cell="lstm")[0]
+
+
 def excess_gain(b, x):
     """Magnify by how much a quantized layer's results are larger than those of the same layer in floats."""
     layer = quantized_conv(b, x, lowest=-63, highest=63)
@@ -90,6 +111,19 @@ BRIDGED = {
     "padded average": (padded_average, IMAGE),
     "a part twice": (box_scales, "float32[2, 4]"),
     "one choice": (lambda b, x: b.where((top := b.reduce("max", x, keepdims=True)) < 9, top, 0), IMAGE),
+    "one computed choice": (lambda b, x: b.where(x < 2, b.exp(x), 2), "float32[1]"),
+    "outer product": (lambda b, x: b.tanh(x[:, :1]) @ x[:1] * 3 + 2, "float32[3, 5]"),
+    "outer gemm": (lambda b, x: b.create_gemm(x[:1], b.tanh(x[1:2]), alpha=3.0, transpose_x=True), "float32[3, 5]"),
+    "vector of one": (lambda b, x: x[0, 0, :1] @ b.tanh(x[:, :1]) * 3, "float32[2, 3, 5]"),
+    "one number to choose": (lambda b, x: b.where(x > 0, x, b.reduce("max", x, keepdims=True)), "float32[3, 4]"),
+    "zero matrix": (lambda b, x: b.tanh(x[:, :3]) @ b.create_const(np.zeros((3, 5), "float32")) + x, "float32[4, 5]"),
+    "running rows": (lambda b, x: rows_added_in_turn(b, b.reduce("max", x, [0]), x), "float32[3, 1, 4]"),
+    "hidden rows": (hidden_rows, "float32[8, 3]"),
+    "infinities": (lambda b, x: b.sigmoid((x + np.float32([np.inf, 0, -np.inf])) / 2e4), "float32[2, 3]"),
+    "mean of all": (lambda b, x: b.sqrt(b.reduce("mean", b.exp(x), keepdims=True)) * 2, "float32[3, 4]"),
+    "log of a long sum": (lambda b, x: b.log(b.reduce("sum", b.exp(x / 8), [1, 2])), "float32[1, 300, 300]"),
+    "computed cell": (computed_cell, "float32[4, 4]"),
+    "computed slope": (lambda b, x: b.create_base_op(PRelu, [x, b.tanh(x)]), IMAGE),
     "mask": (lambda b, x: b.create_softmax(x + b.create_cast(x < -1, "float32") * -1e9), IMAGE),
     "lowest padding": (lambda b, x: b.reduce("max", b.pad(x, {3: (1, 2)}, -1e30), [3]), IMAGE),
     "one table": (one_table, "float32[4, 4]"),
@@ -119,6 +153,12 @@ WITNESSES = {name: (f, *random_feeds(build(f, x=x)).values()) for name, (f, x) i
     "bounded ids": (lambda b, x: b.clip(x, 3, 2**32), np.int64([[1, 2049, 2**24 + 1]])),
     "only a bias": (lambda b, x, y: b.create_gemm(x, y, weights(b, 4), alpha=0.0), floats(2, 3), floats(3, 4)),
     "bias that is an input": (lambda b, x, y, bias: b.create_gemm(x, y, bias), floats(2, 3), floats(3, 4), floats(4)),
+    "rows added in turn": (rows_added_in_turn, floats(1, 4), floats(3, 1, 4)),
+    "zeros and a term": (
+        lambda b, x, y: x @ b.create_const(np.zeros((3, 5), "float32")) + y,
+        floats(4, 3),
+        floats(4, 5),
+    ),
     "excess gain": (excess_gain, floats(1, 4, 64, 64)),
     "computed volume": (lambda b, x, w: b.create_base_op(SPREAD, [x, w]), floats(1, 1, 3, 4, 5), floats(1, 2, 3, 3, 3)),
     "padded int32": (lambda b, x: b.pad(x, {2: (1, 1), 3: (1, 1)}), np.arange(60, dtype="int32").reshape(1, 3, 4, 5)),
@@ -182,6 +222,7 @@ def test_the_report_says_what_falls_back(tmp_path, chip, on_cpu):
         (lambda b, x: [x * 2, x * 0 + 1], IMAGE, "output that is constant"),
         (lambda b, x: b.gather_elements(x, x, 1), "int64[2, 3]", "GatherElements of int64"),
         (lambda b, x: x, "uint8[2]", "no input of uint8"),
+        (lambda b, x: b.create_cast(x, "float32"), "int8[1, 2, 3, 4]", "int8 with four axes"),
         (lambda b, x: x @ x, "int64[2, 2]", "MatMul"),
         (lambda b, x: b.require(x, x > 0, "x is positive"), IMAGE, "cannot make a run fail"),
         (lambda b, x: [x * 2] * 2, IMAGE, "output that is repeated"),

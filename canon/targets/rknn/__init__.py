@@ -11,9 +11,8 @@ from canon import registry
 from canon.analysis.reach import downstream
 from canon.formats.onnx.signatures import narrowed, signature
 from canon.formats.onnx.writer import OnnxWriter
-from canon.ir.dtypes import INT16, UINT8, is_float
-from canon.ir.graph import Graph, Node
-from canon.ir.weights import holds_only
+from canon.ir.dtypes import INT8, INT16, UINT8, is_float
+from canon.ir.graph import Graph, Node, Value
 from canon.legalization.fit import Objection
 from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, speedups, target_pass, tidy
 from canon.legalization.settings import Settings
@@ -26,7 +25,8 @@ from canon.primitives.shape import ShapeOf
 from canon.runtimes.base import Runtime
 from canon.runtimes.rknn import DEFAULT_CHIP, Simulator
 from canon.support.text import format_counts
-from canon.targets.rknn.chips import CHIPS, computes_sizes, report_fallbacks
+from canon.targets.rknn.chips import CHIPS, NATIVE_RANK, computes_sizes, report_fallbacks
+from canon.targets.rknn.constants import is_folded_to_zeros
 from canon.targets.rknn.overflow import keep_powers_in_range, sums_as_means
 from canon.targets.rknn.rules import RULES, or_by_and, running_sum_by_product
 from canon.targets.rknn.script import OnnxWithScript
@@ -69,9 +69,7 @@ def check_interface(graph: Graph) -> dict[Node, str]:
     """Refuse the inputs and outputs that the toolkit does not take, or drops without a word."""
     found: dict[Node, str] = {}
     for name, x in zip(graph.input_names, graph.inputs, strict=True):
-        is_shaped = x.rank and 0 not in x.shape
-        if not is_shaped or x.dtype in (UINT8, INT16):
-            flaw = f"of {x.dtype.name}" if is_shaped else "that is a scalar or empty"
+        if flaw := _flaw_of_input(x):
             found[x.producer] = Objection(f"RKNN takes no input {flaw}, as {name!r} is", hint=_START_LATER)
     computed, seen = downstream(graph, graph.inputs, lambda node, _: not _is_folded(node)), set()
     for name, node, y in zip(graph.output_names, graph.output_nodes, graph.outputs, strict=True):
@@ -82,11 +80,17 @@ def check_interface(graph: Graph) -> dict[Node, str]:
     return found
 
 
+def _flaw_of_input(x: Value) -> str | None:
+    if not x.rank or 0 in x.shape:
+        return "that is a scalar or empty"
+    if x.dtype == INT8 and x.rank == NATIVE_RANK:  # The compiler crashes.
+        return "of int8 with four axes"
+    return f"of {x.dtype.name}" if x.dtype in (UINT8, INT16) else None
+
+
 def _is_folded(node: Node) -> bool:
     """Sizes are constants by the time that the toolkit builds, and so is a product with zero."""
-    if isinstance(node.op, Mul):
-        return any(x.weight is not None and holds_only(x.weight, 0) for x in node.inputs)
-    return isinstance(node.op, ShapeOf)
+    return isinstance(node.op, ShapeOf) or (isinstance(node.op, Mul) and is_folded_to_zeros(node.output))
 
 
 @target_pass

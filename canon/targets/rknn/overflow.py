@@ -12,7 +12,7 @@ from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node, Value
 from canon.patterns.matching import made_by, number
-from canon.patterns.rewriting import replace_node
+from canon.patterns.rewriting import NO_MATCH, Replacement, replace_node
 from canon.primitives import elementwise as ew
 from canon.primitives.base import Primitive
 from canon.primitives.norm import RmsNorm
@@ -142,11 +142,24 @@ class _Following:
 
 
 def sums_as_means(graph: Graph) -> None:
-    """Take the mean in place of a sum that may overflow, and is then divided."""
+    """Take the mean in place of a sum that may overflow, and is then divided or goes into a logarithm."""
     scalings = [node for node in graph.walk() if isinstance(node.op, ew.Mul | ew.Div) and _scaled_sum(node)]
     ranges = value_ranges(graph) if scalings else {}
     for node in [node for node in scalings if ranges[node.inputs[0]].magnitude > LARGEST]:
         replace_node(node, _as_mean)
+    for node in graph.nodes_of(ew.Log):
+        replace_node(node, _log_of_mean)
+
+
+def _log_of_mean(b: Builder, node: Node) -> Replacement:
+    """Only where there are so many terms that ones would overflow, as in a logsumexp. A mean may underflow."""
+    total = node.inputs[0].producer
+    if not isinstance(op := total.op, Reduce) or op.how != "sum":
+        return NO_MATCH
+    count = sizes.product(total.inputs[0].shape[axis] for axis in op.axes)
+    if not isinstance(count, int) or count <= LARGEST:
+        return NO_MATCH
+    return b.log(b.reduce("mean", total.inputs[0], op.axes, op.keepdims)) + math.log(count)
 
 
 def _scaled_sum(node: Node) -> Node | None:

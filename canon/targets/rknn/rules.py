@@ -16,7 +16,7 @@ from canon.ir.graph import Node, Value
 from canon.legalization.bridges.ranks import one_axis_fewer
 from canon.legalization.bridging import bridging
 from canon.legalization.rules import Rules
-from canon.patterns.matching import made_by, number
+from canon.patterns.matching import made_by
 from canon.patterns.quantized_scales import is_zero
 from canon.patterns.reshapes import RESHAPES
 from canon.patterns.rewriting import NO_MATCH, Replacement
@@ -31,15 +31,13 @@ from canon.primitives.elementwise import (
     Elementwise,
     Less,
     LessOrEqual,
-    Max,
     Mul,
     Or,
     Relu,
-    Sub,
     Where,
 )
 from canon.primitives.indexing import Gather, GatherElements
-from canon.primitives.linalg import MatMul
+from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.nms import DetectorNms
 from canon.primitives.norm import BatchNorm
 from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool, empty_maximum
@@ -47,16 +45,15 @@ from canon.primitives.quantize import Dequantize, Quantize
 from canon.primitives.reduce import CumSum, Reduce, Softmax
 from canon.primitives.require import Require
 from canon.primitives.resize import GridSample, Resize
-from canon.primitives.shape import Expand, Reshape, Squeeze, Transpose, Unsqueeze
+from canon.primitives.shape import Reshape, Squeeze, Transpose, Unsqueeze
 from canon.primitives.slicing import Concat, Pad, Slice, Split
 from canon.primitives.windows import pad_widths
+from canon.targets.rknn import constants
 from canon.targets.rknn.chips import NATIVE_RANK
 from canon.targets.rknn.pieces import LONGEST_AXIS, in_pieces, overlong_axis
-from canon.targets.rknn.powers import LARGEST
 from canon.targets.rknn.whole_numbers import EXACT
 
-RULES = Rules()
-_MASK = 1e4
+RULES = Rules(*constants.RULES)
 # Past this, the reciprocal of a count is off by more than float16's last digit.
 _MOST_TERMS = 2**15
 _ARITHMETIC = (Elementwise, Where, Softmax, Reduce)
@@ -78,41 +75,6 @@ def rounded_resize(node: Node[Resize]) -> bool:
 @RULES.rule(Require, "RKNN cannot make a run fail", is_final=True)
 def assumption(node: Node[Require]) -> str:
     return f"RKNN cannot make a run fail, and the file would rest on this: {node.op.assumption}"
-
-
-@RULES.rule((Add, Sub, Mul, Div, Where), "RKNN computes in float16, which cannot hold a constant here")
-def huge_constant(node: Node) -> bool:
-    return any(map(_overflows, node.inputs))
-
-
-@huge_constant.cure
-def mask_within_float16(b: Builder, node: Node[Primitive]) -> Replacement:
-    """A mask's -1e9 would become infinite, and its product with 0 no number. To a softmax, -1e4 is as good."""
-    ends = [user.op for user, _ in readers(node.output, only(Add, Sub, Where, Expand, Reshape, Transpose, Unsqueeze))]
-    if isinstance(node.op, Div) or not all(isinstance(op, Softmax) and not op.log for op in ends):
-        return NO_MATCH
-    return b.create_base_op(node.op, [b.clip(x, -_MASK, _MASK) if _overflows(x) else x for x in node.inputs])
-
-
-@RULES.rule(Pad, "RKNN computes in float16, which cannot hold this padding")
-def huge_padding(node: Node[Pad]) -> bool:
-    return _overflows(node.inputs[2])
-
-
-@huge_padding.cure
-def padding_within_float16(b: Builder, node: Node[Pad]) -> Replacement:
-    """To a maximum, the lowest float16 is as good."""
-    x, pads, fill = node.inputs
-    ends = [user.op for user, _ in readers(node.output, only(Gather, Reshape, Slice, Transpose))]
-    if not all(isinstance(op, MaxPool | Max) or (isinstance(op, Reduce) and op.how == "max") for op in ends):
-        return NO_MATCH
-    return b.create_base_op(node.op, [x, pads, b.maximum(fill, -LARGEST)]) if (number(fill) or 0) < 0 else NO_MATCH
-
-
-def _overflows(x: Value) -> bool:
-    if x.weight is None or x.dtype != FLOAT32:
-        return False
-    return any((np.isfinite(block) & (np.abs(block) > LARGEST)).any() for block in weights.blocks(x.weight))
 
 
 @RULES.rule(_ARITHMETIC, "RKNN's optimizer fails on arithmetic of rank 5", seen_on="2.5.0", cures=[one_axis_fewer])
@@ -142,19 +104,16 @@ def choice_by_arithmetic(b: Builder, node: Node) -> Value:
     return other + b.create_cast(condition, other.dtype) * (chosen - other)
 
 
-@RULES.rule(Where, "RKNN's compiler crashes on a Where of one reduced number", seen_on="2.5.0")
+@RULES.rule(Where, "RKNN's compiler crashes on a Where of one number", seen_on="2.5.0")
 def one_choice(node: Node) -> bool:
-    return node.output.type.numel == 1 and any(
-        made_by(y, Reduce) for x in node.inputs for y in sources(x, _is_one_number)
-    )
-
-
-def _is_one_number(node: Node, position: int) -> bool:
-    return isinstance(node.op, Elementwise) and node.output.type.numel == 1
+    return any(x.type.numel == 1 and not x.is_constant for x in (*node.inputs[1:], node.output))
 
 
 @one_choice.cure
-def choice_by_gather(b: Builder, node: Node) -> Value:
+def choice_without_one_number(b: Builder, node: Node) -> Value:
+    if node.output.type.numel != 1:
+        condition, *choices = node.inputs
+        return b.where(condition, *(x if x.is_constant else b.expand(x, node.output.shape) for x in choices))
     condition, chosen, other = map(b.flatten, node.inputs)
     return b.reshape(b.gather(b.concat([other, chosen], 0), b.create_cast(condition, INT64)), node.output.shape)
 
@@ -193,6 +152,28 @@ def sum_in_stages(b: Builder, node: Node[Reduce]) -> Replacement:
     lines = b.pad(b.reshape(b.move_axis(x, axis, -1), [-1, length]), {1: (0, side * side - length)})
     result = b.reduce(op.how, b.reduce(op.how, b.reshape(lines, [-1, side, side]), [2]), [1])
     return b.reshape(result * (side * side / length) if op.how == "mean" else result, node.output.shape)
+
+
+@RULES.rule(Reduce, "RKNN loses the rank of a mean over all the axes", seen_on="2.5.0", cures=[sum_in_stages])
+def mean_of_all(node: Node[Reduce]) -> bool:
+    return node.op.how == "mean" and len(node.op.axes) == node.inputs[0].rank > 1
+
+
+@RULES.rule((MatMul, Gemm), "RKNN's optimizer drops the factor and the bias of an outer product", seen_on="2.5.0")
+def outer_product(node: Node) -> bool:
+    x, y = node.inputs[:2]
+    inner = x.shape[0 if isinstance(node.op, Gemm) and node.op.transpose_x else -1]
+    return inner == 1 and not any(map(_is_stored, (x, y)))
+
+
+def _is_stored(x: Value) -> bool:
+    return behind(x, Dequantize).is_constant
+
+
+@outer_product.cure
+def broadcast_product(b: Builder, node: Node) -> Replacement:
+    x, y = node.inputs[:2]
+    return b.reshape(x * y, node.output.shape) if isinstance(node.op, MatMul) else NO_MATCH
 
 
 @RULES.rule(MaxPool, "RKNN's MaxPool shrinks a window that is larger than the unpadded input", seen_on="2.5.0")
@@ -259,6 +240,30 @@ def table_of_its_own(b: Builder, node: Node[Gather]) -> Replacement:
     return b.gather(longer, b.where(index < 0, index + x.shape[axis], index), axis)
 
 
+@RULES.rewrite(Add, "RKNN's optimizer adds a Split's first part in place of another", seen_on="2.5.0")
+def part_subtracted(b: Builder, node: Node) -> Replacement:
+    """It takes Slices and Gathers of one tensor for a Split too. The fault needs a Reshape, which it may add itself."""
+    if not is_float(node.output.dtype) or any(x.is_constant or x.shape != node.output.shape for x in node.inputs):
+        return NO_MATCH
+    for x, y in (node.inputs, node.inputs[::-1]):
+        if _is_a_part(behind(y, *RESHAPES)) and not (y.rank == NATIVE_RANK and made_by(y, Split, Slice)):
+            # It would negate the whole in place of its parts, which may have been cut to fit the chip.
+            return NO_MATCH if _is_cut_to_fit(x) else y - x * -1
+    return NO_MATCH
+
+
+def _is_cut_to_fit(x: Value) -> bool:
+    return _is_a_part(x) and any(sizes.at_most(LONGEST_AXIS + 1, size) for size in x.producer.inputs[0].shape)
+
+
+def _is_a_part(x: Value) -> bool:
+    if not made_by(x, Slice, Gather):
+        return made_by(x, Split)
+    whole, *places = x.producer.inputs
+    cuts = [user for user in whole.users if isinstance(user.op, Slice | Gather)]
+    return len(cuts) > 1 and all(place.is_constant for place in places)
+
+
 @RULES.rewrite(Split, "RKNN's optimizer fails on Splits into queries, keys and values", seen_on="2.5.0")
 def split_into_heads(b: Builder, node: Node[Split]) -> Replacement:
     (x,) = node.inputs
@@ -275,8 +280,7 @@ def constant_in_attention(b: Builder, node: Node[MatMul]) -> Replacement:
     is_attention = are_scores or made_by(node.inputs[0], Softmax)
     if not is_attention or len(computed) != 1 or any(x.rank != NATIVE_RANK for x in node.inputs):
         return NO_MATCH
-    corner = b.slice(computed[0], dict.fromkeys(range(NATIVE_RANK), slice(1)))
-    zero = b.create_cast(corner < corner, corner.dtype)
+    zero = constants.computed_zero(b, computed[0], node.output.dtype)
     return b.matmul(*(zero + x if x.is_constant else x for x in node.inputs))
 
 
