@@ -117,6 +117,8 @@ BRIDGED = {
     "vector of one": (lambda b, x: x[0, 0, :1] @ b.tanh(x[:, :1]) * 3, "float32[2, 3, 5]"),
     "one number to choose": (lambda b, x: b.where(x > 0, x, b.reduce("max", x, keepdims=True)), "float32[3, 4]"),
     "zero matrix": (lambda b, x: b.tanh(x[:, :3]) @ b.create_const(np.zeros((3, 5), "float32")) + x, "float32[4, 5]"),
+    "zeros that broadcast": (lambda b, x: b.tanh((np.zeros((3, 5), "float32") + x[0]) * -2 - x), "float32[3, 5]"),
+    "ones that broadcast": (lambda b, x: b.tanh(x[:1] / np.ones((3, 5), "float32") * -2) - x, "float32[3, 5]"),
     "running rows": (lambda b, x: rows_added_in_turn(b, b.reduce("max", x, [0]), x), "float32[3, 1, 4]"),
     "hidden rows": (hidden_rows, "float32[8, 3]"),
     "infinities": (lambda b, x: b.sigmoid((x + np.float32([np.inf, 0, -np.inf])) / 2e4), "float32[2, 3]"),

@@ -98,6 +98,26 @@ def zeros(b: Builder, node: Node) -> Replacement:
     return b.full(node.output.shape, 0, node.output.dtype) if isinstance(node.op, MatMul) else NO_MATCH
 
 
+@RULES.rule((Add, Sub, Mul, Div), "RKNN's optimizer drops a constant that only broadcasts", seen_on="2.5.0")
+def idle_constant(node: Node) -> bool:
+    return _only_broadcast(node) is not None
+
+
+def _only_broadcast(node: Node) -> Value | None:
+    """Give the operand that the node makes larger, if the other is all zeros in a sum or all ones in a product."""
+    neutral = int(isinstance(node.op, Mul | Div))
+    for x, y in [node.inputs, node.inputs[::-1]] if isinstance(node.op, Add | Mul) else [node.inputs]:
+        if x.shape != node.output.shape and y.weight is not None and weights.holds_only(y.weight, neutral):
+            return x
+    return None
+
+
+@idle_constant.cure
+def expanded(b: Builder, node: Node) -> Replacement:
+    x = _only_broadcast(node)
+    return NO_MATCH if x is None else b.expand(x, node.output.shape)
+
+
 @RULES.rule(Pad, "RKNN computes in float16, which cannot hold this padding")
 def huge_padding(node: Node[Pad]) -> bool:
     return _overflows(node.inputs[2])
