@@ -83,11 +83,10 @@ def _read(file: BinaryIO, path: Path) -> Array:
         raise _too_large(path)
     if _has_raw_deep_planes(image):
         raise _unreadable(path, "Pillow misreads a TIFF with uncompressed planes of 16 bits", containers.CONVERT_IT)
-    # Pillow turns a TIFF as it loads it. It would take an orientation from XMP too, which OpenCV and browsers do not.
-    image.info.pop("xmp", None)
+    undoing = _undoing_of_xmp(image)
     image.load()
     pixels = np.asarray(_on_a_ground(_with_8_bits(image, path)))
-    is_mirrored, quarters = _UPRIGHT.get(_orientation(image), (False, 0))
+    is_mirrored, quarters = _UPRIGHT.get(undoing or _orientation(image), (False, 0))
     return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if is_mirrored else pixels, quarters))
 
 
@@ -95,6 +94,14 @@ def _has_raw_deep_planes(image: Image) -> bool:
     tags = getattr(image, "tag_v2", {})
     has_planes = tags.get(_PLANAR) == _SEPARATE and len(image.getbands()) > 1
     return has_planes and max(tags.get(_BITS, [1])) > 8 and image.info.get("compression") == "raw"
+
+
+def _undoing_of_xmp(image: Image) -> int:
+    """Pillow turns a TIFF as it loads it, and by XMP too, as OpenCV and browsers do not. Give the way back, or 0."""
+    if image.format != "TIFF" or _ORIENTATION in getattr(image, "tag_v2", {}):
+        return 0
+    orientation: int = image.getexif().get(_ORIENTATION, 0)
+    return {6: 8, 8: 6}.get(orientation, orientation)
 
 
 def _orientation(image: Image) -> int:

@@ -122,6 +122,15 @@ def test_metadata_that_opencv_passes_over_changes_nothing(tmp_path, suffix, sett
     np.testing.assert_array_equal(read_back(path, image, **settings), read_back(path, image))
 
 
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_no_orientation_in_xmp_turns_a_tiff(tmp_path, orientation, mode, compression):
+    path, image = tmp_path / "a.tif", Image.fromarray(NOISE).convert(mode)
+    tags = {700: TURNED_BY_XMP.replace(b"6", b"%d" % orientation)}
+    np.testing.assert_array_equal(read_back(path, image, tiffinfo=tags, compression=compression), image.convert("RGB"))
+
+
 @pytest.mark.parametrize("progressive", [False, True])
 def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, progressive):
     path = tmp_path / "a.jpg"
