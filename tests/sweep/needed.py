@@ -10,7 +10,7 @@ A witness is one of:
     "tests.targets.test_mnn:wide_sum"   a function, of any words after it, that gives a graph and its runs
 
 or a table with that as `case`, and with the `options` of canon.convert, the `runtime` adapter or the `environment`
-that it needs.
+that it needs. A bug that not every machine shows also names the `processor`'s flag, or the `releases` that have it.
 """
 
 import argparse

@@ -1,8 +1,11 @@
 """Each workaround for a runtime's bug is needed: with it switched off, the runtime fails."""
 
+import importlib.metadata
 import pkgutil
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import canon
 from canon.pipeline.choice import choose_target
@@ -22,6 +25,17 @@ def test_every_workaround_has_a_name_of_its_own_and_a_witness(target):
     inherited = set(workarounds_of("onnxruntime")) if target == "web" else set()
     assert len(set(names)) == len(names)
     assert set(names) - inherited <= set(witnesses_of(target)) <= set(names)
+
+
+def skip_where_the_bug_is_absent(witness):
+    if flag := witness.get("processor"):
+        about = Path("/proc/cpuinfo")
+        if not about.exists() or flag not in about.read_text(encoding="utf-8").split():
+            pytest.skip(f"the bug needs a processor with {flag}")
+    if "releases" in witness:
+        releases = Requirement(witness["releases"])
+        if importlib.metadata.version(releases.name) not in releases.specifier:
+            pytest.skip(f"the bug is in {releases}")
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +59,7 @@ def test_the_runtime_fails_without_it(target, name, judges, single_ops, monkeypa
     judge = judges[key]
     found, detail = outcome(judge, judge.target, witness["case"], single_ops)
     assert found in RIGHT, detail
+    skip_where_the_bug_is_absent(witness)
     assert outcome(judge, judge.target.without(name), witness["case"], single_ops)[0] in ("wrong", "broken")
     if target == "mnn":  # Some of its bugs damage the heap, which a later file would pay for.
         judge.runtime.close()
