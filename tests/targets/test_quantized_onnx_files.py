@@ -169,6 +169,13 @@ def test_a_choice_of_weights_costs_nothing_at_run_time(tmp_path):
     assert kernels(LARGEST_SUMS["dynamic"][0], tmp_path) == {"DynamicQuantizeMatMul": 1}
 
 
+def test_a_choice_of_weights_leaves_nothing_to_fold_in_its_branches(tmp_path):
+    """onnxruntime 1.24 to 1.27 could not load the file."""
+    canon.convert(LARGEST_SUMS["dynamic"][0].SerializeToString(), tmp_path / "m.onnx")
+    (choice,) = [node for node in onnx.load(tmp_path / "m.onnx").graph.node if node.op_type == "If"]
+    assert [len(branch.g.node) for branch in choice.attribute] == [1, 1]
+
+
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64-static"), reason="needs QEMU on x86"
 )

@@ -45,10 +45,12 @@ def make_unsigned_if_needed(nodes: Iterable[Node]) -> None:
             return [_on_unsigned_weights(b, node)]
         if node.graph not in answers:
             answers[node.graph] = _sums_are_exact(b, node)
+        # onnxruntime 1.24 to 1.27 cannot load a file in which they fold a large constant inside the branch that stays.
+        unsigned = _unsigned_operands(b, node)
         return b.cond(
             answers[node.graph],
             lambda: [b.create_base_op(node.op, node.inputs)],
-            lambda: [_on_unsigned_weights(b, node)],
+            lambda: [b.create_base_op(node.op, unsigned)],
         )
 
     for node in nodes:
@@ -62,6 +64,10 @@ def _sums_are_exact(b: Builder, near: Node) -> Value:
 
 
 def _on_unsigned_weights(b: Builder, node: Node[Dequantize | IntegerProduct]) -> Value:
+    return b.create_base_op(node.op, _unsigned_operands(b, node))
+
+
+def _unsigned_operands(b: Builder, node: Node[Dequantize | IntegerProduct]) -> list[Value]:
     """Large weights stay int8 in the file, and become uint8 as it loads."""
     operands, position = list(node.inputs), _weight_position(node)
     codes, zero_point = b.local(operands[position]), b.create_cast(operands[-1], INT32)
@@ -70,7 +76,7 @@ def _on_unsigned_weights(b: Builder, node: Node[Dequantize | IntegerProduct]) ->
     else:
         wide = b.graph.add_op(Cast(dtype=INT32), [codes], [codes.type.with_dtype(INT32)], b.origin, b.device).output
     operands[position], operands[-1] = (b.create_cast(x + 128, UINT8) for x in (wide, zero_point))
-    return b.create_base_op(node.op, operands)
+    return operands
 
 
 def _weight_position(node: Node) -> int:
