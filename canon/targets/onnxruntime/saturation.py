@@ -70,7 +70,7 @@ def _on_unsigned_weights(b: Builder, node: Node[Dequantize | IntegerProduct]) ->
 def _unsigned_operands(b: Builder, node: Node[Dequantize | IntegerProduct]) -> list[Value]:
     """Large weights stay int8 in the file, and become uint8 as it loads."""
     operands, position = list(node.inputs), _weight_position(node)
-    codes, zero_point = b.local(operands[position]), b.create_cast(operands[-1], INT32)
+    codes, zero_point = operands[position], b.create_cast(operands[-1], INT32)
     if is_small(codes):
         wide = b.create_cast(codes, INT32)
     else:

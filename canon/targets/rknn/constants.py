@@ -17,6 +17,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.elementwise import (
     Add,
     Div,
+    Elementwise,
     Max,
     Mul,
     Sub,
@@ -99,21 +100,22 @@ def zeros(b: Builder, node: Node) -> Replacement:
 
 
 @RULES.rule((Add, Sub, Mul, Div), "RKNN's optimizer drops a constant that only broadcasts", seen_on="2.5.0")
-def idle_constant(node: Node) -> bool:
+def idle_constant(node: Node[Elementwise]) -> bool:
     return _only_broadcast(node) is not None
 
 
-def _only_broadcast(node: Node) -> Value | None:
-    """Give the operand that the node makes larger, if the other is all zeros in a sum or all ones in a product."""
-    neutral = int(isinstance(node.op, Mul | Div))
-    for x, y in [node.inputs, node.inputs[::-1]] if isinstance(node.op, Add | Mul) else [node.inputs]:
+def _only_broadcast(node: Node[Elementwise]) -> Value | None:
+    """Give the operand that the node makes larger, if the other holds only the op's neutral element."""
+    neutral = node.op.neutral
+    assert neutral is not None
+    for x, y in [node.inputs, node.inputs[::-1]] if node.op.commutative else [node.inputs]:
         if x.shape != node.output.shape and y.weight is not None and weights.holds_only(y.weight, neutral):
             return x
     return None
 
 
 @idle_constant.cure
-def expanded(b: Builder, node: Node) -> Replacement:
+def expanded(b: Builder, node: Node[Elementwise]) -> Replacement:
     x = _only_broadcast(node)
     return NO_MATCH if x is None else b.expand(x, node.output.shape)
 
