@@ -1,8 +1,11 @@
 """Each workaround for a runtime's bug is needed: with it switched off, the runtime fails."""
 
+import importlib.metadata
 import pkgutil
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import canon
 from canon.pipeline.choice import choose_target
@@ -24,6 +27,17 @@ def test_every_workaround_has_a_name_of_its_own_and_a_witness(target):
     assert set(names) - inherited <= set(witnesses_of(target)) <= set(names)
 
 
+def skip_where_the_bug_is_absent(witness):
+    if flag := witness.get("processor"):
+        about = Path("/proc/cpuinfo")
+        if not about.exists() or flag not in about.read_text(encoding="utf-8").split():
+            pytest.skip(f"the bug needs a processor with {flag}")
+    if "releases" in witness:
+        releases = Requirement(witness["releases"])
+        if importlib.metadata.version(releases.name) not in releases.specifier:
+            pytest.skip(f"the bug is in {releases}")
+
+
 @pytest.fixture(scope="module")
 def judges():
     """A runtime takes long to start, so one serves all the witnesses that ask for the same."""
@@ -34,15 +48,18 @@ def judges():
 
 
 @pytest.mark.parametrize(("target", "name"), [(target, name) for target in TARGETS for name in witnesses_of(target)])
-def test_the_runtime_fails_without_it(target, name, judges, single_ops):
+def test_the_runtime_fails_without_it(target, name, judges, single_ops, monkeypatch):
     witness = witnesses_of(target)[name]
     runtime, options = witness.get("runtime"), witness.get("options", {})
-    key = target, runtime, repr(options)
+    for variable, value in witness.get("environment", {}).items():
+        monkeypatch.setenv(variable, value)
+    key = target, runtime, repr(options), repr(witness.get("environment"))
     if key not in judges:
         judges[key] = Judge.or_skip(target, runtime=runtime and pkgutil.resolve_name(runtime), patience=30, **options)
     judge = judges[key]
     found, detail = outcome(judge, judge.target, witness["case"], single_ops)
     assert found in RIGHT, detail
+    skip_where_the_bug_is_absent(witness)
     assert outcome(judge, judge.target.without(name), witness["case"], single_ops)[0] in ("wrong", "broken")
     if target == "mnn":  # Some of its bugs damage the heap, which a later file would pay for.
         judge.runtime.close()

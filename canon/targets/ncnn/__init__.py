@@ -6,8 +6,10 @@ from collections import Counter
 
 from canon import registry
 from canon.formats.ncnn.format import NcnnFormat
+from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph
+from canon.legalization.fit import Fit
 from canon.legalization.float32_integers import guard_integers
 from canon.legalization.passes import (
     Fitting,
@@ -25,20 +27,23 @@ from canon.legalization.rules import Rules
 from canon.legalization.run_time_checks import guard_angles
 from canon.legalization.settings import Settings
 from canon.legalization.target import BaseTarget
-from canon.legalization.whole_results import mend_quotients
 from canon.primitives.quantize import Quantize
 from canon.runtimes.ncnn import Ncnn
 from canon.targets.ncnn import functions, rules
 from canon.targets.ncnn.bridges import BRIDGES
 from canon.targets.ncnn.guards import guard_indices, guard_sizes, stays_a_size, unfuse
 from canon.targets.ncnn.interface import check_interface, one_sample
+from canon.targets.ncnn.roundings import exact_quotients
 
 _LATEST = "20261020"
 # Up to here, ncnn's sines are off by 2e-5 at most. At a billion they are no longer between -1 and 1.
 _LARGEST_ANGLE = 2**24
 # A layer's `featmask`, with no float16 arithmetic or storage, no bfloat16 and no GPU. ncnn uploads a blob to the GPU as
 # float16 whatever the mask says.
-_FLOAT32_ONLY = {31: 1 | 2 | 4 | 16}
+_MASK, _FLOAT32_ONLY, _NO_WINOGRAD = 31, 1 | 2 | 4 | 16, 64
+# Winograd's weights are several times as large. With this many channels and this few pixels, reading them costs more
+# than its fewer products save.
+_MANY_CHANNELS, _FEW_PIXELS = 256, 100
 
 
 class NcnnSettings(Settings):
@@ -49,7 +54,7 @@ class NcnnSettings(Settings):
 @target_pass
 def note_quantization(work: Fitting) -> None:
     """Tell the user of a quantized model that ncnn's int8 layers are not used."""
-    work.fit.was_quantized = any(isinstance(node.op, Quantize) for node in work.graph.throughout())
+    work.fit.was_quantized = bool(work.graph.nodes_of(Quantize))
     work.fit.report["quantized"] = work.fit.was_quantized
     if work.fit.was_quantized:
         work.fit.summary.append("the model is quantized, but ncnn will compute it in float, rounding as int8 would")
@@ -79,7 +84,18 @@ _DEPTH_BUGS = (
 @target_pass
 def keep_float32(work: Fitting) -> None:
     for layer in work.fit.program.layers:
-        layer.params |= _FLOAT32_ONLY
+        layer.params[_MASK] = _FLOAT32_ONLY
+
+
+@target_pass
+def spare_winograd(work: Fitting) -> None:
+    """Have a 3 x 3 convolution of many channels and few pixels run as a plain product."""
+    for layer in work.fit.program.layers if work.options.optimize else ():
+        if layer.kind == "Convolution" and [layer.params[key] for key in (1, 11, 3, 13)] == [3, 3, 1, 1]:
+            (inputs, *_), (outputs, *image) = layer.inputs[0].shape, layer.outputs[0].shape
+            is_wide = all(sizes.at_most(_MANY_CHANNELS, channels) for channels in (inputs, outputs))
+            if is_wide and sizes.at_most(sizes.product(image), _FEW_PIXELS):
+                layer.params[_MASK] = layer.params.get(_MASK, 0) | _NO_WINOGRAD
 
 
 @target_pass
@@ -125,7 +141,7 @@ class NcnnTarget(BaseTarget):
         note_quantization,
         graph_pass(unfuse),
         speedups("one_channel_by_depthwise", multiple_of=4),
-        graph_pass(mend_quotients).because("BinaryOp divides inexactly, so that 41 / 41 is below 1", seen_on=_LATEST),
+        graph_pass(exact_quotients).because("BinaryOp divides inexactly, so that 41 / 41 is below 1", seen_on=_LATEST),
         *_DEPTH_BUGS,
         legalize,
         tidy,
@@ -135,8 +151,17 @@ class NcnnTarget(BaseTarget):
         rewrite_once,
         graph_pass(guard_sizes).because("Layers read past a blob that is too small for them", seen_on=_LATEST),
         fusions("attention"),
+        fusions("only_the_token_read"),
         fusions("fuse_shift", "fuse_bias", "activate_before_reshape", "fuse_activation"),
         lower,
         keep_float32.because("On a phone, layers compute in float16, which overflows", seen_on="20261020, on Arm"),
+        spare_winograd,
         describe,
     )
+
+    def fit(self, graph: Graph) -> Fit:
+        """Name the op that first gives a size that depends on data, and not the hundreds that only pass it on."""
+        fit = super().fit(graph)
+        causes = {node: reason for node, reason in fit.illegal.items() if not rules.inherits_data_size(node)}
+        fit.illegal = causes or fit.illegal
+        return fit

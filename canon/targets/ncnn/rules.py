@@ -36,6 +36,11 @@ def no_such_blob(node: Node) -> str | bool:
     return False
 
 
+def inherits_data_size(node: Node) -> bool:
+    """Tell whether an op only gets a size that depends on data from an earlier one."""
+    return not all(follows_from_inputs(size) for x in node.inputs for size in x.shape)
+
+
 @RULES.rule(Primitive, "ncnn has no empty blobs")
 def empty_blob(node: Node) -> bool:
     return any(0 in value.shape and not is_sizes(value) for value in _blobs(node))
@@ -93,16 +98,6 @@ def negative_padding(node: Node[Conv | Pool]) -> bool:
     kernel = node.inputs[1].shape[2:] if isinstance(op, Conv) else op.kernel
     is_left_to_ncnn = op.same if isinstance(op, Conv) else pads_as_it_runs(op, node.inputs[0])
     return is_left_to_ncnn and set(kernel) != {1} and not all(map(sizes.at_most, op.strides, kernel))
-
-
-@RULES.rule(
-    Resize,
-    "ncnn's division is not exact, so this Resize may take other pixels",
-    is_final=True,
-    hint="fix the image's size with --input-shape",
-)
-def rounded_dynamic_resize(node: Node[Resize]) -> bool:
-    return node.op.rounds_at_run_time(node.inputs[0].shape[2:], node.output.shape[2:])
 
 
 @RULES.rule(Resize, "ncnn's cubic Interp reads past an image of fewer than 4 pixels a side", seen_on="20260526")
