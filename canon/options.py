@@ -37,6 +37,7 @@ class Options:
     metadata: Mapping[str, str] = field(default_factory=dict)
     preprocess: PathLike | None = None
     with_preprocessing: bool = False
+    with_postprocessing: bool = False
     int8: PathLike | Iterable[Mapping[str, Any]] | None = None
     int8_agreement: float | None = None
 

@@ -165,6 +165,7 @@ conversion_flags = together(
     click.option(
         "--with-preprocessing", is_flag=True, help="Make the file take an RGB picture: uint8[height, width, 3]."
     ),
+    click.option("--with-postprocessing", is_flag=True, help="Make the file give the answer: text, labels, boxes..."),
     metadata_flag,
 )
 

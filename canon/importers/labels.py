@@ -143,7 +143,8 @@ def _warn(text: str) -> None:
 def _steps_in(side_file: SideFile) -> dict[str, str]:
     if not side_file.has_steps:
         return {}
-    from canon.importers.toolkits.reading import read_postprocessing, read_preprocessing
+    from canon.importers.toolkits.decoders import read_postprocessing
+    from canon.importers.toolkits.reading import read_preprocessing
 
     after = read_postprocessing(side_file)
     return read_preprocessing(side_file).as_metadata() | (after.as_metadata() if after else {})

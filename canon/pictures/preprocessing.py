@@ -25,6 +25,12 @@ NAME_THE_STEPS = (
 # What an input takes: the pixels, their size after resizing, how much they were resized, or ones for all.
 Role: TypeAlias = Literal["image", "im_shape", "scale_factor", "pixel_mask"]
 Kind: TypeAlias = Literal["text", "labels", "boxes", "mask", "tensors", "page"]
+_IN_VERSION_1 = {
+    *(None, "text", "labels", "boxes", "mask", "tensors"),
+    *("image", "im_shape", "scale_factor"),
+    *("colours", "normalize", "unrounded", "letterbox", "zoom", "surround", "crop", "pad"),
+    *("resize", "resize_side", "resize_within", "resize_page", "resize_line"),
+}
 
 
 class Preprocessing(Stored):
@@ -75,9 +81,8 @@ class Preprocessing(Stored):
         return any(isinstance(step, ResizeShort) and step.long is not None for step in self.steps)
 
     def versioned(self) -> Preprocessing:
-        has_new_step = any(isinstance(step, ResizeShort) for step in self.steps)
-        is_new = has_new_step or "pixel_mask" in self.inputs or self.answer == "page"
-        return self.model_copy(update={"version": 2 if is_new else 1})
+        used = {self.answer, *self.inputs, *(step.step for step in self.steps)}
+        return self.model_copy(update={"version": 1 if used <= _IN_VERSION_1 else 2})
 
     def apply(self, b: Builder, pixels: Value, *, by_formula: bool = False) -> Canvas:
         """Add the steps to a graph. `pixels` are RGB in float32[1, 3, height, width]."""

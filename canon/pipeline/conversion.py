@@ -88,6 +88,7 @@ def convert(
     report: PathLike | None = None,
     preprocess: PathLike | None = None,
     with_preprocessing: bool = False,
+    with_postprocessing: bool = False,
     int8: PathLike | Iterable[Mapping[str, Any]] | None = None,
     int8_agreement: float | None = None,
 ) -> Report:
@@ -114,6 +115,7 @@ def convert(
         report: Where to write the target's report, as JSON.
         preprocess: How to prepare a picture, in place of the model's side file: another such file, or a preset.
         with_preprocessing: Put those steps into the file, which then takes RGB as uint8[height, width, 3].
+        with_postprocessing: Put the decoding into the file, which then gives the answer: text, labels, boxes or a mask.
         int8: Quantize, on these samples: a folder of pictures or of .npz files, or feeds as {name: array}.
         int8_agreement: Leave layers in float until the answers agree this far, from 0 to 1. By default by their kind.
     """

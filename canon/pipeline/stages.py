@@ -152,6 +152,13 @@ def _take_pictures(work: Compilation) -> None:
         embed_preprocessing(work.graph, patterns_for(work.options), work.target.veto)
 
 
+def _give_answers(work: Compilation) -> None:
+    if work.options.with_postprocessing:
+        from canon.pipeline.answering import embed_postprocessing
+
+        embed_postprocessing(work)
+
+
 def _fit(work: Compilation) -> None:
     inline_networks(work.graph)
     if not work.target.checks_ties:
@@ -169,6 +176,7 @@ _STAGES = (
     _Stage("quantized", _quantize, "optimizing", 0.45),
     _Stage("halved", _halve, "optimizing", 0.45),
     _Stage("with preprocessing", _take_pictures, "optimizing", 0.5),
+    _Stage("with postprocessing", _give_answers, "optimizing", 0.5),
     _Stage("fitted", _fit, "fitting the target", 0.5),
 )
 

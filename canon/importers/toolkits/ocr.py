@@ -19,7 +19,7 @@ from canon.importers.toolkits.translation import (
     skipped,
     translate,
 )
-from canon.pictures.preprocessing import Kind, Preprocessing
+from canon.pictures.preprocessing import Preprocessing
 from canon.pictures.resampling import Method
 from canon.pictures.steps import (
     Colours,
@@ -33,16 +33,7 @@ from canon.pictures.steps import (
     ResizeSide,
     Step,
 )
-from canon.postprocessing.text_boxes import TextBoxes
 
-_ANSWERS: dict[str, Kind] = {
-    "CTCLabelDecode": "text",
-    "DBPostProcess": "mask",
-    "ClsPostProcess": "labels",
-    "Topk": "labels",
-}
-# PaddleClas's decoders that give every label above a threshold.
-_SEVERAL_LABELS = ("MultiLabelThreshOutput", "PersonAttribute", "VehicleAttribute", "FaceAttribute", "TableAttribute")
 _METHODS: dict[tuple[str, str], Method] = {
     ("cv2", "nearest"): "nearest",
     ("cv2", "linear"): "linear",
@@ -60,12 +51,6 @@ PAGE_RULES: dict[str, Literal["long_at_most", "short_at_least", "long"]] = {
 }
 # PaddleX sizes a page by `Global.model_name`: these detectors have a longest side, and all others a shortest.
 _GENERAL_DETECTORS = re.compile(r"PP-OCRv\d+_[a-z]+_det")
-_DB_SETTINGS = {
-    "thresh": "threshold",
-    "box_thresh": "box_threshold",
-    "unclip_ratio": "unclip_ratio",
-    "use_dilation": "dilation",
-}
 _WIDEST_LINE = 3200
 _CHANNELS_FIRST = ("ToCHWImage", "RecResizeImg", "ClsResizeImg")
 
@@ -81,23 +66,6 @@ def read(document: Mapping[str, Any]) -> Preprocessing:
         table["ResizeImage"] = paddlex_resize_for_features
     channels_first = any(name in _CHANNELS_FIRST for name, _ in entries)
     return Preprocessing(steps=tuple(translate(entries, table)), layout="nchw" if channels_first else "nhwc")
-
-
-def answer(document: Mapping[str, Any]) -> tuple[Kind | None, object]:
-    """Give the kind of answer and its threshold. PaddleOCR names its decoder, and PaddleClas makes it a key."""
-    settings = section(document, "PostProcess")
-    if isinstance(name := settings.get("name"), str):
-        return _ANSWERS.get(name, "tensors"), settings.get("thresh", 0.3) if name == "DBPostProcess" else None
-    if several := next((key for key in _SEVERAL_LABELS if key in settings), None):
-        return "labels", section(settings, several).get("threshold") or 0.5
-    return "labels" if "Topk" in settings else None, None
-
-
-def decoder(document: Mapping[str, Any]) -> TextBoxes | None:
-    settings = section(document, "PostProcess")
-    if settings.get("name") != "DBPostProcess":
-        return None
-    return TextBoxes.model_validate({ours: settings[key] for key, ours in _DB_SETTINGS.items() if settings.get(key)})
 
 
 def decode_image(

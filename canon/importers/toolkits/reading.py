@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-from pydantic import ValidationError
-
-from canon.builder.core import describe
 from canon.errors import ModelError, OptionError
 from canon.files import PathLike
 from canon.files.inputs import as_input
 from canon.files.source import File
 from canon.importers.side_files import SideFile, parse
 from canon.importers.toolkits import detection, ocr, segmentation
+from canon.importers.toolkits.decoders import read_answer
 from canon.importers.toolkits.presets import PRESETS
 from canon.importers.toolkits.translation import section
-from canon.pictures.preprocessing import NAME_THE_STEPS, Kind, Preprocessing
-from canon.postprocessing.stored import Postprocessing
+from canon.pictures.preprocessing import NAME_THE_STEPS, Preprocessing
 
 
 def named_file(name: PathLike) -> File:
@@ -49,16 +45,8 @@ def read_preprocessing(side_file: SideFile) -> Preprocessing:
         found = _read_steps(document)
     except ModelError as error:
         found = Preprocessing(refusal=f"{PurePath(side_file.name).name}: {error.message}")
-    answer, threshold = _read_answer(document)
-    return found.model_copy(update={"answer": answer, "threshold": _number(threshold)})
-
-
-def read_postprocessing(side_file: SideFile) -> Postprocessing | None:
-    try:
-        decoder = ocr.decoder(side_file.document)
-    except ValidationError as error:
-        raise ModelError(f"canon cannot follow PostProcess in {side_file.name}: {describe(error)}") from None
-    return decoder and Postprocessing(decoder=decoder)
+    answer, threshold = read_answer(document)
+    return found.model_copy(update={"answer": answer, "threshold": threshold})
 
 
 def _read_steps(document: Mapping[str, Any]) -> Preprocessing:
@@ -68,19 +56,3 @@ def _read_steps(document: Mapping[str, Any]) -> Preprocessing:
     if "Preprocess" in document:
         return detection.read(document, is_paddlex)
     return segmentation.read(document, is_paddlex)
-
-
-def _read_answer(document: Mapping[str, Any]) -> tuple[Kind | None, object]:
-    if "PreProcess" in document:
-        return ocr.answer(document)
-    if "Preprocess" in document:
-        return "boxes", document.get("draw_threshold")
-    return "mask", segmentation.threshold(document)
-
-
-def _number(text: object) -> float | None:
-    try:
-        number = float(text) if isinstance(text, str | float) else math.nan
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
