@@ -22,8 +22,10 @@ NAME_THE_STEPS = (
     "or with ppocr-det, ppocr-rec, ppocr-cls or imagenet"
 )
 
-# What an input takes: the pixels, their size after resizing, how much they were resized, or ones for all.
-Role: TypeAlias = Literal["image", "im_shape", "scale_factor", "pixel_mask"]
+# What an input takes: the pixels, ones for all of them, or what `Canvas.told` tells a detector.
+Role: TypeAlias = Literal[
+    "image", "pixel_mask", "im_shape", "scale_factor", "im_size", "im_size_and_1", "im_info", "box_scale"
+]
 Kind: TypeAlias = Literal["text", "labels", "boxes", "mask", "tensors", "page"]
 _IN_VERSION_1 = {
     *(None, "text", "labels", "boxes", "mask", "tensors"),
