@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from canon.bundles.folder import Folder, part_files
-from canon.bundles.manifest import CONVERT_AGAIN, PartEntry, manifest_path, read_manifest
+from canon.bundles.manifest import CONVERT_AGAIN, Manifest, PartEntry
 from canon.errors import ModelError, OptionError, RunError
 from canon.files import PathLike
 from canon.files.onnx_proto import onnx_messages
+from canon.formats.manifests import manifest_path
 from canon.ir.dtypes import Array
 from canon.ir.feeds import check_feeds
 from canon.ir.types import TensorType
@@ -35,7 +36,7 @@ class Bundle:
     def __init__(self, path: Path, cache_size: int) -> None:
         if type(cache_size) is not int or cache_size < 1:
             raise OptionError(f"cache_size is {cache_size!r}", "a whole number, at least 1")
-        manifest = read_manifest(path)
+        manifest = Manifest.read(path)
         self.input_types: dict[str, TensorType] = {entry.name: entry.type for entry in manifest.inputs}
         self.input_names = list(self.input_types)
         self.output_names = [entry.name for entry in manifest.outputs]

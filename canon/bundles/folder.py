@@ -11,12 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from canon.bundles.manifest import MANIFEST, Device, Manifest, PartEntry, is_bundle, manifest_path, read_manifest
+from canon.bundles.manifest import Device, Manifest, PartEntry
 from canon.errors import ModelError, OutputError
 from canon.files import PathLike
 from canon.files.atomic_write import Draft, drafting, reporting
 from canon.files.checksum import crc32_of
 from canon.formats.base import Format, Interface, Progress
+from canon.formats.manifests import MANIFEST, is_bundle, manifest_path
 from canon.formats.onnx.assembly import Assembly
 from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.reading import read_onnx_interface
@@ -71,7 +72,7 @@ class Folder(Format[Contents]):
         return [output / name for name in (*manifest.files, MANIFEST)]
 
     def describe(self, path: Path) -> Interface:
-        manifest = read_manifest(manifest_path(path))
+        manifest = Manifest.read(path)
         parts = [read_onnx_interface(file) for file in part_files(path)]
         results = {port.name: port for part in parts for port in part.outputs}
         return Interface(
@@ -88,7 +89,7 @@ class Folder(Format[Contents]):
 
     def files(self, path: Path) -> list[Path]:
         manifest = manifest_path(path)
-        return [manifest, *map(manifest.with_name, read_manifest(manifest).files)]
+        return [manifest, *map(manifest.with_name, Manifest.read(manifest).files)]
 
     def place(self, output: PathLike, stem: str, inputs: frozenset[Path]) -> tuple[Path, Path]:
         _check_folder(Path(output), inputs)
@@ -97,7 +98,7 @@ class Folder(Format[Contents]):
 
 def part_files(path: Path) -> list[Path]:
     manifest = manifest_path(path)
-    return [manifest.with_name(part.file) for part in read_manifest(manifest).parts]
+    return [manifest.with_name(part.file) for part in Manifest.read(manifest).parts]
 
 
 def _write_part(manifest: Draft, number: int, piece: Piece) -> PartEntry:
@@ -128,7 +129,7 @@ def _check_folder(folder: Path, model_files: frozenset[Path]) -> None:
         names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
     if MANIFEST in names and (folder / MANIFEST).is_file():
         try:
-            read_manifest(folder / MANIFEST)
+            Manifest.read(folder / MANIFEST)
         except ModelError as error:
             raise OutputError(f"canon will not replace {folder}, because {error.message}", _ELSEWHERE) from None
     elif not all(map(_OURS.fullmatch, names)):

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from canon.errors import InvalidOp, ModelError
-from canon.files import PathLike
+from canon.errors import InvalidOp
 from canon.formats.base import Port
+from canon.formats.manifests import BaseManifest, Entry
 from canon.ir import sizes
 from canon.ir.dtypes import as_dtype
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
-from canon.support.text import printable
 
-MANIFEST = "manifest.json"
-FORMAT = "canon-bundle"
-VERSION = 1
 CONVERT_AGAIN = "convert the model again with --target npu"
 
 Device = Literal["npu", "host"]
@@ -35,12 +29,7 @@ def _known_dtype(name: str) -> str:
         raise ValueError(error.message) from None
 
 
-class _Entry(BaseModel):
-    # An unknown key is let through: a later release may add some without raising the version.
-    model_config = ConfigDict(strict=True, frozen=True, defer_build=True)
-
-
-class Input(_Entry):
+class Input(Entry):
     name: str
     dtype: Annotated[str, AfterValidator(_known_dtype)]
     # A string names a dynamic size.
@@ -57,13 +46,13 @@ class Input(_Entry):
         return Port(self.name, as_dtype(self.dtype), shape, names)
 
 
-class Output(_Entry):
+class Output(Entry):
     name: str
     # Another name than the output's where two outputs are one tensor.
     tensor: str
 
 
-class PartEntry(_Entry):
+class PartEntry(Entry):
     file: FileName
     device: Device
     inputs: list[str]
@@ -71,18 +60,21 @@ class PartEntry(_Entry):
     # The file has dynamic sizes, and is built anew for each set of input shapes.
     rebuilt: bool = False
     # The inputs that hold sizes. They are constants in a build.
-    sizes: list[str] = []
+    sizes: list[str] = []  # noqa: RUF012
     # The files that hold weights past ONNX's limit.
-    data: list[FileName] = []
+    data: list[FileName] = []  # noqa: RUF012
 
 
-class Manifest(_Entry):
+class Manifest(BaseManifest):
+    noun: ClassVar = "a bundle"
+    remedy: ClassVar = CONVERT_AGAIN
+
     format: Literal["canon-bundle"]
     version: Literal[1]
     inputs: list[Input]
     outputs: list[Output]
     parts: list[PartEntry]
-    metadata: dict[str, str] = {}
+    metadata: dict[str, str] = {}  # noqa: RUF012
 
     @classmethod
     def of(cls, graph: Graph, parts: list[PartEntry], results: Sequence[str]) -> Manifest:
@@ -121,44 +113,3 @@ def _spelt(name: str, type_: TensorType) -> list[int | str]:
         size if isinstance(size, int) else f"{name}_dim{axis}" if "?" in str(size) else str(size)
         for axis, size in enumerate(type_.shape)
     ]
-
-
-def manifest_path(path: PathLike) -> Path:
-    given = Path(path)
-    return given if given.name == MANIFEST and not given.is_dir() else given / MANIFEST
-
-
-def is_bundle(path: PathLike) -> bool:
-    """Tell whether this is a bundle's folder or its manifest, of any version and in any state of repair."""
-    try:
-        return manifest_path(path).is_file() and FORMAT.encode() in manifest_path(path).read_bytes()
-    except (OSError, ValueError):
-        return False
-
-
-def read_manifest(path: Path) -> Manifest:
-    try:
-        content: Any = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        hint = "the folder that `canon convert --target npu` wrote"
-        raise ModelError(f"{path.parent} is not a bundle: it has no {MANIFEST}", hint) from None
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror or error}", "check its permissions") from None
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is not valid JSON: {error}", CONVERT_AGAIN) from None
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise ModelError(f"{path} is not the manifest of a bundle", CONVERT_AGAIN)
-    if type(version := content.get("version")) is int and version > VERSION:
-        raise ModelError(
-            f"{path} is of version {version}, and this canon reads up to version {VERSION}", "upgrade canon"
-        )
-    try:
-        return Manifest.model_validate(content)
-    except ValidationError as error:
-        fault = error.errors()[0]
-    key = printable(".".join(map(str, fault["loc"])))
-    if fault["type"] == "string_pattern_mismatch":
-        raise ModelError(f"{path} is damaged: {key} is {fault['input']!r:.80}, not a file in its folder", CONVERT_AGAIN)
-    raise ModelError(
-        f"{path} is damaged: {key + ': ' if key else ''}{fault['msg'].removeprefix('Value error, ')}", CONVERT_AGAIN
-    )

@@ -85,6 +85,10 @@ class Provenance:
     def is_onnx(self) -> bool:
         return self.format.startswith("ONNX")
 
+    @property
+    def is_pipeline(self) -> bool:
+        return self.format == "OCR pipeline"
+
 
 @dataclass(eq=False, slots=True, repr=False)
 class Value(Operators):

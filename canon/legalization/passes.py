@@ -13,6 +13,7 @@ from canon.ir.graph import Graph, Node
 from canon.legalization.fit import Fit
 from canon.legalization.legalizer import RewritingLegalizer, legalize_graph
 from canon.options import Options
+from canon.passes.networks import inline_networks
 from canon.patterns.driver import Explanation, apply_patterns, named_patterns, patterns_for
 from canon.patterns.rewriting import Replacement
 from canon.registry import Pattern
@@ -168,6 +169,8 @@ def fit_copy(graph: Graph, target: Any, options: Options) -> Fitting:
 
 def run_passes(work: Fitting, stage: GraphKind) -> None:
     """Run the target's passes for a stage. After the last of all, whatever they added must be legal."""
+    if stage == "clean" and work.target.for_networks is work.target:
+        inline_networks(work.graph)
     for step in work.target.passes:
         if step.stage == stage and not work.fit.illegal:
             step.run(work)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from canon import registry
 from canon.errors import CompileError, NoLowering, OptionError, Problem
+from canon.files import PathLike
 from canon.formats.base import Format, Progress
 from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.signatures import OPSETS
@@ -75,6 +76,8 @@ class BaseTarget:
     may_raise_opset = False
     # Whether the runtime itself fails a run in which input sizes of one name differ.
     checks_ties = False
+    # Whether one file can hold an OCR pipeline, with its loops and its sizes that depend on the data.
+    holds_pipelines = False
 
     format: Format[Any] = Onnx()
     suffix = _SuffixOfFormat()
@@ -114,6 +117,11 @@ class BaseTarget:
 
     def at(self: Self, opset: int | None) -> Self:
         return self if opset in (None, self.opset) else self.replace(opset=opset)
+
+    @property
+    def for_networks(self) -> BaseTarget:
+        """The target of a pipeline's networks, each alone."""
+        return self
 
     # Rules
 
@@ -234,6 +242,12 @@ class BaseTarget:
     def metadata(self) -> dict[str, str]:
         """What its files record, beside the graph's own. onnxruntime runs every file that names no target."""
         return {} if self.runtime is OnnxRuntime else {TARGET_KEY: self.name}
+
+    def place(self, output: PathLike, stem: str, inputs: frozenset[Path]) -> tuple[Path, Path | None]:
+        """Give what `write` is to take as its output, and the main file. A plugin's own `write` may write anything."""
+        if type(self).write is not BaseTarget.write:
+            return Path(output), None
+        return self.format.place(output, stem, inputs)
 
     def write(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
         """Write a fitted graph, whole or not at all, and give the files."""

@@ -34,11 +34,16 @@ def networks_of(b: Builder, det: Graph, rec: Graph, cls: Graph | None) -> Networ
 def _result(b: Builder, role: Role, model: Graph, pixels: Value) -> Value:
     """Give the model's output for one sample."""
     require_result(role, model)
+    result = b.create_base_op(Network, [as_operand(b, model, pixels)], role=role, body=model)
+    return b.create_cast(result[0], FLOAT32)
+
+
+def as_operand(b: Builder, model: Graph, pixels: Value) -> Value:
+    """Give what the steps made in the layout, the dtype and the batch that the model takes."""
     ((name, wanted),) = model.input_types.items()
     if Preprocessing.required_in(model.metadata).layout == "nhwc":
         pixels = b.transpose(pixels, [0, 2, 3, 1])
-    result = b.create_base_op(Network, [as_input(b, pixels, name, wanted)], role=role, body=model)
-    return b.create_cast(result[0], FLOAT32)
+    return as_input(b, pixels, name, wanted)
 
 
 def require_result(role: Role, model: Graph) -> None:

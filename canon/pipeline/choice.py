@@ -13,6 +13,7 @@ from canon.files import PathLike
 from canon.files.atomic_write import file_for
 from canon.formats.onnx.signatures import OPSETS
 from canon.formats.suffixes import SUFFIXES
+from canon.ir.graph import Graph
 from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.targets.onnxruntime import OnnxRuntimeTarget
@@ -36,6 +37,15 @@ def choose_target(options: Options) -> BaseTarget:
         written = f"opsets {opsets[0]} to {opsets[-1]}" if opsets else "no opset that this profile allows"
         raise OptionError(f"the target {target.name!r} writes {written}, not {target.opset}", "leave out --opset")
     return target
+
+
+def target_for(model: Graph, target: BaseTarget) -> BaseTarget:
+    """A pipeline becomes a folder of networks, unless one of the target's files can hold it."""
+    if not model.provenance.is_pipeline or target.holds_pipelines or target.for_networks is not target:
+        return target
+    from canon.pipeline.ocr.folder import FolderTarget
+
+    return FolderTarget(target)
 
 
 def with_target_for(output: PathLike, options: Options) -> Options:

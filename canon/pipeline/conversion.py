@@ -16,7 +16,7 @@ from canon.legalization.input_sizes import DynamicInputs
 from canon.legalization.target import BaseTarget
 from canon.ocr.model import Ocr
 from canon.options import Options
-from canon.pipeline.choice import choose_target, with_target_for
+from canon.pipeline.choice import choose_target, target_for, with_target_for
 from canon.pipeline.destination import choose_destination, total_size
 from canon.pipeline.stages import WRITING_STARTS, Compilation, Model, compile_graph, load_shaped
 from canon.support.garbage import rare_collections
@@ -134,7 +134,7 @@ def convert_with(
     options = with_target_for(output, options)
     with recording_inputs():
         frontend = load_shaped(model, options)
-        target = choose_target(options)
+        target = target_for(frontend, choose_target(options))
         destination = choose_destination(output, report_path, frontend.provenance, target)
         done = _compile_or_advise(frontend, options, target, progress)
         graph = done.graph

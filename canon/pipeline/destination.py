@@ -37,12 +37,9 @@ class Destination(NamedTuple):
 
 
 def choose_destination(output: PathLike, report: PathLike | None, model: Provenance, target: BaseTarget) -> Destination:
-    path, main_file = Path(output), None
-    # A `write` of a plugin's own may write anything, so it gets the path as it was given.
-    if type(target).write is BaseTarget.write:
-        path, main_file = target.format.place(output, _stem_in(path, model), model.paths)
-        if target.suffix:
-            _check_suffix(path, target.suffix)
+    path, main_file = target.place(output, _stem_in(Path(output), model), model.paths)
+    if main_file and target.suffix:
+        _check_suffix(path, target.suffix)
     if report is None:
         return Destination(path, None, model.paths)
     report_path = file_for(report, f"{model.stem}.report.json")

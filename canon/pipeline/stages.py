@@ -25,11 +25,10 @@ from canon.ocr.model import Ocr
 from canon.options import Options
 from canon.passes.interface import shape_interface
 from canon.passes.nan import keep_nans
-from canon.passes.networks import inline_networks
 from canon.passes.ties import TIE_CHECK, require_ties
 from canon.patterns.driver import apply_patterns, patterns_for
 from canon.pictures.embedded import picture_input
-from canon.pipeline.choice import choose_target
+from canon.pipeline.choice import choose_target, target_for
 from canon.primitives.base import Primitive
 from canon.primitives.network import networks_in
 from canon.support.progress import StageProgress, silent
@@ -160,7 +159,6 @@ def _give_answers(work: Compilation) -> None:
 
 
 def _fit(work: Compilation) -> None:
-    inline_networks(work.graph)
     if not work.target.checks_ties:
         require_ties(work.graph)
     run_passes(work, "clean")
@@ -194,7 +192,9 @@ def compile_graph(
     names = [stage.name for stage in _STAGES]
     # The first stage builds a new graph, and the others work in place.
     own = graph if first == names[0] else graph.clone()
-    work = Compilation(own, target or choose_target(options), options, model=graph, progress=progress)
+    work = Compilation(
+        own, target_for(graph, target or choose_target(options)), options, model=graph, progress=progress
+    )
     for stage in _STAGES[names.index(first) : names.index(last) + 1]:
         if options.int8 is None:  # Quantizing outlasts all other stages, and so has the bar to itself.
             progress(stage.activity, stage.starts_at)

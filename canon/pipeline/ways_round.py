@@ -113,6 +113,9 @@ def best_attempt(frontend: Graph, options: Options, shapes: Shapes | None = None
 
 def _ways(frontend: Graph, options: Options, shapes: Shapes | None) -> Iterator[Way]:
     """Yield the changes, the smallest first."""
+    if frontend.provenance.is_pipeline:
+        yield from _with_fixed_networks(frontend, options)
+        return
     try:
         canonical = compile_graph(frontend, replace(options, nms="exact"), last="canonical").graph
     except CanonError:
@@ -129,6 +132,15 @@ def _ways(frontend: Graph, options: Options, shapes: Shapes | None) -> Iterator[
     if any(isinstance(node.op, DetectorNms | NmsByScore) for node in canonical.walk()):
         for mode, way in itertools.product([mode for mode in NMS_MODES if mode != options.nms], sized):
             yield Way(way.frontend, replace(options, nms=mode), f"{way.flags} --nms {mode}".strip())
+
+
+def _with_fixed_networks(pipeline: Graph, options: Options) -> Iterator[Way]:
+    from canon.pipeline.ocr.sizes import at_shapes, flags_for, usual_shapes
+
+    usual = usual_shapes(pipeline)
+    for count in range(len(usual)):
+        for shapes in map(dict, itertools.combinations(usual.items(), count + 1)):
+            yield Way(at_shapes(pipeline, shapes), options, flags_for(shapes))
 
 
 def _at_first_size(way: Way, candidates: Iterable[Shapes], *, of_picture: bool = False) -> list[Way]:

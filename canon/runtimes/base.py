@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 from canon.errors import RunError
 from canon.formats.base import Format, Interface
+from canon.formats.manifests import is_ocr_folder
 from canon.formats.onnx.format import Onnx
 from canon.ir.dtypes import Array
 
@@ -63,6 +64,10 @@ class Runtime(ABC):
 
     @classmethod
     def describe(cls, path: Path) -> Interface:
+        if is_ocr_folder(path):
+            from canon.formats.ocr_folder import describe_folder
+
+            return describe_folder(path, cls.format)
         return cls.format.describe(path)
 
     @abstractmethod

@@ -15,6 +15,7 @@ from typing import Any
 from canon import registry
 from canon.errors import CanonError, RuntimeFailure
 from canon.formats.base import Interface
+from canon.formats.manifests import is_ocr_folder
 from canon.ir.dtypes import Array
 from canon.runtimes.base import Runtime
 from canon.runtimes.worker import PATIENCE, REPLY_FOLLOWS, Worker, WorkerLost
@@ -103,11 +104,18 @@ class _Host:
             if verb != "load":
                 return getattr(self._loaded, verb)(*arguments), None
             self._loaded = None  # The last file's memory is freed first.
-            self._loaded = self._runtime(*arguments)
+            self._loaded = self._open(*arguments)
         except Exception as error:  # Runtimes' errors share no other base.
             reason = error.message if isinstance(error, CanonError) else str(error) or type(error).__name__
             return None, " ".join(reason.split())
         return None, None
+
+    def _open(self, path: Path) -> Runtime:
+        if is_ocr_folder(path):
+            from canon.runtimes.ocr_folder import OcrFolder
+
+            return OcrFolder(self._runtime, path)
+        return self._runtime(path)
 
 
 def serve(module: str, file: str, name: str) -> None:

@@ -11,3 +11,4 @@ class Standard(OnnxTarget):
 
     name = "standard"
     runtime = OnnxReference
+    holds_pipelines = True

@@ -12,6 +12,8 @@ from canon import registry
 from canon.bundles.bundle import BundleRuntime
 from canon.errors import ModelError, OptionError
 from canon.formats.base import Interface, Port
+from canon.formats.manifests import is_ocr_folder
+from canon.formats.ocr_folder import OcrManifest, folder_files
 from canon.ir import sizes
 from canon.ir.dtypes import Array
 from canon.ir.feeds import check_feeds
@@ -39,7 +41,7 @@ class Converted:
     @property
     def files(self) -> list[Path]:
         """Those that it may consist of, which no output must replace."""
-        return self.runtime.format.files(self.path)
+        return folder_files(self.path) if is_ocr_folder(self.path) else self.runtime.format.files(self.path)
 
     @property
     def output_names(self) -> list[str]:
@@ -70,7 +72,9 @@ def open_converted(path: Path, options: Options | None = None, threads: int | No
 
 def is_converted(path: Path) -> bool:
     """Tell a converted file or a bundle from a Paddle model. An ONNX file may serve as either."""
-    return _common_runtime(path) is not None or (path.is_file() and with_target_for(path, Options()).target is not None)
+    if _common_runtime(path) is not None or is_ocr_folder(path):
+        return True
+    return path.is_file() and with_target_for(path, Options()).target is not None
 
 
 def is_onnx_file(path: Path) -> bool:
@@ -92,6 +96,8 @@ def runs_as_it_is(path: Path, options: Options) -> bool:
 
 
 def runtime_for(path: Path, options: Options) -> type[Runtime]:
+    if is_ocr_folder(path) and options.target is None:
+        options = replace(options, target=_known_target(OcrManifest.read(path).target, path))
     common = _common_runtime(path)
     target = options.target if common else with_target_for(path, options).target
     reader = common or OnnxRuntime
@@ -107,7 +113,11 @@ def _common_runtime(path: Path) -> type[Runtime] | None:
 
 def _recorded_target(path: Path, reader: type[Runtime]) -> str | None:
     name = reader.describe(path).metadata.get(TARGET_KEY)
-    if name is not None and name not in registry.targets:
+    return name and _known_target(name, path)
+
+
+def _known_target(name: str, path: Path) -> str:
+    if name not in registry.targets:
         raise OptionError(
             f"{path} was made for the target {name!r}, which this canon does not have",
             "load its plugin with --plugin, or choose a runtime with --target",

@@ -11,13 +11,14 @@ from canon.importers.toolkits.ocr_pipeline import PipelineFile
 from canon.ir import sizes
 from canon.ir.graph import Graph
 from canon.ir.types import UNTYPED
+from canon.metadata import OWN_STEPS_KEY
 from canon.ocr.networks import require_result
 from canon.ocr.settings import Role
 from canon.options import Options
 from canon.pictures.aiming import picture_axes, prepared_shapes
 from canon.pictures.lines import line_step, piece_stride, with_widths
 from canon.pictures.preprocessing import Kind, Preprocessing
-from canon.pictures.steps import ResizePage
+from canon.pictures.steps import Letterbox, Resize, ResizePage, Step
 from canon.pipeline.stages import load_shaped
 
 _ANSWERS: dict[Role, tuple[Kind, str]] = {
@@ -87,9 +88,16 @@ def _mark(role: Role, graph: Graph) -> None:
 
 def steps_of(role: Role, part: Graph) -> Preprocessing:
     steps = Preprocessing.required_in(part.metadata)
+    if role == "det" and OWN_STEPS_KEY in part.metadata:
+        return steps.model_copy(update={"steps": tuple(map(_unstretched, steps.steps))})
     if role != "rec" or (line := line_step(steps)) is None:
         return steps
     if not piece_stride(line):
         message = f"the recogniser takes {line.widest} columns, which is too few to read a line in pieces"
         raise OptionError(message, f"--input-shape rec=1,3,{line.height},320")
     return steps if line.width == line.widest else with_widths(steps, _LEAST_WIDTH, line.widest)
+
+
+def _unstretched(step: Step) -> Step:
+    """A page keeps its shape at a size that was fixed for a file. A receipt that is made square cannot be read."""
+    return Letterbox(height=step.height, width=step.width) if isinstance(step, Resize) else step

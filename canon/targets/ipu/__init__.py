@@ -65,6 +65,7 @@ class IpuTarget(OnnxRuntimeBase):
     """What Graphcore's PopART takes: opset 11, fixed sizes, and every matmul grouped to rank 3."""
 
     name = "ipu"
+    holds_pipelines = False
     advice = "cut the model before it with --outputs, and run the rest on the host"
     settings = IpuOptions()
     profile_file = Path(__file__).with_name("popart.toml")

@@ -40,6 +40,7 @@ class OnnxRuntimeBase(OnnxTarget):
     runtime: type[Runtime] = OnnxRuntime
     int8_scheme: Scheme | None = SCHEME
     name = "onnxruntime"
+    holds_pipelines = True
 
 
 def _is_for_the_cpu(work: Fitting) -> bool:

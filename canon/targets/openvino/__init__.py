@@ -33,6 +33,7 @@ class OpenVinoTarget(OnnxTarget):
     """ONNX for OpenVINO, with workarounds for its known bugs."""
 
     name = "openvino"
+    holds_pipelines = True
     settings = OpenVinoSettings()
     profile_file = Path(__file__).with_name("openvino.toml")
     rules = RULES

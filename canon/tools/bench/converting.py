@@ -13,7 +13,7 @@ from canon.errors import CanonError
 from canon.ir.graph import Graph
 from canon.legalization.target import BaseTarget
 from canon.options import Options
-from canon.pipeline.choice import choose_target
+from canon.pipeline.choice import choose_target, target_for
 from canon.pipeline.destination import total_size
 from canon.pipeline.int8.outcome import GoalMissed
 from canon.pipeline.stages import compile_graph
@@ -44,7 +44,7 @@ def convert_for_target(
     frontend: Graph, options: Options, precisions: Sequence[str], shapes: Shapes, folder: Path, progress: StageProgress
 ) -> Iterator[tuple[Row, Path]]:
     """Yield each row, and where its file is unless the row says why not. Sizes that must be fixed become `shapes`."""
-    name, target = str(options.target), choose_target(options)
+    name, target = str(options.target), target_for(frontend, choose_target(options))
     runtime = runtime_of(target)
     if not runtime.is_installed():
         yield Row(runtime.name, target=name, why_not=f"not installed: {runtime.how_to_install()}"), folder

@@ -10,8 +10,8 @@ import pytest
 import canon
 from canon.bundles import folder as folder_module
 from canon.bundles.bundle import open_bundle
-from canon.bundles.manifest import is_bundle
 from canon.errors import CanonError, ModelError, OptionError, OutputError, RunError
+from canon.formats.manifests import is_bundle
 from canon.formats.onnx import streaming
 from tests.support.graphs import assert_same, build
 from tests.support.programs import linear_model
