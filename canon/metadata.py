@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ PREPROCESSING_KEY = "canon.preprocessing"
 OWN_STEPS_KEY = f"{PREPROCESSING_KEY}.own"
 # A `Postprocessing`.
 POSTPROCESSING_KEY = "canon.postprocessing"
+# The list of an OCR pipeline's recogniser.
+CHARACTERS_READ_KEY = "rec.character"
 # Any mode of `--nms` but "exact".
 NMS_KEY = "nms"
 # The agreement that `--int8` made the file for.
@@ -32,6 +35,13 @@ OF_ONE_CONVERSION = (TARGET_KEY, CHIP_KEY, OWN_STEPS_KEY, GOAL_KEY, NARROWED_KEY
 
 def stored_lines(metadata: Mapping[str, str], key: str) -> list[str]:
     return metadata[key].removesuffix("\n").split("\n") if metadata.get(key) else []
+
+
+def stored_goal(metadata: Mapping[str, str]) -> float | None:
+    with suppress(KeyError, ValueError):
+        if 0 <= (goal := float(metadata[GOAL_KEY])) <= 1:
+            return goal
+    return None
 
 
 def narrowed_names(metadata: Mapping[str, str]) -> list[str]:

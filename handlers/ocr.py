@@ -17,5 +17,5 @@ from canon.registry import handler
 def ocr(
     b: Builder, picture: Value, *, det: Region, rec: Region, cls: Region | None, between: dict[str, Any]
 ) -> tuple[Value, Value, Value]:
-    networks = networks_of(b, det.as_model(), rec.as_model(), cls and cls.as_model())
+    networks = networks_of(b, det.as_model(), rec.as_model(), None if cls is None else cls.as_model())
     return read_page(b, picture, Between.model_validate(between), networks)

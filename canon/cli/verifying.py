@@ -13,6 +13,7 @@ import click
 
 from canon.cli.flags import input_flag, together
 from canon.cli.terminal import say
+from canon.ocr.model import Ocr
 from canon.options import Options
 
 VERIFYING_FLAGS = ("input_files", "against", "paddle_python", "rtol", "atol", "strict")
@@ -34,7 +35,7 @@ verifying_flags = together(
 )
 
 
-def verify_and_say(model: str, converted: Path, options: Options, flags: Mapping[str, Any]) -> None:
+def verify_and_say(model: str | Ocr, converted: Path, options: Options, flags: Mapping[str, Any]) -> None:
     """`flags` holds the values of `VERIFYING_FLAGS`."""
     from canon.samples import read_inputs
     from canon.tools.verification.driver import Checking, verify_with

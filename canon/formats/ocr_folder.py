@@ -14,19 +14,20 @@ from canon.files.atomic_write import check_writable, drafting
 from canon.formats.base import Format, Interface, Port
 from canon.formats.manifests import MANIFEST, BaseManifest, Entry, is_ocr_folder, manifest_path
 from canon.formats.suffixes import SUFFIXES
-from canon.ir.dtypes import FLOAT32, UINT8
+from canon.ir.types import TensorType
+from canon.ocr.interface import PICTURE, RESULTS
 from canon.ocr.settings import IMAGE, OUTPUTS, ROLES, Between, Role
 
 # A plain name, so that it cannot lead out of the folder on any platform.
 _FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")]
-_PICTURE = Port(IMAGE, UINT8, (None, None, 3), ("height", "width", ""))
-_RESULTS = ((UINT8, (None, None)), (FLOAT32, (None, 4, 2)), (FLOAT32, (None,)))
 
 
 class NetworkEntry(Entry):
     # The one that the runtime loads comes first.
     files: list[_FileName] = Field(min_length=1)
     input: str
+    # Of the pixels that it takes: 1, the channels, the height and the width. None is a dynamic size.
+    shape: list[int | None] = Field(min_length=4, max_length=4)
     outputs: list[str] = Field(min_length=1, max_length=2)
 
 
@@ -67,11 +68,15 @@ def describe_folder(path: Path, format_of_networks: Format[object]) -> Interface
         raise ModelError(f"the folder's file {missing} is missing", f"copy the whole folder, or {manifest.remedy}")
     networks = list(map(format_of_networks.describe, mains))
     return Interface(
-        inputs=[_PICTURE],
-        outputs=[Port(name, *result) for name, result in zip(OUTPUTS, _RESULTS, strict=True)],
+        inputs=[_port(IMAGE, PICTURE)],
+        outputs=list(map(_port, OUTPUTS, RESULTS)),
         metadata=manifest.metadata,
         precisions=frozenset(name for network in networks for name in network.precisions),
     )
+
+
+def _port(name: str, type_: TensorType) -> Port:
+    return Port(name, type_.dtype, tuple(size if isinstance(size, int) else None for size in type_.shape))
 
 
 def check_folder(folder: Path, target: str, inputs: frozenset[Path]) -> None:
@@ -92,7 +97,7 @@ def save_folder(
     """Put the manifest, and the files that were `written` elsewhere, in place of an older pipeline's. All or none."""
     with drafting(folder / MANIFEST, inputs) as draft:
         draft.supersede(_older_files(folder))
-        draft.file.write(manifest.model_dump_json(indent=1, exclude_none=True).encode() + b"\n")
+        draft.file.write(manifest.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
         for name in manifest.files:
             with written[name].open("rb") as source, draft.beside(name) as copy:
                 shutil.copyfileobj(source, copy.file)

@@ -30,7 +30,7 @@ from canon.patterns.driver import apply_patterns, patterns_for
 from canon.pictures.embedded import picture_input
 from canon.pipeline.choice import choose_target, target_for
 from canon.primitives.base import Primitive
-from canon.primitives.network import networks_in
+from canon.primitives.network import models_in, networks_in
 from canon.support.progress import StageProgress, silent
 
 if TYPE_CHECKING:
@@ -68,13 +68,8 @@ def _lower(work: Compilation) -> None:
         from canon.passes.nms import set_nms_mode
 
         set_nms_mode(work.graph, work.options.nms)
-    for model in _models(work.graph):
+    for model in models_in(work.graph):
         keep_nans(model)
-
-
-def _models(graph: Graph) -> list[Graph]:
-    """Give the networks of a pipeline, or else the one model."""
-    return list(networks_in(graph).values()) or [graph]
 
 
 def _prepare(work: Compilation) -> None:
@@ -134,7 +129,7 @@ def _halve(work: Compilation) -> None:
     elif work.options.fp16:
         from canon.passes.float16 import to_half
 
-        for model in _models(work.graph):
+        for model in models_in(work.graph):
             if picture_input(model):
                 raise OptionError(
                     "the model prepares its pictures itself, and float16 would not hold their sizes",
@@ -165,6 +160,10 @@ def _fit(work: Compilation) -> None:
     # Where the model's own ops are in the way, the check of its ties is beside the point.
     own = {node: reason for node, reason in work.fit.illegal.items() if node.origin != TIE_CHECK}
     work.fit.illegal = own or work.fit.illegal
+    if work.graph.provenance.is_pipeline and not work.options.outputs:
+        from canon.ocr.interface import name_sizes
+
+        name_sizes(work.graph)
 
 
 _STAGES = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from canon.ir import sizes
 from canon.ir.dtypes import Array
@@ -46,3 +46,16 @@ class Network(Primitive):
 def networks_in(graph: Graph) -> dict[str, Graph]:
     """Give a pipeline's models by their roles. Any other graph has none."""
     return {node.op.role: node.op.body for node in graph.throughout() if isinstance(node.op, Network)}
+
+
+def models_in(graph: Graph) -> list[Graph]:
+    """Give the networks of a pipeline, or else the one model."""
+    return list(networks_in(graph).values()) or [graph]
+
+
+def with_networks(pipeline: Graph, bodies: Mapping[str, Graph]) -> Graph:
+    graph = pipeline.clone()
+    for node in graph.throughout():
+        if isinstance(node.op, Network) and node.op.role in bodies:
+            node.op = node.op.with_regions([bodies[node.op.role]])
+    return graph

@@ -13,13 +13,15 @@ from canon.errors import CompileError, ModelError, Problem, grouped
 from canon.files import PathLike
 from canon.formats.onnx.signatures import OPSETS
 from canon.frontend.lowering import problem_at
-from canon.importers.loading import open_source
+from canon.importers.loading import as_pipeline, open_source
 from canon.importers.placeholders import NoWeights, is_placeholder, placeholder
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import Constant
 from canon.legalization.target import BaseTarget
+from canon.ocr.model import Ocr
 from canon.options import Options
+from canon.passes.networks import inline_networks
 from canon.patterns.driver import optimize
 from canon.pipeline.choice import choose_target
 from canon.pipeline.stages import canonical_graph, load_shaped
@@ -82,7 +84,7 @@ class Inspection:
 
 
 def inspect(
-    model: PathLike | bytes | Graph,
+    model: PathLike | bytes | Graph | Ocr,
     *,
     params: PathLike | bytes | None = None,
     input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
@@ -94,6 +96,7 @@ def inspect(
     target: PathLike | BaseTarget | None = None,
     target_options: Mapping[str, Any] | None = None,
     preprocess: PathLike | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> Inspection:
     """Describe a model, and say whether it converts. The arguments are those of `convert`, and nothing is written.
 
@@ -102,7 +105,7 @@ def inspect(
     return inspect_model(model, Options.from_arguments(locals()))
 
 
-def inspect_model(model: PathLike | bytes | Graph, options: Options) -> Inspection:
+def inspect_model(model: PathLike | bytes | Graph | Ocr, options: Options) -> Inspection:
     asks_all = options.target == "all" and "all" not in registry.targets
     # A wrong name or option is an error, whatever the model.
     choose_target(replace(options, target=None) if asks_all else options)
@@ -110,7 +113,7 @@ def inspect_model(model: PathLike | bytes | Graph, options: Options) -> Inspecti
     found = _describe(frontend, weights_fault)
     graph, found.problems = _lower(frontend, options.nms)
     measured = graph if weights_fault is None else _discount_weights(found, frontend, graph, options.nms)
-    if measured is not None:
+    if measured is not None and not frontend.provenance.is_pipeline:  # A pipeline's work depends on the page.
         found.outputs, found.flops = _output_types(measured), count_flops(measured, frontend.input_names)
     if graph is not None:
         found.lowest_opset, found.problems = _lowest_opset(optimize(graph))
@@ -126,8 +129,10 @@ def inspect_model(model: PathLike | bytes | Graph, options: Options) -> Inspecti
     return found
 
 
-def _load_even_without_weights(model: PathLike | bytes | Graph, options: Options) -> tuple[Graph, ModelError | None]:
-    if isinstance(model, Graph):
+def _load_even_without_weights(
+    model: PathLike | bytes | Graph | Ocr, options: Options
+) -> tuple[Graph, ModelError | None]:
+    if isinstance(model, Graph | Ocr) or as_pipeline(model):
         return load_shaped(model, options), None
     source = open_source(model, options.params)
     try:
@@ -195,6 +200,7 @@ def _output_types(graph: Graph) -> dict[str, str]:
 
 def _lowest_opset(graph: Graph) -> tuple[int | None, Sequence[Problem]]:
     """This rewrites the graph."""
+    inline_networks(graph)
     fit = OnnxRuntimeTarget(None).at(OPSETS[0]).fit(graph)
     if not fit.illegal:
         return fit.opset, ()

@@ -14,6 +14,7 @@ from canon.importers.labels import collect_metadata
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
+from canon.ocr.model import Ocr
 from canon.options import Options
 from canon.pictures.aiming import aim, find_roles
 from canon.pictures.decoding import decode
@@ -25,22 +26,29 @@ from canon.tools.converted import Converted, is_converted, is_foreign_onnx, is_o
 
 
 @contextmanager
-def open_runnable(model: str, options: Options, *, is_shaped: bool = False) -> Iterator[Runnable]:
+def open_runnable(model: str | Ocr, options: Options, *, is_shaped: bool = False) -> Iterator[Runnable]:
     """A file runs as it is, on its runtime, unless `is_shaped` says that the options change the model."""
+    if isinstance(model, Ocr):
+        yield _interpreted(model, options)
+        return
     path = Path(model)
     with ExitStack() as stack:
         file = _open_file(path, options, stack) if is_converted(path) and not is_shaped else None
         if file is None:
-            last = "canonical" if options.target is None else "fitted"
-            graph = compile_graph(load_shaped(model, options), options, last=last).graph
-            check_lists(graph, options)
-            yield Runnable.of(graph)
+            yield _interpreted(model, options)
         elif not file.interface.is_canons and (frontend := _as_model(path, options)):
             files = [*file.files, *frontend.provenance.paths]
             yield Runnable(file.input_types, file.output_names, frontend.metadata, file.run, files)
         else:
             metadata = _with_options(file.interface.metadata, file.input_types, options)
             yield Runnable(file.input_types, file.output_names, metadata, file.run, file.files)
+
+
+def _interpreted(model: str | Ocr, options: Options) -> Runnable:
+    last = "canonical" if options.target is None else "fitted"
+    graph = compile_graph(load_shaped(model, options), options, last=last).graph
+    check_lists(graph, options)
+    return Runnable.of(graph)
 
 
 def _open_file(path: Path, options: Options, stack: ExitStack) -> Converted | None:

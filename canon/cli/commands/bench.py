@@ -1,13 +1,15 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from canon.cli.flags import input_flag, model_flags
+from canon.cli.flags import input_flag, metadata_flag, model_flags
 from canon.cli.terminal import progress_bar, say
+from canon.ocr.model import Ocr
 from canon.options import Options
 
 # What files that come without their model can still be told.
@@ -17,6 +19,7 @@ _FLAGS_FOR_FILES = ("input_shapes", "preprocess")
 @click.command("bench")
 @model_flags
 @click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@metadata_flag
 @input_flag
 @click.option("--int8", metavar="SAMPLES", help="Also quantize, on this folder of pictures or of .npz feeds.")
 @click.option(
@@ -32,7 +35,7 @@ _FLAGS_FOR_FILES = ("input_shapes", "preprocess")
 @click.option("--threads", type=click.IntRange(1, 1024), default=1, show_default=True, help="For each runtime.")
 @click.option("--json", "as_json", is_flag=True, help="Give the same facts as one JSON object.")
 def command(
-    model: str,
+    model: str | Ocr,
     files: tuple[Path, ...],
     input_files: dict[str, Path],
     targets: tuple[str, ...],
@@ -50,9 +53,12 @@ def command(
     from canon.tools.bench.driver import Request, bench, is_to_be_converted
     from canon.tools.converted import is_converted, is_onnx_file
 
-    first = Path(model)
+    if isinstance(model, Ocr) and model.file is not None and is_converted(Path(model.file)):
+        files, model = (Path(model.file), *files), replace(model, file=None)
     is_shaped = flags["nms"] != "exact" or any(flags[name] for name in flags if name not in ("nms", *_FLAGS_FOR_FILES))
-    if is_onnx_file(first):
+    if isinstance(model, Ocr):
+        has_model = True
+    elif is_onnx_file(first := Path(model)):
         has_model = is_shaped or (not files and (bool(precisions) or is_to_be_converted(first, targets)))
     else:
         has_model = not is_converted(first)
@@ -64,7 +70,7 @@ def command(
     if precisions and ("int8" in precisions) != (flags["int8"] is not None):
         raise click.UsageError("--precision int8 and --int8 SAMPLES go together")
     if is_shaped and not has_model:
-        raise click.UsageError("--params, --inputs, --outputs, --rename and --nms need the model")
+        raise click.UsageError("--params, --inputs, --outputs, --rename, --nms and --metadata need the model")
     request = Request(
         model=model if has_model else None,
         files=paths,

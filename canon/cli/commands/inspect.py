@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from canon.cli.flags import model_flags, target_flags
+from canon.cli.flags import metadata_flag, model_flags, target_flags
 from canon.cli.terminal import say
 from canon.options import Options
 
@@ -14,6 +14,7 @@ from canon.options import Options
 @click.command("inspect")
 @click.option("--json", "as_json", is_flag=True, help="Give the same facts as one JSON object.")
 @model_flags
+@metadata_flag
 @target_flags
 def command(model: str, as_json: bool, **flags: Any) -> None:
     """Describe a model, and say whether it converts.

@@ -1,26 +1,32 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from canon.cli.flags import model_flags, runtime_flag
+from canon.cli.flags import metadata_flag, model_flags, runtime_flag
 from canon.cli.verifying import VERIFYING_FLAGS, verify_and_say, verifying_flags
+from canon.ocr.model import Ocr
 from canon.options import Options
 
 
 @click.command("verify")
 @model_flags
-@click.argument("converted", metavar="FILE", type=Path)
+@click.argument("converted", metavar="FILE", type=Path, required=False)
+@metadata_flag
 @runtime_flag
 @verifying_flags
-def command(model: str, converted: Path, **flags: Any) -> None:
+def command(model: str | Ocr, converted: Path | None, **flags: Any) -> None:
     """Check that a converted file computes what its model does.
 
     FILE runs on its target's own runtime. It may be ONNX from any converter, or a bundle's folder. The exit
     status is 1 on a mismatch.
     """
-
+    if converted is None:
+        if not isinstance(model, Ocr) or model.file is None:
+            raise click.UsageError("Missing argument 'FILE'.")
+        converted, model = Path(model.file), replace(model, file=None)
     checking = {name: flags.pop(name) for name in VERIFYING_FLAGS}
     verify_and_say(model, converted, Options(**flags), checking)

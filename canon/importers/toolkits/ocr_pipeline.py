@@ -53,9 +53,9 @@ class Recognition(Module):
 class _Modules(_Section):
     model_config = ConfigDict(extra="allow")
 
-    det: Detection = Field(Detection(), alias="TextDetection")
-    rec: Recognition = Field(Recognition(), alias="TextRecognition")
-    cls: Module = Field(Module(), alias="TextLineOrientation")
+    det: Detection = Field(default=Detection(), alias="TextDetection")
+    rec: Recognition = Field(default=Recognition(), alias="TextRecognition")
+    cls: Module = Field(default=Module(), alias="TextLineOrientation")
 
 
 class _Preprocessor(_Section):
@@ -64,7 +64,7 @@ class _Preprocessor(_Section):
 
 
 class _Pipelines(_Section):
-    preprocessor: _Preprocessor = Field(_Preprocessor(), alias="DocPreprocessor")
+    preprocessor: _Preprocessor = Field(default=_Preprocessor(), alias="DocPreprocessor")
 
 
 class PipelineFile(_Section):

@@ -12,11 +12,12 @@ from canon.ir.graph import Graph, Origin
 from canon.legalization.passes import fit_copy
 from canon.metadata import GOAL_KEY
 from canon.passes.int8.quantizer import Quantizer
-from canon.pipeline.int8.judging import AgreementMeter, DistortionMeter
+from canon.pipeline.int8.judging import AgreementMeter, AnyQuantizer, DistortionMeter
 from canon.pipeline.int8.outcome import GoalMissed, Int8Outcome
 from canon.pipeline.int8.request import choose_trial_target, require_scheme, split_samples
 from canon.pipeline.int8.search import fewest_in_float, most_sensitive_first
 from canon.pipeline.int8.trials import Trials
+from canon.pipeline.ocr.quantizer import PipelineQuantizer
 from canon.pipeline.reference import reference_for
 from canon.pipeline.stages import Compilation
 from canon.runtimes.base import Runtime
@@ -35,7 +36,9 @@ def quantize(work: Compilation) -> None:
     trial_target, samples = choose_trial_target(target), split_samples(options, graph)
     if fit_copy(graph, target, options).fit.illegal:
         return
-    quantizer = Quantizer(graph, scheme, _announced(samples.calibration, graph, progress), options)
+    is_pipeline = graph.provenance.is_pipeline
+    kind = PipelineQuantizer if is_pipeline else Quantizer
+    quantizer = kind(graph, scheme, _announced(samples.calibration, graph, progress), options)
     work.explanation.fired += quantizer.explanation.fired
     if not quantizer.layers and quantizer.unbounded:
         message = "on these samples every layer meets a value that is not finite, which no integer can hold"
@@ -44,8 +47,8 @@ def quantize(work: Compilation) -> None:
         trials = Trials(trial_target, options, process, Path(folder), part_of(progress, _CALIBRATED, _SEARCHED))
         answers = AgreementMeter(quantizer, trials, reference_for(work.model, options.nms), samples.held_out)
         goal = answers.reader.usual_goal if options.int8_agreement is None else float(options.int8_agreement)
-        floats = DistortionMeter(quantizer, trials, samples.calibration)
-        ranked = most_sensitive_first(quantizer.layers, floats.distortion)
+        meters = _distortion_meters(quantizer, trials, samples.calibration)
+        ranked = most_sensitive_first(quantizer.layers, lambda layers: sum(each.distortion(layers) for each in meters))
         # With more than half of its layers in float, a file is hardly what was asked for.
         kept, agreement = fewest_in_float(ranked, len(quantizer.layers) // 2, answers.with_in_float, goal)
         if agreement.value < goal:
@@ -64,7 +67,7 @@ def quantize(work: Compilation) -> None:
         goal=goal,
         calibrated_on=len(samples.calibration),
         judged_on=len(samples.held_out),
-        unseen=samples.unseen,
+        unseen=round(agreement.weight * samples.unseen / len(samples.held_out)) if is_pipeline else samples.unseen,
         layers=len(quantizer.layers) + len(quantizer.unbounded) + len(quantizer.stem),
         float_layers=tuple(node.origin or Origin(node.op.kind, node.id) for node in in_float),
         faster_in_float=len(quantizer.stem),
@@ -75,6 +78,12 @@ def quantize(work: Compilation) -> None:
         seconds=times[0],
         float_seconds=times[1],
     )
+
+
+def _distortion_meters(quantizer: AnyQuantizer, trials: Trials, samples: Sequence[Sample]) -> list[DistortionMeter]:
+    if isinstance(quantizer, PipelineQuantizer):
+        return [DistortionMeter(part, trials, quantizer.samples[role]) for role, part in quantizer.networks.items()]
+    return [DistortionMeter(quantizer, trials, (feeds_of(sample, quantizer.graph)[0] for sample in samples))]
 
 
 def _time(runtime: type[Runtime], file: Path, float_file: Path, feeds: Feeds) -> list[float]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import networkx as nx
@@ -11,15 +12,18 @@ import numpy as np
 from canon.answers import Agreement, AnyReader, Runnable, Tensors, agreement, wanted_from
 from canon.errors import OptionError
 from canon.ir.dtypes import FLOAT32, Array, is_float
+from canon.ir.feeds import Feeds
 from canon.ir.graph import Node, Value
 from canon.passes.int8.quantizer import Quantizer
 from canon.pictures.preprocessing import Preprocessing
 from canon.pipeline.int8.trials import Trials
+from canon.pipeline.ocr.quantizer import PipelineQuantizer
 from canon.primitives.nms import DetectorNms
 from canon.primitives.shape import ShapeOf
-from canon.samples import Sample, feeds_of
+from canon.samples import Sample
 from canon.support.spool import spooled
 
+AnyQuantizer = Quantizer | PipelineQuantizer
 # Layers are ranked on this many samples.
 _PROBES = 4
 
@@ -27,7 +31,7 @@ _PROBES = 4
 class AgreementMeter:
     """Holds answers against the model's, on samples that calibration has not seen."""
 
-    def __init__(self, quantizer: Quantizer, trials: Trials, model: Runnable, samples: Sequence[Sample]) -> None:
+    def __init__(self, quantizer: AnyQuantizer, trials: Trials, model: Runnable, samples: Sequence[Sample]) -> None:
         self._quantizer, self._trials = quantizer, trials
         self._wanted = spooled(wanted_from(model, sample) for sample in samples)
         self._outputs: list[Value] | None = None
@@ -40,6 +44,7 @@ class AgreementMeter:
                 f"the model finds nothing in {samples[0].name}, nor in any other sample that int8 is judged on",
                 "samples like those that the model will see; `canon run` shows what it finds in one",
             )
+        assert isinstance(quantizer, Quantizer)  # A pipeline tells its answer.
         self.reader, self._outputs = Tensors({}), before_decisions(quantizer)
         shortened = Runnable.of(quantizer.quantized([], self._outputs))
         self._wanted = spooled(wanted_from(shortened, sample) for sample in samples)
@@ -54,13 +59,15 @@ class AgreementMeter:
 class DistortionMeter:
     """Measures how far integers move the last floats that the answer is read from."""
 
-    def __init__(self, quantizer: Quantizer, trials: Trials, samples: Sequence[Sample]) -> None:
+    def __init__(self, quantizer: Quantizer, trials: Trials, feeds: Iterable[Feeds]) -> None:
         self._quantizer, self._trials = quantizer, trials
-        self._feeds = [feeds_of(sample, quantizer.graph)[0] for sample in samples[:_PROBES]]
+        self._feeds = list(itertools.islice(feeds, _PROBES))
         self._outputs = before_decisions(quantizer)
 
     def distortion(self, layers: Collection[Node]) -> float:
         """Give the squared error, as a share of the float values' squares, summed over the outputs."""
+        if not (layers := [node for node in layers if node.graph is self._quantizer.graph]):
+            return 0
         pairs = zip(self._wanted, self._run(layers), strict=True)
         errors, energies = sum(np.array(list(map(_squares, want, got))) for want, got in pairs).T  # type: ignore[union-attr]
         return float(np.sum(errors / np.maximum(energies, 1e-30)))

@@ -42,7 +42,7 @@ class Int8Outcome:
     goal: float
     calibrated_on: int
     judged_on: int
-    # How many of those were no copy of another sample.
+    # How many of those were no copy of another sample. Of pages, each line counts.
     unseen: int
     # How many layers could be quantized, and those that were not, the most sensitive first.
     layers: int

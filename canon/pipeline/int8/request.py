@@ -17,6 +17,7 @@ from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.passes.int8.quantizer import quantizable_layers
 from canon.passes.int8.scheme import Scheme
+from canon.primitives.network import models_in
 from canon.primitives.quantize import Dequantize
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.samples import Sample, feeds_of, open_samples
@@ -44,9 +45,9 @@ def require_scheme(graph: Graph, options: Options, target: BaseTarget) -> Scheme
         raise OptionError(f"the target {target.name!r} has no int8 scheme yet", f"--fp16, or one of {', '.join(able)}")
     if target.format.has_opset and target.opset < _FIRST_OPSET:
         raise OptionError(f"opset {target.opset} has no scales by channel, which int8 needs", "--opset 13 or later")
-    if graph.nodes_of(Dequantize):
+    if not (in_float := [model for model in models_in(graph) if not model.nodes_of(Dequantize)]):
         raise OptionError("the model is already quantized", "leave out --int8, and its own quantization is kept")
-    if not quantizable_layers(graph, scheme):
+    if not any(quantizable_layers(model, scheme) for model in in_float):
         message = "the model has no convolution or matrix product with float32 weights, outside loops and branches"
         raise OptionError(message, "leave out --int8")
     return scheme

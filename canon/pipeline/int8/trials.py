@@ -50,7 +50,7 @@ class Trials:
             self.progress("trying int8 files", self.runs / (self.runs + _USUAL_RUNS))
             return self.process.run(check_feeds(graph.input_types, feeds))
 
-        path, _ = self.write(graph, self.target)
+        path, _ = self.write(graph, self.target if graph.provenance.is_pipeline else self.target.for_networks)
         self.process.load(path)
         yield replace(Runnable.of(graph), run=run)
         shutil.rmtree(path.parent, ignore_errors=True)  # Windows keeps a file that is mapped.

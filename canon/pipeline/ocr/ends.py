@@ -14,6 +14,7 @@ import numpy as np
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Graph
+from canon.ir.types import Shape
 from canon.ocr.networks import as_operand
 from canon.ocr.settings import Role
 from canon.patterns.control_flow import copy_into
@@ -21,6 +22,8 @@ from canon.pictures.aiming import picture_axes
 from canon.pictures.preprocessing import Preprocessing
 from canon.pictures.steps import Colours, Normalize, Pad, Step
 from canon.postprocessing.ctc import best_of
+
+PIXELS = "pixels"
 
 
 class Split(NamedTuple):
@@ -54,14 +57,18 @@ def _before(steps: Sequence[Step], colour: Sequence[float]) -> tuple[float, ...]
     return tuple(values.round(4).tolist())
 
 
-def with_ends(role: Role, body: Graph, inside: Preprocessing, *, gives_best: bool) -> Graph:
-    """Give a network that takes pixels. A recogniser that `gives_best` has one class and score for each step."""
+def pixels_for(body: Graph, inside: Preprocessing) -> Shape:
     (own,) = body.input_types.values()
     axes = picture_axes(Preprocessing.required_in(body.metadata))
     (channels,) = [3] if inside.steps else (own.shape[axis] for axis in (1, 3) if axis not in axes)
     height, width = (own.shape[axis] for axis in axes)
+    return 1, channels, height, width
+
+
+def with_ends(role: Role, body: Graph, inside: Preprocessing, *, gives_best: bool) -> Graph:
+    """Give a network that takes pixels. A recogniser that `gives_best` has one class and score for each step."""
     with Builder() as b:
-        pixels = b.input("pixels", FLOAT32, [1, channels, height, width])
+        pixels = b.input(PIXELS, FLOAT32, pixels_for(body, inside))
         twins = {body.inputs[0]: as_operand(b, body, inside.apply(b, pixels).pixels)}
         (result,) = copy_into(b.graph, body, twins, body.outputs)
         result = b.create_cast(result[:1], FLOAT32)

@@ -18,7 +18,7 @@ from canon.legalization.fit import Fit
 from canon.legalization.passes import Fitting, run_passes, target_pass
 from canon.legalization.target import BaseTarget
 from canon.ocr.settings import ROLES, Between, Role
-from canon.pipeline.ocr.ends import split_steps, with_ends
+from canon.pipeline.ocr.ends import PIXELS, pixels_for, split_steps, with_ends
 from canon.pipeline.ocr.sizes import at_shapes, between_in, flags_for, usual_shapes
 from canon.primitives.network import networks_in
 
@@ -68,7 +68,7 @@ class FolderTarget(BaseTarget):
     """Stands for a target in the conversion of one pipeline."""
 
     passes = (fix_sizes.on("frontend"), fit_networks)
-    suffix = ""  # type: ignore[assignment]
+    suffix = ""
     between: Between | None = None
 
     def __init__(self, inner: BaseTarget) -> None:
@@ -92,15 +92,22 @@ class FolderTarget(BaseTarget):
     def write(self, graph: Graph, fit: Fit, output: Path, progress: Progress | None = None) -> list[Path]:
         assert self.between is not None
         self.require_legal(graph, fit)
-        entries, written = {}, {}
+        entries, written, bodies = {}, dict[str, Path](), networks_in(graph)
+        splits = {role: split_steps(steps) for role, steps in self.between.steps.items()}
         with tempfile.TemporaryDirectory(prefix="canon-") as scratch:
             for role, network in fit.program.items():
                 main = Path(scratch, role + network.target.suffix)
                 files = dict.fromkeys([main, *network.target.write(network.graph, network.fit, main)])
-                names, (input_name,) = [file.name for file in files], network.graph.input_names
-                entries[role] = NetworkEntry(files=names, input=input_name, outputs=network.graph.output_names)
-                written |= dict(zip(names, files, strict=True))
-            outside = {role: split_steps(steps).outside for role, steps in self.between.steps.items()}
-            between = self.between.model_copy(update={"steps": outside})
+                written |= {file.name: file for file in files}
+                entries[role] = NetworkEntry(
+                    files=[file.name for file in files],
+                    input=PIXELS,
+                    shape=[
+                        size if isinstance(size, int) else None
+                        for size in pixels_for(bodies[role], splits[role].inside)
+                    ],
+                    outputs=network.graph.output_names,
+                )
+            between = self.between.model_copy(update={"steps": {role: each.outside for role, each in splits.items()}})
             manifest = OcrManifest(target=self.name, networks=entries, metadata=graph.metadata, between=between)
             return save_folder(output, manifest, written, graph.provenance.paths)

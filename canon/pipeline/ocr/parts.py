@@ -11,14 +11,14 @@ from canon.importers.toolkits.ocr_pipeline import PipelineFile
 from canon.ir import sizes
 from canon.ir.graph import Graph
 from canon.ir.types import UNTYPED
-from canon.metadata import OWN_STEPS_KEY
+from canon.metadata import CHARACTERS_READ_KEY
 from canon.ocr.networks import require_result
 from canon.ocr.settings import Role
 from canon.options import Options
-from canon.pictures.aiming import picture_axes, prepared_shapes
+from canon.pictures.aiming import own_preprocessing, picture_axes, prepared_shapes
 from canon.pictures.lines import line_step, piece_stride, with_widths
 from canon.pictures.preprocessing import Kind, Preprocessing
-from canon.pictures.steps import Letterbox, Resize, ResizePage, Step
+from canon.pictures.steps import Letterbox, Pad, Resize, ResizePage, Step
 from canon.pipeline.stages import load_shaped
 
 _ANSWERS: dict[Role, tuple[Kind, str]] = {
@@ -28,6 +28,7 @@ _ANSWERS: dict[Role, tuple[Kind, str]] = {
 }
 # PaddleOCR pads each line to 320 for the sake of its batches. A line that is read alone needs only this much.
 _LEAST_WIDTH = 32
+_GREY = 128
 
 
 def load_part(
@@ -40,6 +41,8 @@ def load_part(
     """Give a frontend graph with one input, which is named after the role and takes what its steps make."""
     characters = {key: text for key, text in metadata.items() if (role, key) == ("rec", "character")}
     graph = load_shaped(model, Options(metadata=characters))
+    if role == "rec" and not graph.metadata.get("character") and CHARACTERS_READ_KEY in metadata:
+        graph.metadata["character"] = metadata[CHARACTERS_READ_KEY]
     if Preprocessing.stored_in(graph.metadata) is None:
         graph = load_shaped(graph, Options(preprocess=f"ppocr-{role}", metadata=characters))
     steps = _checked_steps(role, graph)
@@ -88,8 +91,8 @@ def _mark(role: Role, graph: Graph) -> None:
 
 def steps_of(role: Role, part: Graph) -> Preprocessing:
     steps = Preprocessing.required_in(part.metadata)
-    if role == "det" and OWN_STEPS_KEY in part.metadata:
-        return steps.model_copy(update={"steps": tuple(map(_unstretched, steps.steps))})
+    if role == "det" and (own := own_preprocessing(part.metadata)) and own != steps:
+        return _unstretched(steps, own)
     if role != "rec" or (line := line_step(steps)) is None:
         return steps
     if not piece_stride(line):
@@ -98,6 +101,14 @@ def steps_of(role: Role, part: Graph) -> Preprocessing:
     return steps if line.width == line.widest else with_widths(steps, _LEAST_WIDTH, line.widest)
 
 
-def _unstretched(step: Step) -> Step:
-    """A page keeps its shape at a size that was fixed for a file. A receipt that is made square cannot be read."""
-    return Letterbox(height=step.height, width=step.width) if isinstance(step, Resize) else step
+def _unstretched(steps: Preprocessing, own: Preprocessing) -> Preprocessing:
+    """At a size that was fixed for a file, a page keeps its shape, and stays small if it did so before."""
+    stays_small = any(isinstance(step, ResizePage) and step.rule == "long_at_most" for step in own.steps)
+
+    def changed(step: Step) -> list[Step]:
+        if not isinstance(step, Resize):
+            return [step]
+        size = step.model_dump(include={"height", "width"})
+        return [Pad(**size, fill=(_GREY,)), Letterbox(**size)] if stays_small else [Letterbox(**size)]
+
+    return steps.model_copy(update={"steps": tuple(new for step in steps.steps for new in changed(step))})

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from canon.ir import sizes
 from canon.ir.graph import Graph, Node
 from canon.ir.ops import FrontendOp
 from canon.ocr.settings import OCR_OP, ROLES, Between, Role
@@ -47,7 +46,7 @@ def _usual_shape(part: Graph) -> tuple[int, ...]:
     steps, side = Preprocessing.required_in(part.metadata), _USUAL_SIDE
     for step in steps.steps:
         if isinstance(step, ResizePage) and step.rule != "short_at_least":
-            side = int(sizes.ceil_divide(step.length, 32) * 32)
+            side = step.length + -step.length % 32
     line = line_step(steps)
     usual = dict(zip(picture_axes(steps), (line.height, line.width) if line else (side, side), strict=True))
     return tuple(size if isinstance(size, int) else usual[axis] for axis, size in enumerate(part.inputs[0].shape))

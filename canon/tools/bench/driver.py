@@ -20,6 +20,7 @@ from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
 from canon.metadata import PREPROCESSING_KEY
+from canon.ocr.model import Ocr
 from canon.options import Options
 from canon.pictures.aiming import own_preprocessing
 from canon.pipeline.choice import choose_target
@@ -37,6 +38,7 @@ from canon.tools.bench.results import Benchmark, Row
 from canon.tools.bench.workload import Workload, generated_workload, given_workload, shapes_of
 from canon.tools.converted import is_foreign_onnx, open_converted, runs_as_it_is, runtime_for
 from canon.tools.original import copy_original
+from canon.tools.verification.pages import with_characters_of
 
 # For the progress bar, the shares of the work that come before judging and before timing.
 _JUDGING_STARTS, _TIMING_STARTS = 0.6, 0.8
@@ -46,7 +48,7 @@ _SECONDS_FOR_EACH_FILE = 0.5
 @dataclass(frozen=True)
 class Request:
     # Without files, the model is converted. Without a model, the first file stands for it.
-    model: str | None
+    model: str | Ocr | None
     files: Sequence[Path] = ()
     options: Options = field(default_factory=Options)
     # Left empty, these are all that can be had.
@@ -126,7 +128,7 @@ class _Contest:
         """It runs on each of the named targets that reads ONNX, or else on onnxruntime."""
         model, options = self.request.model, self.request.options
         is_cut = options.inputs or options.outputs or options.nms != "exact"
-        if model is None or not frontend.provenance.is_onnx or is_cut:
+        if not isinstance(model, str) or not frontend.provenance.is_onnx or is_cut:
             return
         source, folder = open_source(model, options.params), self._temporary_folder()
         path = copy_original(source, folder, read(source) if options.input_shapes else None)
@@ -161,6 +163,8 @@ class _Contest:
     def _load(self) -> Graph:
         """A dynamic input takes the sizes of the first file that has fixed them."""
         model, options = self.request.model, self.request.options
+        if model is not None and self.entrants:
+            options = with_characters_of(self.entrants[0].file.interface.metadata, options)
         frontend = load_shaped(self._signature() if model is None else model, options)
         if model and PREPROCESSING_KEY not in frontend.metadata and (steps := self._steps_in_files()):
             frontend = load_shaped(model, replace(options, metadata=steps))

@@ -12,6 +12,7 @@ from canon.analysis.typical_sizes import USUAL_SIZES, Shapes
 from canon.ir.dtypes import Array
 from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
+from canon.ocr.specimen import specimen_page
 from canon.options import Options
 from canon.pictures.feeds import prepare
 from canon.pictures.preprocessing import Preprocessing
@@ -71,7 +72,9 @@ def generated_workload(graph: Graph, run: Callable[[Feeds], object], *, is_shape
         run(generated)
         return generated
 
-    if steps is not None and steps.refusal is None and set(types) <= set(steps.inputs.values()):
+    if steps is not None and steps.answer == "page" and steps.picture_size is None:
+        feeds, sizes_from = prepare(specimen_page(0), steps, types), "a generated page"
+    elif steps is not None and steps.refusal is None and set(types) <= set(steps.inputs.values()):
         height, width = fixed.get(steps.inputs["image"], _PHOTOGRAPH)[:2] if steps.embedded else _PHOTOGRAPH
         feeds = prepare(generate_picture(height, width, 0), steps, types)
         sizes_from = "the preprocessing of a photograph"

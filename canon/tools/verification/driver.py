@@ -15,11 +15,12 @@ from canon.errors import CompileError, ModelError, OptionError
 from canon.files import PathLike
 from canon.files.source import Source
 from canon.frontend.lowering import canonicalize
-from canon.importers.loading import open_source, read
+from canon.importers.loading import as_pipeline, open_source, read
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.legalization.target import BaseTarget
 from canon.metadata import OWN_STEPS_KEY
+from canon.ocr.model import Ocr
 from canon.options import Options
 from canon.pictures.aiming import at_own_size
 from canon.pictures.embedded import picture_input
@@ -34,6 +35,7 @@ from canon.tools.verification.comparison import Tolerance, coarsest
 from canon.tools.verification.feeds import generate_feeds
 from canon.tools.verification.judge import Judge
 from canon.tools.verification.matching import Match
+from canon.tools.verification.pages import verify_pages
 from canon.tools.verification.references import Interpreter, Original, Paddle, Reference, as_runnable, own_runtime
 from canon.tools.verification.results import Run, Verification
 from canon.tools.verification.samples import SampleRuns, metadata_for
@@ -60,7 +62,7 @@ class Checking:
 
 
 def verify(
-    model: PathLike | bytes,
+    model: PathLike | bytes | Ocr,
     converted: PathLike,
     *,
     params: PathLike | bytes | None = None,
@@ -76,11 +78,12 @@ def verify(
     atol: float | None = None,
     target: PathLike | BaseTarget | None = None,
     preprocess: PathLike | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> Verification:
     """Run a model and its conversion on the same inputs, and compare them. The result is true if all agree.
 
-    `model`, `params`, `input_shapes`, `outputs`, `rename`, `nms` and `preprocess` are as in `canon.convert`. A file
-    that canon wrote tells its own `nms` and preprocessing.
+    `model`, `params`, `input_shapes`, `outputs`, `rename`, `nms`, `preprocess` and `metadata` are as in
+    `canon.convert`. A file that canon wrote tells its own `nms` and preprocessing.
 
     Args:
         converted: A file that canon wrote, an ONNX file from any converter, or a bundle's folder.
@@ -103,9 +106,20 @@ def verify(
 
 
 def verify_with(
-    options: Options, checking: Checking, model: PathLike | bytes, converted: Path, progress: Callable[[str], None]
+    options: Options,
+    checking: Checking,
+    model: PathLike | bytes | Ocr,
+    converted: Path,
+    progress: Callable[[str], None],
 ) -> Verification:
     progress("loading the model and the file")
+    if pipeline := as_pipeline(model):
+        if checking.against not in (None, "interpreter") or (checking.rtol, checking.atol) != (None, None):
+            message = "an OCR pipeline is judged by the lines that canon's interpreter reads"
+            raise OptionError(message, "leave out --against, --rtol and --atol; or verify each model alone")
+        with open_converted(converted, options) as file:
+            return verify_pages(pipeline, file, options, checking.feeds, progress)
+    assert not isinstance(model, Ocr)
     source = open_source(model, options.params)
     saved = read(source)
     with open_converted(converted, options) as file, ExitStack() as stack:
