@@ -13,6 +13,7 @@ from canon.ocr.crops import crop, upside_down
 from canon.ocr.settings import Between
 from canon.pictures.canvas import pixels_of
 from canon.pictures.lines import ALIGNMENT, line_step, piece_stride, with_widths
+from canon.pictures.steps import Pad
 from canon.postprocessing.ctc import Best, seam, spell
 
 
@@ -68,10 +69,12 @@ def _in_pieces(b: Builder, line: Value, between: Between, recognise: Callable[[V
     steps = between.steps["rec"]
     if (step := line_step(steps)) is None:
         return recognise(steps.apply(b, line).pixels)
-    pixels = with_widths(steps, step.width).apply(b, line).pixels
-    width = step.widest if step.width == step.widest else sizes.minimum(pixels.shape[3], step.widest)
-    last = sizes.ceil_divide(sizes.maximum(pixels.shape[3] - step.widest, 0), ALIGNMENT) * ALIGNMENT
-    pixels = b.pad(pixels, {3: (0, last + width - pixels.shape[3])})
+    canvas = with_widths(steps, step.width).apply(b, line)
+    own_width, fill = canvas.size[1], next((each.fill for each in steps.steps if isinstance(each, Pad)), (0,))
+    width = step.widest if step.width == step.widest else sizes.minimum(own_width, step.widest)
+    last = sizes.ceil_divide(sizes.maximum(own_width - step.widest, 0), ALIGNMENT) * ALIGNMENT
+    canvas.pad((0, 0), (0, last + width - own_width), fill)
+    pixels = canvas.pixels
 
     def trip(next_start: Value, classes: Value, scores: Value) -> list[Value]:
         (start,) = b.integers(next_start)

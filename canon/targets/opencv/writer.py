@@ -10,12 +10,12 @@ import numpy as np
 
 from canon.builder.forms import constant_target
 from canon.files.onnx_proto import ELEMENT_TYPES
-from canon.formats.onnx.assembly import SMALL_BYTES, Assembly
+from canon.formats.onnx.assembly import SMALL_BYTES, Assembly, LargeWeight, tensor_header
 from canon.formats.onnx.writer import Name, OnnxGraph, OnnxWriter
 from canon.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, is_float
 from canon.ir.graph import Graph
 from canon.ir.types import Shape, TensorType
-from canon.ir.weights import astype, reshape
+from canon.ir.weights import astype, load, reshape
 from canon.patterns.reshapes import RESHAPES
 from canon.primitives import elementwise as ew
 from canon.primitives.activation import Gelu, HardSwish
@@ -73,15 +73,17 @@ class OpenCvAssembly(Assembly):
         self._read: set[str] = set()
         super().__init__(graph, writer, metadata)
 
-    def _name(self, name: Name, fallback: str) -> str:
-        known = super()._name(name, fallback)
+    def _operand(self, name: Name, reader: Any) -> str:
+        known = super()._operand(name, reader)
         if name.weight is None or known not in self._read:
             self._read.add(known)
             return known
         own = self._tensor_name(known)
         # A Cast would give layers float16, which they do not take.
-        if name.weight.nbytes <= SMALL_BYTES or name.dtype == FLOAT16:
-            self._store(own, name.weight)
+        if name.weight.nbytes <= SMALL_BYTES:
+            self.graph.initializer.append(tensor_header(own, name.weight, raw_data=load(name.weight).tobytes()))
+        elif name.dtype == FLOAT16:
+            self.weights.append(LargeWeight(own, name.weight, self.graph))
         else:
             cast = self.graph.node.add(input=[known], output=[own], name=self._node_name(own), op_type="Cast")
             self._set(cast.attribute.add(name="to", type=2), "INT", ELEMENT_TYPES[name.dtype.name], own)
