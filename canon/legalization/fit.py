@@ -53,6 +53,8 @@ class Fit:
     half_weights: bool = False
     # Whether the model had quantizers, which the passes may since have spelt in floats.
     was_quantized: bool = False
+    # For a format that also stores a number for each dynamic size of the inputs, those numbers by name.
+    usual_sizes: dict[str, int] = field(default_factory=dict)
     # What the format made of the graph, if the pass `lower` has run.
     program: Any = None
     # Gives a last line for the terminal, such as the command that takes the written file further.

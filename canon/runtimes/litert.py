@@ -26,16 +26,29 @@ class LiteRt(Runtime):
 
         self._moved = moved_ports(self.interface.metadata)
         self._interpreter = Interpreter(str(path), num_threads=self.threads())
-        self._interpreter.allocate_tensors()
         self._inputs, self._outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
+        self._allocated_for: list[tuple[int, ...]] | None = None
+        if not any(-1 in port["shape_signature"] for port in self._inputs):
+            self._allocate([tuple(port["shape"]) for port in self._inputs])
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
-        for port in self._inputs:
-            self._interpreter.set_tensor(port["index"], self._with_axis_moved(feeds[port["name"]], port, 1, -1))
+        arrays = [self._with_axis_moved(feeds[port["name"]], port, 1, -1) for port in self._inputs]
+        if (shapes := [array.shape for array in arrays]) != self._allocated_for:
+            self._allocate(shapes)
+        for port, array in zip(self._inputs, arrays, strict=True):
+            self._interpreter.set_tensor(port["index"], array)
         self._interpreter.invoke()
         return [
             self._with_axis_moved(self._interpreter.get_tensor(port["index"]), port, -1, 1) for port in self._outputs
         ]
+
+    def _allocate(self, shapes: list[tuple[int, ...]]) -> None:
+        self._allocated_for = None
+        for port, shape in zip(self._inputs, shapes, strict=True):
+            if -1 in port["shape_signature"]:
+                self._interpreter.resize_tensor_input(port["index"], shape, strict=True)
+        self._interpreter.allocate_tensors()
+        self._allocated_for = shapes
 
     def _with_axis_moved(self, array: Array, port: Mapping[str, Any], source: int, destination: int) -> Array:
         return np.moveaxis(array, source, destination) if port["name"] in self._moved else np.asarray(array)

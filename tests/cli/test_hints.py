@@ -111,7 +111,7 @@ def test_no_sizes_are_suggested_that_the_model_rejects():
     total = model.op("add", model.input("x", [1, -1]), model.weight("w", np.ones(7, np.float32)))
     model.output(total, "y").save(Path("model"))
     with pytest.raises(canon.CanonError, match="try: --input-shape NAME=SIZES"):
-        canon.convert("model", "out.tflite")
+        canon.convert("model", "out.onnx", target="rknn")
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from tests.pictures.test_toolkits import (
 )
 from tests.support.programs import Pir
 
-ANY_SIZE = ["openvino", "mnn", "ncnn", "web"]
+ANY_SIZE = ["openvino", "mnn", "ncnn", "web", "litert"]
 ONE_SIZE = ["litert", "tract", "opencv", "ncnn"]
 
 
@@ -108,7 +108,7 @@ def test_a_file_fails_on_a_picture_that_is_smaller_than_its_crop(in_file, target
 def test_the_readmes_seven_is_read_at_once_or_after_pasting_the_hint(target, tmp_path):
     file, picture = tmp_path / f"out{choose_target(canon.Options(target=target)).suffix or ''}", SEVEN
     flags = ["--target", target, "--with-preprocessing", "--rename", "image=x"]
-    if target in ("ipu", "litert", "opencv"):
+    if target in ("ipu", "opencv"):
         refusal = command("convert", MODEL, "-o", file, *flags, status=1)
         flags += shlex.split(re.search(r"try: (--input-shape [^(]*)", refusal)[1])
         picture = tmp_path / "seven.png"

@@ -25,6 +25,8 @@ OUTCOMES = ("pass", "refused", "crashed", "broken", "wrong")
 # These runtimes have no empty tensors, and no exact integers past 2**24. A run that has one must fail, or be right.
 _NEVER_EMPTY = ("opencv", "ncnn")
 _SHORT_INTEGERS = ("opencv", "ncnn", "openvino", "mnn")
+# These write other operators for dynamic sizes than for fixed ones, so a case is first tried as it was saved.
+_TRIED_DYNAMIC = ("litert",)
 SINGLE_PRECISION = {"rtol": 1e-5, "atol": 1e-5}
 
 
@@ -83,7 +85,15 @@ class Judge:
             recorded = _first_samples(self.target, model, recorded, spec)
             if not recorded:
                 return "refused", "no run can be cut to one sample"
-        for shapes, group in [({}, recorded)] if self.dynamic else _by_shapes(recorded):
+        groups = [({}, recorded)] if self.dynamic else _by_shapes(recorded)
+        if len(groups) > 1 and self.target.name in _TRIED_DYNAMIC:
+            outcome, detail = self._judge_groups([({}, [*recorded, recorded[0]])], model, spec, nms)
+            if outcome not in ("pass", "refused"):
+                return outcome, f"with dynamic shapes, {detail}"
+        return self._judge_groups(groups, model, spec, nms)
+
+    def _judge_groups(self, groups, model, spec, nms):
+        for shapes, group in groups:
             with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
                 warnings.simplefilter("ignore", canon.CanonWarning)
                 path = Path(scratch, f"model{self.suffix}")
@@ -116,10 +126,12 @@ class Judge:
             return "broken", error.message
         return None
 
-    def _is_beyond_the_runtime(self, run):
+    def _is_beyond_the_runtime(self, run, interface):
         arrays = [np.asarray(array) for array in (*run.feeds.values(), *run.want)]
         has_empty = any(not array.size for array in arrays)
         has_large = any(array.dtype.kind in "iu" and (abs(array.astype(float)) >= 2**24).any() for array in arrays)
+        if self.target.name == "litert":  # XNNPACK's BATCH_MATMUL cannot be resized to an empty batch.
+            return any(None in port.shape and not np.size(run.feeds[port.name]) for port in interface.inputs)
         return (has_empty and self.target.name in _NEVER_EMPTY) or (has_large and self.target.name in _SHORT_INTEGERS)
 
     def _outputs(self, feeds, interface):
@@ -133,7 +145,7 @@ class Judge:
         try:
             return differences(self._outputs(run.feeds, interface), run.want, spec)
         except canon.CanonError:
-            if run.may_fail or self._is_beyond_the_runtime(run):
+            if run.may_fail or self._is_beyond_the_runtime(run, interface):
                 return None
             raise
 

@@ -10,10 +10,12 @@ import numpy as np
 
 from canon.errors import NoLowering
 from canon.formats.base import Lowerings
+from canon.formats.litert.known_sizes import LONGEST, KnownSizes, follow_inputs
 from canon.formats.litert.program import Operator, Subgraph, Tensor
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, INT32, Array, DType
 from canon.ir.graph import Graph, Node, Origin, Value
+from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType
 from canon.primitives.base import as_tuple
 from canon.primitives.fused import Quantization
@@ -36,12 +38,16 @@ class Emitter:
         self._scaled: dict[tuple[Tensor, Quantization], Tensor] = {}
         # For a tensor that is another with its last two axes swapped, that other.
         self.unswapped: dict[Tensor, Tensor] = {}
+        self.sizes = KnownSizes(self)
 
     # Primitives and graphs
 
     def write(self, node: Node, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
         self._origin = node.origin
-        return self.apply(node.op, operands, [value.type for value in node.outputs])
+        self.sizes.learn(operands)
+        results = self.apply(node.op, operands, [value.type for value in node.outputs])
+        self.sizes.learn(results)
+        return results
 
     def apply(self, op: Any, operands: Sequence[Tensor], results: Sequence[TensorType]) -> tuple[Tensor, ...]:
         self.results = results
@@ -53,6 +59,7 @@ class Emitter:
         if not self._descend:
             return Subgraph(inputs, [], [])
         inner = Emitter()
+        inner.sizes.learn(inputs)
         tensors = dict(zip(graph.inputs, inputs[len(inputs) - len(graph.inputs) :], strict=True))
         for node in graph.ordered():
             if node.is_computation:
@@ -60,6 +67,7 @@ class Emitter:
                 tensors.update(zip(node.outputs, results, strict=True))
                 for value, tensor in zip(node.outputs, results, strict=True):
                     tensor.name = tensor.name or value.name
+                    tensor.content = value.type.content
             elif node.outputs and node.output.is_constant:
                 tensors[node.output] = tensor_of(node.output)
         outputs = inner._own_tensors([tensors[value] for value in graph.outputs], inputs)
@@ -70,11 +78,13 @@ class Emitter:
     def _own_tensors(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
         """An output has a name and memory of its own, so it is no constant, no input and no other output.
 
-        One of dynamic size is copied too: LiteRT's Python API cannot read an empty tensor that a kernel allocated.
+        One that may be allocated during the run is copied too: LiteRT's Python API cannot read it if it is empty.
         """
         taken, own = set(inputs), []
+        late = {y for operator in Subgraph([], [], self.operators).sized_late() for y in operator.outputs}
         for tensor in outputs:
-            needs_copy = tensor in taken or tensor.is_static or tensor.fixed_shape is None
+            is_late = tensor in late if follow_inputs(tensor.shape) else tensor.fixed_shape is None
+            needs_copy = tensor in taken or tensor.is_static or is_late
             own.append(self.copy(tensor) if needs_copy else tensor)
             taken.add(tensor)
         return own
@@ -113,6 +123,19 @@ class Emitter:
             return Tensor(dtype, x.shape, weight=weights.astype(x.weight, dtype))
         return self.op("CAST", x, shape=x.shape, dtype=dtype)
 
+    def known_sizes(self, x: Tensor) -> list[Size] | None:
+        """Give the elements of a computed tensor, if `self.sizes` has them all."""
+        if x.content is None or not follow_inputs(x.content):
+            return None
+        found = [size for size in x.content if size is not None and self.sizes.has(size)]
+        cut = [max(-LONGEST, min(size, LONGEST)) if isinstance(size, int) else size for size in found]
+        return cut if len(cut) == len(x.content) else None
+
+    def as_sizes(self, x: Tensor) -> Tensor:
+        """Give a vector of sizes as int32."""
+        known = self.known_sizes(x)
+        return self.cast(x, INT32) if known is None else self.sizes.vector(known)
+
     def shape_of(self, x: Tensor) -> Tensor:
         if x.fixed_shape is not None:
             return self.const(x.shape)
@@ -123,12 +146,14 @@ class Emitter:
         twin.quantization = x.quantization
         return twin
 
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+    def reshape(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
+        """At most one of the sizes may be dynamic."""
         if x.shape == tuple(shape):
             return x
+        spelt = with_gaps(shape)
         if x.weight is not None:
-            return replace(x, shape=tuple(shape), weight=weights.reshape(x.weight, shape))
-        return self.op("RESHAPE", x, self.const(shape), shape=tuple(shape), dtype=x.dtype)
+            return replace(x, shape=tuple(shape), weight=weights.reshape(x.weight, spelt))
+        return self.op("RESHAPE", x, self.const(spelt), shape=tuple(shape), dtype=x.dtype)
 
     def transpose(self, x: Tensor, perm: Sequence[int]) -> Tensor:
         """A weight, even a quantized one, is stored transposed."""
@@ -166,12 +191,16 @@ class Emitter:
 
 
 def tensor_of(value: Value) -> Tensor:
-    return Tensor(value.dtype, value.shape, value.name, value.weight)
+    return Tensor(value.dtype, value.shape, value.name, value.weight, content=value.type.content)
+
+
+def with_gaps(shape: Sequence[Size]) -> list[int]:
+    return [size if isinstance(size, int) else -1 for size in shape]
 
 
 def fixed(x: Tensor | TensorType) -> tuple[int, ...]:
     if x.fixed_shape is None:
-        raise NoLowering("LiteRT needs fixed sizes here, and one depends on the data")
+        raise NoLowering("LiteRT needs a fixed shape here")
     return x.fixed_shape
 
 

@@ -14,11 +14,13 @@ import flatbuffers
 import numpy as np
 
 from canon.formats.base import Progress
-from canon.formats.litert.program import Operator, Subgraph, Tensor
+from canon.formats.litert.program import Operator, Program, Subgraph, Tensor
 from canon.formats.litert.schema import BUILTINS, IDENTIFIER, TABLES, TENSOR_TYPES, VERSION, slots
 from canon.formats.litert.versions import version_of
-from canon.ir import weights
+from canon.ir import sizes, weights
 from canon.ir.dtypes import FLOAT32, INT32, INT64, UINT8, DType
+from canon.ir.evaluation import evaluate
+from canon.ir.sizes import Size
 from canon.ir.weights import Weight
 from canon.primitives.fused import Quantization
 
@@ -29,10 +31,10 @@ _ALIGNMENT = 16
 _LENGTH = struct.Struct("<I")
 
 
-def write(main: Subgraph, metadata: Mapping[str, str], file: BinaryIO, progress: Progress | None = None) -> None:
-    tables = _Tables(main, metadata)
+def write(program: Program, file: BinaryIO, progress: Progress | None = None) -> None:
+    tables = _Tables(program)
     if tables.weight_bytes > LARGEST_INLINE:
-        tables = _Tables(main, metadata, weights_start=len(tables.head))
+        tables = _Tables(program, weights_start=len(tables.head))
     file.write(tables.head)
     start = len(tables.head)
     for place, weight in tables.placed:
@@ -47,7 +49,8 @@ def write(main: Subgraph, metadata: Mapping[str, str], file: BinaryIO, progress:
 class _Tables:
     """`head` is all but the weights. `placed` has those, each with its distance from the head's end."""
 
-    def __init__(self, main: Subgraph, metadata: Mapping[str, str], weights_start: int = 0) -> None:
+    def __init__(self, program: Program, weights_start: int = 0) -> None:
+        main, self._usual_sizes = program.main, program.usual_sizes
         self.placed: list[tuple[int, Weight]] = []
         self.weight_bytes = 0
         self._builder = flatbuffers.Builder()
@@ -59,7 +62,7 @@ class _Tables:
         self._vectors: dict[Hashable, int] = {}
 
         subgraphs = [self._subgraph(subgraph) for subgraph in self._subgraphs]
-        entries = [self._entry(key, text) for key, text in metadata.items()]
+        entries = [self._entry(key, text) for key, text in program.metadata.items()]
         model = self._table(
             TABLES["Model"],
             version=VERSION,
@@ -88,7 +91,7 @@ class _Tables:
         signature = [size if isinstance(size, int) else -1 for size in tensor.shape]
         return self._table(
             TABLES["Tensor"],
-            shape=self._vector([abs(size) for size in signature]),
+            shape=self._vector(list(map(self._usual, tensor.shape))),
             type=TENSOR_TYPES[tensor.dtype.name],
             buffer=None if tensor.weight is None else self._place(tensor.weight),
             name=self._builder.CreateString(tensor.name or f"%{place}", errors="replace"),
@@ -96,6 +99,14 @@ class _Tables:
             shape_signature=self._vector(signature) if -1 in signature else None,
             has_rank=True,
         )
+
+    def _usual(self, size: Size) -> int:
+        """Give what a size is until an app resizes the inputs. One that the data decides starts as 1."""
+        if isinstance(size, int):
+            return size
+        if not all(symbol.name in self._usual_sizes for symbol in sizes.symbols(size)):
+            return 1
+        return max(evaluate(size, lambda symbol: self._usual_sizes[str(symbol)]), 0)
 
     def _quantization(self, quantization: Quantization) -> int:
         scales, zero_points = self._vector(quantization.scales, FLOAT32), self._vector(quantization.zero_points, INT64)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from canon.files.memory_map import map_file
 from canon.formats.base import Format, Interface, Progress, reading
 from canon.formats.litert import flatbuffer, forms  # noqa: F401
 from canon.formats.litert.emitter import Emitter, tensor_of
-from canon.formats.litert.program import LAYERS, Operator, Subgraph, Tensor
+from canon.formats.litert.program import LAYERS, Operator, Program, Subgraph, Tensor
 from canon.formats.litert.reading import read_interface
 from canon.ir.dtypes import FLOAT16, FLOAT32
 from canon.ir.graph import Graph, Node, Value
@@ -26,13 +25,6 @@ from canon.primitives.quantize import Dequantize
 # LiteRT's libraries for apps read these from a zip archive at the file's end.
 _PACKED = ("labels", "character")
 _FILTERING = {*LAYERS, "CONV_3D"}
-
-
-class Program(NamedTuple):
-    main: Subgraph
-    metadata: Mapping[str, str]
-    # They are halved as they are saved, so that a report does not count the operators that widen them.
-    half_weights: bool
 
 
 class LiteRtFormat(Format[Program]):
@@ -47,13 +39,13 @@ class LiteRtFormat(Format[Program]):
         main = Emitter().subgraph(graph)
         for name, tensor in zip([*graph.input_names, *graph.output_names], [*main.inputs, *main.outputs], strict=True):
             tensor.name = name
-        return Program(main, graph.metadata | target.metadata, fit.half_weights)
+        return Program(main, graph.metadata | target.metadata, fit.half_weights, fit.usual_sizes)
 
     def save(self, program: Program, output: Path, inputs: frozenset[Path], progress: Progress | None) -> list[Path]:
         for subgraph in program.main.walk():
             _halve_weights(subgraph, only_exact=not program.half_weights)
         with drafting(output, inputs) as draft:
-            flatbuffer.write(program.main, program.metadata, draft.file, progress)
+            flatbuffer.write(program, draft.file, progress)
             if packed := {key: program.metadata[key] for key in _PACKED if key in program.metadata}:
                 with zipfile.ZipFile(draft.file, "w") as archive:
                     for key, text in packed.items():

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from canon.ir.dtypes import DType
 from canon.ir.graph import Origin
-from canon.ir.types import Shape, TensorType
+from canon.ir.types import Content, Shape, TensorType
 from canon.ir.weights import Weight
 from canon.primitives.fused import Quantization
 
@@ -16,9 +16,20 @@ from canon.primitives.fused import Quantization
 LAYERS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0}
 # These only copy codes, so their result is quantized as their data is.
 MOVES = {
-    "CONCATENATION", "GATHER", "MAX_POOL_2D", "PAD", "PADV2", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "SLICE",
-    "STRIDED_SLICE", "TRANSPOSE",
+    "CONCATENATION", "DEPTH_TO_SPACE", "GATHER", "MAX_POOL_2D", "PAD", "PADV2", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR",
+    "SLICE", "STRIDED_SLICE", "TRANSPOSE",
 }  # fmt: skip
+# LiteRT runs these as it allocates its tensors, if it knows their operands by then. It always does so with SHAPE.
+_RUN_EARLY = {"CONCATENATION", "GATHER", "MUL", "RESHAPE", "STRIDED_SLICE"}
+# The operands whose elements decide the size of an operator's result.
+_SIZING = {
+    "BROADCAST_TO PAD PADV2 RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR TILE TOPK_V2": (1,),
+    "RANDOM_STANDARD_NORMAL RANDOM_UNIFORM WHERE": (0,),
+    "RANGE": (0, 1, 2),
+    "STRIDED_SLICE": (1, 2),
+    "UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM": (1, 2),
+}
+_SIZING_OPERANDS = {code: positions for codes, positions in _SIZING.items() for code in codes.split()}
 
 
 @dataclass(eq=False)
@@ -30,6 +41,8 @@ class Tensor:
     quantization: Quantization | None = None
     # For the floats that a constant is dequantized to, that constant.
     codes: Tensor | None = None
+    # As in `TensorType`.
+    content: Content | None = None
 
     @property
     def rank(self) -> int:
@@ -84,6 +97,20 @@ class Subgraph:
                 if isinstance(option, Subgraph):
                     yield from option.walk()
 
+    def sized_late(self) -> list[Operator]:
+        """Give the operators whose results LiteRT may allocate only during a run."""
+        early: set[Tensor] = set()
+        late = []
+        for operator in self.operators:
+            is_known = [x.weight is not None or x in early for x in operator.inputs]
+            if operator.code == "SHAPE" or (operator.code in _RUN_EARLY and all(is_known)):
+                early.update(operator.outputs)
+            elif operator.code in ("IF", "WHILE", "TRANSPOSE_CONV"):
+                late += [operator] if any(y.fixed_shape is None for y in operator.outputs) else []
+            elif not all(is_known[position] for position in _SIZING_OPERANDS.get(operator.code, ())):
+                late.append(operator)
+        return late
+
     def remove_dead(self) -> None:
         """Drop the operators for what no form read, such as a weight that another stores transposed."""
         needed, kept = set(self.outputs), []
@@ -92,3 +119,12 @@ class Subgraph:
                 needed.update(operator.inputs)
                 kept.append(operator)
         self.operators = kept[::-1]
+
+
+class Program(NamedTuple):
+    main: Subgraph
+    metadata: Mapping[str, str]
+    # They are halved as they are saved, so that a report does not count the operators that widen them.
+    half_weights: bool
+    # By name, the sizes that dynamic inputs have until an app resizes them.
+    usual_sizes: Mapping[str, int]

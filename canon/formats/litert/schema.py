@@ -66,6 +66,7 @@ BUILTINS = {
     "COS": Builtin(108),
     "CUMSUM": Builtin(128, 102, "exclusive:Bool reverse:Bool"),
     "DEPTHWISE_CONV_2D": Builtin(4, 2, f"{_STRIDES} multiplier:Int32 {_ACTIVATION} {_DILATIONS}"),
+    "DEPTH_TO_SPACE": Builtin(5, 94, "block:Int32"),
     "DEQUANTIZE": Builtin(6),
     "DIV": Builtin(42, 29, _ACTIVATION),
     "DYNAMIC_UPDATE_SLICE": Builtin(151),

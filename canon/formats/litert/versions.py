@@ -71,6 +71,7 @@ _ADDED: dict[str, dict[int, Condition]] = {
     "CONCATENATION": {2: _on(INT8)},
     "CONV_2D": {3: _on(INT8), 6: _has_groups},
     "DEPTHWISE_CONV_2D": {2: _is_dilated, 3: _on(INT8)},
+    "DEPTH_TO_SPACE": {2: _on(INT8)},
     "DEQUANTIZE": {2: _on(INT8), 3: _on(FLOAT16), 5: _scales_by_channel},
     "DIV": {2: _broadcasts_above_rank_4},
     "FULLY_CONNECTED": {4: _on(INT8), 5: _with("keep_dims"), 6: _has_no_bias, 9: _with("asymmetric_input")},

@@ -30,6 +30,7 @@ from canon.targets.litert.float16 import widen_float16
 from canon.targets.litert.kernels import WithKernels, needs_unsigned_kernels
 from canon.targets.litert.report import describe
 from canon.targets.litert.rules import RULES, check_interface
+from canon.targets.litert.usual_sizes import choose_usual_sizes
 
 # Up to here XNNPACK's sine and cosine are within 1e-4.
 _LARGEST_ANGLE = 2**26
@@ -41,6 +42,10 @@ class LiteRtSettings(Settings):
 
 def _is_quantized(work: Fitting) -> bool:
     return is_quantized(work.graph)
+
+
+def _has_fixed_inputs(work: Fitting) -> bool:
+    return all(x.type.fixed_shape is not None for x in work.graph.inputs)
 
 
 @target_pass
@@ -57,7 +62,6 @@ class LiteRtTarget(BaseTarget):
     """A .tflite file for LiteRT, of built-in operators only."""
 
     name, format, runtime = "litert", WithKernels(), LiteRt
-    needs_fixed_inputs = True
     int8_scheme = Scheme(sigmoid_result=(1 / 256, -128))
     settings = LiteRtSettings()
     rules = RULES
@@ -72,10 +76,11 @@ class LiteRtTarget(BaseTarget):
         speedups("fold_into_scales", "clip_by_saturation").only_if(_is_quantized),
         speedups("multiply_as_hybrid", "merge_equal_ops").only_if(_is_quantized),
         speedups("one_channel_by_depthwise", fewest_inputs=8, by_reduction=True),
-        speedups("upsampling_by_one_product"),
+        speedups("upsampling_by_one_product").only_if(_has_fixed_inputs),
         speedups("only_the_token_read"),
         legalize,
         tidy,
+        choose_usual_sizes,
         channels_last,
         rewrite_once,
         fusions("transpose_codes", "fuse_bias", "fuse_activation", "quantize_early"),

@@ -66,16 +66,19 @@ KERNELS = {code: kernel for codes, kernel in _KERNELS.items() for code in codes.
 _ON_FLOATS = Kernel(_FLOAT)
 
 _XNNPACK_INT8 = {
-    "ADD", "BATCH_MATMUL", "CONCATENATION", "CONV_2D", "DEPTHWISE_CONV_2D", "DEQUANTIZE", "ELU", "FULLY_CONNECTED",
-    "LEAKY_RELU", "LOGISTIC", "MAX_POOL_2D", "MEAN", "MUL", "PAD", "QUANTIZE", "REDUCE_MAX", "REDUCE_MIN", "RESHAPE",
-    "RESIZE_BILINEAR", "SLICE", "SUB", "SUM", "TANH", "TRANSPOSE", "TRANSPOSE_CONV",
+    "ADD", "BATCH_MATMUL", "CONCATENATION", "CONV_2D", "DEPTHWISE_CONV_2D", "DEPTH_TO_SPACE", "DEQUANTIZE", "ELU",
+    "FULLY_CONNECTED", "LEAKY_RELU", "LOGISTIC", "MAX_POOL_2D", "MEAN", "MUL", "PAD", "QUANTIZE", "REDUCE_MAX",
+    "REDUCE_MIN", "RESHAPE", "RESIZE_BILINEAR", "SLICE", "SUB", "SUM", "TANH", "TRANSPOSE", "TRANSPOSE_CONV",
 }  # fmt: skip
 _XNNPACK_FLOAT = _XNNPACK_INT8 | {
     "ABS", "AVERAGE_POOL_2D", "CEIL", "COS", "DIV", "EXP", "FLOOR", "GELU", "HARD_SWISH", "LOG", "MAXIMUM", "MINIMUM",
     "NEG", "PRELU", "RELU", "RELU6", "RELU_N1_TO_1", "ROUND", "SIN", "SOFTMAX", "SQRT",
 }  # fmt: skip
 # The operands that XNNPACK needs when the file is loaded.
-_STATIC = {"CONV_2D": (1, 2), "DEPTHWISE_CONV_2D": (1, 2), "TRANSPOSE_CONV": (1, 3), "PRELU": (1,)}
+_STATIC = {
+    "CONV_2D": (1, 2), "DEPTHWISE_CONV_2D": (1, 2), "TRANSPOSE_CONV": (0, 1, 3), "PAD": (1,), "PRELU": (1,),
+    "RESHAPE": (1,), "RESIZE_BILINEAR": (1,),
+}  # fmt: skip
 # The only quantization that LiteRT allows the results of these.
 _FIXED_RESULTS = {
     "LOGISTIC": (Quantization(INT8, (1 / 256,), (-128,)), Quantization(UINT8, (1 / 256,), (0,))),

@@ -149,7 +149,6 @@ def test_weights_are_streamed(tmp_path):
 @pytest.mark.parametrize(
     ("function", "spec", "options", "error", "message"),
     [
-        (lambda b, x: -x, "float32[n]", {}, OptionError, "--input-shape x=1"),
         (lambda b, x: -x, "float64[2]", {}, OptionError, "'x' is float64"),
         (
             lambda b, x: b.create_cast(b.exp(b.create_cast(x, "float64")), "float32"),
@@ -194,4 +193,4 @@ def test_the_hinted_length_fits_the_table_of_positions(tmp_path):
     }"""
     model = parse(text, table=np.ones((40, 4), np.float32)).SerializeToString()
     with pytest.raises(canon.CanonError, match="--input-shape x=1,32,4"):
-        canon.convert(model, tmp_path / "model.tflite")
+        canon.convert(model, tmp_path / "model.onnx", target="rknn")

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from canon.errors import NoLowering
-from canon.formats.litert.emitter import Emitter, fixed, form, known
+from canon.formats.litert.emitter import Emitter, fixed, form, known, with_gaps
+from canon.formats.litert.known_sizes import LONGEST, follow_inputs
 from canon.formats.litert.program import Tensor
 from canon.formats.litert.schema import TENSOR_TYPES
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64
@@ -28,9 +29,12 @@ _BROADCAST_RANK = 4
 @form(Reshape, Squeeze, Unsqueeze)
 def reshape(op: Primitive, out: Emitter, x: Tensor, *shape: Tensor) -> Tensor:
     wanted = out.results[0].shape
-    spelt = [size if isinstance(size, int) else -1 for size in wanted]
+    spelt = with_gaps(wanted)
     if spelt.count(-1) <= 1:
         return out.op("RESHAPE", x, out.const(spelt))
+    listed = [size if out.sizes.has(size) else -1 for size in wanted]
+    if follow_inputs(wanted) and listed.count(-1) <= 1:
+        return out.op("RESHAPE", x, out.sizes.vector(listed))
     if isinstance(op, Reshape):
         given = out.cast(shape[0], INT32)
         if op.allow_zero or not x.rank:
@@ -60,13 +64,20 @@ def shape_of(op: ShapeOf, out: Emitter, x: Tensor) -> Tensor:
 def range_(op: Range, out: Emitter, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
     if out.results[0].fixed_shape is not None:
         raise NoLowering("LiteRT's RANGE has no fixed length")
+    (count,) = out.results[0].shape
+    if (start.content, stop.content, step.content) == ((0,), (count,), (1,)) and out.sizes.has(count):
+        bounds = out.const(0), out.reshape(out.sizes.vector([count]), ()), out.const(1)
+        return out.cast(out.op("RANGE", *bounds, dtype=INT32), start.dtype)
     return out.op("RANGE", start, stop, step)
 
 
 @form(Expand)
 def expand(op: Expand, out: Emitter, x: Tensor, shape: Tensor) -> Tensor:
+    wanted = out.results[0].shape
+    if follow_inputs((*x.shape, *wanted)) and all(map(out.sizes.has, wanted)):
+        return out.op("BROADCAST_TO", x, out.sizes.vector(wanted))
     if out.results[0].fixed_shape is None:
-        ones = out.op("BROADCAST_TO", out.const(1, x.dtype), out.cast(shape, INT32), shape=_listed(out, shape))
+        ones = out.op("BROADCAST_TO", out.const(1, x.dtype), out.as_sizes(shape), shape=_listed(out, shape))
         return out.op("LOGICAL_AND" if x.dtype == BOOL else "MUL", x, ones)
     own = (1,) * (len(out.shape) - x.rank) + fixed(x)
     copies = [size if size != had else 1 for size, had in zip(out.shape, own, strict=True)]
@@ -97,7 +108,7 @@ def _listed(out: Emitter, shape: Tensor) -> tuple[Size, ...]:
 def tile(op: Tile, out: Emitter, x: Tensor, repeats: Tensor) -> Tensor:
     if out.results[0].fixed_shape is not None:
         known(repeats, "the number of copies")
-    return out.op("TILE", x, out.cast(repeats, INT32))
+    return out.op("TILE", x, out.as_sizes(repeats))
 
 
 @form(Concat)
@@ -116,7 +127,7 @@ def concat(op: Concat, out: Emitter, *parts: Tensor) -> Tensor:
 
 @form(Slice)
 def slice_(op: Slice, out: Emitter, x: Tensor, starts: Tensor, ends: Tensor, steps: Tensor) -> Tensor:
-    if out.results[0].fixed_shape is None:
+    if out.results[0].fixed_shape is None or follow_inputs(x.shape):
         return _slice_at_run_time(out, op, x, starts, ends, steps)
     bounds = (known(bound, "a slice's bounds").tolist() for bound in (starts, ends, steps))
     runs = [range(size) for size in fixed(x)]
@@ -132,20 +143,21 @@ def _slice_at_run_time(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends:
         start, size = known(starts, "a backward slice's start")[position], x.shape[op.axes[position]]
         if start < (-size if isinstance(size, int) else -1):
             raise NoLowering("LiteRT needs a backward slice to start within its axis")
-    longest = np.iinfo(INT32).max // 2
     positions = [op.axes.index(axis) if axis in op.axes else 0 for axis in range(x.rank)]
 
     def for_each_axis(bounds: Tensor) -> Tensor:
         if bounds.weight is not None:
-            return out.const(known(bounds, "").clip(-longest, longest)[positions])
+            return out.const(known(bounds, "").clip(-LONGEST, LONGEST)[positions])
+        if (listed := out.known_sizes(bounds)) is not None:
+            return out.sizes.vector([listed[position] for position in positions])
         bounds = out.cast(bounds, INT64)
-        for code, limit in (("MINIMUM", longest), ("MAXIMUM", -longest)):
+        for code, limit in (("MINIMUM", LONGEST), ("MAXIMUM", -LONGEST)):
             bounds = out.like(bounds, code, bounds, out.const(limit, INT64))
         return out.op("GATHER", out.cast(bounds, INT32), out.const(positions), shape=(x.rank,), dtype=INT32, axis=0)
 
     whole = sum(1 << axis for axis in range(x.rank) if axis not in op.axes)
     all_steps = np.ones(x.rank)
-    all_steps[list(op.axes)] = strides.clip(-longest, longest)
+    all_steps[list(op.axes)] = strides.clip(-LONGEST, LONGEST)
     operands = x, for_each_axis(starts), for_each_axis(ends), out.const(all_steps)
     return out.op("STRIDED_SLICE", *operands, begin_mask=whole, end_mask=whole)
 
@@ -168,13 +180,21 @@ def window_of(out: Emitter, x: Tensor, starts: Sequence[int], shape: tuple[int, 
 
 @form(Pad)
 def pad(op: Pad, out: Emitter, x: Tensor, pads: Tensor, fill: Tensor) -> Tensor:
-    widths = known(pads, "the widths of padding").reshape(2, -1).T
     if op.mode == "constant":
-        is_zero = fill.weight is not None and not known(fill, "").any()
-        return out.op("PAD", x, out.const(widths)) if is_zero else out.op("PADV2", x, out.const(widths), fill)
+        is_zero, by_axis = fill.weight is not None and not known(fill, "").any(), _by_axis(out, pads)
+        return out.op("PAD", x, by_axis) if is_zero else out.op("PADV2", x, by_axis, fill)
+    widths = known(pads, "the widths of padding").reshape(2, -1).T
     if op.mode != "reflect" or (widths.max(1) >= fixed(x)).any():
         raise NoLowering(f"LiteRT has no such {op.mode} padding")
     return out.op("MIRROR_PAD", x, out.const(widths), symmetric=0)
+
+
+def _by_axis(out: Emitter, pads: Tensor) -> Tensor:
+    """Give a row for each axis, with the widths before and after it."""
+    if not follow_inputs(pads.content or ()):
+        return out.const(known(pads, "the widths of padding").reshape(2, -1).T)
+    order = np.arange(fixed(pads)[0]).reshape(2, -1).T
+    return out.op("GATHER", out.as_sizes(pads), out.const(order), shape=order.shape, dtype=INT32, axis=0)
 
 
 def padded(out: Emitter, x: Tensor, widths: Sequence[tuple[Size, Size]], fill: float | None) -> Tensor:

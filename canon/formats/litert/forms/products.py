@@ -43,7 +43,7 @@ def gemm(op: Gemm, out: Emitter, x: Tensor, y: Tensor, *bias: Tensor) -> Tensor:
 
 @form(Fused)
 def fused(op: Fused, out: Emitter, *operands: Tensor) -> Tensor:
-    """The bias and the activation go to the last operator of the op's own form."""
+    """The bias and the activation go to the last operator of the op's own form, or to the layer that it spreads."""
     activation = clamp_code(op.activation, op.bounds)
     if op.activation and not activation:
         raise NoLowering(f"no operator of LiteRT's takes in this {op.activation.kind}")
@@ -52,9 +52,10 @@ def fused(op: Fused, out: Emitter, *operands: Tensor) -> Tensor:
     if len(out.operators) == first or (op.has_bias and not _takes_bias(out, operands[-1])):
         raise NoLowering(f"LiteRT has no operator for {op.kind}")
     if activation:
-        if not _takes_activation(out.operators[-1]):
-            raise NoLowering(f"LiteRT's {out.operators[-1].code} takes no activation")
-        out.operators[-1].options["activation"] = ACTIVATIONS[activation]
+        host = out.operators[-2 if out.operators[-1].code == "DEPTH_TO_SPACE" else -1]
+        if not _takes_activation(host):
+            raise NoLowering(f"LiteRT's {host.code} takes no activation")
+        host.options["activation"] = ACTIVATIONS[activation]
     return y
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, form
+from canon.formats.litert.known_sizes import follow_inputs
 from canon.formats.litert.program import Tensor
 from canon.formats.litert.schema import TENSOR_TYPES
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64
@@ -35,8 +36,8 @@ def cumsum(op: CumSum, out: Emitter, x: Tensor) -> Tensor:
 
 @form(Softmax)
 def softmax(op: Softmax, out: Emitter, x: Tensor) -> Tensor:
-    if op.log or op.axis != x.rank - 1 or x.fixed_shape is None:
-        raise NoLowering("XNNPACK has only the plain softmax, along the last axis and at fixed sizes")
+    if op.log or op.axis != x.rank - 1 or (x.fixed_shape is None and not follow_inputs(x.shape)):
+        raise NoLowering("XNNPACK has only the plain softmax, along the last axis and at sizes that no data decides")
     return out.op("SOFTMAX", x, beta=1.0)
 
 
