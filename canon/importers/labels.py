@@ -153,9 +153,26 @@ def _steps_in(side_file: SideFile) -> dict[str, str]:
 def _lists_in(side_file: SideFile) -> dict[str, str]:
     found: dict[str, str] = {}
     for key, value in side_file.entries:
-        if key in _LISTS and value not in ([], None):
+        if key == "_Attributes" and isinstance(value, dict) and value.get("labels"):
+            found.setdefault("labels", _one_a_line(value["labels"], f"labels in {side_file.name}"))
+        elif key in _LISTS and value not in ([], None) and not _is_tokenizer(value):
             found.setdefault(_LISTS[key], _one_a_line(value, f"{key} in {side_file.name}"))
+    if "labels" in found and str(side_file.document.get("with_background")).lower() == "true":
+        found["labels"] = _background_first(found["labels"])
     return found
+
+
+def _is_tokenizer(value: object) -> bool:
+    """A formula recogniser keeps one in place of its characters."""
+    return isinstance(value, dict) and not value.keys().isdisjoint(("fast_tokenizer_file", "model"))
+
+
+def _background_first(labels: str) -> str:
+    """It is class 0, but PaddleDetection's static graphs list it last if the names came from COCO's annotations."""
+    names = labels.split("\n")
+    if names[0].strip("_").lower() == "background":
+        return labels
+    return f"background\n{labels}".removesuffix("\nbackground")
 
 
 def _one_a_line(items: Any, what: str) -> str:

@@ -20,7 +20,10 @@ _PROGRAM_NAME = re.compile(r"(?P<stem>.+)\.(json|pdmodel)", re.IGNORECASE)
 # An ONNX file beside a Paddle model is likely to be its conversion, so it is a rival only to another ONNX file.
 _ANY_PROGRAM_NAME = re.compile(r"(?P<stem>.+)\.(json|pdmodel|onnx)", re.IGNORECASE)
 
-
+# The keys under which the toolkits list their steps.
+STEP_SECTIONS = ("PreProcess", "Preprocess", "Deploy", "Transforms", "RecPreProcess", "DetPreProcess")
+# PaddleX knows this model's steps by its name, and writes none.
+_UNWARPER = "UVDoc"
 # Under these, a toolkit lists for TensorRT the sizes that it expects a model to serve.
 _RANGE_KEYS = ("trt_dynamic_shapes", "dynamic_shapes")
 
@@ -34,8 +37,12 @@ class SideFile(NamedTuple):
     entries: list[tuple[str, Any]]
 
     @property
+    def sections(self) -> set[str]:
+        return {key for key in STEP_SECTIONS if self.document.get(key) is not None}
+
+    @property
     def has_steps(self) -> bool:
-        return any(self.document.get(key) is not None for key in ("PreProcess", "Preprocess", "Deploy"))
+        return bool(self.sections) or ("model_name", _UNWARPER) in self.entries
 
 
 def side_files(source: Source) -> tuple[list[str], list[str]]:
@@ -46,7 +53,7 @@ def side_files(source: Source) -> tuple[list[str], list[str]]:
     programs = _ANY_PROGRAM_NAME if is_onnx_model(source.program) else _PROGRAM_NAME
     other_models = {match["stem"].lower() for match in map(programs.fullmatch, names) if match} - {own_stem}
     unclaimed = [name for name, stem in stems.items() if stem not in other_models]
-    stem_order = [own_stem, *_USUAL_STEMS, "deploy"]
+    stem_order = [own_stem, *_USUAL_STEMS, "deploy", "model"]
     own = [name for stem in dict.fromkeys(stem_order) for name in unclaimed if stems[name] == stem]
     # Of several spellings, the one that the toolkits write comes first.
     own.sort(key=lambda name: (stems[name] != own_stem, name != f"{stems[name]}.yml"))

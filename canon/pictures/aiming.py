@@ -19,9 +19,26 @@ from canon.metadata import OWN_STEPS_KEY, PREPROCESSING_KEY
 from canon.pictures.canvas import pixels_of
 from canon.pictures.lines import line_step, unless_squeezed
 from canon.pictures.preprocessing import Preprocessing, Role
-from canon.pictures.steps import Crop, Letterbox, Normalize, Pad, Resize, ResizeLine, ResizeWithin, Resizing, Step, Zoom
+from canon.pictures.steps import (
+    LONGEST,
+    Crop,
+    Letterbox,
+    Normalize,
+    Pad,
+    Padding,
+    Resize,
+    ResizeLine,
+    ResizeWithin,
+    Resizing,
+    Span,
+    Step,
+    Zoom,
+)
 
 _CHANNELS = (1, 3)
+_DETECTORS_INPUTS: dict[str, Role] = {name: name for name in ("im_shape", "scale_factor", "im_size", "im_info")}
+# Two of those names meant something else, which had more numbers.
+_IN_STATIC_GRAPHS: dict[tuple[object, ...], Role] = {("im_shape", 3): "im_size_and_1", ("scale_factor", 4): "box_scale"}
 
 
 def find_roles(inputs: Inputs) -> dict[Role, str]:
@@ -29,9 +46,9 @@ def find_roles(inputs: Inputs) -> dict[Role, str]:
     dtypes = {name: type_.dtype for name, type_ in inputs.items() if type_.rank == 4}
     images = [name for name in dtypes if is_float(dtypes[name])] or [name for name in dtypes if dtypes[name] == UINT8]
     roles: dict[Role, str] = {"image": images[0]} if len(images) == 1 else {}
-    for role in ("im_shape", "scale_factor"):
-        if role in inputs:
-            roles[role] = role
+    for name, role in _DETECTORS_INPUTS.items():
+        if name in inputs:
+            roles[_IN_STATIC_GRAPHS.get((name, *inputs[name].shape[-1:]), role)] = name
     if "pixel_mask" in inputs and inputs["pixel_mask"].rank == 3:
         roles["pixel_mask"] = "pixel_mask"
     return roles
@@ -57,7 +74,14 @@ def aim(preprocessing: Preprocessing, inputs: Inputs, roles: Mapping[Role, str])
         preprocessing = preprocessing.model_copy(update={"layout": "nhwc"})
     height, width = (image.shape[axis] for axis in picture_axes(preprocessing))
     steps = _aimed_at(preprocessing.steps, height, width)
+    if "im_info" in roles and _stretches(steps) and not _stretches(preprocessing.steps):
+        # It is told one factor for both axes. A size to pad to makes the picture keep its shape.
+        steps = _aimed_at([*preprocessing.steps, Pad(height=LONGEST, width=LONGEST)], height, width)
     return preprocessing.model_copy(update={"inputs": roles, "steps": tuple(steps)})
+
+
+def _stretches(steps: Sequence[Step]) -> bool:
+    return any(isinstance(step, Resize) for step in steps)
 
 
 def _aimed_at(steps: Sequence[Step], height: Size, width: Size) -> list[Step]:
@@ -66,24 +90,24 @@ def _aimed_at(steps: Sequence[Step], height: Size, width: Size) -> list[Step]:
     No toolkit says how a crop should change, so steps with one stay as they are.
     """
     fixed = {name: size for name, size in (("height", height), ("width", width)) if isinstance(size, int)}
-    places = [place for place, step in enumerate(steps) if isinstance(step, Resizing | Zoom)]
+    places = [place for place, step in enumerate(steps) if isinstance(step, Resizing | Zoom | Span)]
     if not fixed or not places or any(isinstance(step, Crop) for step in steps):
         return list(steps)
     last, after = steps[places[-1]], steps[places[-1] + 1 :]
-    pad = next((step for step in after if isinstance(step, Pad) and step.width > 1), None)
+    pad = next((step for step in after if isinstance(step, Padding) and step.width > 1), None)
     aimed = _aimed_resize(last, fixed, pad)
     if aimed is None:
         return list(steps)
     return [*steps[: places[-1]], aimed, *(step.model_copy(update=fixed) if step is pad else step for step in after)]
 
 
-def _aimed_resize(step: Step, fixed: dict[str, int], pad: Pad | None) -> Step | None:
+def _aimed_resize(step: Step, fixed: dict[str, int], pad: Padding | None) -> Step | None:
     """`pad` is the later step that brings a picture whose shape was kept to a size."""
     if isinstance(step, ResizeLine):
         return step.model_copy(update=fixed | {"widest": fixed.get("width", step.widest)})
     if pad is not None and fixed.items() <= {"height": pad.height, "width": pad.width}.items():
         return None
-    if isinstance(step, Resize | Letterbox | Zoom):
+    if isinstance(step, Resize | Letterbox | Zoom | Span):
         return step.model_copy(update=fixed)
     if len(fixed) < 2 or not isinstance(step, Resizing):
         return None
@@ -120,10 +144,12 @@ def _apply(
     if line := line_step(preprocessing):
         canvas.pixels = unless_squeezed(b, canvas.pixels, line, picture.shape[:2])
     image = canvas.pixels if preprocessing.layout == "nchw" else b.transpose(canvas.pixels, [0, 2, 3, 1])
-    made = {"image": image, "im_shape": canvas.im_shape[None], "scale_factor": canvas.scale_factor[None]}
+    made = {"image": image}
     if "pixel_mask" in preprocessing.inputs:
         made["pixel_mask"] = b.full([1, *canvas.size], 1, FLOAT32)
-    return {name: made[role] for role, name in preprocessing.inputs.items()}
+    return {
+        name: made[role] if role in made else canvas.told(role)[None] for role, name in preprocessing.inputs.items()
+    }
 
 
 def _mask_for(b: Builder, mask: Value, wanted: TensorType) -> Value:

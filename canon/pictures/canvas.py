@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +46,7 @@ class Canvas:
         self.corner, self.extent = self.pair(0, 0), self.picture_size
         # What a detector is told.
         self.im_shape, self.scale_factor = self.extent, self.pair(1, 1)
+        self.boxes_are_fractions = False
 
     @property
     def size(self) -> tuple[Size, Size]:
@@ -62,6 +63,33 @@ class Canvas:
     def pair(self, rows: Operand, columns: Operand) -> Value:
         return self.b.stack([self.b.scalar(rows, FLOAT32), self.b.scalar(columns, FLOAT32)])
 
+    def told(self, role: str) -> Value:
+        """Give the numbers that a detector's input takes. Static graphs have the last four roles."""
+        b = self.b
+        match role:
+            case "im_shape":
+                return self.im_shape
+            case "scale_factor":
+                return self.scale_factor
+            case "im_size":
+                return self.picture_size
+            case "im_size_and_1":
+                return b.concat([self.picture_size, b.full([1], 1, FLOAT32)], 0)
+            case "im_info":
+                return b.concat([self.im_shape, self.scale_factor[1:]], 0)
+            case _:
+                return b.tile(self.scale_factor[::-1], [2])
+
+    def box_unit(self, roles: Collection[str]) -> Value:
+        """Give the rows and the columns that 1 stands for, in the boxes of a detector with such inputs."""
+        if self.boxes_are_fractions:
+            return self.pair(*self.size)
+        if "scale_factor" in roles or "box_scale" in roles:
+            return self.scale_factor
+        if "im_info" in roles:
+            return self.pair(self.scale_factor[1], self.scale_factor[1])
+        return self.pair(*self.size) / self.picture_size if "im_size" in roles else self.pair(1, 1)
+
     def in_picture(self, points: Value) -> Value:
         """Give points on the canvas, as x and y along the last axis, in the picture's own pixels."""
         return (points - self.corner[::-1]) * (self.picture_size / self.extent)[::-1]
@@ -74,7 +102,7 @@ class Canvas:
 
     def resize(self, sizing: Callable[[Scale], Sizing], method: resampling.Method) -> None:
         """`sizing` works out the new size, with the `Scale` that it is given."""
-        height, width, factor = self._settled(sizing)
+        height, width, factor = self.settled(sizing)
         target, before = [sizes.maximum(height, 1), sizes.maximum(width, 1)], self.pair(*self.size)
         _check_size(*target)
         self.pixels = resampling.resize(self.b, self.pixels, target, method, factor, self.is_bytes)
@@ -83,7 +111,8 @@ class Canvas:
         self.corner, self.extent = self.corner * growth, self.extent * growth
         self.scale_factor = self.scale_factor * growth
 
-    def _settled(self, sizing: Callable[[Scale], Sizing]) -> Sizing:
+    def settled(self, sizing: Callable[[Scale], Sizing]) -> Sizing:
+        """Work out a new size in the way that the target can."""
         b = self.b
         found = sizing(functools.partial(scale_at_run_time, b))
         if not self._by_formula or (formulas := sizing(scale_by_formula)) == found:
@@ -96,12 +125,13 @@ class Canvas:
         self.pixels = b.require(self.pixels, b.equal(listed, formulated), assumption)
         return formulas
 
-    def zoom(self, height: int, width: int, step: Ratio) -> None:
-        """Show the middle in a frame of this size, whose pixels are `step` apart. A detector is not told."""
-        _check_size(height, width)
-        b, distance = self.b, step.value(self.b)
-        start = (self.pair(*self.size) - self.pair(height, width) * distance) / 2
-        pixels = resampling.warp(b, resampling.warp(b, self.pixels, 2, height, step), 3, width, step)
+    def warp(self, strides: Sequence[resampling.Stride]) -> None:
+        """Read the rows and the columns at even distances. A detector is not told."""
+        b, (rows, columns) = self.b, strides
+        _check_size(rows.length, columns.length)
+        start = self.pair(rows.first_position(b), columns.first_position(b))
+        distance = self.pair(rows.step.value(b), columns.step.value(b))
+        pixels = resampling.warp(b, resampling.warp(b, self.pixels, 2, rows), 3, columns)
         self.pixels = resampling.to_bytes(b, pixels) if self.is_bytes else pixels
         self.corner, self.extent = (self.corner - start) / distance, self.extent / distance
 
@@ -118,13 +148,23 @@ class Canvas:
 
     def crop(self, height: int, width: int) -> None:
         """Take the middle."""
-        b, pixels, starts = self.b, self.pixels, []
-        for axis, count in ((2, height), (3, width)):
-            size = pixels.shape[axis]
+        starts = []
+        for size, count in zip(self.size, (height, width), strict=True):
             starts.append(sizes.maximum(size - count, 0) // 2)
-            pixels = b.require_at_least(pixels, size, count, f"the picture is at least {height} by {width}")
-            pixels = b.gather(pixels, b.arange(count) + starts[-1], axis)
-        self.pixels, self.corner = pixels, self.corner - self.pair(*starts)
+            assumption = f"the picture is at least {height} by {width}"
+            self.pixels = self.b.require_at_least(self.pixels, size, count, assumption)
+        self.take(starts, (height, width))
+
+    def take(self, starts: Sequence[Size], counts: Sequence[Size]) -> None:
+        """Keep some rows and columns."""
+        for axis, start, count in zip((2, 3), starts, counts, strict=True):
+            if count != self.pixels.shape[axis]:
+                self.pixels = self.b.gather(self.pixels, self.b.arange(count) + start, axis)
+        self.corner = self.corner - self.pair(*starts)
+
+    def start_again(self, pixels: Value) -> None:
+        """Go on with pixels whose place in the picture is of no use to an answer."""
+        self.pixels, self.corner, self.extent = pixels, self.pair(0, 0), self.picture_size
 
 
 def _check_size(height: Size, width: Size) -> None:

@@ -68,6 +68,15 @@ def scale_at_run_time(b: Builder, size: Size, ratio: Ratio, rounding: Rounding) 
     return b.integers(b.create_cast(b.clip(whole, 0, _LARGEST), INT64))[0]
 
 
+def floor_divided(b: Builder, size: Size, ratio: Ratio) -> Size:
+    """Give Python's `size // (top / bottom)`. A whole quotient falls short if the divisor was rounded up."""
+    top, bottom = (b.scalar(each, FLOAT32) for each in ratio)
+    # An error that is not 0 is at least 1 / (2 * bottom).
+    is_rounded_up = b.less(0.25, _quotient_error(b, top, bottom) * bottom)
+    shortfall = b.integers(b.create_cast(is_rounded_up, INT64))[0]
+    return abbreviated(sizes.maximum(size * ratio.bottom - shortfall, 0) // ratio.top)
+
+
 def source_pixels(b: Builder, count: Size, factor: Ratio) -> Value:
     """Give floor(i * (1 / factor)) for each i below `count`, as float32. That is where OpenCV starts to read."""
     if isinstance(count, int) and isinstance(factor.top, int) and isinstance(factor.bottom, int):

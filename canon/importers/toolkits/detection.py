@@ -13,6 +13,8 @@ from canon.importers.toolkits.translation import (
     Numbers,
     Pair,
     Translator,
+    keyed_entries,
+    section,
     skipped,
     translate,
     typed_entries,
@@ -22,38 +24,48 @@ from canon.pictures.resampling import Method
 from canon.pictures.steps import (
     LONGEST,
     Colours,
+    CutTop,
     Length,
     Letterbox,
     Normalize,
     Pad,
     Resize,
     ResizeWithin,
+    Span,
     Step,
     Surround,
     Unrounded,
     Zoom,
+    ZoomShort,
 )
 
 # OpenCV's codes.
-_METHODS: dict[str, Method] = {"0": "nearest", "1": "linear", "2": "cubic", "3": "area"}
+METHODS: dict[str, Method] = {"0": "nearest", "1": "linear", "2": "cubic", "3": "area"}
 _Code = Literal["0", "1", "2", "3"]
 
 
 def read(document: Mapping[str, Any], is_paddlex: bool) -> Preprocessing:
     entries = typed_entries(document["Preprocess"])
     steps = translate(entries, _STEPS | (_PADDLEX_STEPS if is_paddlex else _PADDLEDETECTION_STEPS))
-    return Preprocessing(steps=tuple(steps), layout="nchw" if any(name == "Permute" for name, _ in entries) else "nhwc")
+    channels_first = any(name in ("Permute", "CULaneResize") for name, _ in entries)
+    return Preprocessing(steps=tuple(steps), layout="nchw" if channels_first else "nhwc")
+
+
+def read_shitu(document: Mapping[str, Any]) -> Preprocessing:
+    """PP-ShiTu has the same steps for its detector, under other names."""
+    entries = keyed_entries(section(document, "DetPreProcess").get("transform_ops"))
+    return Preprocessing(steps=tuple(translate(entries, _SHITU_STEPS)), answer="boxes")
 
 
 def resize(target_size: Pair, keep_ratio: bool = True, interp: _Code = "1") -> list[Step]:
     if keep_ratio:
-        return [ResizeWithin(short=min(target_size), long=max(target_size), by_factor=True, method=_METHODS[interp])]
-    return [Resize(height=target_size[0], width=target_size[1], method=_METHODS[interp])]
+        return [ResizeWithin(short=min(target_size), long=max(target_size), by_factor=True, method=METHODS[interp])]
+    return [Resize(height=target_size[0], width=target_size[1], method=METHODS[interp])]
 
 
 def paddlex_resize(target_size: Pair, keep_ratio: bool = False, interp: _Code = "2") -> list[Step]:
     if keep_ratio:
-        return [ResizeWithin(short=min(target_size), long=max(target_size), method=_METHODS[interp])]
+        return [ResizeWithin(short=min(target_size), long=max(target_size), method=METHODS[interp])]
     return resize(target_size, keep_ratio, interp)
 
 
@@ -91,16 +103,37 @@ def letter_box_resize(target_size: Pair) -> list[Step]:
     return [Letterbox(height=target_size[0], width=target_size[1], method="area")]
 
 
-def top_down_eval_affine(trainsize: Pair) -> list[Step]:
-    return [Zoom(height=trainsize[1], width=trainsize[0], side="width")]
+def top_down_eval_affine(trainsize: Pair, use_udp: bool = False) -> list[Step]:
+    width, height = trainsize
+    return [Span(height=height, width=width) if use_udp else Zoom(height=height, width=width, side="width")]
 
 
-def warp_affine(keep_res: bool = False, input_h: Length = 512, input_w: Length = 512) -> list[Step]:
-    return [Colours(to="bgr"), Surround(multiple=32) if keep_res else Zoom(height=input_h, width=input_w, side="long")]
+def eval_affine(size: Length, stride: int = 64) -> list[Step]:
+    """PaddleDetection rounds to 64 whatever `stride` says."""
+    return [ZoomShort(short=size, multiple=64)]
 
 
-def paddlex_warp_affine(keep_res: bool = True, input_h: Length = 512, input_w: Length = 512) -> list[Step]:
-    return warp_affine(keep_res, input_h, input_w)
+def culane_resize(
+    img_h: Length, img_w: Length, cut_height: Annotated[int, Field(ge=0, le=LONGEST)] = 0, prob: float = 1
+) -> list[Step]:
+    cut: list[Step] = [CutTop(rows=cut_height)] if cut_height else []
+    return [*cut, Resize(height=img_h, width=img_w, method="cubic"), Normalize(scale=1 / 255)]
+
+
+def _warper(usually_keeps_size: bool) -> Translator:
+    def warp_affine(
+        keep_res: bool = usually_keeps_size,
+        input_h: Length = 512,
+        input_w: Length = 512,
+        pad: Literal["15", "31", "63", "127"] = "31",
+        scale: float = 0.4,
+        shift: float = 0.1,
+        down_ratio: int = 4,
+    ) -> list[Step]:
+        frame = Surround(multiple=int(pad) + 1) if keep_res else Zoom(height=input_h, width=input_w, side="long")
+        return [Colours(to="bgr"), frame]
+
+    return warp_affine
 
 
 _STEPS: dict[str, Translator] = {
@@ -109,7 +142,8 @@ _STEPS: dict[str, Translator] = {
     "Permute": permute,
     "PadStride": pad_stride,
     "Pad": pad,
-    "WarpAffine": warp_affine,
+    "WarpAffine": _warper(usually_keeps_size=False),
+    "TopDownEvalAffine": top_down_eval_affine,
     # Decoding, and what only training uses.
     **dict.fromkeys(["Decode", "PadGT", "NormalizeBox", "PadBox", "BboxXYXY2XYWH"], skipped),
     **dict.fromkeys(["RandomFlip", "RandomDistort", "RandomExpand", "RandomCrop", "Mixup"], skipped),
@@ -119,9 +153,11 @@ _PADDLEX_STEPS: dict[str, Translator] = {
     "Resize": paddlex_resize,
     "PadStride": paddlex_pad_stride,
     "Pad": paddlex_pad,
-    "WarpAffine": paddlex_warp_affine,
+    "WarpAffine": _warper(usually_keeps_size=True),
 }
 _PADDLEDETECTION_STEPS: dict[str, Translator] = {
     "LetterBoxResize": letter_box_resize,
-    "TopDownEvalAffine": top_down_eval_affine,
+    "EvalAffine": eval_affine,
+    "CULaneResize": culane_resize,
 }
+_SHITU_STEPS = {f"Det{name}": _STEPS[name] for name in ("Resize", "NormalizeImage", "Permute", "PadStride")}

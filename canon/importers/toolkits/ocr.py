@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from canon.errors import ModelError
+from canon.importers.toolkits import formulas
 from canon.importers.toolkits.translation import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -14,7 +15,7 @@ from canon.importers.toolkits.translation import (
     Numbers,
     Pair,
     Translator,
-    mappings,
+    keyed_entries,
     section,
     skipped,
     translate,
@@ -43,6 +44,7 @@ _METHODS: dict[tuple[str, str], Method] = {
     ("pil", "linear"): "antialiased_linear",
     ("pil", "bilinear"): "antialiased_linear",
     ("pil", "bicubic"): "antialiased_cubic",
+    ("pil", "lanczos"): "antialiased_lanczos",
 }
 PAGE_RULES: dict[str, Literal["long_at_most", "short_at_least", "long"]] = {
     "max": "long_at_most",
@@ -52,15 +54,13 @@ PAGE_RULES: dict[str, Literal["long_at_most", "short_at_least", "long"]] = {
 # PaddleX sizes a page by `Global.model_name`: these detectors have a longest side, and all others a shortest.
 _GENERAL_DETECTORS = re.compile(r"PP-OCRv\d+_[a-z]+_det")
 _WIDEST_LINE = 3200
-_CHANNELS_FIRST = ("ToCHWImage", "RecResizeImg", "ClsResizeImg")
+_CHANNELS_FIRST = ("ToCHWImage", "RecResizeImg", "ClsResizeImg", "LatexImageFormat", "UniMERNetImageFormat")
 
 
-def read(document: Mapping[str, Any]) -> Preprocessing:
-    entries = [
-        entry for item in mappings(section(document, "PreProcess").get("transform_ops")) for entry in item.items()
-    ]
+def read(document: Mapping[str, Any], key: str = "PreProcess") -> Preprocessing:
+    entries = keyed_entries(section(document, key).get("transform_ops"))
     model_name = section(document, "Global").get("model_name")
-    table = _STEPS | {name: skipped for name, _ in entries if name.endswith("LabelEncode")}
+    table = _STEPS | formulas.STEPS | {name: skipped for name, _ in entries if name.endswith("LabelEncode")}
     table["DetResizeForTest"] = _page_resizer(model_name if isinstance(model_name, str) else None)
     if model_name is not None and "NormalizeFeatures" in section(document, "PostProcess"):
         table["ResizeImage"] = paddlex_resize_for_features
@@ -87,9 +87,11 @@ def normalize_image(
     mean: Numbers = IMAGENET_MEAN,
     std: Numbers = IMAGENET_STD,
     order: Literal["", "hwc", "chw"] = "",
-    channel_num: Literal["1", "3"] = "3",
+    channel_num: Literal["1", "3", "4"] = "3",
     output_fp16: bool = False,
 ) -> list[Step]:
+    if channel_num == "4":
+        raise ModelError("its step NormalizeImage makes 4 channels, and canon prepares pictures of 1 or 3")
     return [Normalize(scale=scale, mean=mean, std=std)]
 
 

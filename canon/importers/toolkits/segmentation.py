@@ -10,14 +10,14 @@ from canon.pictures.preprocessing import Preprocessing
 from canon.pictures.resampling import Method
 from canon.pictures.steps import LONGEST, Length, Normalize, Pad, Resize, ResizeSide, ResizeWithin, Step, Unrounded
 
-_METHODS: dict[str, Method] = {
+METHODS: dict[str, Method] = {
     "NEAREST": "nearest",
     "LINEAR": "linear",
     "CUBIC": "cubic",
     "BICUBIC": "cubic",
     "AREA": "area",
 }
-_Name = Literal["NEAREST", "LINEAR", "CUBIC", "BICUBIC", "AREA"]
+MethodName = Literal["NEAREST", "LINEAR", "CUBIC", "BICUBIC", "AREA"]
 # PaddleX's anomaly detector is exported as a segmenter is. It gives a score for each pixel.
 _ANOMALY_DETECTOR, _ANOMALY_THRESHOLD = "STFPM", 0.01
 
@@ -40,9 +40,9 @@ def _finds_anomalies(document: Mapping[str, Any]) -> bool:
 
 
 def resize(
-    target_size: Pair = (512, 512), keep_ratio: bool = False, size_divisor: Length = 1, interp: _Name = "LINEAR"
+    target_size: Pair = (512, 512), keep_ratio: bool = False, size_divisor: Length = 1, interp: MethodName = "LINEAR"
 ) -> list[Step]:
-    method = _METHODS[interp]
+    method = METHODS[interp]
     if keep_ratio:
         return [ResizeWithin(short=min(target_size), long=max(target_size), multiple=size_divisor, method=method)]
     width, height = (size + -size % size_divisor for size in target_size)
@@ -53,7 +53,7 @@ def paddlex_resize(
     target_size: Pair | Literal["-1"] = "-1",
     keep_ratio: bool = True,
     size_divisor: Length = 32,
-    interp: _Name = "LINEAR",
+    interp: MethodName = "LINEAR",
 ) -> list[Step]:
     return [] if target_size == "-1" else resize(target_size, keep_ratio, size_divisor, interp)
 
@@ -85,6 +85,7 @@ _STEPS: dict[str, Translator] = {
     "LimitLong": limit_long,
     "Normalize": normalize,
     "Padding": padding,
+    "Map_to_mask": skipped,
     # Augmentations.
     **dict.fromkeys(["RandomHorizontalFlip", "RandomVerticalFlip", "RandomDistort", "RandomBlur"], skipped),
     **dict.fromkeys(["RandomNoise", "RandomRotation", "RandomPaddingCrop", "ResizeStepScaling"], skipped),

@@ -46,6 +46,11 @@ def typed_entries(listed: object) -> list[tuple[object, object]]:
     return [(item.get("type"), {key: item[key] for key in item if key != "type"}) for item in mappings(listed)]
 
 
+def keyed_entries(listed: object) -> list[tuple[str, object]]:
+    """Read steps that are written as {name: {setting: value}}."""
+    return [entry for item in mappings(listed) for entry in item.items()]
+
+
 def mappings(listed: object) -> list[dict[str, Any]]:
     if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
         raise ModelError("its steps are not a list of mappings")

@@ -1,0 +1,4 @@
+arch: HigherHRNet
+Preprocess:
+- {type: EvalAffine, size: 12}
+- {type: Permute}
