@@ -76,6 +76,8 @@ class Provenance:
     stem: str = "model"
     # The saved name of each input or output that was renamed, which is the one that flags take.
     saved_names: Mapping[str, str] = field(default_factory=dict, compare=False)
+    # The shape in the file of each input that was given another, by its saved name.
+    saved_shapes: Mapping[str, Shape] = field(default_factory=dict, compare=False)
     # The names that the user gave to sizes of the inputs.
     named_sizes: frozenset[str] = frozenset()
     # Reads them from the model's side file, by input name. Few conversions ask.
@@ -88,6 +90,9 @@ class Provenance:
     @property
     def is_pipeline(self) -> bool:
         return self.format == "OCR pipeline"
+
+    def saved_name(self, name: str) -> str:
+        return self.saved_names.get(name, name)
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -177,6 +182,8 @@ class Node(Generic[OpKind]):
     device: int | None = None
     # Origins, and the like tuples of the nodes that had them. Nesting keeps a long chain of rewrites linear.
     _merged: tuple[Any, ...] = ()
+    # It only rearranges a tensor for the op that does its origin's work. So who takes it in gains no origin.
+    is_adapter: bool = False
 
     @property
     def absorbed(self) -> frozenset[Origin]:
@@ -196,7 +203,8 @@ class Node(Generic[OpKind]):
         self._merged = tuple(origins)
 
     def absorb(self, others: Iterable[Node]) -> None:
-        self._merged = (self._merged, *((other.origin, other._merged) for other in others))
+        histories = (other._merged if other.is_adapter else (other.origin, other._merged) for other in others)
+        self._merged = (self._merged, *histories)
 
     @property
     def output(self) -> Value:
@@ -447,7 +455,7 @@ class Graph(_MultiDiGraph):
         """Add a node like one of another graph, on operands of this one."""
         types = [value.type for value in node.outputs]
         twin = self.add_op(_with_own_regions(node.op), inputs, types, node.origin, node.device)
-        twin._merged = node._merged
+        twin._merged, twin.is_adapter = node._merged, node.is_adapter
         for old, new in zip(node.outputs, twin.outputs, strict=True):
             new.name = old.name
         return twin

@@ -56,9 +56,10 @@ class Legalizer:
         self.bridged.setdefault(node.origin or Origin(node.op.kind, node.id), reason)
 
     def take(self, rewrite: Rewrite, depth: int) -> None:
-        for added in rewrite.added:
-            added.absorbed |= rewrite.node.absorbed
         rewrite.commit()
+        for added in rewrite.added:
+            if not added.is_adapter:
+                added.absorbed |= rewrite.node.absorbed
         for added in rewrite.added:
             self.visit(added, depth + 1)
 

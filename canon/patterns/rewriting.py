@@ -12,7 +12,9 @@ from canon.ir import sizes
 from canon.ir.graph import Node, Value
 from canon.ir.types import TensorType
 from canon.primitives.base import as_tuple
-from canon.primitives.shape import ShapeOf
+from canon.primitives.shape import Reshape, ShapeOf, Squeeze, Transpose, Unsqueeze
+
+_REARRANGING = (Transpose, Reshape, Squeeze, Unsqueeze)
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,38 @@ class Rewrite(NamedTuple):
                 new.type = _refined(new.type, old.type)
             graph.replace(old, new)
         removed = graph.prune([self.node, *self.added])
-        if gone := [node for node in removed if node.is_computation and node not in added]:
-            for producer in {new.producer for _, new in self.pairs()}:
-                producer.absorb(gone)
+        if gone := [node for node in removed if node.is_computation and node not in added and self._takes_over(node)]:
+            for heir in self._heirs(added):
+                heir.absorb(gone)
         return removed
+
+    def _takes_over(self, removed: Node) -> bool:
+        """Sizes that are no longer needed are no part of the work on tensors that needed them."""
+        return not _gives_sizes(removed) or _gives_sizes(self.node)
+
+    def _heirs(self, added: set[Node]) -> set[Node]:
+        """Give the ops that now do the work, and mark the transposes and reshapes that only serve them.
+
+        Those travel far as they are pushed on, and would otherwise gather the origin of every op that they pass.
+        """
+        adapters = {node for node in added if isinstance(node.op, _REARRANGING)}
+        only_rearranges = all(node in adapters or not node.is_computation for node in added)
+        for node in adapters:
+            node.is_adapter = self.node.is_adapter or not only_rearranges
+        heirs = set()
+        for _, new in self.pairs():
+            heir = new.producer
+            while heir in adapters and heir.inputs[0].producer in added:
+                heir = heir.inputs[0].producer
+            heirs.add(heir)
+        return heirs
 
     def discard(self) -> None:
         self.node.graph.prune(self.added)
+
+
+def _gives_sizes(node: Node) -> bool:
+    return node.outputs[0].type.content is not None
 
 
 def attempt(node: Node, build: Callable[..., Replacement | None], *arguments: object) -> Rewrite | Declined:
