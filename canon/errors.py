@@ -76,8 +76,8 @@ class Problem:
     hint: str | None = None
     count: int = 1
     cause: Cause = Cause.UNSUPPORTED
-    # The model's op, as its `Origin` prints. The place may say more.
-    origin: str = ""
+    # Each of the model's ops that has it, as its `Origin` prints. The place may say more of the first.
+    origins: tuple[str, ...] = ()
 
     @property
     def in_one_line(self) -> str:
@@ -99,10 +99,12 @@ class CompileError(CanonError):
 
 
 def grouped(problems: Sequence[Problem]) -> tuple[Problem, ...]:
-    groups: dict[tuple[str, str], Problem] = {}
+    groups: dict[tuple[str, str], list[Problem]] = {}
     for problem in problems:
-        key = (problem.op, problem.reason)
-        if first := groups.get(key):
-            problem = replace(first, count=first.count + problem.count)
-        groups[key] = problem
-    return tuple(groups.values())
+        groups.setdefault((problem.op, problem.reason), []).append(problem)
+    return tuple(map(_as_one, groups.values()))
+
+
+def _as_one(alike: Sequence[Problem]) -> Problem:
+    origins = dict.fromkeys(origin for problem in alike for origin in problem.origins)
+    return replace(alike[0], count=sum(problem.count for problem in alike), origins=tuple(origins))

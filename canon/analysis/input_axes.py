@@ -48,6 +48,6 @@ def describe_ties(graph: Graph) -> tuple[str, ...]:
 
 def shape_flags(graph: Graph, shapes: Mapping[str, Iterable[int | str]]) -> str:
     """Spell these shapes of the graph's inputs as flags that can be pasted into a shell."""
-    saved_names = graph.provenance.saved_names
-    settings = (f"{saved_names.get(name, name)}={','.join(map(str, shape))}" for name, shape in shapes.items())
+    saved_name = graph.provenance.saved_name
+    settings = (f"{saved_name(name)}={','.join(map(str, shape))}" for name, shape in shapes.items())
     return " ".join(f"--input-shape {shlex.quote(setting)}" for setting in settings)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 
@@ -26,7 +25,7 @@ from canon.ir.dtypes import is_complex
 from canon.ir.graph import Graph, Node, Origin, Value, nodes_behind
 from canon.ir.ops import CAPTURED, Constant, FrontendOp, Input
 from canon.ir.sizes import Size
-from canon.ir.types import ANY_RANK, UNKNOWN_RANK_HINT, UNTYPED, TensorType
+from canon.ir.types import ANY_RANK, UNKNOWN_RANK_HINT, UNTYPED
 from canon.primitives.base import Primitive, as_tuple
 from canon.support.garbage import rare_collections
 
@@ -36,51 +35,45 @@ _MALFORMED = (ArithmeticError, AssertionError, LookupError, MemoryError, ValueEr
 _USUAL_RANKS = range(7)
 
 
+class Lowered(NamedTuple):
+    """A frontend graph in primitives, as far as its ops convert."""
+
+    graph: Graph
+    problems: Sequence[Problem]
+    # What each of the frontend's values became: a tensor, a list of them, or something unavailable.
+    results: Mapping[Value, Any]
+
+
 @rare_collections
 def canonicalize(graph: Graph) -> Graph:
     """Give a graph of primitives that computes the same. The argument is left unchanged."""
-    scalars = OldScalars(graph, keep=False)
-    try:
-        return _canonicalize(graph, scalars)
-    except CompileError:
-        if scalars.met:
-            with contextlib.suppress(CompileError):
-                return _canonicalize(graph, OldScalars(graph, keep=True))
-        raise
-
-
-def _canonicalize(graph: Graph, scalars: OldScalars) -> Graph:
-    lowered, problems = best_reading(functools.partial(_lower_graph, graph, scalars))
-    if not problems and (stuck := _split_complex(lowered)):
-        problems = [problem_at(stuck, "canon does not compute it on complex numbers.")]
+    lowered, problems, _ = try_lowering(graph)
     if problems:
         count = f"{len(problems)} of {graph.count_ops()}"
         raise CompileError(f"{count} ops in {graph.provenance.name} cannot be converted", problems)
     return lowered
 
 
-def work_out_types(graph: Graph) -> None:
-    """Give a frontend graph's untyped tensors their types, as far as its ops convert. This is for showing it."""
-    found: dict[Graph, dict[Value, TensorType]] = {}
-
-    def lower(reading: Reading) -> Graph:
-        types: dict[Value, TensorType] = {}
-        lowered = _lower_graph(graph, OldScalars(graph, keep=False), reading, types)
-        found[lowered] = types
-        return lowered
-
-    lowered, _ = best_reading(lower)
-    for value, type_ in found[lowered].items():
-        if value.type == UNTYPED:
-            value.type = type_.with_shape(type_.shape)
+def try_lowering(graph: Graph) -> Lowered:
+    scalars = OldScalars(graph, keep=False)
+    first = _best_lowering(graph, scalars)
+    if first.problems and scalars.met:
+        second = _best_lowering(graph, OldScalars(graph, keep=True))
+        if not second.problems:
+            return second
+    return first
 
 
-def _lower_graph(
-    graph: Graph, scalars: OldScalars, reading: Reading, types: dict[Value, TensorType] | None = None
-) -> Graph:
+def _best_lowering(graph: Graph, scalars: OldScalars) -> Lowered:
+    (lowered, results), problems = best_reading(functools.partial(_lower_graph, graph, scalars))
+    if not problems and (stuck := _split_complex(lowered)):
+        problems = [problem_at(stuck, "canon does not compute it on complex numbers.")]
+    return Lowered(lowered, problems, results)
+
+
+def _lower_graph(graph: Graph, scalars: OldScalars, reading: Reading) -> tuple[Graph, Mapping[Value, Any]]:
     with DeducingBuilder(graph.blank()) as b:
         lowering = _Lowering(b, graph, scalars, reading)
-        lowering.types = types
         inputs = [b.input(value.name, value.dtype, _input_shape(value, reading)) for value in graph.inputs]
         lowering.report_missing_handlers(graph)
         results = lowering.inline(graph, inputs)
@@ -95,7 +88,7 @@ def _lower_graph(
                     Problem("fetch", f"the output {name!r}", reason, "choose others with --outputs")
                 )
     b.graph.remove_dead()
-    return b.graph
+    return b.graph, lowering.results
 
 
 def _input_shape(value: Value, reading: Reading) -> Sequence[Size | None]:
@@ -107,8 +100,8 @@ def _input_shape(value: Value, reading: Reading) -> Sequence[Size | None]:
 
 
 def _shape_flag(value: Value) -> str:
-    name = value.name or ""
-    return "--input-shape " + shlex.quote(f"{value.producer.graph.provenance.saved_names.get(name, name)}=SIZES")
+    name = value.producer.graph.provenance.saved_name(value.name or "")
+    return "--input-shape " + shlex.quote(f"{name}=SIZES")
 
 
 def _split_complex(graph: Graph) -> Node | None:
@@ -124,7 +117,7 @@ def _split_complex(graph: Graph) -> Node | None:
 def problem_at(node: Node, reason: str, hint: str | None = None) -> Problem:
     op = node.origin.op if node.origin else node.op.kind
     origin = str(node.origin or op)
-    return Problem(op, origin, reason, hint, origin=origin)
+    return Problem(op, origin, reason, hint, origins=(origin,))
 
 
 def _rank_hint(node: Node, operands: Sequence[Any]) -> str | None:
@@ -142,6 +135,18 @@ def _rank_hint(node: Node, operands: Sequence[Any]) -> str | None:
     return None
 
 
+def _saved_size_hint(model: Graph) -> str | None:
+    """An op's operands may not fit only because an input no longer has the sizes that the file fixes."""
+    changed = []
+    for name, type_ in model.input_types.items():
+        saved = model.provenance.saved_shapes.get(model.provenance.saved_name(name), ())
+        if any(isinstance(old, int) and old != new for old, new in zip(saved, type_.shape, strict=False)):
+            changed.append(f"{name}={','.join(str(size if isinstance(size, int) else -1) for size in saved)}")
+    if not changed:
+        return None
+    return f"the model was saved for {' and '.join(changed)}; keep those sizes, or export it again for the new ones"
+
+
 def _needed(graph: Graph) -> list[Node]:
     """Give, in order, the nodes that an output depends on. No other op can change the result."""
     wanted = nodes_behind(graph.output_nodes)
@@ -149,7 +154,7 @@ def _needed(graph: Graph) -> list[Node]:
 
 
 # The result of an op whose problem is already on the list.
-_FAILED = Unavailable("It depends on an op that cannot be converted.")
+FAILED = Unavailable("It depends on an op that cannot be converted.")
 
 
 class _Reported(Exception):
@@ -163,8 +168,7 @@ class _Lowering:
         # Those of the problems that are the model's fault, and not something that canon lacks.
         self.invalid: set[Problem] = set()
         self.failures = 0
-        # If it is asked for, the type that each of the frontend's tensors turns out to have.
-        self.types: dict[Value, TensorType] | None = None
+        self.results: dict[Value, Any] = {}
         # What must hold in a run, for each graph that is being built.
         self.assumptions: dict[Graph, list[tuple[Value, str, Origin | None]]] = {}
         self.region_calls: Counter[Graph] = Counter()
@@ -204,6 +208,7 @@ class _Lowering:
                     results = self._lower_or_report(node, [lowered[value] for value in node.inputs])
                     for value, result in zip(node.outputs, results, strict=True):
                         lowered[value] = self._adopt(result, value)
+        self.results |= lowered
         return tuple(lowered[value] for value in graph.outputs)
 
     def inline_or_give_up(self, graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
@@ -221,8 +226,6 @@ class _Lowering:
             result = self.scalars.settle(self.b, result, recorded)
         if isinstance(result, Value) and result.name is None and type(result.producer.op) is not Input:
             result.name = recorded.name
-        if self.types is not None and isinstance(result, Value):
-            self.types[recorded] = result.type
         return result
 
     def _lower_or_report(self, node: Node, operands: list[Any]) -> Sequence[Any]:
@@ -232,20 +235,20 @@ class _Lowering:
             for region in node.op.regions:
                 self.report_missing_handlers(region, in_regions=True)
         except CanonError as error:
-            self._report(node, operands, error.message, error.hint)
+            resized = _saved_size_hint(self.main) if isinstance(error, InvalidOp) else None
+            self._report(node, operands, error.message, error.hint or resized)
             if isinstance(error, InvalidOp) and not error.hint:
                 self.invalid.add(self.problems[-1])
         except _MALFORMED:
             if os.environ.get("CANON_DEBUG"):
                 raise
             reason = "Its handler cannot make sense of it: its operands and attributes do not fit one another."
-            self._report(
-                node, operands, reason, "if its own framework runs this model, report it; CANON_DEBUG=1 shows where"
-            )
+            hint = "if its own framework runs this model, report it; CANON_DEBUG=1 shows where"
+            self._report(node, operands, reason, _saved_size_hint(self.main) or hint)
             self.invalid.add(self.problems[-1])
         self.failures += 1
         # Going on with the types that the file records finds the later problems in the same run.
-        return [_FAILED if v.type == UNTYPED else self.b.input(None, v.dtype, v.shape) for v in node.outputs]
+        return [FAILED if v.type == UNTYPED else self.b.input(None, v.dtype, v.shape) for v in node.outputs]
 
     def _report(self, node: Node, operands: list[Any], reason: str, hint: str | None) -> None:
         problem = problem_at(node, reason, hint)
@@ -256,7 +259,7 @@ class _Lowering:
 
     def _lower(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         op = node.op
-        if self.failures and any(operand is _FAILED for operand in operands):
+        if self.failures and any(operand is FAILED for operand in operands):
             raise _Reported
         if not isinstance(op, FrontendOp):
             assert isinstance(op, Primitive)
@@ -335,11 +338,11 @@ class _Region(Region):
         return None
 
     def as_model(self) -> Graph:
-        try:
-            return canonicalize(self.graph)
-        except CompileError as refusal:
-            self._lowering.problems += refusal.problems
-            raise _Reported from None
+        lowered, problems, _ = try_lowering(self.graph)
+        if problems:
+            self._lowering.problems += problems
+            raise _Reported
+        return lowered
 
 
 class _Call(Call):

@@ -14,6 +14,7 @@ from canon.errors import Problem
 from canon.ir.graph import Graph
 
 Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -45,10 +46,10 @@ class Reading:
         return len(self.problems), len(self.dropped_branches), self.unexpected_ranks
 
 
-def best_reading(lower: Callable[[Reading], Graph]) -> tuple[Graph, Sequence[Problem]]:
-    """Give the graph with the fewest flaws, and its problems. That another is as good is a problem too."""
+def best_reading(lower: Callable[[Reading], Result]) -> tuple[Result, Sequence[Problem]]:
+    """Give the lowering with the fewest flaws, and its problems. That another is as good is a problem too."""
     best = Reading({})
-    graph, rival = lower(best), None
+    result, rival = lower(best), None
     untried, left = list(best.untried), limits.MAX_READINGS
     while untried and not (rival and not any(best.flaws)):
         answers, flaws = untried.pop()
@@ -61,10 +62,10 @@ def best_reading(lower: Callable[[Reading], Graph]) -> tuple[Graph, Sequence[Pro
         other, left = lower(reading), left - 1
         untried += reading.untried
         if reading.flaws < best.flaws:
-            best, graph, rival = reading, other, None
+            best, result, rival = reading, other, None
         elif reading.flaws == best.flaws:
             rival = rival or reading
     if best.problems or rival is None:
-        return graph, best.problems
+        return result, best.problems
     disputed = [doubt for key, doubt in best.doubts.items() if rival.answers.get(key) != best.answers[key]]
-    return graph, disputed or list(best.doubts.values())
+    return result, disputed or list(best.doubts.values())

@@ -24,6 +24,7 @@ def set_input_shapes(graph: Graph, shapes: InputShapes) -> dict[Axis, int]:
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     loosened: dict[Axis, int] = {}
     tied = {size: axes for size, axes in dynamic_axes(graph).items() if str(size) in graph.provenance.named_sizes}
+    _note_saved_shapes(graph, shapes)
     for name, shape in shapes.items():
         if name not in inputs:
             raise OptionError(f"the model has no input named {name!r}", f"one of {', '.join(map(repr, inputs))}")
@@ -44,6 +45,12 @@ def set_input_shapes(graph: Graph, shapes: InputShapes) -> dict[Axis, int]:
             for axis in axes:
                 axis.resize(sizes.symbol(str(size), loosened=True))
     return loosened
+
+
+def _note_saved_shapes(graph: Graph, changed: Container[str]) -> None:
+    known = graph.provenance
+    shapes = {known.saved_name(name): type_.shape for name, type_ in graph.input_types.items() if name in changed}
+    graph.provenance = replace(known, saved_shapes={**shapes, **known.saved_shapes})
 
 
 def _spread_number(tied: Sequence[Axis], given: Container[str | None]) -> None:
@@ -98,7 +105,8 @@ def keep_needed_sizes(graph: Graph, saved: Mapping[Axis, int]) -> None:
     _resize(loosened, kept)
     for each, problem in kept.items():
         staying = " and ".join(f"{axis} stays {number}" for axis, number in each.saved.items())
-        message = f"{staying}, as it was saved, because {problem.origin or problem.place} relies on that"
+        place = problem.origins[0] if problem.origins else problem.place
+        message = f"{staying}, as it was saved, because {place} relies on that"
         warnings.warn(message, CanonWarning, stacklevel=1)
 
 

@@ -20,8 +20,8 @@ def mean_then(op, recorded, **attributes):
 
 @pytest.fixture
 def lowerings(monkeypatch):
-    seen, lower = [], lowering._canonicalize
-    monkeypatch.setattr(lowering, "_canonicalize", lambda *arguments: seen.append(arguments) or lower(*arguments))
+    seen, lower = [], lowering._best_lowering
+    monkeypatch.setattr(lowering, "_best_lowering", lambda *arguments: seen.append(arguments) or lower(*arguments))
     return seen
 
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,9 @@ from canon.cli.terminal import progress_bar, say
 from canon.errors import CompileError
 from canon.options import Options
 from canon.support.text import printable
+
+if TYPE_CHECKING:
+    from canon.pipeline.stages import Model
 
 _STAGES = ("frontend", "canonical", "optimized", "fitted")
 
@@ -28,10 +31,11 @@ _STAGES = ("frontend", "canonical", "optimized", "fitted")
     help="Write a page with the model's own graph beside this stage's.",
 )
 @conversion_flags
-def command(model: str, stage: str | None, html: Path | None, **flags: Any) -> None:
+def command(model: Model, stage: str | None, html: Path | None, **flags: Any) -> None:
     """Print a model's graph, or draw it in a web page."""
-    from canon.frontend.lowering import work_out_types
     from canon.pipeline.stages import compile_graph, load_shaped
+    from canon.tools.viewer.pipelines import with_fitted_networks
+    from canon.tools.viewer.tensor_types import work_out_types
 
     options = Options(**flags)
     stage = _choose_stage(stage, "optimized" if html else "canonical", options)
@@ -41,19 +45,21 @@ def command(model: str, stage: str | None, html: Path | None, **flags: Any) -> N
             done = None if stage == "frontend" else compile_graph(frontend, options, progress, last=stage)
     except CompileError as error:
         refusal = error
-    if frontend.provenance.is_onnx and (html is not None or done is None):
-        work_out_types(frontend)
+    if done is not None and frontend.provenance.is_pipeline:
+        done = with_fitted_networks(done)
     if html is not None:  # The model's side alone still shows where to cut a model that is refused.
         from canon.tools.viewer import write_page
         from canon.tools.viewer.content import Page
 
         is_cut = options.inputs or options.outputs or options.rename
-        whole = load_shaped(model, Options(params=options.params)) if is_cut else frontend
-        write_page(html, Page(whole, frontend, done, stage, refusal.problems if refusal else ()))
+        whole = load_shaped(model, Options(params=options.params, metadata=options.metadata)) if is_cut else frontend
+        write_page(html, Page(whole, frontend, options, done, stage, refusal.problems if refusal else ()))
         say(printable(f"wrote {html}, with only the model's own graph" if refusal else f"wrote {html}"))
     if refusal:
         raise refusal
     if html is None:
+        if done is None:
+            work_out_types(frontend)
         say(str(done.graph if done else frontend))
 
 

@@ -13,7 +13,7 @@ from canon.tools.viewer.content import Page, describe
 
 # They become one script, so each may use what the others define.
 _SCRIPTS = (
-    *("elements", "model", "cuts", "rows", "layout", "drawing", "minimap"),
+    *("elements", "model", "search", "cuts", "rows", "layout", "drawing", "minimap"),
     *("pane", "details", "view", "keys", "start"),
 )
 

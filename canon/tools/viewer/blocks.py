@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from canon.ir.graph import Graph, Node, Origin, Value
+from canon.tools.viewer.pipelines import Step, role_of, steps
 
 # A smaller layer is easier to read without a frame.
 _FEWEST_OPS = 4
@@ -56,10 +57,20 @@ class Outline:
         self._members: dict[Graph, list[Member]] = {}
         self._ranks: dict[Origin | None, int] = {}
         self._paths: list[tuple[Heading, ...]] = []
+        # The models of a pipeline, by their roles.
+        self.models = {role: Heading(role) for role in filter(None, map(role_of, frontend.ordered()))}
         self._add_graph(frontend)
 
     def members(self, graph: Graph) -> list[Member]:
-        return self._members[graph] if graph in self._members else self._inherit(graph)
+        if graph in self._members:
+            return self._members[graph]
+        ops = shown_ops(graph)
+        return _unwrap(list(map(self._step, steps(ops)))) if self.models else self._inherit(ops)
+
+    def _step(self, step: Step) -> Member:
+        if len(step.ops) == 1:
+            return step.ops[0]
+        return Block(self.models.get(step.name) or Heading(step.name), self._inherit(step.ops))
 
     def _add_graph(self, graph: Graph) -> None:
         ops = shown_ops(graph)
@@ -76,9 +87,9 @@ class Outline:
             for region in member.op.regions:
                 self._add_graph(region)
 
-    def _inherit(self, graph: Graph) -> list[Member]:
+    def _inherit(self, ops: Sequence[Node]) -> list[Member]:
         """Each op takes the place of the model's op that it came from, but none later than those of its users."""
-        ops, last = shown_ops(graph), len(self._paths)
+        last = len(self._paths)
         ranks: dict[Node, int] = {}
         for node in reversed(ops):
             later = [ranks.get(user, last) for value in node.outputs for user in value.users]
@@ -171,16 +182,18 @@ def _ops_in(member: Member) -> Iterator[Node]:
 def _weight_names(node: Node, lowest_rank: int) -> list[str]:
     """`conv2d_3.w_0` and `conv3_weights` are the weights of `conv2d_3` and `conv3`."""
     names = [value.name for value in node.inputs if value.name and value.is_constant and value.rank >= lowest_rank]
-    return [re.sub(r"(\.[wb]_\d.*|[._]weights?)$", "", name) for name in names]
+    role = f"{node.origin.model}." if node.origin else ""
+    return [re.sub(r"(\.[wb]_\d.*|[._]weights?)$", "", name.removeprefix(role)) for name in names]
 
 
 def _name_of_run(run: Sequence[Member]) -> str:
     """Name it after the first and the last of its layers, or else of its weights, or else of its ops."""
     ops = [member for member in run if isinstance(member, Node)]
+    is_numbered = len({node.origin for node in ops}) > 1
     names = (
         [member.heading.name for member in run if isinstance(member, Block)]
         or [name for node in ops for name in _weight_names(node, lowest_rank=2)]
-        or [f"op_{node.origin.index}" if node.origin else node.op.kind for node in ops]
+        or [f"op_{node.origin.index}" if node.origin and is_numbered else node.op.kind for node in ops]
     )
     return names[0] if names[0] == names[-1] else _name_of_range(names[0], names[-1])
 

@@ -1,8 +1,10 @@
 import numpy as np
+import onnx
 from click.testing import CliRunner
 
 from canon.cli import main
 from tests.support.cases import DIGITS
+from tests.support.onnx_models import parse
 from tests.support.programs import Pir
 
 MODEL = DIGITS / "model"
@@ -31,6 +33,26 @@ def details(page):
 def section(page, heading):
     """The first row under a heading of the details."""
     return page.locator("#details h3", has_text=heading).locator("xpath=following-sibling::*[1]")
+
+
+def rows(page, heading):
+    """The first and the second column of each row under a heading of the details."""
+    script = """(heading) => {
+        const found = [];
+        for (let row = heading.nextSibling; row?.tagName === "BUTTON"; row = row.nextSibling) found.push(row);
+        return found.map((row) => [...row.children].map((cell) => cell.textContent));
+    }"""
+    return page.locator("#details h3", has_text=heading).evaluate(script)
+
+
+def find(page, query):
+    page.fill("#search", query)
+    page.press("#search", "Enter")
+
+
+def onnx_file(path, graph, **weights):
+    onnx.save(parse(graph, **weights), path)
+    return path
 
 
 def press(page, *keys):

@@ -8,7 +8,7 @@ import pytest
 import canon
 from canon.tools.viewer.blocks import Block, Outline
 from tests.support.programs import Pir
-from tests.tools.viewer.support import box, details, lit, press, residual_stack, section
+from tests.tools.viewer.support import box, details, find, lit, press, residual_stack, section
 
 BOXES = "all => all.map(rect => rect.getBoundingClientRect().toJSON())"
 
@@ -91,3 +91,22 @@ def test_the_minimap_and_the_list_of_outputs_lead_to_the_end(visit, tmp_path):
     assert "float32[1, 2]" in details(page)
     section(page, "Inputs").locator(".name").click()
     assert lit(paddle) == lit(canonical) == ["x"]
+
+
+def test_going_to_an_op_zooms_in_far_enough_to_read_it(visit, tmp_path):
+    page, paddle, canonical = visit(residual_stack(tmp_path / "m", 40))
+    page.click("#unfold")
+    press(page, "f")
+    assert not paddle.locator(".kind").count()
+    find(page, "op 199")
+    assert (lit(paddle), lit(canonical)) == (["relu"], ["Relu"])
+    for pane in (paddle, canonical):
+        assert pane.locator(".box.lit rect").bounding_box()["height"] >= 52
+
+
+def test_folding_never_leaves_the_panes_blank(visit, tmp_path):
+    page, paddle, canonical = visit(residual_stack(tmp_path / "m", 100))
+    page.click("#unfold")
+    press(page, "f")
+    page.click("#fold")
+    assert paddle.locator(".box.block .kind").count() == canonical.locator(".box.block .kind").count() > 1

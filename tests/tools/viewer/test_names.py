@@ -26,7 +26,7 @@ def test_a_tensor_in_a_loop_says_that_it_is_no_place_to_cut(visit, single_ops):
     page, paddle, _ = visit(single_ops / "ops" / "while.fed_count_five.pir" / "model")
     paddle.locator("select").select_option(index=1)
     box(paddle, "add").click()
-    assert "No cut here: inside a loop" in details(page) and "--outputs" not in details(page)
+    assert "No cut here: inside a loop" in details(page) and "To end the model here" not in details(page)
 
 
 def test_a_tensor_that_canon_made_says_so(visit, tmp_path):

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from tests.support.programs import Pir
-from tests.tools.viewer.support import box, clipboard, details, lit, press, run, section
+from tests.tools.viewer.support import box, clipboard, details, find, lit, onnx_file, press, rows, run, section, show
 
 
 def product_then(folder, *ops):
@@ -99,3 +99,74 @@ def test_a_model_that_does_not_convert_still_gets_its_paddle_side(visit, tmp_pat
     assert page.locator(".pane").count() == 1
     paddle.locator(".box.illegal").click()
     assert "No handler is registered" in details(page) and "--outputs v4" in details(page)
+
+
+def test_all_the_ops_that_fail_for_one_reason_are_counted_and_marked(visit, tmp_path):
+    model = product_then(tmp_path / "m", "unheard_of", "relu", "unheard_of", "unheard_of")
+    assert "3 times" in show(model).output
+    page, paddle, _ = visit(model, exit_code=1)
+    assert "Cannot be converted: 3 Paddle ops" in details(page)
+    assert paddle.locator(".box.illegal .kind").all_text_contents() == ["unheard_of"] * 3
+
+
+def test_a_problem_that_is_no_op_s_is_listed_too(visit, tmp_path):
+    model = onnx_file(tmp_path / "m.onnx", "(float[3] x) => (seq(float[3]) y) { y = SequenceConstruct(x, x) }")
+    page, _, _ = visit(model, exit_code=1)
+    assert "the output 'y': it is a list" in section(page, "Cannot be converted").text_content()
+
+
+def test_with_another_input_shape_the_boxes_have_the_new_sizes_and_the_saved_ones_are_named(visit, tmp_path):
+    model = Pir()
+    value = model.op("relu", model.input("image", [-1, 4, 4]), type_=("float32", [-1, 4, 4]))
+    value = model.op("reshape", value, model.ints(-1, 16), type_=("float32", [-1, 16]))
+    folder = model.output(model.op("tanh", value, type_=("float32", [-1, 16]))).save(tmp_path / "m")
+    assert "saved for image=-1,4,4" in show(folder, "--input-shape", "image=1,3,3").output
+
+    page, paddle, _ = visit(folder, "--input-shape", "image=1,3,3", exit_code=1)
+    assert paddle.locator(".box.op .type").all_text_contents() == ["f32[1,3,3]", "f32[?,?]", "f32[?,?]"]
+    box(paddle, "reshape").click()
+    assert "saved for image=-1,4,4" in details(page)
+    box(paddle, "image").click()
+    assert "saved for float32[image_dim0, 4, 4]" in details(page)
+
+    _, paddle, _ = visit(folder, "--input-shape", "image=1,4,8")
+    assert paddle.locator(".box.op .type").all_text_contents() == ["f32[1,4,8]", "f32[2,16]", "f32[2,16]"]
+    assert "float32[2, 16] = pd_op.tanh" in show(folder, "--input-shape", "image=1,4,8", "--stage", "frontend").output
+
+
+def test_the_saved_sizes_are_not_blamed_while_they_are_kept(tmp_path):
+    model = Pir()
+    folder = model.output(model.op("reshape", model.input("x", [-1, 4]), model.ints(5))).save(tmp_path / "m")
+    said = show(folder, "--input-shape", "x=1,4").output
+    assert "element counts" in said and "saved for" not in said
+
+
+def test_transposes_that_are_pushed_through_a_model_do_not_gather_its_origins(visit, tmp_path):
+    layers = "".join(f" c{i} = Conv(x{i}, w) n{i} = Mul(c{i}, s) x{i + 1} = Tanh(n{i})" for i in range(6))
+    graph = f"(float[1, 2, 4, 4] x0) => (float[1, 2, 1, 1] y) {{ {layers} y = GlobalAveragePool(x6) }}"
+    weights = {"w": np.float32([1, 2, 3, 4]).reshape(2, 2, 1, 1), "s": np.float32([2, 3]).reshape(2, 1, 1)}
+    page, _, canonical = visit(onnx_file(tmp_path / "m.onnx", graph, **weights), "--target", "litert")
+    page.keyboard.press("End")
+    box(canonical, "Reduce").click()
+    assert rows(page, "Came from") == [["GlobalAveragePool", "op 18"]]
+    find(page, "op 7")
+    section(page, "Became").click()
+    assert rows(page, "Came from") == [["Conv", "op 6"], ["Mul", "op 7"]]
+
+
+def test_the_main_op_comes_first_and_says_where_it_runs(visit, tmp_path):
+    graph = "(float[1, 2, 8] x) => (float[1, 2, 8] y) { c = Conv(x, w) y = Sin(c) }"
+    model = onnx_file(tmp_path / "m.onnx", graph, w=np.float32([1, 2, 3, 4]).reshape(2, 2, 1))
+    page, original, _ = visit(model, "--target", "litert")
+    box(original, "Conv").click()
+    became = [name for name, _ in rows(page, "Became")]
+    assert len(became) > 1 and became[0].startswith("Conv")
+
+    page, original, _ = visit(model, "--target", "npu")
+    box(original, "Conv").click()
+    assert rows(page, "Became")[0] == ["Conv", "op 0 · npu 0"] and "runs on npu 0" in details(page)
+    page, original, _ = visit(model, "--target", "rknn")
+    box(original, "Conv").click()
+    assert "runs on the device" in details(page)
+    box(original, "Sin").click()
+    assert "runs on the host" in details(page)

@@ -1,7 +1,9 @@
 """Selecting, searching, the keyboard and the details."""
 
+import pytest
+
 from tests.support.programs import Pir
-from tests.tools.viewer.support import MODEL, box, details, lit, press, residual_stack
+from tests.tools.viewer.support import MODEL, box, details, find, lit, press, residual_stack
 
 FOCUS_RING = "getComputedStyle(document.activeElement).outlineStyle"
 
@@ -26,6 +28,39 @@ def test_search_reaches_an_op_that_is_folded_away(visit, tmp_path):
     page.press("#search", "Enter")
     assert (lit(paddle), lit(canonical)) == (["tanh"], ["Tanh"])
     assert 0 < canonical.locator(".box.lit").bounding_box()["y"] < 900
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("op 1", "sin"),
+        ("op 12, pd_op.softmax, on float32[3]", "softmax"),
+        ("pd_op.softmax", "softmax"),
+        ("%v13", "softmax"),
+        ("'v2'", "sin"),
+        # A literal has no box of its own.
+        ("op 13", "reshape"),
+    ],
+)
+def test_search_takes_names_as_canon_prints_them(visit, tmp_path, query, found):
+    model = Pir()
+    value = model.input("x", [3])
+    for op in ["sin", *["cos"] * 10]:
+        value = model.op(op, value)
+    value = model.op("reshape", model.op("softmax", value, axis=-1), model.ints(3, 1))
+    page, paddle, _ = visit(model.output(value).save(tmp_path / "m"), "--stage", "frontend")
+    find(page, query)
+    assert lit(paddle) == [found] and page.inner_text("#status") == "1 of 1"
+
+
+def test_the_keys_that_the_hint_names_go_to_the_next(visit, tmp_path):
+    page, _, _ = visit(residual_stack(tmp_path / "m", 3))
+    page.fill("#search", "relu")
+    assert "Enter in the search box, or N outside it" in details(page)
+    press(page, "Enter", "Enter")
+    assert page.inner_text("#status") == "2 of 6"
+    press(page, "Tab", "n")
+    assert page.inner_text("#status") == "3 of 6"
 
 
 def test_markup_in_names_stays_text(visit, tmp_path):

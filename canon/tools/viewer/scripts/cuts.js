@@ -6,14 +6,20 @@ function cutAfter(item) {
   return (item.role === "output" ? item.operands : leaving(item)).filter(canCutAt);
 }
 
-/** An op in a sub-graph takes its whole loop or branch with it. */
+/** All that the model's ops behind a box read from the ops before them. An op in a sub-graph takes its loop with it. */
 function cutBefore(box) {
-  let first = box.side === sides[0] ? box : counterparts(box)[0];
-  while (first?.sheet.owner) first = first.sheet.owner;
-  // A set visits what is added to it on the way. That leads past lists, to the tensors in them.
-  const tensors = new Set(first?.operands);
+  const outermost = (op) => (op.sheet.owner ? outermost(op.sheet.owner) : op);
+  const ops = (box.side === sides[0] ? [box] : counterparts(box)).map(outermost);
+  // A set visits what is added to it on the way. So this holds all that comes after them too.
+  const dropped = new Set(ops);
+  for (const op of dropped) readersOf(op).forEach((reader) => dropped.add(reader));
+  const tensors = new Set(ops.flatMap((op) => op.operands).filter(({ producer }) => !dropped.has(producer)));
+  // This leads past lists, to the tensors in them.
   for (const tensor of tensors) {
     if (!canCutAt(tensor)) tensor.producer?.operands.forEach((earlier) => tensors.add(earlier));
   }
-  return [...tensors].filter((tensor) => canCutAt(tensor) && tensor.producer.role === "op");
+  // Some targets cannot give an input back, and the app has it anyway.
+  const isWanted = ({ producer, blocker }) => producer.isFed && !(producer.role === "input" && blocker);
+  const found = [...tensors].filter((tensor) => canCutAt(tensor) && isWanted(tensor));
+  return found.some((tensor) => tensor.producer.role === "op") ? found : [];
 }

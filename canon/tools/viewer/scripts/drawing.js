@@ -2,7 +2,7 @@
 
 // Below this zoom no text could be read.
 const SMALLEST_TEXT_ZOOM = 0.15;
-const BADGES = { unconverted: "refused", refused: "refused", float: "float", bridged: "rewritten" };
+const BADGES = { unconverted: "refused", refused: "refused", float: "float", bridged: "rewritten", moved: "moved" };
 
 const compact = (type) => type.replace(/^(b?f|u|i)(?:loat|int|nt)(?=\d)/, "$1").replaceAll(", ", ",");
 const isRefused = (item) => remarksIn(item).some(({ kind }) => BADGES[kind] === "refused");
@@ -70,7 +70,9 @@ function boxText(item) {
   const names = named.map(({ name, obstacle }) => (obstacle ? `(${name})` : name));
   const top = names.length ? 17 : 23;
   // Nearly every block holds some op that was rewritten.
-  const badge = remarksIn(item).map(({ kind }) => BADGES[kind]).find((b) => b && !(item.members && b === "rewritten"));
+  const hidden = item.role === "op" ? [] : ["rewritten"];
+  const ownOrHeld = remarksIn(item).filter((remark) => remark.kind !== "moved" || item.remarks?.includes(remark));
+  const badge = ownOrHeld.map(({ kind }) => BADGES[kind]).find((text) => text && !hidden.includes(text));
   const opens = item.members || item.regions.length;
   return [
     line(top, "kind", item.name, 25),

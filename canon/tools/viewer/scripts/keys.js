@@ -8,7 +8,8 @@ const KEY_HELP = [
   ["+ − F", "Zoom, and zoom to fit"],
   ["C", "Copy the output's name"],
   ["D", "To the details and back"],
-  ["/ N Shift+N", "Search, next, previous"],
+  ["/ Enter", "Search, and go to the next"],
+  ["N Shift+N", "Next and previous of a list"],
   ["Esc", "Overview"],
 ];
 const SCROLL_STEP = 80;

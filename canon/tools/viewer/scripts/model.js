@@ -1,5 +1,5 @@
 // The data, linked up. A side has sheets: its main graph and each sub-graph. A sheet holds a tree of items, which are
-// boxes (ops, inputs and outputs) and blocks of them.
+// boxes (ops, inputs, outputs and a pipeline's models) and blocks of them.
 
 const data = JSON.parse(byId("data").textContent);
 const { sides, sheets, boxes } = data;
@@ -11,6 +11,7 @@ const REMARK_HEADINGS = {
   host: "On the host",
   float: "Left in float",
   bridged: "Rewritten for the target",
+  moved: "Moved out of a loop",
 };
 const DEVICE_COLOURS = ["#1a9e6c", "#1493b8", "#7c5cdb", "#6a9a1f"];
 const HOST_COLOURS = ["#e07b1a", "#d1497f", "#b8930b"];
@@ -41,7 +42,11 @@ function linkBlock(block) {
 function linkBox(box, id) {
   Object.assign(box, { id, boxes: [box], remarks: [], regions: box.regions.map((number) => sheets[number]) });
   for (const tensor of box.outputs) Object.assign(tensor, { producer: box, readers: [] });
-  box.operands = box.inputs.map((input) => ("box" in input ? boxes[input.box].outputs[input.result] : input));
+  const tensorOf = (input) => ("box" in input ? boxes[input.box].outputs[input.result] : input);
+  box.operands = box.inputs.map(tensorOf);
+  box.outer &&= tensorOf(box.outer);
+  // What is computed from weights alone is as good as a weight.
+  box.isFed = box.role === "input" || box.operands.some(({ producer }) => producer?.isFed);
   for (const tensor of box.operands) tensor.readers?.push(box);
   for (const region of box.regions) linkSheet(region, box.side, box);
 }
@@ -49,16 +54,24 @@ function linkBox(box, id) {
 const otherSide = (side) => sides.find((each) => each !== side);
 const ancestors = (item) => (item.parent.parent ? [...ancestors(item.parent), item.parent] : []);
 
-/** The items of the other side that this one became, or came from. */
+const readersOf = (box) => unique(box.outputs.flatMap((tensor) => tensor.readers));
+
+/** The items of the other side that this one became, or came from. The main one is the first. */
 function counterparts(item) {
   const other = otherSide(item.side);
   if (!other) return [];
-  if (item.members && other.byLayer.has(item.layer)) return other.byLayer.get(item.layer);
+  if (other.byLayer.has(item.layer)) return other.byLayer.get(item.layer);
   const found = unique(item.boxes.flatMap((box) => box.origins).flatMap((origin) => other.byOrigin.get(origin) ?? []));
   // Inputs and outputs are matched by name, and sub-graphs may use a name again.
-  const matching = found.filter((box) => box.role === "op" || box.sheet === partner(item.sheet));
-  // Of what a loop became, the loop itself comes first.
-  return matching.sort((a, b) => b.regions.length - a.regions.length);
+  const isBeside = (box) => box.sheet === partner(item.sheet);
+  const matching = found.filter((box) => box.role === "op" || isBeside(box));
+  // An input may hand in the result of an op that was moved out of the loop.
+  if (!matching.length && item.outer?.producer) return counterparts(item.outer.producer).filter(isBeside);
+  // What an op became itself comes before an op that only took in a part of it.
+  const isOwn = (box) => box.number === item.number && box.work > 0;
+  return matching.sort(
+    (a, b) => b.regions.length - a.regions.length || isOwn(b) - isOwn(a) || b.work - a.work || a.id - b.id,
+  );
 }
 
 /** The sheet that the other pane shows beside this one. */
@@ -70,9 +83,11 @@ function findPartner(sheet) {
   const { owner } = sheet;
   if (!owner) return otherSide(sheet.side).sheets[0];
   const twins = sheet.boxes.filter((box) => box.role === "op").flatMap(counterparts);
-  if (twins.length) return largestFirst(groupBy(twins, (box) => [box.sheet]))[0][0];
-  const twinOwner = counterparts(owner).find((box) => box.regions.length === owner.regions.length);
-  return twinOwner?.regions[owner.regions.indexOf(sheet)] ?? partner(owner.sheet);
+  const candidates = largestFirst(groupBy(twins, (box) => [box.sheet])).map(([candidate]) => candidate);
+  // Most of a loop's ops may have been moved out of it, or only count its trips.
+  const twinOwners = counterparts(owner).filter((box) => box.regions?.length === owner.regions.length);
+  const alike = candidates.find((candidate) => twinOwners.includes(candidate.owner));
+  return alike ?? twinOwners[0]?.regions[owner.regions.indexOf(sheet)] ?? candidates[0] ?? partner(owner.sheet);
 }
 
 /** The tensors that come into a block, apart from constants. */
@@ -98,6 +113,14 @@ const partOf = (box) => box.part ?? (box.role === "op" && box.sheet.owner ? part
 const placementOf = (box) => partOf(box) ?? (fallsBack(box) ? "host" : null);
 const fallsBack = (box) => box.remarks.some(({ kind }) => kind === "host") && box.side !== sides[0];
 
+/** Where one of canon's ops runs, for a target that has more than one place. */
+function whereItRuns(box) {
+  if (box.role !== "op" || box.side === sides[0]) return null;
+  const isOnHost = (op) => fallsBack(op) || Boolean(op.sheet.owner && isOnHost(op.sheet.owner));
+  const hasHost = remarks.some(({ kind }) => kind === "host");
+  return partOf(box) ?? (hasHost ? (isOnHost(box) ? "the host" : "the device") : null);
+}
+
 /** The parts that an item's ops lie in, the one with most of them first. */
 function partsIn(item) {
   return (item.parts ??= largestFirst(groupBy(item.boxes, (box) => (placementOf(box) ? [placementOf(box)] : []))));
@@ -109,24 +132,15 @@ function remarksIn(item) {
   return (item.allRemarks ??= unique(item.boxes.flatMap((box) => [...box.remarks, ...nested(box)])));
 }
 
-function search(query) {
-  const wanted = query.trim().toLowerCase();
-  const wordsOf = (item) => {
-    const tensors = item.members ? [] : [...item.operands.filter((tensor) => !tensor.producer), ...item.outputs];
-    return [item.name, item.label, item.type, ...tensors.map((tensor) => tensor.name)].join("\n").toLowerCase();
-  };
-  const found = items.filter((item) => (item.words ??= wordsOf(item)).includes(wanted));
-  // A whole name, as from an error message, comes before the longer ones that begin with it.
-  const isExact = (item) => item.words.split("\n").includes(wanted);
-  return [...found.filter(isExact), ...found.filter((item) => !isExact(item))];
-}
-
 for (const side of sides) {
   side.sheets = [];
   linkSheet(sheets[side.main], side, null);
+  for (const namesakes of groupBy(side.sheets, (sheet) => [sheet.name]).values()) {
+    if (namesakes.length > 1) namesakes.forEach((sheet, i) => (sheet.name += ` ${i + 1}`));
+  }
   const own = items.filter((item) => item.side === side);
   side.byOrigin = groupBy(own, (item) => item.origins ?? []);
-  side.byLayer = groupBy(own, (item) => (item.members ? [item.layer] : []));
+  side.byLayer = groupBy(own, (item) => ("layer" in item ? [item.layer] : []));
 }
 
 // A topic is a list of ops that the overview offers: those with one remark, in one part, or of one kind.

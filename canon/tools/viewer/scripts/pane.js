@@ -78,6 +78,8 @@ class Pane {
     this.menu.selectedIndex = this.side.sheets.indexOf(sheet);
     this.leave.disabled = !sheet.owner;
     if (before) {
+      // A zoom that showed all of a large scene would leave only specks of a small one.
+      this.camera = { ...this.camera, zoom: Math.max(this.camera.zoom, Math.min(this.fittingZoom, this.readableZoom)) };
       const after = this.placeOf(before.item);
       this.move({ x: this.camera.x + centreOf(after).x - centreOf(before).x, y: this.camera.y + after.y - before.y });
     } else {
@@ -97,10 +99,11 @@ class Pane {
     return [...this.scene.places.values()].filter((place) => !place.isFrame && overlaps(place, band));
   }
 
-  /** The box that is closest to the middle of the view, of those at its height. */
+  /** The box that is closest to the middle of the view: of those at its height, if there are any. */
   nearest() {
-    const { x, y } = this.camera;
-    return best(this.boxesAtThisHeight(), (place) => -Math.hypot(centreOf(place).x - x, centreOf(place).y - y));
+    const { x, y } = this.camera, level = this.boxesAtThisHeight();
+    const places = level.length ? level : [...this.scene.places.values()].filter((place) => !place.isFrame);
+    return best(places, (place) => -Math.hypot(centreOf(place).x - x, centreOf(place).y - y));
   }
 
   move(change) {
@@ -116,6 +119,15 @@ class Pane {
     const place = this.nearest(), { area } = this;
     const inner = { ...area, x: area.x + area.width / 8, width: area.width * 0.75 };
     if (place && !overlaps(place, inner)) this.move({ x: centreOf(place).x });
+    if (place && !overlaps(place, this.area)) this.move({ y: centreOf(place).y });
+  }
+
+  /** Goes no closer than it must, and has the first of `lit` that is on its sheet in the middle. */
+  zoomInTo(zoom, lit) {
+    if (this.camera.zoom >= zoom) return;
+    const place = lit.map((item) => this.placeOf(item)).find(Boolean);
+    this.move({ zoom, ...(place && centreOf(place)) });
+    this.avoidBlank();
   }
 
   /** Moves only if it must. Of an item that is taller than the view, the top shows. */

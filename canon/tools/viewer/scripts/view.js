@@ -48,12 +48,18 @@ function chiefCounterpart(item) {
 
 // The changes
 
-function select(item, { unfolded, isStep = true } = {}) {
+/** A block may be selected from afar, to see what it holds. An op is there to be read. */
+function select(item, { unfolded, isStep = true, leastZoom = item?.members ? 0 : SMALLEST_READABLE_ZOOM } = {}) {
   if (!item) return view.selected && go({ selected: null });
   const twin = chiefCounterpart(item);
   const outer = [item, twin].filter(Boolean).flatMap(ancestors);
   const change = { selected: item, sheets: beside(item.sheet, twin?.sheet), unfolded: unfolded ?? withUnfolded(outer) };
-  go(change, isStep && (item !== view.selected || Boolean(unfolded)));
+  go(change, isStep && (item !== view.selected || Boolean(unfolded)), leastZoom);
+}
+
+/** Follows a link, or goes to what was found. */
+function goTo(item) {
+  select(item, { leastZoom: 1 });
 }
 
 /** Folds or unfolds a block, or opens the sub-graph of a loop or a branch. */
@@ -63,7 +69,12 @@ function toggle(item) {
 }
 
 function openSheet(sheet) {
-  go({ sheets: beside(sheet), selected: null });
+  // A model that was inlined is a block of the sheet beside it.
+  const twins = sheet.owner?.role === "model" ? counterparts(sheet.owner).filter((twin) => twin.members) : [];
+  go({ sheets: beside(sheet), selected: null, unfolded: withUnfolded(twins) });
+  if (!twins.length) return;
+  paneOf(twins[0]).levelWith(twins[0].members[0], paneOf(sheet), sheet.members[0]);
+  camerasMoved();
 }
 
 function unfoldAll() {
@@ -87,25 +98,26 @@ function listMatches(query) {
 function selectNextFound(direction) {
   const { found, selected } = view;
   const at = found.includes(selected) ? found.indexOf(selected) + direction : Math.min(direction, 0);
-  if (found.length) select(found.at(at % found.length));
+  if (found.length) goTo(found.at(at % found.length));
 }
 
 // Showing them, and the history
 
-function go(change, isStep = true) {
+function go(change, isStep = true, leastZoom = 0) {
   if (isStep) save();
   Object.assign(view, change);
-  render();
+  render({ leastZoom });
   if (isStep) history.pushState(snapshot(), "");
   else saveSoon();
 }
 
 /** With `cameras`, the panes go there instead of to the selection. */
-function render(cameras) {
+function render({ cameras, leastZoom = 0 }) {
   const { selected, query, topic } = view;
   const found = (view.found = topic?.boxes ?? (query.trim() ? search(query) : []));
   const lit = selected ? [selected, ...counterparts(selected)] : [];
   panes.forEach((pane, i) => pane.show(view.sheets[i], view.unfolded, selected));
+  for (const pane of panes) pane.zoomInTo(leastZoom, lit);
   if (cameras) panes.forEach((pane, i) => pane.move(cameras[i]));
   else if (selected) bringIntoView(selected);
   for (const pane of panes) pane.mark(selected, lit, found);
@@ -114,14 +126,14 @@ function render(cameras) {
   const isListing = Boolean(topic || query.trim());
   const position = found.includes(selected) ? `${found.indexOf(selected) + 1} of ${found.length}` : null;
   byId("status").textContent = position ?? (isListing ? `${found.length} found` : selected?.name ?? "");
-  if (selected) showDetails(selected.members ? describeBlock(selected) : describeBox(selected));
+  if (selected) showDetails(describeItem(selected));
   else showDetails(isListing ? describeList(found, topic) : describeModel());
 }
 
 function bringIntoView(item) {
   const pane = paneOf(item), twin = chiefCounterpart(item);
   pane.reveal(item);
-  if (twin) paneOf(twin).levelWith(twin, pane, item);
+  if (twin && paneOf(twin).placeOf(twin)) paneOf(twin).levelWith(twin, pane, item);
   else panes.find((other) => other !== pane)?.follow(pane);
 }
 
@@ -164,12 +176,13 @@ function restore(state) {
     topic: topics[saved.topic] ?? null,
     query: saved.query,
   });
-  render(cameras);
+  render({ cameras });
 }
 
 function firstState() {
-  // canon's side follows the model's, and decides only for the blocks that are its own.
-  const decides = (block) => block.side === sides[0] || !sides[0].byLayer.has(block.layer);
+  // canon's side follows the model's, and decides only for the blocks that are its own. A pipeline's steps stay folded.
+  const isPipeline = boxes.some((box) => box.role === "model");
+  const decides = (block) => block.side === sides[0] || !(isPipeline || sides[0].byLayer.has(block.layer));
   const layers = sheets.flatMap(firstUnfolded).filter(decides).map((block) => block.layer);
   return { sheets: sides.map((side) => side.main), unfolded: new Set(layers), query: "" };
 }
