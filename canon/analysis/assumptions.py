@@ -11,6 +11,7 @@ from canon.ir.sizes import Size
 from canon.ir.types import Shape
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.elementwise import Elementwise, Where
+from canon.primitives.fused import Int8Layer
 from canon.primitives.indexing import Gather
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import BatchNorm, InstanceNorm, RowNorm
@@ -52,6 +53,7 @@ def size_assumptions(node: Node) -> list[Assumption]:
 def _assumptions(node: Node) -> Iterator[Assumption]:
     op, shapes, result = node.op, [value.shape for value in node.inputs], node.outputs[0].shape
     x = shapes[0]
+    op = op.op if isinstance(op, Int8Layer) else op
     match op:
         case Elementwise() | Where():
             for position, shape in enumerate(shapes):

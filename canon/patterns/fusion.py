@@ -25,7 +25,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv
 from canon.primitives.dynamic_quantization import HybridMatMul
 from canon.primitives.elementwise import Add, Clip, Relu, Sigmoid
-from canon.primitives.fused import Fused, Shifted, unwrapped
+from canon.primitives.fused import Fused, Int8Layer, Shifted, unwrapped
 from canon.primitives.linalg import Gemm, MatMul
 from canon.registry import rewrite
 
@@ -42,7 +42,8 @@ def fuse_bias(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     y, row = pair
     op, operands = y.producer.op, y.producer.inputs
-    if not isinstance(op, _PRODUCTS) or not y.has_one_use or len(operands) > 2 or set(row.shape[:-1]) - {1}:
+    is_product = isinstance(op.op if isinstance(op, Int8Layer) else op, _PRODUCTS)
+    if not is_product or not y.has_one_use or len(operands) > 2 or set(row.shape[:-1]) - {1}:
         return NO_MATCH
     return redone(b, y, Fused(op=op, has_bias=True), *operands, b.flatten(row) if row.rank else row)
 

@@ -19,6 +19,8 @@ from canon.primitives.quantize import Dequantize, Quantize
 if TYPE_CHECKING:
     from canon.builder import Builder
 
+_LAST_CODE, _TINY = 127, 1e-30
+
 
 class Wrapper(Primitive):
     """An op of one result, with something done before or after it."""
@@ -138,3 +140,43 @@ class Shifted(Wrapper):
 
     def decompose(self, b: Builder, x: Value, *others: Value) -> Value:
         return b.create_base_op(self.op, [x + self.shift, *others])
+
+
+class Int8Layer(Wrapper):
+    """op(x, dequantize(codes), ...), with x rounded to at most 127 steps either way. Its kernel multiplies integers.
+
+    Where x has a step for each index of its second axis, it is also divided by those, as the weight makes up for them.
+    """
+
+    weight: Quantization
+    # With none, the step is the finest that holds all of x.
+    steps: tuple[float, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return f"Int8{self.op.kind}"
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        return self.op.attributes
+
+    def infer(self, x: TensorType, codes: TensorType, *others: TensorType) -> TensorType | Sequence[TensorType]:
+        return self.op.infer(x, codes.with_dtype(FLOAT32), *others)
+
+    def evaluate(self, x: Array, codes: Array, *others: Array) -> Any:
+        step = self._fixed_steps(x.ndim) if self.steps else np.maximum(np.abs(x).max(initial=0), _TINY) / _LAST_CODE
+        counts = np.rint(x / step).clip(-_LAST_CODE, _LAST_CODE)
+        weight = Dequantize(axis=self.weight.axis).evaluate(codes, *self.weight.operands)
+        return self.op.evaluate(counts if len(self.steps) > 1 else counts * step, weight, *others)
+
+    def decompose(self, b: Builder, x: Value, codes: Value, *others: Value) -> Value:
+        if self.steps:
+            step = b.create_const(self._fixed_steps(x.rank))
+        else:
+            step = b.maximum(b.reduce("max", abs(x)), _TINY) / _LAST_CODE
+        counts = b.clip(b.round(x / step), -_LAST_CODE, _LAST_CODE)
+        rounded = counts if len(self.steps) > 1 else counts * step
+        return b.create_base_op(self.op, [rounded, self.weight.dequantize(b, codes), *others])
+
+    def _fixed_steps(self, rank: int) -> Array:
+        return np.array(self.steps, FLOAT32).reshape(-1, *(1,) * (rank - 2))

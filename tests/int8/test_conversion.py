@@ -146,7 +146,6 @@ def test_no_speed_is_claimed_for_hardware_that_was_not_run(target, tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"target": "ncnn"}, "no int8 scheme"),
         ({"target": "cpu"}, "no int8 scheme"),
         ({"fp16": True}, "both int8 and float16"),
         ({"opset": 12}, "no scales by channel"),

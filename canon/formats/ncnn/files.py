@@ -20,7 +20,7 @@ from canon.ir import weights
 from canon.ir.weights import Weight
 from canon.passes.float16 import Half
 
-_TAGS = {"<f4": 0, "<f2": 0x01306B47}
+_TAGS = {"<f4": 0, "<f2": 0x01306B47, "i1": 0x000D4B38}
 _LONGEST_LABEL = 200
 
 
@@ -92,8 +92,8 @@ def _number(number: float) -> str:
 def _write_weights(file: IO[bytes], net: Net, progress: Progress | None) -> None:
     arrays = [(layer, stored) for layer in net.layers for stored in layer.weights]
     done, total = 0, sum(stored.weight.size for _, stored in arrays)
-    for layer, (weight, tagged) in arrays:
-        dtype = "<f2" if net.half_weights and tagged and _bears_halving(layer, weight) else "<f4"
+    for layer, (weight, tagged, as_int8) in arrays:
+        dtype = "i1" if as_int8 else "<f2" if net.half_weights and tagged and _bears_halving(layer, weight) else "<f4"
         if tagged:
             file.write(_TAGS[dtype].to_bytes(4, "little"))
         for block in weights.blocks(weight):

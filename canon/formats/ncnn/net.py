@@ -13,6 +13,9 @@ from canon.ir.weights import Weight
 MAX_RANK = 4
 # The releases that files need. Nothing older is tested.
 _OLDEST, _WITH_FORMULAS, _WITH_FLIP = "20241226", "20250428", "20250916"
+# A layer's `featmask`, and its bits for what the layer is not to use.
+_MASK = 31
+FLOAT16, BFLOAT16, GPU, WINOGRAD = 1 | 2, 4, 16, 64
 
 Parameter: TypeAlias = int | float | str | Sequence[int] | Sequence[float]
 # By the numbers that ncnn's docs/developer-guide/operators.md gives each layer's parameters.
@@ -24,6 +27,7 @@ class Stored(NamedTuple):
 
     weight: Weight
     tagged: bool = False
+    as_int8: bool = False
 
 
 @dataclass(eq=False)
@@ -56,6 +60,15 @@ class Layer:
     def add_output(self, shape: Shape) -> Blob:
         self.outputs.append(Blob(shape, self))
         return self.outputs[-1]
+
+    def switch_off(self, features: int) -> None:
+        mask = self.params.get(_MASK, 0)
+        assert isinstance(mask, int)
+        self.params[_MASK] = mask | features
+
+    @property
+    def may_use_winograd(self) -> bool:
+        return self.kind == "Convolution" and [self.params[key] for key in (1, 11, 3, 13)] == [3, 3, 1, 1]
 
     @property
     def least_release(self) -> str:

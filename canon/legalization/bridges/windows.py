@@ -24,10 +24,13 @@ from canon.primitives.windows import pad_widths
 @bridging(Convolution, Pool)
 def one_axis_as_two(b: Builder, node: Node[Convolution | Pool]) -> Replacement:
     """A convolution or pooling along a line -> the same on an image of one row."""
-    op = node.op
+    return _on_one_row(b, on_two_axes(node.op), node.inputs)
+
+
+def on_two_axes(op: Convolution | Pool) -> Primitive:
     neutral = {"kernel": 1, "strides": 1, "dilations": 1, "output_padding": 0}
     lifted = {name: (neutral[name], *value) for name, value in op if name in neutral}
-    return _on_one_row(b, op, node.inputs, pads=(0, op.pads[0], 0, op.pads[1]), **lifted)
+    return op.model_copy(update={"pads": (0, op.pads[0], 0, op.pads[1]), **lifted})
 
 
 @bridging(InstanceNorm)

@@ -72,7 +72,9 @@ class Quantizer:
         self.graph, self.scheme = graph.clone(), scheme
         self.explanation = _restate(self.graph, scheme, options or Options())
         layers = quantizable_layers(self.graph, scheme)
-        self.stem = narrow_stem(self.graph, layers, scheme)
+        narrow = narrow_stem(self.graph, layers, scheme)
+        # The layers that are faster in float.
+        self.stem = [node for node, layer in layers.items() if node in narrow or not scheme.gains(layer)]
         layers = {node: layer for node, layer in layers.items() if node not in self.stem}
         regions = Regions(self.graph, scheme, layers)
         for layer in layers.values():

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
+
+from canon.passes.int8.layers import FloatLayer
 
 # Primitives, by name.
 LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
@@ -29,5 +32,7 @@ class Scheme(NamedTuple):
     between_layers: frozenset[str] = BETWEEN_LAYERS
     # Convolutions at the start of a model that have fewer channels than this are faster in float.
     fewest_channels: int = 0
+    # Tells, from its shape alone, whether any other layer gains by integers. One that does not stays in float.
+    gains: Callable[[FloatLayer], bool] = lambda layer: True
     # The only scale and zero point that the result of a sigmoid may have.
     sigmoid_result: tuple[float, int] | None = None

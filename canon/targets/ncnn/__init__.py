@@ -6,6 +6,7 @@ from collections import Counter
 
 from canon import registry
 from canon.formats.ncnn.format import NcnnFormat
+from canon.formats.ncnn.net import BFLOAT16, FLOAT16, GPU, WINOGRAD
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph
@@ -27,9 +28,10 @@ from canon.legalization.rules import Rules
 from canon.legalization.run_time_checks import guard_angles
 from canon.legalization.settings import Settings
 from canon.legalization.target import BaseTarget
+from canon.passes.int8.scheme import Scheme
 from canon.primitives.quantize import Quantize
 from canon.runtimes.ncnn import Ncnn
-from canon.targets.ncnn import functions, rules
+from canon.targets.ncnn import functions, int8, rules
 from canon.targets.ncnn.bridges import BRIDGES
 from canon.targets.ncnn.guards import guard_indices, guard_sizes, stays_a_size, unfuse
 from canon.targets.ncnn.interface import check_interface, one_sample
@@ -38,9 +40,6 @@ from canon.targets.ncnn.roundings import exact_quotients
 _LATEST = "20261020"
 # Up to here, ncnn's sines are off by 2e-5 at most. At a billion they are no longer between -1 and 1.
 _LARGEST_ANGLE = 2**24
-# A layer's `featmask`, with no float16 arithmetic or storage, no bfloat16 and no GPU. ncnn uploads a blob to the GPU as
-# float16 whatever the mask says.
-_MASK, _FLOAT32_ONLY, _NO_WINOGRAD = 31, 1 | 2 | 4 | 16, 64
 # Winograd's weights are several times as large. With this many channels and this few pixels, reading them costs more
 # than its fewer products save.
 _MANY_CHANNELS, _FEW_PIXELS = 256, 100
@@ -49,6 +48,8 @@ _MANY_CHANNELS, _FEW_PIXELS = 256, 100
 class NcnnSettings(Settings):
     # False if the inputs' first axis is no batch. Each blob is then the whole tensor.
     batch: bool = True
+    # With `--int8`, have depthwise convolutions compute on integers too.
+    int8_depthwise: bool = False
 
 
 @target_pass
@@ -56,7 +57,7 @@ def note_quantization(work: Fitting) -> None:
     """Tell the user of a quantized model that ncnn's int8 layers are not used."""
     work.fit.was_quantized = bool(work.graph.nodes_of(Quantize))
     work.fit.report["quantized"] = work.fit.was_quantized
-    if work.fit.was_quantized:
+    if work.fit.was_quantized and work.options.int8 is None:
         work.fit.summary.append("the model is quantized, but ncnn will compute it in float, rounding as int8 would")
 
 
@@ -84,18 +85,18 @@ _DEPTH_BUGS = (
 @target_pass
 def keep_float32(work: Fitting) -> None:
     for layer in work.fit.program.layers:
-        layer.params[_MASK] = _FLOAT32_ONLY
+        layer.switch_off(FLOAT16 | BFLOAT16 | GPU)  # A blob goes to the GPU as float16, whatever the mask says.
 
 
 @target_pass
 def spare_winograd(work: Fitting) -> None:
     """Have a 3 x 3 convolution of many channels and few pixels run as a plain product."""
     for layer in work.fit.program.layers if work.options.optimize else ():
-        if layer.kind == "Convolution" and [layer.params[key] for key in (1, 11, 3, 13)] == [3, 3, 1, 1]:
+        if layer.may_use_winograd:
             (inputs, *_), (outputs, *image) = layer.inputs[0].shape, layer.outputs[0].shape
             is_wide = all(sizes.at_most(_MANY_CHANNELS, channels) for channels in (inputs, outputs))
             if is_wide and sizes.at_most(sizes.product(image), _FEW_PIXELS):
-                layer.params[_MASK] = layer.params.get(_MASK, 0) | _NO_WINOGRAD
+                layer.switch_off(WINOGRAD)
 
 
 @target_pass
@@ -139,6 +140,7 @@ class NcnnTarget(BaseTarget):
         one_sample.on("frontend"),
         check_interface,
         note_quantization,
+        int8.use_int8_layers,
         graph_pass(unfuse),
         speedups("one_channel_by_depthwise", multiple_of=4),
         graph_pass(exact_quotients).because("BinaryOp divides inexactly, so that 41 / 41 is below 1", seen_on=_LATEST),
@@ -154,10 +156,16 @@ class NcnnTarget(BaseTarget):
         fusions("only_the_token_read"),
         fusions("fuse_shift", "fuse_bias", "activate_before_reshape", "fuse_activation"),
         lower,
+        int8.requantize,
         keep_float32.because("On a phone, layers compute in float16, which overflows", seen_on="20261020, on Arm"),
+        int8.keep_sums_in_range.because("An int8 Winograd convolution overflows", seen_on="20261020, on x86"),
         spare_winograd,
         describe,
     )
+
+    @property
+    def int8_scheme(self) -> Scheme:  # type: ignore[override]
+        return int8.scheme(depthwise=self.settings.int8_depthwise)
 
     def fit(self, graph: Graph) -> Fit:
         """Name the op that first gives a size that depends on data, and not the hundreds that only pass it on."""

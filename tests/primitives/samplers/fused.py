@@ -2,7 +2,7 @@ from canon.ir.dtypes import INT8
 from canon.primitives.activation import HardSwish, LeakyRelu
 from canon.primitives.conv import Conv
 from canon.primitives.elementwise import Clip, Relu, Sigmoid
-from canon.primitives.fused import Fused, OnCodes, Quantization, Shifted
+from canon.primitives.fused import Fused, Int8Layer, OnCodes, Quantization, Shifted
 from canon.primitives.linalg import MatMul
 from tests.support.sampling import Const, sampler
 
@@ -29,6 +29,13 @@ def on_codes(draw, _):
     of_x, of_weight = Quantization(INT8, (0.5,), (3,)), Quantization(INT8, (0.25, 0.5), (0, 0), 1)
     op = OnCodes(op=MatMul(), quantizations=(of_x, of_weight), result=Quantization(INT8, (2.0,), (-5,)))
     return op, draw.array((3, 4), "int8"), Const(draw.array((4, 2), "int8"))
+
+
+@sampler(Int8Layer)
+def int8_layer(draw, _):
+    steps = draw.choice([(), (0.013,), (0.13, 0.37, 0.0013)])
+    op = Int8Layer(op=MatMul(), steps=steps, weight=Quantization(INT8, (0.25, 0.5), (0, 0), 1))
+    return op, draw.array((4, 3), "float32"), Const(draw.array((3, 2), "int8"))
 
 
 @sampler(Shifted)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from canon.ir.dtypes import INT8
 from canon.primitives.conv import Conv
+from canon.primitives.fused import Int8Layer, Quantization
 from canon.primitives.resize import GridSample, Resize
 from canon.primitives.transcendental import Transcendental
 from tests.support.graphs import build
@@ -17,6 +19,8 @@ IMAGE, VOLUME = RAMP.reshape(1, 2, 6, 10), RAMP.reshape(1, 2, 3, 4, 5)
 BESIDE_NAN = np.repeat(np.array([1, np.nan, 2], "float32"), 4).reshape(1, 3, 2, 2)
 SPARSE = Conv(strides=(1, 5), pads=(0,) * 4, dilations=(1, 1), same=True)
 CUBIC = Resize(mode="cubic", coordinates="half_pixel", scales=(2.0, 2.0))
+PLAIN = Conv(strides=(1, 1), pads=(1,) * 4, dilations=(1, 1))
+ON_INTEGERS = Int8Layer(op=PLAIN, weight=Quantization(INT8, (1.0,), (0,)), steps=(1.0,))
 
 BUGS = {
     "division": (lambda b, x: 1 / x, ENDS),
@@ -36,6 +40,10 @@ BUGS = {
     "softmax of a volume": (lambda b, x: b.create_softmax(x, 2), VOLUME),
     "repeated depth": (lambda b, x: b.expand(x, VOLUME.shape), VOLUME[:, :, :1]),
     "exp of a volume": (lambda b, x: b.exp(x), VOLUME),
+    "large int8 sums": (
+        lambda b, x: b.create_base_op(ON_INTEGERS, [x, b.create_const(np.full((64, 64, 3, 3), 100, INT8))]),
+        np.full((1, 64, 8, 8), 100, "float32"),
+    ),
     "past float16": (lambda b, x: conv(b, x, 16), IMAGE * 1e5),
 }
 

@@ -20,8 +20,8 @@ from canon.primitives.attention import Attention
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.shape import Transpose
 
-# Gemm's parameter for the shape of its bias, with the values for none and for one row.
-_BIAS_SHAPE, _NO_BIAS, _ONE_ROW = 10, -1, 4
+# Gemm's parameter for the shape of its bias, with the values for none, for one column and for one row.
+BIAS_SHAPE, NO_BIAS, ONE_COLUMN, _ONE_ROW = 10, -1, 1, 4
 
 
 def dense(out: NcnnWriter, x: Value, rows: Size, weight: Weight, bias: Weight | None) -> Blob:
@@ -33,14 +33,18 @@ def dense(out: NcnnWriter, x: Value, rows: Size, weight: Weight, bias: Weight | 
     if rows == 1:
         params: Params = {0: outputs, 2: weight.size, **({} if bias is None else {1: 1})}
         return out.layer("InnerProduct", [out.blob(x, (inputs,))], (outputs,), params, stored)
-    params = {3: 1, 5: 1, 6: 1, 8: outputs, 9: inputs, _BIAS_SHAPE: _NO_BIAS if bias is None else _ONE_ROW}
+    params = {3: 1, 5: 1, 6: 1, 8: outputs, 9: inputs, BIAS_SHAPE: NO_BIAS if bias is None else _ONE_ROW}
     return out.layer("Gemm", [out.blob(x, (rows, inputs))], (rows, outputs), params, stored)
+
+
+def is_plain(op: Gemm, bias: Value | None) -> bool:
+    return not op.transpose_x and op.alpha == op.beta == 1 and (bias is None or bias.shape[:-1] in ((), (1,)))
 
 
 @lowering(Gemm)
 def gemm(op: Gemm, out: NcnnWriter, x: Value, y: Value, bias: Value | None = None) -> Blob:
     weight = out.weight(y, "a weight")
-    if op.transpose_x or op.alpha != 1 or op.beta != 1 or (bias is not None and bias.shape[:-1] not in ((), (1,))):
+    if not is_plain(op, bias):
         raise NoLowering("ncnn's dense layers only multiply by a weight and add one row")
     by_rows = weight if op.transpose_y else weights.transpose(weight, (1, 0))
     return dense(out, x, x.shape[0], by_rows, out.bias(bias))

@@ -44,6 +44,19 @@ def _convolution_params(op: Convolution, x: Value, weight: Value, outputs: sizes
     return params | ({7: op.groups} if op.groups > 1 else {})
 
 
+def convolution_layout(op: Conv, x: Value, weight: Value, result: Value) -> tuple[str, Params]:
+    """Give the kind of a convolution's layer, and the parameters that tell its sizes."""
+    kind, params = _kind("Convolution", x, op.groups), _convolution_params(op, x, weight, result.shape[1])
+    if op.same:
+        params |= dict.fromkeys((4, 14, 15, 16, 17, 24) if x.rank == 5 else (4, 14, 15, 16), _SAME)
+    return kind, params
+
+
+def is_one_pixel(op: Conv, x: Value, weight: Value, result: Value) -> bool:
+    """Such a convolution is a dense layer."""
+    return op.groups == 1 and {*x.shape[2:], *result.shape[2:], *weight.shape[2:]} == {1} and not any(op.pads)
+
+
 def _stored(weight: Weight, bias: Weight | None) -> list[Stored]:
     return [Stored(weight, tagged=True)] + ([] if bias is None else [Stored(bias)])
 
@@ -53,10 +66,7 @@ def convolution(whole: Conv | Shifted, out: NcnnWriter, x: Value, weight: Value,
     op, shift = (whole.op, whole.shift) if isinstance(whole, Shifted) else (whole, 0)
     if not isinstance(op, Conv):
         raise NoLowering(f"ncnn's {op.kind} has no shift")
-    kind, shape = _kind("Convolution", x, op.groups), out.result.shape[1:]
-    params = _convolution_params(op, x, weight, shape[0])
-    if op.same:
-        params |= dict.fromkeys((4, 14, 15, 16, 17, 24) if x.rank == 5 else (4, 14, 15, 16), _SAME)
+    (kind, params), shape = convolution_layout(op, x, weight, out.result), out.result.shape[1:]
     parameters = [weight] if bias is None else [weight, bias]
     if x.rank == 4 and not shift and not all(value.is_constant for value in parameters):
         operands = [out.blob(x, x.shape[1:]), *(out.blob(value, value.shape) for value in parameters)]
@@ -64,7 +74,7 @@ def convolution(whole: Conv | Shifted, out: NcnnWriter, x: Value, weight: Value,
     taps, offsets = out.weight(weight, "a weight"), out.bias(bias)
     if shift:  # The padding is what the shift would turn into 0, so the edges are right.
         params[18], offsets = -shift, _with_shift(offsets, taps, shift)
-    if op.groups == 1 and {*x.shape[2:], *shape[1:], *taps.shape[2:]} == {1} and not any(op.pads):
+    if is_one_pixel(op, x, weight, out.result):
         return dense(out, x, 1, weights.reshape(taps, taps.shape[:2]), offsets)
     return out.layer(kind, [out.blob(x, x.shape[1:])], shape, params | {5: offsets is not None}, _stored(taps, offsets))
 
