@@ -42,8 +42,9 @@ def fuse_bias(b: Builder, node: Node) -> Replacement:
         return NO_MATCH
     y, row = pair
     op, operands = y.producer.op, y.producer.inputs
-    is_product = isinstance(op.op if isinstance(op, Int8Layer) else op, _PRODUCTS)
-    if not is_product or not y.has_one_use or len(operands) > 2 or set(row.shape[:-1]) - {1}:
+    if not isinstance(op, Primitive) or not isinstance(op.op if isinstance(op, Int8Layer) else op, _PRODUCTS):
+        return NO_MATCH
+    if not y.has_one_use or len(operands) > 2 or set(row.shape[:-1]) - {1}:
         return NO_MATCH
     return redone(b, y, Fused(op=op, has_bias=True), *operands, b.flatten(row) if row.rank else row)
 

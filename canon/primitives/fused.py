@@ -173,7 +173,7 @@ class Int8Layer(Wrapper):
         if self.steps:
             step = b.create_const(self._fixed_steps(x.rank))
         else:
-            step = b.maximum(b.reduce("max", abs(x)), _TINY) / _LAST_CODE
+            step = b.maximum(b.reduce("max", b.abs(x)), _TINY) / _LAST_CODE
         counts = b.clip(b.round(x / step), -_LAST_CODE, _LAST_CODE)
         rounded = counts if len(self.steps) > 1 else counts * step
         return b.create_base_op(self.op, [rounded, self.weight.dequantize(b, codes), *others])

@@ -10,9 +10,15 @@ from typing import Any
 import numpy as np
 
 from canon.errors import RunError
+from canon.files.atomic_write import companion_of
 from canon.files.working_folder import working_in
 from canon.ir.dtypes import FLOAT32, INT32, UINT8, Array, is_float
+from canon.metadata import GOAL_KEY
 from canon.runtimes.base import Runtime
+
+
+def compression_file(model: Path) -> Path:
+    return companion_of(model, ".onnx", ".compression.json")
 
 
 class Mnn(Runtime):
@@ -27,7 +33,9 @@ class Mnn(Runtime):
         # Large weights stay in a file beside the converted model, so the folder lives as long as the module.
         self._folder = tempfile.TemporaryDirectory()
         converted = Path(self._folder.name, "model.mnn")
-        _convert(path.resolve(), converted)
+        compression = compression_file(path.absolute())
+        is_int8 = GOAL_KEY in self.interface.metadata and compression.is_file()
+        convert_to_mnn(path.resolve(), converted, compression if is_int8 else None)
         self._manager = MNN.nn.create_runtime_manager(({"backend": 0, "numThread": self.threads() or 4},))
         self._module = MNN.nn.load_module_from_file(str(converted), inputs, outputs, runtime_manager=self._manager)
 
@@ -38,11 +46,14 @@ class Mnn(Runtime):
         return [_array(result).astype(port.dtype) for result, port in zip(results, self.interface.outputs, strict=True)]
 
 
-def _convert(source: Path, converted: Path) -> None:
+def convert_to_mnn(source: Path, converted: Path, compression: Path | None) -> None:
     import _tools  # The `mnnconvert` command is this, and then uploads a usage log.
 
+    flags = [] if compression is None else ["--compressionParamsFile", str(compression)]
     with working_in(converted.parent):
-        _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", str(source), "--MNNModel", str(converted)])
+        _tools.mnnconvert(
+            ["mnnconvert", "-f", "ONNX", "--modelFile", str(source), "--MNNModel", str(converted), *flags]
+        )
     if not converted.exists():
         raise RunError("its converter does not take the file", "convert the model with --target mnn")
 

@@ -78,7 +78,7 @@ class Quantizer:
         layers = {node: layer for node, layer in layers.items() if node not in self.stem}
         regions = Regions(self.graph, scheme, layers)
         for layer in layers.values():
-            if not regions.gives_codes(layer.x.producer):
+            if not scheme.weights_only and not regions.gives_codes(layer.x.producer):
                 add_scaling_step(layer)
         self._calibrate(layers, samples)
         self.unbounded = self._meeting_infinity(layers)
@@ -127,7 +127,7 @@ class Quantizer:
     def _choose_factors_and_grids(self) -> None:
         regions = Regions(self.graph, self.scheme, set(self.layers))
         ranges = {value: useful_range(value, self._observed[value]) for value in regions.values}
-        self._groups = equalize(self.graph, ranges, self.scheme)
+        self._groups = [] if self.scheme.weights_only else equalize(self.graph, ranges, self.scheme)
         self._factors = {value: factors for group in self._groups for value, factors in group.items()}
         for value in ranges.keys() & self._factors:
             ranges[value] = ChannelRange(*(end / self._factors[value] for end in ranges[value]))
@@ -151,6 +151,8 @@ class Quantizer:
         # An element of a transposed convolution's result meets only some of the taps, so no one bias would be right.
         corrects_bias = bias is not None and not isinstance(layer.node.op, ConvTranspose)
         mean = observed.mean / factors if corrects_bias else None
+        if self.scheme.weights_only:  # Each code is the nearest, so a converter that rounds them again finds the same.
+            return round_weight(weight, bias, largest, step, mean)
         if (covariance := observed.covariance(centred=corrects_bias)) is not None:
             covariance = covariance / np.outer(factors, factors)
         return round_weight(weight, bias, largest, step, mean, covariance)

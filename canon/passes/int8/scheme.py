@@ -19,6 +19,8 @@ class Scheme(NamedTuple):
     """Activations have one scale a tensor. Weights are symmetric int8, with a scale for each output channel."""
 
     activations: Literal["uint8", "int8"] = "int8"
+    # Whether layers compute in float, on weights that are only stored as int8.
+    weights_only: bool = False
     # Whether the zero point of an activation must be 0.
     symmetric: bool = False
     # The largest code of a weight, but for a depthwise convolution's, which is always 127.

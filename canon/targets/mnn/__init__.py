@@ -14,7 +14,7 @@ from canon.primitives.elementwise import Mul
 from canon.primitives.indexing import ScatterElements
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.shape import Range
-from canon.runtimes.mnn import Mnn
+from canon.runtimes.mnn import Mnn, compression_file
 from canon.targets.mnn.converter import (
     by_a_computed_divisor,
     declare_region_inputs,
@@ -26,6 +26,7 @@ from canon.targets.mnn.converter import (
     refuse_unrolled_in_regions,
     softmax_last_in_regions,
 )
+from canon.targets.mnn.int8 import SCHEME, Int8Weight, OnnxWithCompression, keep_int8_weights
 from canon.targets.mnn.quantized import merge_quantizers
 from canon.targets.mnn.rules import RULES, gelu_that_stays_exact
 from canon.targets.mnn.writer import MnnWriter
@@ -37,7 +38,11 @@ CONVERT_COMMAND = 'python -c "import sys, _tools; _tools.mnnconvert(sys.argv)"'
 @target_pass
 def note_next_step(work: Fitting) -> None:
     """Give the command that makes the .mnn file."""
-    work.fit.summary.append(f"mnn: next, {CONVERT_COMMAND} -f ONNX --modelFile FILE.onnx --MNNModel FILE.mnn")
+    flags = "-f ONNX --modelFile FILE.onnx --MNNModel FILE.mnn"
+    if work.graph.nodes_of(Int8Weight):
+        flags += f" --compressionParamsFile {compression_file(Path('FILE.onnx'))}"
+        work.fit.summary.append("mnn: the weights are int8; MNN computes on integers if the app sets its memory to low")
+    work.fit.summary.append(f"mnn: next, {CONVERT_COMMAND} {flags}")
 
 
 @registry.target("mnn")
@@ -50,10 +55,11 @@ class MnnTarget(OnnxTarget):
     rules = RULES
     bridges = (gelu_that_stays_exact,)
     onnx_writer = MnnWriter
-    runtime = Mnn
+    runtime, format, int8_scheme = Mnn, OnnxWithCompression(), SCHEME
     passes = (
         refuse_wide_values,
         refuse_wide_inputs,
+        keep_int8_weights,
         merge_quantizers,
         legalize,
         graph_pass(refuse_unrolled_in_regions).because(
