@@ -10,10 +10,10 @@ import numpy as np
 
 from canon.errors import NoLowering
 from canon.formats.base import Lowerings
-from canon.formats.litert.known_sizes import LONGEST, KnownSizes, follow_inputs
-from canon.formats.litert.program import Operator, Subgraph, Tensor
+from canon.formats.litert.known_sizes import LONGEST, KnownSizes
+from canon.formats.litert.program import Operator, Subgraph, Tensor, follow_inputs
 from canon.ir import weights
-from canon.ir.dtypes import FLOAT32, INT32, Array, DType
+from canon.ir.dtypes import FLOAT32, INT32, INT64, Array, DType
 from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.sizes import Size
 from canon.ir.types import Shape, TensorType
@@ -153,6 +153,9 @@ class Emitter:
         spelt = with_gaps(shape)
         if x.weight is not None:
             return replace(x, shape=tuple(shape), weight=weights.reshape(x.weight, spelt))
+        if self.sizes and not shape and x.shape == (1,) and x.dtype in (INT32, INT64):
+            # A scalar's shape is an empty tensor, which tflite-runtime 2.14 does not count as a constant.
+            return self.op("GATHER", x, self.const(0), shape=(), dtype=x.dtype, axis=0)
         return self.op("RESHAPE", x, self.const(spelt), shape=tuple(shape), dtype=x.dtype)
 
     def transpose(self, x: Tensor, perm: Sequence[int]) -> Tensor:

@@ -14,6 +14,7 @@ import flatbuffers
 import numpy as np
 
 from canon.formats.base import Progress
+from canon.formats.litert.known_sizes import LONGEST
 from canon.formats.litert.program import Operator, Program, Subgraph, Tensor
 from canon.formats.litert.schema import BUILTINS, IDENTIFIER, TABLES, TENSOR_TYPES, VERSION, slots
 from canon.formats.litert.versions import version_of
@@ -106,7 +107,7 @@ class _Tables:
             return size
         if not all(symbol.name in self._usual_sizes for symbol in sizes.symbols(size)):
             return 1
-        return max(evaluate(size, lambda symbol: self._usual_sizes[str(symbol)]), 0)
+        return min(max(evaluate(size, lambda symbol: self._usual_sizes[str(symbol)]), 0), LONGEST)
 
     def _quantization(self, quantization: Quantization) -> int:
         scales, zero_points = self._vector(quantization.scales, FLOAT32), self._vector(quantization.zero_points, INT64)

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from canon.formats.litert.program import Tensor
+from canon.formats.litert.program import Tensor, follow_inputs
 from canon.ir import sizes
 from canon.ir.dtypes import INT32, highest
 from canon.ir.sizes import Size
@@ -20,12 +20,6 @@ if TYPE_CHECKING:
 
 # A slice's bound is cut to this, so that the kernel's sums do not overflow.
 LONGEST = int(highest(INT32)) // 2
-
-
-def follow_inputs(values: Iterable[Size | None]) -> bool:
-    """Tell whether some of these are dynamic, and the inputs' shapes decide them all. Only inputs name their sizes."""
-    dynamic = [size for size in values if not isinstance(size, int)]
-    return bool(dynamic) and all(size is not None and all(s.name for s in sizes.symbols(size)) for size in dynamic)
 
 
 class KnownSizes:
@@ -43,6 +37,9 @@ class KnownSizes:
             for axis, size in enumerate(tensor.shape):
                 if size not in self._holders and follow_inputs([size]):
                     self._holders[size] = tensor, axis
+
+    def __bool__(self) -> bool:
+        return bool(self._holders)
 
     def has(self, size: Size | None) -> bool:
         return size is not None and self._factors(size) is not None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from canon.ir import sizes
 from canon.ir.dtypes import DType
 from canon.ir.graph import Origin
+from canon.ir.sizes import Size
 from canon.ir.types import Content, Shape, TensorType
 from canon.ir.weights import Weight
 from canon.primitives.fused import Quantization
@@ -30,6 +32,12 @@ _SIZING = {
     "UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM": (1, 2),
 }
 _SIZING_OPERANDS = {code: positions for codes, positions in _SIZING.items() for code in codes.split()}
+
+
+def follow_inputs(values: Iterable[Size | None]) -> bool:
+    """Tell whether some of these are dynamic, and the inputs' shapes decide them all. Only inputs name their sizes."""
+    dynamic = [size for size in values if not isinstance(size, int)]
+    return bool(dynamic) and all(size is not None and all(s.name for s in sizes.symbols(size)) for size in dynamic)
 
 
 @dataclass(eq=False)
@@ -105,9 +113,7 @@ class Subgraph:
             is_known = [x.weight is not None or x in early for x in operator.inputs]
             if operator.code == "SHAPE" or (operator.code in _RUN_EARLY and all(is_known)):
                 early.update(operator.outputs)
-            elif operator.code in ("IF", "WHILE", "TRANSPOSE_CONV"):
-                late += [operator] if any(y.fixed_shape is None for y in operator.outputs) else []
-            elif not all(is_known[position] for position in _SIZING_OPERANDS.get(operator.code, ())):
+            elif _may_vary(operator) or not all(is_known[place] for place in _SIZING_OPERANDS.get(operator.code, ())):
                 late.append(operator)
         return late
 
@@ -119,6 +125,15 @@ class Subgraph:
                 needed.update(operator.inputs)
                 kept.append(operator)
         self.operators = kept[::-1]
+
+
+def _may_vary(operator: Operator) -> bool:
+    """Tell whether LiteRT waits for the run to size a result, however early it knows the operands."""
+    if operator.code == "TRANSPOSE_CONV":
+        return operator.output.fixed_shape is None
+    regions = [option for option in operator.options.values() if isinstance(option, Subgraph)]
+    is_steady = all(y.fixed_shape is not None or follow_inputs(y.shape) for y in operator.outputs)
+    return any(not is_steady or region.sized_late() for region in regions)
 
 
 class Program(NamedTuple):

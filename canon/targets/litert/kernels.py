@@ -109,7 +109,7 @@ def _has_int8_kernel(operator: Operator) -> bool:
     """The limits are those of XNNPACK's delegate, and of the kernels that LiteRT prepares before it."""
     code, result = operator.code, operator.output.quantization
     operands = [x.quantization for x in operator.inputs if x.quantization and x.dtype != INT32]
-    if result is None or any(scaling.dtype != result.dtype for scaling in operands):
+    if result is None or not operands or any(scaling.dtype != result.dtype for scaling in operands):
         return False
     if code in LAYERS and len(operands) == 2:
         weight, x = operands if code == "TRANSPOSE_CONV" else operands[::-1]

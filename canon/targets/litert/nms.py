@@ -1,16 +1,18 @@
 """Paddle's NMS by LiteRT's built-in one, which takes one list of boxes at a time.
 
-A loop visits the classes that have a candidate. All sizes stay fixed, up to the last op, which drops the spare rows.
+A loop visits the classes that have a candidate. No size depends on the data until the spare rows are dropped.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from canon.builder import Builder
 from canon.formats.litert.primitives import GreedyNms, SegmentReduce, UpdateSlice
+from canon.formats.litert.program import follow_inputs
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL, FLOAT32, INT32
 from canon.ir.graph import Node, Value
@@ -28,7 +30,9 @@ _NOT_FIXED = Declined("the number of its boxes depends on the data")
 @bridging(MultiClassNms)
 def multiclass_by_kernel(b: Builder, node: Node[MultiClassNms]) -> Replacement:
     op, (boxes, scores, *shares) = node.op, node.inputs
-    if any(x.type.fixed_shape is None for x in node.inputs):
+    is_fixed = all(x.type.fixed_shape is not None for x in node.inputs)
+    is_bounded = follow_inputs(size for x in node.inputs for size in x.shape) and op.keep_top_k > 0
+    if not (is_fixed or is_bounded):
         return _NOT_FIXED
     if count_coordinates(boxes.type) != 4:
         return Declined("LiteRT's NMS takes upright boxes")
@@ -48,7 +52,7 @@ def multiclass_by_kernel(b: Builder, node: Node[MultiClassNms]) -> Replacement:
 @bridging(NonMaxSuppression)
 def suppression_by_kernel(b: Builder, node: Node[NonMaxSuppression]) -> Replacement:
     boxes, eligible = node.inputs
-    if boxes.type.fixed_shape is None:
+    if boxes.type.fixed_shape is None and not follow_inputs(boxes.shape):
         return _NOT_FIXED
     return places(b, _kept(b, node.op, lambda row: b.gather(boxes, row), eligible))
 
@@ -68,22 +72,23 @@ def _kept(b: Builder, op: NonMaxSuppression, boxes_of: Callable[[Value], Value],
 
 def _kept_of_one(b: Builder, op: NonMaxSuppression, boxes: Value, eligible: Value) -> Value:
     """The kernel has another rule than Paddle for a box that has no area, so a list with one takes a slower way."""
-    if not op.suits_kernel(boxes) or op.threshold >= 1 or op.limit == 0:
+    limit = min(op.limit or math.inf, sizes.bounds(boxes.shape[1])[1])
+    if not op.suits_kernel(boxes) or op.threshold >= 1 or op.limit == 0 or limit == math.inf:
         return op.kept_by_loop(b, boxes, eligible)
     widened, usual = op.for_kernel(b, boxes)
     has_odd = count_rows(b, eligible & ~usual) > 0
     (kept,) = b.cond(
-        has_odd, lambda: [op.kept_by_loop(b, boxes, eligible)], lambda: [_by_kernel(b, op, widened, eligible)]
+        has_odd,
+        lambda: [op.kept_by_loop(b, boxes, eligible)],
+        lambda: [_by_kernel(b, op, widened, eligible, int(limit))],
     )
     return kept
 
 
-def _by_kernel(b: Builder, op: NonMaxSuppression, boxes: Value, eligible: Value) -> Value:
+def _by_kernel(b: Builder, op: NonMaxSuppression, boxes: Value, eligible: Value, limit: int) -> Value:
     length = boxes.shape[1]
-    assert isinstance(length, int)
-    limit = min(op.limit or length, length)
     # Scores that fall along the list leave no ties for the kernel to break.
-    scores = b.create_cast(b.flatten(eligible), FLOAT32) * np.arange(length, 0, -1)
+    scores = b.create_cast(b.flatten(eligible), FLOAT32) * b.arange(length, 0, -1, dtype=FLOAT32)
     picks, count = as_tuple(
         b.create_base_op(GreedyNms, [b.squeeze(boxes, [0]), scores], threshold=op.threshold, limit=limit)
     )

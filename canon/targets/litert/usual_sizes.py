@@ -13,11 +13,13 @@ from canon.analysis.input_axes import dynamic_axes
 from canon.analysis.typical_sizes import given_numbers, likely_shapes
 from canon.ir import sizes
 from canon.ir.evaluation import evaluate
-from canon.ir.graph import Graph
+from canon.ir.graph import Graph, Node
 from canon.ir.sizes import Size
 from canon.legalization.passes import Fitting, target_pass
+from canon.primitives.require import Require
 
 _LARGEST_TRIED = 256
+_MOST_ELEMENTS = 2**28
 
 
 @target_pass
@@ -25,11 +27,18 @@ def choose_usual_sizes(work: Fitting) -> None:
     """Choose the likeliest input sizes that the model takes, for the file to start from."""
     graph = work.graph
     if dynamic_axes(graph):
-        computed = (node for node in graph.ordered() if node.is_computation and node.inputs)
-        breaches = {assumption.breaches for node in computed for assumption in size_assumptions(node)}
+        breaches = {size for node in graph.ordered() if node.is_computation and node.inputs for size in _breaches(node)}
         first = next(candidates := _candidates(graph))
         suitable = (each for each in itertools.chain([first], candidates) if not any(_at(each, n) for n in breaches))
         work.fit.usual_sizes = next(suitable, first)
+
+
+def _breaches(node: Node) -> Iterator[Size]:
+    """Each of these is 0 at sizes that suit the op."""
+    yield from (assumption.breaches for assumption in size_assumptions(node))
+    yield from (value.type.numel // _MOST_ELEMENTS for value in node.outputs if value.type.fixed_shape is None)
+    if isinstance(node.op, Require):
+        yield from (size for size in node.inputs[1].type.elements if size is not None)
 
 
 def _candidates(graph: Graph) -> Iterator[dict[str, int]]:

@@ -12,8 +12,7 @@ import numpy as np
 from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, fixed, form, known
 from canon.formats.litert.forms.movement import padded, repeated
-from canon.formats.litert.known_sizes import follow_inputs
-from canon.formats.litert.program import Tensor
+from canon.formats.litert.program import Tensor, follow_inputs
 from canon.formats.litert.schema import SAME, VALID
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, INT32, UINT8, DType, highest, lowest
@@ -59,7 +58,10 @@ def channels_last(wrapper: ChannelsLast, out: Emitter, x: Tensor, *others: Tenso
 
 def _conv(out: Emitter, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not isinstance(x.shape[-1], int):
-        raise NoLowering("LiteRT needs the number of channels before the model runs")
+        if not follow_inputs(x.shape):
+            raise NoLowering("LiteRT needs the number of channels before the model runs")
+        shape = (*x.shape[:-1], fixed(weight)[1] * op.groups)
+        x = out.op("RESHAPE", x, out.sizes.vector(shape), shape=shape)
     x, options = _sliding(out, x, op.windows(_first(x), weight.shape))
     options |= _by_axis("dilation", op.dilations)
     outputs, inputs = fixed(weight)[:2]

@@ -20,7 +20,7 @@ def gather(op: Gather, out: Emitter, x: Tensor, index: Tensor) -> Tensor:
     index = _index(out, index, x, op.axis)
     if index.weight is not None and x.fixed_shape is not None:
         places = known(index, "").ravel()
-        if np.array_equal(places, np.arange(places[0], places[0] + places.size)):
+        if places.size and np.array_equal(places, np.arange(places[0], places[0] + places.size)):
             runs = [range(extent) for extent in x.fixed_shape]
             runs[op.axis] = range(places[0], places[0] + places.size)
             return out.reshape(runs_of(out, x, runs), out.shape)

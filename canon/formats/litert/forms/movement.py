@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from canon.analysis.axes import at_rank
 from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, fixed, form, known, with_gaps
-from canon.formats.litert.known_sizes import LONGEST, follow_inputs
-from canon.formats.litert.program import Tensor
+from canon.formats.litert.known_sizes import LONGEST
+from canon.formats.litert.program import Tensor, follow_inputs
 from canon.formats.litert.schema import TENSOR_TYPES
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from canon.ir.sizes import Size, unknown
-from canon.primitives.base import Primitive
 from canon.primitives.shape import Expand, Range, Reshape, ShapeOf, Squeeze, Tile, Transpose, Unsqueeze
 from canon.primitives.slicing import Concat, Pad, Slice
 
@@ -27,9 +27,11 @@ _BROADCAST_RANK = 4
 
 
 @form(Reshape, Squeeze, Unsqueeze)
-def reshape(op: Primitive, out: Emitter, x: Tensor, *shape: Tensor) -> Tensor:
+def reshape(op: Reshape | Squeeze | Unsqueeze, out: Emitter, x: Tensor, *shape: Tensor) -> Tensor:
     wanted = out.results[0].shape
     spelt = with_gaps(wanted)
+    if x.rank and not wanted and x.weight is None:
+        return out.reshape(x, ())
     if spelt.count(-1) <= 1:
         return out.op("RESHAPE", x, out.const(spelt))
     listed = [size if out.sizes.has(size) else -1 for size in wanted]
@@ -42,11 +44,19 @@ def reshape(op: Primitive, out: Emitter, x: Tensor, *shape: Tensor) -> Tensor:
         sources = [min(axis, x.rank - 1) for axis in range(len(wanted))]
     else:
         given = out.const([max(size, 0) for size in spelt])
-        sources = [0 if isinstance(size, int) else x.shape.index(size) for size in wanted]
+        sources = _sources(op, x.rank, len(wanted))
     # A 0 stands for one of x's own sizes.
     own = out.like(given, "GATHER", out.shape_of(x), out.const(sources), axis=0)
     is_zero = out.op("EQUAL", given, out.const(0), shape=given.shape, dtype=BOOL)
     return out.op("RESHAPE", x, out.like(given, "SELECT_V2", is_zero, own, given))
+
+
+def _sources(op: Squeeze | Unsqueeze, before: int, after: int) -> list[int]:
+    """Give the axis of the operand that each axis of the result is. For a new one, any will do."""
+    if isinstance(op, Squeeze):
+        return [axis for axis in range(before) if axis not in op.axes]
+    old = iter(range(before))
+    return [0 if axis in op.axes else next(old) for axis in range(after)]
 
 
 @form(Transpose)
@@ -73,9 +83,8 @@ def range_(op: Range, out: Emitter, start: Tensor, stop: Tensor, step: Tensor) -
 
 @form(Expand)
 def expand(op: Expand, out: Emitter, x: Tensor, shape: Tensor) -> Tensor:
-    wanted = out.results[0].shape
-    if follow_inputs((*x.shape, *wanted)) and all(map(out.sizes.has, wanted)):
-        return out.op("BROADCAST_TO", x, out.sizes.vector(wanted))
+    if follow_inputs((*x.shape, *out.results[0].shape)):
+        return out.op("BROADCAST_TO", x, _broadcast_shape(out, x, shape))
     if out.results[0].fixed_shape is None:
         ones = out.op("BROADCAST_TO", out.const(1, x.dtype), out.as_sizes(shape), shape=_listed(out, shape))
         return out.op("LOGICAL_AND" if x.dtype == BOOL else "MUL", x, ones)
@@ -88,6 +97,18 @@ def expand(op: Expand, out: Emitter, x: Tensor, shape: Tensor) -> Tensor:
     for axis, count in reversed(list(enumerate(copies))):
         x = repeated(out, x, math.prod(own[:axis]), count)
     return out.reshape(x, out.shape)
+
+
+def _broadcast_shape(out: Emitter, x: Tensor, shape: Tensor) -> Tensor:
+    """BROADCAST_TO takes the whole shape of its result, where Expand has a 1 for a size that x keeps."""
+    wanted = out.results[0].shape
+    if all(map(out.sizes.has, wanted)):
+        return out.sizes.vector(wanted)
+    own, given = out.sizes.vector(at_rank(x.shape, len(wanted))), out.as_sizes(shape)
+    if missing := len(wanted) - fixed(shape)[0]:
+        given = out.like(own, "CONCATENATION", out.const([1] * missing), given, axis=0)
+    is_kept = out.op("EQUAL", given, out.const(1), shape=own.shape, dtype=BOOL)
+    return out.like(own, "SELECT_V2", is_kept, own, given)
 
 
 def repeated(out: Emitter, x: Tensor, rows: int, count: int) -> Tensor:
@@ -122,7 +143,9 @@ def concat(op: Concat, out: Emitter, *parts: Tensor) -> Tensor:
         shape = out.results[0].with_size(op.axis, sum(part.shape[op.axis] for part in parts)).shape
         return out.op("CONCATENATION", *parts, shape=shape, axis=op.axis)
 
-    return joined([part for part in parts if 0 not in part.shape])
+    if not (filled := [part for part in parts if 0 not in part.shape]):
+        raise NoLowering("it has an empty tensor")
+    return joined(filled)
 
 
 @form(Slice)

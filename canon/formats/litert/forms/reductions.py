@@ -6,8 +6,7 @@ import numpy as np
 
 from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, form
-from canon.formats.litert.known_sizes import follow_inputs
-from canon.formats.litert.program import Tensor
+from canon.formats.litert.program import Tensor, follow_inputs
 from canon.formats.litert.schema import TENSOR_TYPES
 from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from canon.primitives.indexing import TopK
