@@ -17,8 +17,11 @@ CHIP_KEY = "rknn.chip"
 # A `Preprocessing`; and the model's own steps, where fixed sizes have changed them.
 PREPROCESSING_KEY = "canon.preprocessing"
 OWN_STEPS_KEY = f"{PREPROCESSING_KEY}.own"
-# A `Postprocessing`.
+# A `Postprocessing`; and a `Decoded`, in a graph that holds its decoder.
 POSTPROCESSING_KEY = "canon.postprocessing"
+DECODED_KEY = f"{POSTPROCESSING_KEY}.embedded"
+# The name of a decoder, where the user gives it.
+ANSWER_KEY = "canon.answer"
 # The list of an OCR pipeline's recogniser.
 CHARACTERS_READ_KEY = "rec.character"
 # Any mode of `--nms` but "exact".

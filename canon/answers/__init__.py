@@ -5,7 +5,7 @@ total = agreement(model.reader(wanted[0]), wanted, candidate)
 """
 
 from canon.answers.boxes import Boxes
-from canon.answers.choice import AnyReader, choose_reader
+from canon.answers.choice import AnyReader, choose_reader, reader_against
 from canon.answers.reader import Agreement, Outputs, Reader, pooled
 from canon.answers.runnable import Result, Runnable, agreement, paired, wanted_from
 from canon.answers.scores import Mask, Tensors
@@ -24,5 +24,6 @@ __all__ = [
     "choose_reader",
     "paired",
     "pooled",
+    "reader_against",
     "wanted_from",
 ]

@@ -47,8 +47,8 @@ class Reader(Generic[Answer]):
     # The agreement that a file of less precision is held to, unless its user says otherwise.
     usual_goal: ClassVar[float]
 
-    def __init__(self, metadata: Mapping[str, str], threshold: float | None = None) -> None:
-        self.metadata, self.threshold = metadata, threshold
+    def __init__(self, metadata: Mapping[str, str]) -> None:
+        self.metadata = metadata
         self.names = stored_lines(metadata, "labels")
 
     def can_read(self, outputs: Outputs) -> bool:
@@ -78,19 +78,39 @@ class Reader(Generic[Answer]):
         raise NotImplementedError
 
     def agreement(
-        self, want: Outputs, got: Outputs, got_metadata: Mapping[str, str] | None = None, frames: Framings | None = None
+        self,
+        want: Outputs,
+        got: Outputs,
+        got_metadata: Mapping[str, str] | None = None,
+        frames: Framings | None = None,
+        *,
+        is_one_picture: bool = True,
     ) -> Agreement:
-        """`got_metadata` is for outputs in another form, as from a file that was made with another `--nms`."""
+        """`got_metadata` is for outputs in another form, as from a file that was made with another `--nms`.
+
+        Without `is_one_picture`, the frames are those of a batch that was given as arrays.
+        """
         if not self.can_read(want):
             return Agreement(self.measure, 1.0, weight=0)
-        other = self if got_metadata is None else type(self)(got_metadata, self.threshold)
-        if not other.can_read(got):
+        ours, theirs = self._sides(self.metadata if got_metadata is None else got_metadata, frames)
+        if not theirs.can_read(got):
             return Agreement(self.measure, 0.0)
-        answers = self._judged(want), other._judged(got)
-        agreeing, count = self.compare_on_picture(*answers, frames) if frames else self.compare(*answers)
+        answers = ours._judged(want), theirs._judged(got)
+        if frames and is_one_picture:
+            agreeing, count = ours.compare_on_picture(*answers, (ours._framed(frames[0]), theirs._framed(frames[1])))
+        else:
+            agreeing, count = ours.compare(*answers)
         if _are_finite(want) != _are_finite(got):
             return Agreement(self.measure, 0.0, max(float(count), 1))
         return _share(self.measure, agreeing if self.are_comparable(want, got) else 0, count)
+
+    def _sides(self, got_metadata: Mapping[str, str], frames: Framings | None) -> tuple[Reader[Answer], Reader[Answer]]:
+        """Give a reader for what is wanted, and one for what is judged."""
+        return self, self
+
+    def _framed(self, frame: Framing) -> Framing:
+        """Tell where the picture lies in a judged answer."""
+        return frame
 
     def _judged(self, outputs: Outputs) -> Answer:
         """Give as much of the answer as must agree."""

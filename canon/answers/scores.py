@@ -1,68 +1,75 @@
-"""Answers that are read off scores: labels and masks; and plain tensors, for all else."""
+"""Answers that are read off scores: labels, masks and pictures; and plain tensors, for all else."""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
+from canon.answers.decoding import Decoding, Parts
 from canon.answers.reader import Framings, Outputs, Reader
 from canon.ir.dtypes import Array, is_float
+from canon.pictures.frame import Framing
+from canon.postprocessing.running import placed
 
-_TOP = 5
 # A score that moves by this share of the largest is another score, whichever class wins.
 _FAR = 0.5
 # How many pixels the edge of a mask may move, where the picture was resized otherwise.
 _EDGE = 2
 
 
-class Labels(Reader[Array]):
-    """Scores [images, classes]."""
+class Ranking(NamedTuple):
+    """Each is [images, labels], best first. A label that is not chosen has the class -1."""
+
+    classes: Array
+    scores: Array
+
+
+class Labels(Decoding[Ranking]):
+    """The best few, of which the first must agree."""
 
     measure, usual_goal = "same top label", 0.98
-
-    def can_read(self, outputs: Outputs) -> bool:
-        return len(outputs) == 1 and outputs[0].ndim == 2 and is_float(outputs[0].dtype) and outputs[0].shape[1] > 1
 
     def is_evident(self, outputs: Outputs) -> bool:
         return len(self.names) == outputs[0].shape[1] or are_probabilities(outputs[0], axis=1)
 
-    def read(self, outputs: Outputs) -> Array:
-        return outputs[0]
+    def answer_of(self, parts: Parts) -> Ranking:
+        return Ranking(parts["classes"], parts["scores"])
 
-    def compare(self, want: Array, got: Array) -> tuple[float, float]:
-        if want.shape != got.shape:
-            return 0, max(len(want), 1)
-        wanted, found = self._chosen(want), self._chosen(got)
-        counts = (wanted.any(1) | found.any(1)) & ~(np.isnan(want) & np.isnan(got)).all(1)
-        want, got = (np.nan_to_num(scores.astype(np.float64), posinf=0, neginf=0) for scores in (want, got))
-        is_near = np.abs(got - want).max(1) <= _FAR * np.abs(want).max(1)
+    def compare(self, want: Ranking, got: Ranking) -> tuple[float, float]:
+        if want.scores.shape != got.scores.shape:
+            return 0, max(len(want.scores), 1)
+        wanted, found = self._chosen(want.classes), self._chosen(got.classes)
+        counts = (np.maximum(wanted, found) >= 0).any(1) & ~(np.isnan(want.scores) & np.isnan(got.scores)).all(1)
+        ours, theirs = (np.nan_to_num(each.scores.astype(np.float64), posinf=0, neginf=0) for each in (want, got))
+        is_near = np.abs(theirs - ours).max(1) <= _FAR * np.abs(ours).max(1)
         return int(np.sum(counts & is_near & (wanted == found).all(1))), int(np.sum(counts))
 
-    def _chosen(self, scores: Array) -> Array:
-        is_best: Array = np.arange(scores.shape[1]) == scores.argmax(1)[:, None]
-        return is_best
+    def compare_on_picture(self, want: Ranking, got: Ranking, frames: Framings) -> tuple[float, float]:
+        return self.compare(*(Ranking(classes[:1], scores[:1]) for classes, scores in (want, got)))
 
-    def describe(self, answer: Array) -> list[str]:
-        shown = np.maximum(self._chosen(answer).sum(1), _TOP)
-        best = (np.argsort(-row, kind="stable")[:count] for row, count in zip(answer, shown, strict=True))
-        return [f"{row[i]:.4f}  {self.label(i)}" for row, order in zip(answer, best, strict=True) for i in order]
+    def _chosen(self, classes: Array) -> Array:
+        return classes[:, :1]
+
+    def describe(self, answer: Ranking) -> list[str]:
+        pairs = zip(answer.classes.flat, answer.scores.flat, strict=True)
+        lines = [f"{score:.4f}  {self.label(int(number))}" for number, score in pairs if number >= 0]
+        return lines or ["no label reaches its threshold"]
 
 
 class ManyLabels(Labels):
-    """Scores [images, classes], each a probability of its own. All that reach the threshold are the answer."""
+    """All that reach their threshold."""
 
     measure = "same labels"
 
-    def _chosen(self, scores: Array) -> Array:
-        return scores >= (0.5 if self.threshold is None else self.threshold)
+    def _chosen(self, classes: Array) -> Array:
+        return np.sort(classes, 1)
 
 
-class Mask(Reader[Array]):
-    """Each pixel's class, as [images, height, width], from classes or their scores. Class 0 is the background."""
+class Mask(Decoding[Array]):
+    """Each pixel's class, as [images, height, width]. Class 0 is the background."""
 
     measure, usual_goal = "mask overlap", 0.96
-
-    def can_read(self, outputs: Outputs) -> bool:
-        return len(outputs) == 1 and outputs[0].ndim in (3, 4) and outputs[0].size > 0
 
     def is_evident(self, outputs: Outputs) -> bool:
         (array,) = outputs
@@ -72,18 +79,15 @@ class Mask(Reader[Array]):
             return False
         return are_probabilities(array, axis=1 if array.shape[1] > 1 else None)
 
-    def read(self, outputs: Outputs) -> Array:
-        (array,) = outputs
-        if array.ndim == 4 and array.shape[1] > 1:
-            classes: Array = array.argmax(1)
-            return classes
-        array = array.reshape(len(array), *array.shape[-2:])
-        if is_float(array.dtype):
-            array = array > (0.5 if self.threshold is None else self.threshold)
-        return array.astype(np.int64)
+    def answer_of(self, parts: Parts) -> Array:
+        return parts["mask"]
+
+    def _judged(self, outputs: Outputs) -> Array:
+        """A picture may be far larger than its mask."""
+        return self.answer_of(self.parts(outputs, in_picture=False))
 
     def are_comparable(self, want: Outputs, got: Outputs) -> bool:
-        return not (is_float(want[0].dtype) and is_float(got[0].dtype)) or have_one_scale(want[0], got[0])
+        return have_one_scale(want[0], got[0])
 
     def compare(self, want: Array, got: Array) -> tuple[float, float]:
         if want.shape != got.shape:
@@ -92,10 +96,15 @@ class Mask(Reader[Array]):
         return np.sum(either & (want == got)), np.sum(either)
 
     def compare_on_picture(self, want: Array, got: Array, frames: Framings) -> tuple[float, float]:
-        if frames[0] == frames[1]:
+        if frames[0] == frames[1] and want.shape[1:] == got.shape[1:]:
             return self.compare(want[0], got[0])
-        grid = want.shape[1:]
-        want, got = frames[0].spread(want[0], grid), frames[1].spread(got[0], grid)
+        grid, picture = want.shape[1:], frames[0].picture_size
+        if Framing.whole(picture) in frames:  # A mask of the picture has no finer edges than that.
+            grid = tuple(map(min, grid, picture))
+        want, got = (
+            placed(self.decoder, {"mask": mask[:1]}, frame._replace(picture_size=grid))["mask"][0]
+            for mask, frame in zip((want, got), frames, strict=True)
+        )
         either = (want != 0) | (got != 0)
         return np.sum(either & _is_nearby(want, got) & _is_nearby(got, want)), np.sum(either)
 
@@ -142,6 +151,23 @@ class Tensors(Reader[Outputs]):
         return []
 
 
+class Picture(Decoding[Array]):
+    """New pictures, as RGB in [images, height, width, 3]."""
+
+    measure, usual_goal = "similarity", 0.99
+
+    def answer_of(self, parts: Parts) -> Array:
+        return parts["picture"]
+
+    def compare(self, want: Array, got: Array) -> tuple[float, float]:
+        """A page is mostly white, so its mean would make any two alike."""
+        mean = np.float32(want.mean())
+        return similarity(want - mean, got - mean), 1
+
+    def describe(self, answer: Array) -> list[str]:
+        return [f"a picture, {answer.shape[1]} high and {answer.shape[2]} wide; --draw saves it"]
+
+
 def _without_copies(array: Array) -> Array:
     return array[:1] if array.ndim and all(similarity(array[0], row) > 0.9999 for row in array) else array
 
@@ -166,7 +192,9 @@ def similarity(want: Array, got: Array) -> float:
 
 
 def have_one_scale(want: Array, got: Array) -> bool:
-    """An application also reads the scores, as its confidence."""
+    """An application also reads the scores, as its confidence. What is decoded already has none."""
+    if not (is_float(want.dtype) and is_float(got.dtype)):
+        return True
     smaller, larger = sorted((_peak(want), _peak(got)))
     return smaller > _FAR * larger or not larger
 

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from canon.answers.reader import Outputs, Reader
+from canon.answers.decoding import Decoding, Parts, text_of
+from canon.answers.reader import Outputs
 from canon.answers.scores import are_probabilities, have_one_scale
+from canon.builder import Builder
 from canon.errors import OptionError
-from canon.ir.dtypes import Array, is_float
+from canon.ir.dtypes import FLOAT32, Array
+from canon.ir.types import TensorType
 from canon.metadata import stored_lines
+from canon.postprocessing.ctc import best_of, seam
+from canon.postprocessing.text import Ctc
+from canon.primitives.interpreter import Schedule
 
-Lines = list[tuple[int, ...]]
+# Without a list of characters, a line has its classes.
+Line = str | tuple[int, ...]
 
 
-class Text(Reader[Lines]):
-    """Scores [lines, steps, classes], by greedy CTC. Class 0 is the blank, and a space follows the characters."""
-
+class Text(Decoding[list[Line]]):
     measure, usual_goal = "same text", 0.96
-
-    def can_read(self, outputs: Outputs) -> bool:
-        return len(outputs) == 1 and outputs[0].ndim == 3 and is_float(outputs[0].dtype) and outputs[0].shape[2] > 1
 
     def is_evident(self, outputs: Outputs) -> bool:
         (scores,) = outputs
@@ -31,59 +34,54 @@ class Text(Reader[Lines]):
         blanks = scores.argmax(-1) == 0
         return are_probabilities(scores, axis=2) and 3 * int(blanks.sum()) > blanks.size
 
-    def read(self, outputs: Outputs) -> Lines:
-        lines = outputs[0].argmax(-1)
-        return [tuple(best[(best != 0) & (np.diff(best, prepend=0) != 0)].tolist()) for best in lines]
+    def answer_of(self, parts: Parts) -> list[Line]:
+        if "text" in parts:
+            return [text_of(row) for row in parts["text"]]
+        return [tuple(row[row != 0].tolist()) for row in parts["classes"]]
 
-    def _judged(self, outputs: Outputs) -> Lines:
+    def _judged(self, outputs: Outputs) -> list[Line]:
         """A space before or after all characters stands for the picture's margin, and comes and goes with rounding."""
-        characters = stored_lines(self.metadata, "character")
-        space = len(characters) + 1 if characters else outputs[0].shape[2] - 1
-        return [_stripped(line, space) for line in self.read(outputs)]
+        return [_stripped(line, outputs[0].shape[-1] - 1) for line in self.read(outputs)]
 
     def are_comparable(self, want: Outputs, got: Outputs) -> bool:
         return have_one_scale(want[0], got[0])
 
-    def compare(self, want: Lines, got: Lines) -> tuple[float, float]:
-        pairs = [(a, b) for a, b in itertools.zip_longest(want, got) if (a, b) != ((), ())]
+    def compare(self, want: list[Line], got: list[Line]) -> tuple[float, float]:
+        pairs = [(a, b) for a, b in itertools.zip_longest(want, got) if a or b or None in (a, b)]
         return sum(a == b for a, b in pairs), len(pairs)
 
-    def describe(self, answer: Lines) -> list[str]:
-        if not self.metadata.get("character"):
-            return [f"classes {list(line)}; --metadata character=@FILE gives their characters" for line in answer]
-        table = ["", *stored_lines(self.metadata, "character"), " "]
-        return ["".join(table[number] for number in line) for line in answer]
+    def describe(self, answer: list[Line]) -> list[str]:
+        hint = "--metadata character=@FILE gives their characters"
+        return [line if isinstance(line, str) else f"classes {list(line)}; {hint}" for line in answer]
 
 
-def _stripped(line: tuple[int, ...], space: int) -> tuple[int, ...]:
+def _stripped(line: Line, space: int) -> Line:
+    if isinstance(line, str):
+        return line.strip(" ")
     inked = [place for place, number in enumerate(line) if number != space]
     return line[inked[0] : inked[-1] + 1] if inked else ()
 
 
 def joined(pieces: Sequence[Outputs], starts: Sequence[float]) -> list[Array]:
     """Give the scores of a whole line from those of its overlapping pieces. `starts` are in widths of a piece."""
-    if not Text({}).can_read(pieces[0]):
+    if not Ctc().operands(list(map(TensorType.of, pieces[0])), {}):
         raise OptionError(
             "the line is too long for one run, and the outputs are no CTC scores that could be joined",
-            "cut it into shorter lines",
+            "cut it into shorter lines, or convert without --with-postprocessing",
         )
     (whole,) = pieces[0]
     for (piece,), start in zip(pieces[1:], starts[1:], strict=True):
         first = round(start * piece.shape[1])
-        seam = _seam(whole[0, first:].argmax(-1), piece[0].argmax(-1))
-        whole = np.concatenate([whole[:, : first + seam], piece[:, seam:]], axis=1)
+        (cut,) = _seaming().run([whole[0, first:].astype(FLOAT32), piece[0].astype(FLOAT32)])
+        whole = np.concatenate([whole[:, : first + cut.item()], piece[:, cut.item() :]], axis=1)
     return [whole]
 
 
-def _seam(left: Array, right: Array) -> int:
-    """Choose the step of `right` from which it counts. `left` has the best classes of the steps that they share.
-
-    Where both read the same on either side, no character is lost or doubled. The middle is furthest from a cut one.
-    """
-    shared = len(left)
-    differs = left != right[:shared]
-
-    def badness(step: int) -> tuple[int, float]:
-        return int(differs[step - 1 : step + 1].sum()), abs(step - shared / 2)
-
-    return min(range(1, shared), key=badness, default=0)
+@functools.cache
+def _seaming() -> Schedule:
+    """From the scores of the steps that two pieces share, and from those of the second piece, to their seam."""
+    with Builder() as b:
+        left, right = (best_of(b, b.input(name, FLOAT32, [None, None])).classes for name in ("left", "right"))
+        b.output("cut", b.size_tensor([seam(b, left, right, 0)]))
+    b.graph.remove_dead()
+    return Schedule(b.graph)

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from canon.analysis.class_lists import require_lists_for
-from canon.answers import Boxes, Mask, Outputs, Reader, Tensors, choose_reader
+from canon.answers import AnyReader, Outputs, Result, Runnable
+from canon.answers.boxes import Boxes, LineBoxes
+from canon.answers.keypoints import Keypoints
+from canon.answers.page import Page
+from canon.answers.scores import ManyLabels, Mask, Picture, Tensors
+from canon.answers.tables import Table
 from canon.cli.terminal import say
 from canon.errors import OptionError
 from canon.files.atomic_write import drafting
 from canon.ir.dtypes import Array
 from canon.ir.types import TensorType
 from canon.pictures.decoding import decode
-from canon.pictures.preprocessing import Preprocessing
 from canon.support.text import printable
 
 
@@ -27,24 +31,40 @@ def say_arrays(names: Sequence[str], arrays: Outputs) -> None:
         say(np.array2string(array, precision=4, suppress_small=True, threshold=32, edgeitems=2))
 
 
-def reader_for(metadata: Mapping[str, str], arrays: Outputs) -> Reader[Any]:
+def reader_for(runnable: Runnable, result: Result) -> AnyReader:
     """No answer is read with a list that is another model's."""
-    reader = choose_reader(metadata, arrays)
+    reader = runnable.reader(result)
     if not isinstance(reader, Tensors):
-        require_lists_for(metadata, [TensorType(array.dtype, array.shape) for array in arrays])
+        require_lists_for(runnable.metadata, list(map(TensorType.of, result.outputs)))
     return reader
 
 
-def draw_answer(reader: Reader[Any], arrays: Outputs, picture: Path, output: Path, inputs: Iterable[Path]) -> None:
+def draw_answer(reader: AnyReader, answer: Any, picture: Path, output: Path, inputs: Iterable[Path]) -> None:
     from canon.pictures.drawing import Drawing
 
-    drawing = Drawing(decode(picture), Preprocessing.required_in(reader.metadata))
-    if isinstance(reader, Boxes):
-        drawing.add_boxes(reader.shown(reader.read(arrays)[0].rows), reader.label)
-    elif isinstance(reader, Mask):
-        drawing.add_mask(reader.read(arrays)[0])
-    else:
-        raise OptionError("this model gives neither boxes nor a mask, so there is nothing to draw", "leave out --draw")
+    drawing = Drawing(answer[0] if isinstance(reader, Picture) else decode(picture))
+    match reader:
+        case Page():
+            drawing.add_outlines(line.corners for line in answer)
+        case LineBoxes():
+            drawing.add_outlines(answer[0].rows[:, 2:])
+        case Table():
+            drawing.add_outlines(answer[0].cells)
+        case Boxes():
+            drawing.add_boxes(reader.shown(answer[0].rows), reader.label)
+        case Mask():
+            drawing.add_mask(answer[0])
+        case Keypoints():
+            drawing.add_points(answer[0, :, :2], answer[0, :, 2] >= reader.shown_from)
+        case ManyLabels():
+            is_chosen = answer.classes[0] >= 0
+            drawing.add_labels(answer.classes[0, is_chosen], answer.scores[0, is_chosen], reader.label)
+        case Picture():
+            pass
+        case _:
+            raise OptionError(
+                "this model gives no boxes, points or mask, so there is nothing to draw", "leave out --draw"
+            )
     drawing.save(output, inputs)
 
 

@@ -27,6 +27,7 @@ from canon.legalization.settings import Settings, validated
 from canon.metadata import TARGET_KEY
 from canon.options import Options
 from canon.pictures import PREPROCESSING_OP
+from canon.postprocessing import POSTPROCESSING_OP
 from canon.runtimes.base import Runtime
 from canon.runtimes.onnxruntime import OnnxRuntime
 
@@ -234,6 +235,8 @@ class BaseTarget:
                 return f"--opset {works}, the lowest that works"
         if any(node.origin and node.origin.op == PREPROCESSING_OP for node in fit.illegal):
             return "leave out --with-preprocessing, and prepare the pictures in your program"
+        if any(node.origin and node.origin.op == POSTPROCESSING_OP for node in fit.illegal):
+            return "leave out --with-postprocessing, and decode the outputs in your program"
         return "cut the model before it with --outputs"
 
     # Files

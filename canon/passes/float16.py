@@ -11,10 +11,12 @@ import functools
 
 import numpy as np
 
+from canon.errors import OptionError
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT16, FLOAT32, DType
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.weights import Weight
+from canon.metadata import DECODED_KEY
 from canon.primitives import activation, elementwise, pool
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Convolution
@@ -38,6 +40,11 @@ WEIGHT_ELEMENTS = 1024
 
 
 def to_half(graph: Graph) -> None:
+    if DECODED_KEY in graph.metadata:
+        raise OptionError(
+            "the model decodes its own answer, and float16 would not hold the places and classes in it",
+            "convert the model that it was made from, with --with-postprocessing and --fp16",
+        )
     _Halving(graph, {}).run()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from canon.builder import Builder
 from canon.errors import OptionError
 from canon.ir.graph import Graph, Node, Value
-from canon.metadata import NMS_KEY
+from canon.metadata import DECODED_KEY, NMS_KEY
 from canon.passes.nms_indices import ends_before, most_rows
 from canon.passes.nms_tail import Tail
 from canon.primitives.base import as_tuple
@@ -28,6 +28,9 @@ def set_nms_mode(graph: Graph, mode: str) -> None:
         raise OptionError(f"there is no form of NMS named {mode!r}", "exact, fixed or none")
     if mode == "exact":
         return
+    if DECODED_KEY in graph.metadata:
+        hint = f"convert the model that it was made from, with --with-postprocessing and --nms {mode}"
+        raise OptionError(f"--nms {mode} is given, but the model decodes its own answer", hint)
     nodes = [node for node in graph.walk() if isinstance(node.op, DetectorNms)]
     nodes = nodes or [node for node in graph.walk() if isinstance(node.op, NmsByScore)]
     if not nodes:

@@ -14,7 +14,7 @@ from canon.ir.evaluation import substitute
 from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.sizes import Atom, Expr, Size
 from canon.ir.types import TensorType
-from canon.metadata import PREPROCESSING_KEY
+from canon.metadata import DECODED_KEY, PREPROCESSING_KEY
 from canon.options import Options
 from canon.passes.interface import shape_interface
 from canon.patterns.control_flow import copy_into
@@ -47,11 +47,23 @@ def shape_for_pictures(graph: Graph, options: Options) -> None:
     if options.preprocess is not None or options.with_preprocessing:
         preprocessing.check()
     if options.with_preprocessing:
+        if DECODED_KEY in graph.metadata:
+            _require_no_places(graph)
         if preprocessing.needs_picture_size and preprocessing.picture_size is None:
             flag = shlex.quote(f"{roles['image']}=480,640,3")
             message = "steps that limit both the short and the long side fit into a file for one picture size only"
             raise OptionError(message, f"--input-shape {flag}, or another size")
         _fix_sizes(graph, preprocessing)
+
+
+def _require_no_places(graph: Graph) -> None:
+    from canon.postprocessing.stored import Decoded
+
+    if (inside := Decoded.stored_in(graph.metadata)) and inside.decoder.has_places:
+        raise OptionError(
+            "the model decodes its own answer, in the pixels of its input and not in those of a picture",
+            "convert the model that it was made from, with --with-preprocessing and --with-postprocessing",
+        )
 
 
 def _shape_with_steps_inside(graph: Graph, options: Options, preprocessing: Preprocessing) -> None:
@@ -111,7 +123,7 @@ def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern], veto: Callabl
     `veto` is the target's, which may lack sizes that are read from a tensor.
     """
     preprocessing = Preprocessing.required_in(graph.metadata)
-    by_formula = _vetoes_sizes_from_tensors(veto)
+    by_formula = vetoes_sizes_from_tensors(veto)
     steps = picture_graph(preprocessing, graph.input_types, by_formula=by_formula)
     apply_patterns(steps, patterns)
     old_inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
@@ -133,7 +145,7 @@ def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern], veto: Callabl
     graph.metadata |= preprocessing.model_copy(update={"embedded": True}).as_metadata()
 
 
-def _vetoes_sizes_from_tensors(veto: Callable[[Node], str | None]) -> bool:
+def vetoes_sizes_from_tensors(veto: Callable[[Node], str | None]) -> bool:
     with Builder() as b:
         (count,) = b.integers(b.input("count", "int64", [1]))
         return veto(b.arange(count).producer) is not None

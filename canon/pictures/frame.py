@@ -1,4 +1,4 @@
-"""Where a picture lies in a model's input."""
+"""Where a picture lies in a model's input: as values of a graph, and as numbers."""
 
 from __future__ import annotations
 
@@ -8,41 +8,68 @@ from typing import NamedTuple
 import numpy as np
 
 from canon.builder import Builder
-from canon.ir.dtypes import Array
+from canon.ir.dtypes import FLOAT32
+from canon.ir.graph import Value
+from canon.ir.sizes import Size
+from canon.pictures.canvas import Canvas
 from canon.pictures.preprocessing import Preprocessing
 
 
+class Frame(NamedTuple):
+    """Each field is (rows, columns), and each value is float32[2]."""
+
+    picture_size: Sequence[Size]
+    input_size: Value
+    # The whole picture's first corner and its extent, in the input's pixels.
+    corner: Value
+    extent: Value
+    # What a detector divides its boxes by.
+    scale_factor: Value
+
+    @classmethod
+    def of(cls, b: Builder, preprocessing: Preprocessing, pixels: Value, *, by_formula: bool = False) -> Frame:
+        """`pixels` are those of the picture, as `Preprocessing.apply` takes them."""
+        canvas = preprocessing.apply(b, pixels, by_formula=by_formula)
+        factor = canvas.box_unit(preprocessing.inputs)
+        return cls(pixels.shape[2:], canvas.pair(*canvas.size), canvas.corner, canvas.extent, factor)
+
+    def picture(self, b: Builder) -> Value:
+        return b.create_cast(b.size_tensor(self.picture_size), FLOAT32)
+
+    def in_picture(self, b: Builder, corners: Value) -> Value:
+        """Give the input's x, y, x, y and so on, along the last axis, in the picture's own pixels."""
+        return (corners - along(b, self.corner, corners)) * along(b, self.picture(b) / self.extent, corners)
+
+    def canvas(self, b: Builder, values: Value) -> Canvas:
+        """Give the canvas of a map, float32[height, width], that covers the input."""
+        canvas = Canvas(b, values[None, None])
+        growth = canvas.pair(*values.shape) / self.input_size
+        canvas.picture_size, canvas.corner, canvas.extent = self.picture(b), self.corner * growth, self.extent * growth
+        return canvas
+
+
+def along(b: Builder, pair: Value, corners: Value) -> Value:
+    """Lay (rows, columns) out as x, y, x, y and so on, to go with the last axis of some corners."""
+    return b.gather(pair, 1 - b.arange(corners.shape[-1]) % 2)
+
+
 class Framing(NamedTuple):
-    """Each field is (rows, columns)."""
+    """The fields of a `Frame`, for one picture."""
 
     picture_size: tuple[int, ...]
-    input_size: tuple[int, ...]
-    # The whole picture's first corner and its extent, in the input's pixels.
+    input_size: tuple[float, ...]
     corner: tuple[float, ...]
     extent: tuple[float, ...]
-    # What a detector divides its boxes by.
     scale_factor: tuple[float, ...]
 
     @classmethod
     def of(cls, preprocessing: Preprocessing, picture_size: Sequence[int]) -> Framing:
-        # On a picture of known size, these fold into constants.
+        # On a picture of known size, the values fold into constants.
         with Builder() as b:
-            canvas = preprocessing.apply(b, b.input("pixels", "float32", [1, 3, *picture_size]))
-        factor = canvas.scale_factor.constant if "scale_factor" in preprocessing.inputs else (1, 1)
-        pairs = (picture_size, canvas.size, canvas.corner.constant, canvas.extent.constant, factor)
-        return cls(*(tuple(np.asarray(pair).tolist()) for pair in pairs))
+            _, *pairs = Frame.of(b, preprocessing, b.input("pixels", "float32", [1, 3, *picture_size]))
+        return cls(tuple(picture_size), *(tuple(np.asarray(pair.constant).tolist()) for pair in pairs))
 
-    def in_picture(self, corners: Array) -> Array:
-        """Give rows of a detector's x, y, x, y and so on in the picture's own pixels."""
-        points = corners.reshape(-1, 2)[:, ::-1] * self.scale_factor
-        moved: Array = (points - self.corner) / self.extent * self.picture_size
-        return moved[:, ::-1].reshape(corners.shape)
-
-    def spread(self, classes: Array, grid: Sequence[int]) -> Array:
-        """Lay a mask that covers the input over a grid that covers the picture. What was cropped away has class 0."""
-        for axis, count in enumerate(classes.shape):
-            middles = (np.arange(grid[axis]) + 0.5) / grid[axis]
-            place = (middles * self.extent[axis] + self.corner[axis]) / self.input_size[axis]
-            is_seen = np.expand_dims((place >= 0) & (place < 1), 1 - axis)
-            classes = np.where(is_seen, classes.take((place * count).astype(np.int64), axis, mode="clip"), 0)
-        return classes
+    @classmethod
+    def whole(cls, size: Sequence[int]) -> Framing:
+        """Give the framing in which the input is the picture."""
+        return cls(tuple(size), tuple(size), (0, 0), tuple(size), (1, 1))

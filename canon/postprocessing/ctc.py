@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from canon.builder import Builder
-from canon.ir.dtypes import FLOAT32, INT32, UINT8
+from canon.ir.dtypes import FLOAT32, INT32
 from canon.ir.graph import Value
 from canon.ir.sizes import Size
+from canon.postprocessing.right_to_left import has_right_to_left, in_reading_order
+from canon.postprocessing.spelling import mean_where, spelt, zeros_last
 
 
 class Best(NamedTuple):
@@ -25,26 +25,19 @@ def best_of(b: Builder, scores: Value) -> Best:
     return Best(b.create_cast(classes[..., 0], INT32), b.gather_elements(scores, classes, -1)[..., 0])
 
 
+def collapsed(b: Builder, best: Best) -> tuple[Value, Value]:
+    """From [lines, steps], give the classes with blanks in place of repeats, and the mean score of the others."""
+    classes = best.classes
+    is_new = ~b.equal(classes, b.pad(classes, {1: (1, 0)})[:, :-1]) & (classes > 0)
+    return classes * b.create_cast(is_new, INT32), mean_where(b, is_new, best.scores)
+
+
 def spell(b: Builder, best: Best, characters: Sequence[str]) -> tuple[Value, Value]:
     """From [lines, steps], give the text as UTF-8 in uint8[lines, bytes] with zeros after it, and its mean score."""
-    classes = best.classes
-    is_new = b.create_cast(~b.equal(classes, b.pad(classes, {1: (1, 0)})[:, :-1]) & (classes > 0), INT32)
-    spelt = b.create_cast(b.gather(b.create_const(_spellings(characters)), classes * is_new), INT32)
-    text = _zeros_last(b, b.reshape(spelt, [spelt.shape[0], spelt.shape[1] * spelt.shape[2]]))
-    weights = b.create_cast(is_new, FLOAT32)
-    mean = b.reduce("sum", best.scores * weights, [1]) / b.maximum(b.reduce("sum", weights, [1]), 1)
-    return b.create_cast(text, UINT8), mean
-
-
-def _spellings(characters: Sequence[str]) -> np.ndarray:
-    encoded = np.array([text.encode() for text in ("", *characters, " ")])
-    return encoded.view(UINT8).reshape(len(encoded), -1)
-
-
-def _zeros_last(b: Builder, rows: Value) -> Value:
-    count = rows.shape[1]
-    places = b.arange(count, dtype=FLOAT32) + b.create_cast(b.equal(rows, 0), FLOAT32) * count
-    return b.gather_elements(rows, b.top_k(places, count, largest=False)[1], 1)
+    (classes, score), pieces = collapsed(b, best), ["", *characters, " "]
+    if has_right_to_left(pieces):
+        classes, pieces = in_reading_order(b, zeros_last(b, classes), pieces)
+    return spelt(b, classes, pieces), score
 
 
 def seam(b: Builder, left: Value, right: Value, first: Size) -> Size:

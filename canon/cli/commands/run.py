@@ -23,7 +23,7 @@ _FLAGS_FOR_FILES = ("target", "preprocess", "metadata")
     metavar="OUT.npz",
     help="Save the outputs, under their names.",
 )
-@click.option("--draw", callback=output_file("answer.png"), metavar="OUT.png", help="Paint the boxes or the mask.")
+@click.option("--draw", callback=output_file("answer.png"), metavar="OUT.png", help="Paint the answer on the picture.")
 @model_flags
 @metadata_flag
 @target_flags
@@ -32,7 +32,7 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
 
     An ONNX file runs as it is, unless a flag changes it or names a target of another format.
 
-    For a picture it prints the answer: the text, the top labels, the boxes, or the classes of a mask.
+    For a picture it prints the answer: text, labels, boxes, keypoints, a table, or the classes of a mask.
     """
     from canon.cli.answering import draw_answer, reader_for, say_arrays, write_arrays
     from canon.files.atomic_write import check_apart
@@ -59,15 +59,17 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
             arrays = runnable.run(feeds)
         else:
             Preprocessing.required_in(runnable.metadata).check_takes_picture(picture.input_name)
-            arrays = runnable.result(Sample(str(picture.path), feeds, picture.path)).outputs
+            result = runnable.result(Sample(str(picture.path), feeds, picture.path))
+            arrays = result.outputs
     sources = [*runnable.files, *input_files.values(), *noted_inputs()]
     if picture is not None:
-        reader = reader_for(runnable.metadata, arrays)
+        reader = reader_for(runnable, result)
+        answer = reader.read(arrays)
         if draw is not None:
-            draw_answer(reader, arrays, picture.path, draw, sources)
+            draw_answer(reader, answer, picture.path, draw, sources)
     if output is not None:
         write_arrays(output, zip(runnable.output_names, arrays, strict=True), sources)
-    if picture is not None and (lines := reader.describe(reader.read(arrays))):
+    if picture is not None and (lines := reader.describe(answer)):
         say("\n".join(lines))
     else:
         say_arrays(runnable.output_names, arrays)

@@ -7,7 +7,7 @@ import os
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -29,14 +29,23 @@ _GRAPH, _NODE, _ATTRIBUTE, _BODY, _INITIALIZER, _RAW_DATA, _EXTERNAL = 7, 1, 5, 
 _Pieces: TypeAlias = list[bytes | Weight]
 
 
-def save(assembly: Assembly, path: Path, protected: frozenset[Path], progress: Progress | None = None) -> list[Path]:
-    """Write the model and any small files beside it, whole or not at all, and give the files."""
+def save(
+    assembly: Assembly,
+    path: Path,
+    protected: frozenset[Path],
+    progress: Progress | None = None,
+    older: Iterable[Path] = (),
+) -> list[Path]:
+    """Write the model and any small files beside it, whole or not at all, and give the files.
+
+    `older` are further files of the model that this one replaces.
+    """
     companions = assembly.scripts(path)
     with drafting(path, protected) as draft:
         check_suffix(path, ".onnx")
         check_suffix(draft.real_path, ".onnx")
         name = draft.real_path.name
-        draft.supersede([*_data_files(draft.real_path), *_earlier_versions(path, companions)])
+        draft.supersede([*_data_files(draft.real_path), *_earlier_versions(path, companions), *older])
         write_with_data(assembly, draft.file, draft, name, progress)
         for companion_name, content in companions.items():
             with draft.beside(companion_name) as companion:

@@ -6,7 +6,6 @@ from collections import Counter
 from pathlib import Path
 
 from canon import registry
-from canon.formats.onnx.format import Onnx
 from canon.formats.onnx.streaming import LARGEST_INLINE
 from canon.legalization.fit import Objection
 from canon.legalization.passes import Fitting, graph_pass, legalize, rewrite_once, target_pass
@@ -16,6 +15,7 @@ from canon.runtimes.web import Browser
 from canon.support.text import format_bytes, format_counts
 from canon.targets.onnxruntime import GUARDS, ROUGH_SIGMOID, OnnxRuntimeBase
 from canon.targets.web.domains import DOMAINS
+from canon.targets.web.lists import OnnxWithLists
 from canon.targets.web.many_rows import guard_many_rows
 from canon.targets.web.rules import RULES
 from canon.targets.web.uploads import hide_sizes_of_uploads
@@ -68,4 +68,4 @@ class Web(OnnxRuntimeBase):
     )
     runtime = Browser
     # Many adapters have no float16.
-    format = Onnx(computes_in_half=False)
+    format = OnnxWithLists(computes_in_half=False)

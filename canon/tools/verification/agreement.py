@@ -10,15 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canon.answers import Agreement, AnyReader, Runnable, agreement, pooled, wanted_from
+from canon.answers import Agreement, AnyReader, Result, Runnable, agreement, pooled, reader_against, wanted_from
 from canon.errors import RunError
 from canon.ir.dtypes import Array, is_float
 from canon.ir.graph import Graph
-from canon.metadata import GOAL_KEY
+from canon.metadata import DECODED_KEY, GOAL_KEY
 from canon.passes.int8 import EQUALIZED
+from canon.pictures.frame import Framing
 from canon.primitives.interpreter import run as interpret
 from canon.samples import Sample
 from canon.tools.verification.comparison import SINGLE
+from canon.tools.verification.decoding import check_decoding
 from canon.tools.verification.judge import Judge
 from canon.tools.verification.references import as_runnable
 from canon.tools.verification.results import ANSWER, Check, Run, Status, worst_first
@@ -30,6 +32,11 @@ class _Sample(NamedTuple):
     name: str
     feeds: Arrays
     wanted: list[Array]
+    frame: Framing | None
+
+    def agreement_with(self, reader: AnyReader, got: list[Array], metadata: Mapping[str, str] | None = None) -> float:
+        frames = (self.frame, self.frame) if self.frame else None
+        return reader.agreement(self.wanted, got, metadata, frames, is_one_picture=False).value
 
 
 class _DoesNotRun(Exception):
@@ -49,6 +56,8 @@ class Answers:
         self._reference = as_runnable(judge.reference, judge.match.graph)
         self._twin = replace(self._reference, metadata=metadata, run=self.wanted)
         self._model, self._is_resized = model or self._twin, False
+        if judge.match.is_decoded:
+            self._model = replace(self._model, metadata=_without_decoder(self._model.metadata))
         self._last: tuple[Arrays, list[Array]] | None = None
         self._reader: AnyReader | None = None
         self._agreements: list[Agreement] = []
@@ -84,16 +93,16 @@ class Answers:
     def judge(self, sample: Sample, *, shown: Arrays | None = None, looks_closer: bool = True) -> Run:
         """`shown` is what a file's own steps made of the picture. Of a long line's pieces, the worst is reported."""
         want = wanted_from(self._model, sample)
-        self._reader = reader = self._reader or self._model.reader(want)
+        self._reader = reader = self._reader or self._choose_reader(want)
         runs: list[Run] = []
-        file = replace(self._twin, run=lambda feeds: self._run_file(sample.name, shown or feeds, runs, looks_closer))
+        file = replace(self._twin, run=lambda feeds: self._run_file(sample, shown or feeds, runs, looks_closer))
         try:
             found = agreement(reader, [want], file)
         except _DoesNotRun:
             self._agreements.append(Agreement(reader.measure, 0))
             return runs[-1]
         self._agreements.append(found)
-        is_resized = want.frame != self._twin.prepared(sample).frame
+        is_resized = want.frame != self._twin.frame(sample)
         self._is_resized |= is_resized
         run = worst_first(runs)[0]
         if len(runs) > 1:
@@ -105,7 +114,14 @@ class Answers:
             return replace(run, checks=tuple(map(_excused, run.checks)))
         return replace(run, checks=(_answer_check(found, self._promised),))
 
-    def _run_file(self, name: str, feeds: Arrays, runs: list[Run], looks_closer: bool) -> list[Array]:
+    def _choose_reader(self, want: Result) -> AnyReader:
+        own = self._model.reader(want)
+        reader = reader_against(own, self._twin.metadata)
+        if self._promised is not None and reader.measure != own.measure:  # The promise was made in another measure.
+            self._promised = min(self._promised, reader.usual_goal)
+        return reader
+
+    def _run_file(self, sample: Sample, feeds: Arrays, runs: list[Run], looks_closer: bool) -> list[Array]:
         """Give the file's outputs, and add the verdict on them to `runs`."""
         assert self._reader is not None
         names, wanted = self._twin.output_names, self.wanted(feeds)
@@ -114,10 +130,17 @@ class Answers:
         runs.append(run)
         if not got:
             raise _DoesNotRun
-        outputs = [got[name] for name in names]
-        on_same_feeds = self._reader.agreement(wanted, outputs).value
+        match, metadata, frame = self._judge.match, self._twin.metadata, self._twin.frame(sample)
+        own = {ours: got[theirs] for theirs, ours in match.outputs.items() if theirs in got}
+        outputs = [(want | own)[name] for name in names]
+        if match.is_decoded:
+            answer = {name: got[name] for name in self._judge.candidate.output_names}
+            checks = check_decoding(self._reader, outputs, answer, metadata, frame, self._judge.tolerance)
+            runs[-1], outputs = replace(run, checks=(*run.checks, *checks)), list(answer.values())
+        judged = _Sample(1, sample.name, feeds, wanted, frame)
+        on_same_feeds = judged.agreement_with(self._reader, outputs, metadata)
         if self._worst is None or on_same_feeds < self._worst.agreement:
-            self._worst = _Sample(on_same_feeds, name, feeds, wanted)
+            self._worst = judged._replace(agreement=on_same_feeds)
         return outputs
 
     def first_loss(self) -> str | None:
@@ -135,7 +158,7 @@ class Answers:
 
         def is_lost_by(index: int) -> bool:
             taken = {v.name: theirs[v.name] for node in nodes[: index + 1] for v in node.outputs if v.name in theirs}
-            return reader.agreement(worst.wanted, _run_from(interpreter.graph, taken, worst.feeds)).value < goal
+            return worst.agreement_with(reader, _run_from(interpreter.graph, taken, worst.feeds)) < goal
 
         with suppress(RunError):
             index = bisect.bisect_left(range(len(nodes)), True, key=is_lost_by)
@@ -158,6 +181,10 @@ class Answers:
             if got is not None and got.shape == want.shape and is_float(want.dtype):
                 found[name] = (got if in_file[name] == name else _without_factors(got, want)).astype(want.dtype)
         return found
+
+
+def _without_decoder(metadata: Mapping[str, str]) -> dict[str, str]:
+    return {key: text for key, text in metadata.items() if key != DECODED_KEY}
 
 
 def _stored_goal(metadata: Mapping[str, str]) -> float | None:

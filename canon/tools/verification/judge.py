@@ -39,22 +39,26 @@ class Judge:
     departure: str | None = None
 
     def judge_and_keep(self, feeds: Arrays, want: Arrays, *, looks_closer: bool = True) -> tuple[Run, Arrays]:
-        """Give the run and the file's outputs, of which there are none if it does not run."""
-        inputs = {name: str(TensorType(array.dtype, array.shape)) for name, array in self.match.for_file(feeds).items()}
+        """Give the run, and the file's tensors under its own names, of which there are none if it does not run."""
+        given = self.match.for_file(feeds)
+        inputs = {name: str(TensorType(array.dtype, array.shape)) for name, array in given.items()}
         self.progress("running the file")
         try:
-            results = self.candidate.run(self.match.for_file(feeds))
+            results = dict(zip(self.candidate.output_names, map(np.asarray, self.candidate.run(given)), strict=True))
         except RunError as error:
-            failed = (Check(name, "mismatch", None, "the file does not run") for name in self.match.outputs)
+            failed = (Check(name, "mismatch", None, "the file does not run") for name in self.candidate.output_names)
             return Run(inputs, tuple(failed), (error.message.strip(),)), {}
-        got = dict(zip(self.match.outputs.values(), map(np.asarray, results), strict=True))
+        if self.match.is_decoded and self.match.outputs:
+            results |= self.candidate.probe(given, list(self.match.outputs))
+        shown = {theirs: ours for theirs, ours in self.match.outputs.items() if theirs in results}
+        got = {ours: results[theirs] for theirs, ours in shown.items()}
         checks = {name: self._check(name, got[name], want[name]) for name in got}
         notes = []
         doubtful = [name for name, check in checks.items() if check.status != "ok" and name not in self._random]
         if doubtful and looks_closer:
             notes = self._look_closer(checks, self._trace(doubtful, feeds, got, want), feeds)
-        named = (replace(checks[ours], output=theirs) for theirs, ours in self.match.outputs.items())
-        return Run(inputs, tuple(named), tuple(notes)), got
+        named = (replace(checks[ours], output=theirs) for theirs, ours in shown.items())
+        return Run(inputs, tuple(named), tuple(notes)), results
 
     def _check(self, name: str, got: Array, want: Array) -> Check:
         if name in self._random and got.dtype == want.dtype:
@@ -115,7 +119,7 @@ class Judge:
         if not self.candidate.is_canons:
             return []
         values = named_tensors(model := self.match.graph)
-        interface = {*self.match.inputs, *self.match.outputs, *model.input_names, *model.output_names}
+        interface = {*self.match.inputs, *self.candidate.output_names, *model.input_names, *model.output_names}
         in_file = set(tensor_names).difference(interface, self._random)
         causes = nodes_behind(values[name].producer for name in outputs)
         writes = Counter(value.name for node in model.walk() if node.is_computation for value in node.outputs)

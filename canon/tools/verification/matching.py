@@ -15,10 +15,11 @@ from canon.ir.dtypes import Array
 from canon.ir.feeds import check_feeds
 from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
-from canon.metadata import NMS_KEY
+from canon.metadata import DECODED_KEY, NMS_KEY
 from canon.options import Options
 from canon.passes.interface import named_tensors, rename, shape_interface
 from canon.pipeline.stages import canonical_graph
+from canon.postprocessing import raw_name
 from canon.tools.verification.candidate import Candidate
 
 
@@ -28,6 +29,8 @@ class Match:
     def __init__(self, frontend: Graph, candidate: Candidate, options: Options) -> None:
         self.frontend, self._candidate = frontend, candidate
         self.notes: list[str] = []
+        # Whether the file holds a decoder that the model lacks. Its `outputs` are then inner tensors, if it shows any.
+        self.is_decoded = DECODED_KEY in candidate.metadata and DECODED_KEY not in frontend.metadata
         # The model's own name for each that `--rename` gave.
         self._saved = {new: old for old, new in options.rename.items()}
         if candidate.is_canons:
@@ -50,9 +53,17 @@ class Match:
         self.nms = options.nms
         # The model as the file has it: the frontend graph, or for another form of NMS than exact, the canonical one.
         self.graph = frontend if self.nms == "exact" else canonical_graph(frontend, self.nms)
-        if len(candidate.output_names) != len(self.graph.outputs):
-            raise _unmatched("output", candidate.output_names, self.graph.output_names)
-        self.outputs = self._pair("output", candidate.output_names, self.graph.output_names)
+        self.outputs = self._raw_outputs(options) if self.is_decoded else self._paired_outputs()
+
+    def _paired_outputs(self) -> dict[str, str]:
+        theirs, ours = self._candidate.output_names, self.graph.output_names
+        if len(theirs) != len(ours):
+            raise _unmatched("output", theirs, ours)
+        return self._pair("output", theirs, ours)
+
+    def _raw_outputs(self, options: Options) -> dict[str, str]:
+        names = {raw_name(options.rename.get(name, name)): name for name in self.graph.output_names}
+        return {theirs: ours for theirs, ours in names.items() if theirs in self._candidate.tensor_names}
 
     def own_feeds(self, given: Mapping[str, Any]) -> dict[str, Array]:
         """An input goes by its name in the file, or in the model."""
@@ -82,7 +93,7 @@ class Match:
             self.notes.append(f"the file starts at {', '.join(starts)}, so the model is cut there")
         ends = [self._saved.get(name, name) for name in self._candidate.output_names]
         ends_early = set(ends) != set(self.frontend.output_names) and tensors.issuperset(ends)
-        if ends_early and options.nms == "exact" and not options.outputs:
+        if ends_early and not self.is_decoded and options.nms == "exact" and not options.outputs:
             options = replace(options, outputs=ends)
             self.notes.append(f"the file ends at {', '.join(ends)}, so the model is cut there")
         return options
