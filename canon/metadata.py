@@ -28,6 +28,9 @@ CHARACTERS_READ_KEY = "rec.character"
 NMS_KEY = "nms"
 # The agreement that `--int8` made the file for.
 GOAL_KEY = "canon.int8_agreement"
+# A `Tokenizer`, for a model with an input of one of these names.
+TOKENIZER_KEY = "canon.tokenizer"
+TOKEN_INPUTS = ("input_ids", "src_ids", "input_word_ids")
 # In JSON, the inputs and outputs that are int64 in the model and int32 in the file.
 NARROWED_KEY = "canon.int32"
 # In JSON, the inputs and outputs whose channels were moved last.

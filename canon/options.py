@@ -38,7 +38,7 @@ class Options:
     preprocess: PathLike | None = None
     with_preprocessing: bool = False
     with_postprocessing: bool = False
-    int8: PathLike | Iterable[Mapping[str, Any]] | None = None
+    int8: PathLike | Iterable[Mapping[str, Any] | str | tuple[str, str]] | None = None
     int8_agreement: float | None = None
 
     @classmethod

@@ -132,7 +132,7 @@ model_flags = together(
     click.option(
         "--preprocess",
         metavar="FILE|PRESET",
-        help="How to prepare a picture: a toolkit's .yml or .json, ppocr-det, ppocr-rec, ppocr-cls or imagenet.",
+        help="A toolkit's .yml or .json, ppocr-det, ppocr-rec, ppocr-cls or imagenet; a tokenizer.json or vocab.txt.",
     ),
 )
 
@@ -152,7 +152,11 @@ conversion_flags = together(
     model_flags,
     target_flags,
     click.option("--fp16", is_flag=True, help="Halve the weights. Inputs and outputs stay float32."),
-    click.option("--int8", metavar="SAMPLES", help="Quantize, on a folder of about 100 pictures or .npz feeds."),
+    click.option(
+        "--int8",
+        metavar="SAMPLES",
+        help="Quantize, on about 100 pictures or .npz feeds in a folder, or lines in a .txt file.",
+    ),
     click.option(
         "--int8-agreement",
         type=click.FloatRange(0, 1),
@@ -178,5 +182,28 @@ input_flag = _many(
     "input_files",
     metavar="NAME=FILE",
     callback=_pairs(Path),
-    help="An .npy file or a picture; to verify, also a folder.",
+    help="An .npy file or a picture; to verify, also a folder, or a .txt file with one text a line.",
+)
+
+
+def _with_texts(command: Callable[..., None]) -> Callable[..., None]:
+    """Give the command its texts among `input_files`, for whichever input takes them."""
+
+    @functools.wraps(command)
+    def with_texts(*arguments: Any, text: tuple[str, ...], text_pair: tuple[str, ...], **flags: Any) -> None:
+        if text_pair and len(text_pair) != len(text):
+            raise click.UsageError("give one --text-pair for each --text")
+        if text:
+            from canon.samples.texts import Texts
+
+            flags["input_files"][""] = Texts(tuple(zip(text, text_pair, strict=True)) if text_pair else text)
+        command(*arguments, **flags)
+
+    return with_texts
+
+
+text_flags = together(
+    _with_texts,
+    _many("--text", metavar="TEXT", help="What a text model reads. To verify or to bench, it may be repeated."),
+    _many("--text-pair", metavar="TEXT", help="The second text of a pair, such as the passage after a question."),
 )

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from canon.cli.flags import input_flag, together
+from canon.cli.flags import input_flag, text_flags, together
 from canon.cli.terminal import say
 from canon.ocr.model import Ocr
 from canon.options import Options
@@ -23,6 +23,7 @@ _GLANCE, _REMINDER = 1.0, 10.0
 
 verifying_flags = together(
     input_flag,
+    text_flags,
     click.option(
         "--against",
         type=click.Choice(["interpreter", "onnxruntime", "paddle"]),

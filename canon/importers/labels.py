@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path, PurePath
@@ -18,6 +19,7 @@ from canon.metadata import PREPROCESSING_KEY
 _LISTS = {"character_dict": "character", "label_list": "labels"}
 # Hugging Face's files. Since transformers 5, a processor of pictures and text keeps its steps in the second.
 _HUB_STEPS, _HUB_PROCESSOR, _HUB_CONFIG = "preprocessor_config.json", "processor_config.json", "config.json"
+_TOKENIZER_NAME = re.compile(r".*tokenizer.*\.json|.*vocab.*\.txt", re.IGNORECASE)
 
 
 def collect_metadata(
@@ -58,6 +60,10 @@ def _named_entries(preprocess: PathLike) -> dict[str, str]:
     from canon.pictures.preprocessing import NAME_THE_STEPS
 
     path = Path(preprocess)
+    if _TOKENIZER_NAME.fullmatch(path.name):
+        from canon.importers.toolkits.tokenizer_files import named_tokenizer
+
+        return named_tokenizer(path).as_metadata()
     if path.suffix.lower() != ".json":
         named = named_side_file(preprocess)
         return _lists_in(named) | _steps_in(named)

@@ -13,6 +13,7 @@ from canon.files.source import File, Source
 from canon.importers.locate import locate
 from canon.importers.recognise import explain
 from canon.ir.graph import Graph
+from canon.metadata import TOKEN_INPUTS, TOKENIZER_KEY
 from canon.ocr.model import Ocr
 from canon.support.garbage import rare_collections
 
@@ -43,6 +44,11 @@ def read(source: Source) -> Graph:
     if (importer := _importer_for(file)) is None:
         raise explain(file)
     graph = importer.read(source)
+    if TOKENIZER_KEY not in graph.metadata and not set(TOKEN_INPUTS).isdisjoint(graph.input_names):
+        from canon.importers.toolkits.tokenizer_files import tokenizer_among
+
+        if tokenizer := tokenizer_among(lambda name: source.sibling(name) or source.above(name)):
+            graph.metadata |= tokenizer.as_metadata()
     known = graph.provenance
     graph.provenance = replace(
         known, name=file.name, format=known.format or importer.name, paths=frozenset(source.paths), stem=source.stem

@@ -18,6 +18,7 @@ from canon.ir import sizes
 from canon.ir.graph import Graph, Value, nodes_behind
 from canon.ir.ops import Output
 from canon.ir.types import UNTYPED, TensorType
+from canon.metadata import TOKENIZER_KEY
 from canon.options import Options
 from canon.passes.input_sizes import InputShapes, keep_needed_sizes, set_input_shapes
 
@@ -34,6 +35,11 @@ def shape_interface(graph: Graph, options: Options) -> None:
         _check_start(graph, starts, bypassed)
     keep_needed_sizes(graph, loosened)
     rename(graph, options.rename)
+    if options.rename and graph.metadata.get(TOKENIZER_KEY):
+        from canon.samples.tokenizer import Tokenizer
+
+        tokenizer = Tokenizer.stored_in(graph.metadata) or Tokenizer()
+        graph.metadata |= tokenizer.renamed(options.rename).as_metadata()
 
 
 def listed(names: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from canon.cli.flags import input_flag, metadata_flag, model_flags
+from canon.cli.flags import input_flag, metadata_flag, model_flags, text_flags
 from canon.cli.terminal import progress_bar, say
 from canon.ocr.model import Ocr
 from canon.options import Options
@@ -21,7 +21,8 @@ _FLAGS_FOR_FILES = ("input_shapes", "preprocess")
 @click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @metadata_flag
 @input_flag
-@click.option("--int8", metavar="SAMPLES", help="Also quantize, on this folder of pictures or of .npz feeds.")
+@text_flags
+@click.option("--int8", metavar="SAMPLES", help="Also quantize, on this folder of samples, or .txt file of lines.")
 @click.option(
     "--target", "targets", multiple=True, metavar="NAME", help="Only this target; may be repeated.  [default: all]"
 )

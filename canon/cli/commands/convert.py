@@ -30,12 +30,13 @@ def command(model: str, output: str, explain: bool, verify: bool, report_path: s
 
     checking = {name: flags.pop(name) for name in VERIFYING_FLAGS}
     if not verify and any(value not in (None, {}) for value in checking.values()):
-        raise click.UsageError("--input, --against, --paddle-python, --rtol, --atol and --strict need --verify")
+        raise click.UsageError("--input, --text, --against, --paddle-python, --rtol, --atol and --strict need --verify")
     options = with_target_for(output, Options(**flags))
     if verify:
         choose_target(options).require_runtime()
         for file in checking["input_files"].values():
-            as_input(file)
+            if isinstance(file, Path):
+                as_input(file)
     with progress_bar() as progress:
         report = convert_with(options, model, output, report_path, progress)
     if explain:

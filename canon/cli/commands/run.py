@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from canon.cli.flags import input_flag, metadata_flag, model_flags, output_file, target_flags
+from canon.cli.flags import input_flag, metadata_flag, model_flags, output_file, target_flags, text_flags
 from canon.cli.terminal import say
 from canon.files.inputs import noted_inputs
 from canon.options import Options
@@ -16,6 +16,7 @@ _FLAGS_FOR_FILES = ("target", "preprocess", "metadata")
 
 @click.command("run")
 @input_flag
+@text_flags
 @click.option(
     "-o",
     "--output",
@@ -32,44 +33,43 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
 
     An ONNX file runs as it is, unless a flag changes it or names a target of another format.
 
-    For a picture it prints the answer: text, labels, boxes, keypoints, a table, or the classes of a mask.
+    For a picture or a text it prints the answer: text, labels, boxes, keypoints, a table, or the classes of a mask.
     """
     from canon.cli.answering import draw_answer, reader_for, say_arrays, write_arrays
     from canon.files.atomic_write import check_apart
-    from canon.pictures.preprocessing import Preprocessing
-    from canon.samples import Sample, read_inputs, split_inputs
+    from canon.samples import one_sample, read_inputs, split_inputs
     from canon.tools.converted import is_converted, is_onnx_file
     from canon.tools.running import open_runnable
 
-    (feeds, picture), options = split_inputs(read_inputs(input_files)), Options(**flags)
-    if picture is not None and picture.path.is_dir():
-        raise click.UsageError(f"{picture.path} is a folder, and run takes one picture")
+    (feeds, given), options = split_inputs(read_inputs(input_files)), Options(**flags)
+    picture = given and given.picture
+    if picture is not None and picture.is_dir():
+        raise click.UsageError(f"{picture} is a folder, and run takes one picture")
     if draw is not None and picture is None:
         raise click.UsageError("--draw needs a picture to draw on, as in --input x=photo.jpg")
     is_shaped = options.nms != "exact" or any(flags[name] for name in flags if name not in ("nms", *_FLAGS_FOR_FILES))
     if is_shaped and is_converted(Path(model)) and not is_onnx_file(Path(model)):
         raise click.UsageError(
-            "this model is already compiled, so it takes only --input, --output, --draw, --target, --preprocess "
-            "and --metadata"
+            "this model is already compiled, so it takes only --input, --text, --output, --draw, --target, "
+            "--preprocess and --metadata"
         )
     if output is not None and draw is not None:
         check_apart(output, [draw])
     with open_runnable(model, options, is_shaped=is_shaped) as runnable:
-        if picture is None:
+        if given is None:
             arrays = runnable.run(feeds)
         else:
-            Preprocessing.required_in(runnable.metadata).check_takes_picture(picture.input_name)
-            result = runnable.result(Sample(str(picture.path), feeds, picture.path))
+            result = runnable.result(one_sample(given, feeds, runnable.metadata, runnable.inputs))
             arrays = result.outputs
-    sources = [*runnable.files, *input_files.values(), *noted_inputs()]
-    if picture is not None:
+    sources = [*runnable.files, *(file for file in input_files.values() if isinstance(file, Path)), *noted_inputs()]
+    if given is not None:
         reader = reader_for(runnable, result)
         answer = reader.read(arrays)
-        if draw is not None:
-            draw_answer(reader, answer, picture.path, draw, sources)
+        if draw is not None and picture is not None:
+            draw_answer(reader, answer, picture, draw, sources)
     if output is not None:
         write_arrays(output, zip(runnable.output_names, arrays, strict=True), sources)
-    if picture is not None and (lines := reader.describe(answer)):
+    if given is not None and (lines := reader.describe(answer)):
         say("\n".join(lines))
     else:
         say_arrays(runnable.output_names, arrays)

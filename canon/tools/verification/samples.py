@@ -19,6 +19,7 @@ from canon.pictures.embedded import picture_input
 from canon.pictures.feeds import prepare
 from canon.pictures.preprocessing import Preprocessing
 from canon.samples import GivenPictures, Sample, naming, open_samples
+from canon.samples.tokenizer import Tokenizer, for_inputs_of
 from canon.tools.verification.agreement import Answers
 from canon.tools.verification.candidate import Candidate, EmbeddedCandidate
 from canon.tools.verification.feeds import generate_picture
@@ -30,7 +31,7 @@ _GENERATED_SIZES = ((300, 421), (517, 340))
 
 def metadata_for(source: Source, saved: Graph, shaped: Graph, candidate: Candidate, options: Options) -> dict[str, str]:
     """Give the file's metadata, with steps for the model's inputs: those asked for, the file's, or the model's."""
-    metadata = dict(candidate.metadata)
+    metadata = {**candidate.metadata, **for_inputs_of(saved.metadata, candidate.metadata)}
     if options.preprocess is not None:
         metadata.pop(OWN_STEPS_KEY, None)
         metadata |= collect_metadata(None, {}, options.preprocess)
@@ -65,6 +66,8 @@ class SampleRuns:
         for sample in open_samples(given.path, self._arrays):
             if sample.picture is not None and own_name:
                 Preprocessing.required_in(self._metadata).check_takes_picture(own_name)
+            if sample.text is not None:
+                Tokenizer.required_in(self._metadata).check_takes_text(own_name, self._judge.match.graph.input_types)
             yield sample
 
     def _unnamed_pictures(self) -> Iterator[Sample]:
@@ -95,7 +98,9 @@ class SampleRuns:
         """Give the arrays the model's names, and see that nothing is missing."""
         judge = self._judge
         steps = None if sample.picture is None else Preprocessing.required_in(self._metadata)
-        made = steps.inputs.values() if steps else ()
+        made = list(steps.inputs.values()) if steps else []
+        if sample.text is not None:
+            made += Tokenizer.required_in(self._metadata).roles(judge.match.graph.input_types)
         with naming(sample.name):
             if steps and steps.embedded:  # The model holds the steps too, and may take pictures of one size only.
                 judge.match.own_feeds({steps.inputs["image"]: sample.pixels()})
@@ -103,4 +108,4 @@ class SampleRuns:
             if missing := [name for name in judge.match.graph.input_names if name not in (*arrays, *made)]:
                 hint = f"--input {shlex.quote(f'{missing[0]}=FILE.npy')}"
                 raise OptionError(f"nothing is given for the input {missing[0]!r}", hint)
-        return Sample(sample.name, arrays, sample.picture)
+        return Sample(sample.name, arrays, sample.picture, sample.text)

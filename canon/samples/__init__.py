@@ -1,4 +1,4 @@
-"""What a user gives a model to run on: pictures, files of arrays, folders of those, or feeds."""
+"""What a user gives a model to run on: pictures, texts, files of arrays, folders of those, or feeds."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from canon.ir.graph import Graph
 from canon.pictures.decoding import SUFFIXES, decode
 from canon.pictures.feeds import Prepared, prepare_in_pieces
 from canon.pictures.preprocessing import Preprocessing
+from canon.samples.texts import Text, Texts, as_text, as_texts, holds_lines, read_lines
+from canon.samples.tokenizer import Tokenizer
 from canon.support.spool import Lazy, spooled
 
 # What numpy raises on a damaged file.
@@ -31,11 +33,12 @@ _UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, TokenError, MemoryErr
 
 @dataclass(frozen=True)
 class Sample:
-    """A picture stays as the user gave it, since each model and file prepares it for its own sizes."""
+    """A picture or a text stays as the user gave it, since each model and file prepares it for its own sizes."""
 
     name: str
     arrays: Feeds = field(default_factory=dict)
     picture: Path | Array | None = None
+    text: Text | None = None
     _prepared: dict[str, Prepared] = field(default_factory=dict, init=False, repr=False)
 
     def pixels(self) -> Array:
@@ -44,6 +47,10 @@ class Sample:
 
     def prepared(self, metadata: Mapping[str, str], inputs: Inputs) -> Prepared:
         """Give the feeds for a model with this metadata and these inputs."""
+        if self.text is not None:
+            tokenizer = Tokenizer.required_in(metadata)
+            with naming(self.name):
+                return Prepared([tokenizer.feeds(self.text, inputs) | self.arrays], [0])
         if self.picture is None:
             return Prepared([self.arrays], [0])
         preprocessing = Preprocessing.required_in(metadata)
@@ -64,40 +71,69 @@ def feeds_of(sample: Sample, graph: Graph) -> list[Feeds]:
 
 
 class GivenPictures(NamedTuple):
-    """A picture, or a folder of samples, that is given for an input. No name means the one that takes pictures."""
+    """A picture, texts, or a folder of samples, that are given for an input. No name means the one that takes them."""
 
     input_name: str
-    path: Path
+    path: Path | Texts
+
+    @property
+    def picture(self) -> Path | None:
+        """The path, unless it is texts that are given."""
+        return self.path if isinstance(self.path, Path) and not holds_lines(self.path) else None
 
 
-def read_inputs(files: Mapping[str, Path]) -> dict[str, Array | Path]:
-    """A picture or a folder stays a path, since the model decides how it is read."""
-    return {
-        name: path if path.suffix.lower() in SUFFIXES or path.is_dir() else _read_array(path)
-        for name, path in files.items()
-    }
+def read_inputs(files: Mapping[str, Path | Texts]) -> dict[str, Any]:
+    """Only arrays are read, since the model decides how all else is."""
+    return {name: _read_array(path) if _holds_an_array(path) else path for name, path in files.items()}
+
+
+def _holds_an_array(path: Path | Texts) -> TypeGuard[Path]:
+    return isinstance(path, Path) and not (path.suffix.lower() in SUFFIXES or path.is_dir() or holds_lines(path))
 
 
 def split_inputs(inputs: Mapping[str, Any]) -> tuple[Feeds, GivenPictures | None]:
-    """Tell the arrays among a user's inputs from the one path."""
-    paths = {name: Path(given) for name, given in inputs.items() if isinstance(given, str | os.PathLike)}
+    """Tell the arrays among a user's inputs from the one path, or list of texts."""
+    sources = {name: Path(x) if isinstance(x, str | os.PathLike) else as_texts(x) for name, x in inputs.items()}
+    paths = {name: source for name, source in sources.items() if source is not None}
     if len(paths) > 1:
-        raise OptionError(f"pictures are given for {' and '.join(map(repr, paths))}", "arrays for all but one input")
+        raise OptionError(
+            f"pictures or texts are given for {' and '.join(map(repr, paths))}", "arrays for all but one input"
+        )
     arrays = {name: given for name, given in inputs.items() if name not in paths}
     return arrays, next((GivenPictures(name, path) for name, path in paths.items()), None)
 
 
-def open_samples(source: PathLike | Iterable[Mapping[str, Any]], shared: Feeds | None = None) -> Sequence[Sample]:
-    """Give the samples of a file, a folder or an iterable of feeds. `shared` goes into each one from a file."""
+def open_samples(
+    source: PathLike | Texts | Iterable[Mapping[str, Any] | Text], shared: Feeds | None = None
+) -> Sequence[Sample]:
+    """Give the samples of a file, a folder or an iterable. `shared` goes into each one but those of an iterable."""
+    arrays = shared or {}
+    if isinstance(source, Texts):
+        return [Sample(name, arrays, text=text) for name, text in source.named()]
     if not isinstance(source, str | os.PathLike):
         return _given_samples(source)
-    root, arrays = Path(source), shared or {}
+    if holds_lines(root := Path(source)):
+        return Lazy(read_lines(root), lambda line: Sample(line[0], arrays, text=line[1]))
 
     def read(path: Path) -> Sample:
         name = str(path if path == root else path.relative_to(root))
         return Sample(name, _read_npz(path) | arrays) if _is_npz(path) else Sample(name, arrays, path)
 
     return Lazy(_sample_files(root), read)
+
+
+def one_sample(given: GivenPictures, arrays: Feeds, metadata: Mapping[str, str], inputs: Inputs) -> Sample:
+    """Give the picture or the text for one run of a model."""
+    if given.picture is not None:
+        Preprocessing.required_in(metadata).check_takes_picture(given.input_name)
+        return Sample(str(given.picture), arrays, given.picture)
+    samples = open_samples(given.path, arrays)
+    if len(samples) > 1:
+        raise OptionError(
+            f"{len(samples)} texts are given, and run takes one", "--text A, with --text-pair B for a pair"
+        )
+    Tokenizer.required_in(metadata).check_takes_text(given.input_name, inputs)
+    return samples[0]
 
 
 def _sample_files(root: Path) -> list[Path]:
@@ -153,11 +189,13 @@ def _read_npz(path: Path) -> Feeds:
         raise OptionError(message, "save feeds with numpy.savez(FILE, x=array)") from None
 
 
-def _given_samples(source: Iterable[Mapping[str, Any]]) -> Sequence[Sample]:
+def _given_samples(source: Iterable[Mapping[str, Any] | Text]) -> Sequence[Sample]:
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
         raise OptionError("the samples are neither a folder nor several feeds", "give a list of {name: array}")
 
     def sample(index: int, feeds: object) -> Sample:
+        if (text := as_text(feeds)) is not None:
+            return Sample(f"the text at index {index}", text=text)
         if not isinstance(feeds, Mapping):
             raise OptionError(f"a sample is a {type(feeds).__name__}", "give each as {name: array}")
         return Sample(f"the sample at index {index}", dict(feeds))
