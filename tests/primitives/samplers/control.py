@@ -1,6 +1,7 @@
 import numpy as np
 
 from canon.primitives.control import Append, If, While
+from canon.primitives.network import Network
 from tests.support.graphs import build
 from tests.support.sampling import sampler
 
@@ -28,3 +29,9 @@ def loop(draw, _):
 def append(draw, _):
     item = draw.array(draw.shape(), ("float32", "int64"))
     return Append(), draw.array((draw.integer(0, 2), *item.shape), (item.dtype.name,)), item
+
+
+@sampler(Network)
+def network(draw, _):
+    x = draw.array(draw.shape(1), ("float32", "int64"))
+    return Network(role="det", body=build(lambda b, x: b.concat([x, x * 3], 0), x=spec(x))), x
