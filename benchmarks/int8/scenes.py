@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import string
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 # A picture, and the text in it if that is known.
 Scene = tuple[Image.Image, str]
 _PAGE = 480
+_FONTS = ("DejaVuSans.ttf", "DejaVuSerif.ttf", "DejaVuSansMono.ttf")
 # Those of scikit-image's photographs that come with the package.
 _PHOTOGRAPHS = ("astronaut", "camera", "chelsea", "coffee", "rocket", "stereo_motorcycle")
 _WORDS = """amount bakery canal dozen evening freight garden height island journey kitchen ladder market notice
@@ -21,7 +23,7 @@ orange parcel quarter return summer tunnel upper valley window yellow"""
 def lines(rng: random.Random) -> Iterator[Scene]:
     while True:
         text = " ".join(_word(rng) for _ in range(rng.randint(1, 2)))
-        yield _worn(_printed(text, rng), rng), text
+        yield _worn(line := _printed(text, rng), rng, blur=line.height / 24), text
 
 
 def pages(rng: random.Random) -> Iterator[Scene]:
@@ -33,6 +35,19 @@ def pages(rng: random.Random) -> Iterator[Scene]:
             page.paste(line, (rng.randint(0, max(_PAGE - line.width, 0)), top))
             top += line.height + rng.randint(2, 24)
         yield page, ""
+
+
+def forms(rng: random.Random) -> Iterator[Scene]:
+    """Tilted sheets with two columns, at a size that neither canon nor RapidOCR changes."""
+    while True:
+        paper, written = _colour(rng, 190, 255), []
+        sheet = Image.new("RGB", (736, 960), paper)
+        for top, left in itertools.product(range(80, 860, 48), (80, 420)):
+            font = ImageFont.truetype(rng.choice(_FONTS), rng.randint(15, 21))
+            written.append(" ".join(_word(rng) for _ in range(rng.randint(1, 2))))
+            ImageDraw.Draw(sheet).text((left, top), written[-1], _colour(rng, 0, 90), font)
+        sheet = sheet.rotate(rng.uniform(-5, 5), Image.Resampling.BICUBIC, fillcolor=paper)
+        yield _worn(sheet, rng, blur=1), "\n".join(written)
 
 
 def photographs(rng: random.Random) -> Iterator[Scene]:
@@ -65,7 +80,7 @@ def _printed(text: str, rng: random.Random) -> Image.Image:
     return ImageOps.invert(image) if rng.random() < 0.2 else image
 
 
-def _worn(image: Image.Image, rng: random.Random) -> Image.Image:
-    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(rng.uniform(0, image.height / 24))))
+def _worn(image: Image.Image, rng: random.Random, blur: float) -> Image.Image:
+    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(rng.uniform(0, blur))))
     grain = np.random.default_rng(rng.getrandbits(32)).normal(0, rng.uniform(0, 10), pixels.shape)
     return Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8))
