@@ -15,6 +15,7 @@ from canon.formats.base import Format, Interface, Port
 from canon.formats.manifests import MANIFEST, BaseManifest, Entry, is_ocr_folder, manifest_path
 from canon.formats.suffixes import SUFFIXES
 from canon.ir.types import TensorType
+from canon.metadata import CHARACTERS_READ_KEY
 from canon.ocr.interface import PICTURE, RESULTS
 from canon.ocr.settings import IMAGE, OUTPUTS, ROLES, Between, Role
 
@@ -70,7 +71,7 @@ def describe_folder(path: Path, format_of_networks: Format[object]) -> Interface
     return Interface(
         inputs=[_port(IMAGE, PICTURE)],
         outputs=list(map(_port, OUTPUTS, RESULTS)),
-        metadata=manifest.metadata,
+        metadata=manifest.metadata | {CHARACTERS_READ_KEY: "\n".join(manifest.between.characters)},
         precisions=frozenset(name for network in networks for name in network.precisions),
     )
 

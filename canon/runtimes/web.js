@@ -4,7 +4,7 @@ const ARRAYS = {
   int32: Int32Array, uint32: Uint32Array, int64: BigInt64Array, uint64: BigUint64Array,
   float16: Uint16Array, float32: Float32Array, float64: Float64Array,
 };
-let ort, session;
+let ort, session, adapter;
 
 // The bundle fetches only its wasm file. Read from disk, that comes many times as fast as through Playwright.
 globalThis.fetch = async (url) => {
@@ -22,15 +22,17 @@ export async function call(name, argument) {
   }
 }
 
-async function load({ bundle, threads }) {
+async function load({ bundle, threads, providers }) {
   // Without one, the session would quietly run on wasm alone.
-  if (!ort && !(await navigator.gpu?.requestAdapter())) throw new Error("this browser has no WebGPU adapter");
+  if (providers.includes("webgpu") && !(adapter ??= await navigator.gpu?.requestAdapter())) {
+    throw new Error("this browser has no WebGPU adapter");
+  }
   ort = await import(`./${bundle}`);
   ort.env.wasm.numThreads = threads;
   await session?.release();
   session = undefined;
   const [file] = document.querySelector("#model").files;
-  session = await ort.InferenceSession.create(await file.arrayBuffer(), { executionProviders: ["webgpu", "wasm"] });
+  session = await ort.InferenceSession.create(await file.arrayBuffer(), { executionProviders: providers });
 }
 
 async function run(feeds) {

@@ -18,6 +18,7 @@ import numpy as np
 
 from canon.errors import RunError
 from canon.ir.dtypes import Array
+from canon.metadata import CHARACTERS_READ_KEY
 from canon.runtimes.base import Runtime
 
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome", "msedge")
@@ -119,7 +120,9 @@ class _Tab:
         self.owner = None
         self._page.set_input_files("#binaries", self._binaries, timeout=0)
         self._page.set_input_files("#model", path, timeout=0)
-        self.call("load", {"bundle": owner.bundle, "threads": owner.threads() or 0})
+        # The manual loads an OCR pipeline on wasm alone.
+        providers = ["wasm"] if CHARACTERS_READ_KEY in owner.interface.metadata else ["webgpu", "wasm"]
+        self.call("load", {"bundle": owner.bundle, "threads": owner.threads() or 0, "providers": providers})
         self.owner = owner
 
     def call(self, function: str, argument: Any) -> Any:

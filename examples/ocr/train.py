@@ -38,7 +38,7 @@ def worn(picture, blur):
 
 
 def page_sample():
-    """The target is each line's core, which gives the line again when it grows by 1.6 of its area over its perimeter."""
+    """The target is the core of each line, as in DBNet."""
     paper, ink = colours()
     page, cores, top = Image.new("RGB", (224, 224), paper), Image.new("L", (224, 224)), random.randint(0, 60)
     while top < 200:

@@ -145,7 +145,9 @@ def test_a_crop_is_straight_and_an_upright_one_is_turned_to_the_left(runner):
     np.testing.assert_array_equal(cut((5, 10), (45, 10), (45, 20), (5, 20)), picture[10:20, 5:45])
     np.testing.assert_array_equal(cut((5, 2), (15, 2), (15, 32), (5, 32)), np.rot90(picture[2:32, 6:16]))
     # Along a 3-4-5 triangle, every fifth point is a pixel.
-    np.testing.assert_array_equal(cut((10, 5), (30, 20), (24, 28), (4, 13))[0, ::5], picture[range(5, 20, 3), range(10, 30, 4)])
+    np.testing.assert_array_equal(
+        cut((10, 5), (30, 20), (24, 28), (4, 13))[0, ::5], picture[range(5, 20, 3), range(10, 30, 4)]
+    )
 
 
 def elements_computed(graph, chances, monkeypatch):

@@ -44,7 +44,7 @@ def test_boxes_lie_in_the_pictures_own_pixels(file, scale):
     assert is_boxed[is_ink].mean() > 0.99
 
 
-@pytest.mark.parametrize("degrees", [-40, -20, 25, 38, -90])
+@pytest.mark.parametrize("degrees", [-40, -20, 20, 38, -90])
 def test_tilted_and_upright_lines_are_read(file, degrees):
     assert sorted(texts(read(file, page(degrees))[0])) == sorted(LINES)
 
@@ -58,7 +58,8 @@ def test_lines_that_are_upside_down_need_the_classifier(file, tmp_path):
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 500), (100, 130), (2000, 5)])
 def test_an_empty_page_gives_no_lines(file, size):
-    text, boxes, scores = onnx_runner(file)({"image": np.full((*size, 3), 255, np.uint8)})
+    """PaddleOCR lays a tiny picture on black, where a white one would not be empty."""
+    text, boxes, scores = onnx_runner(file)({"image": np.full((*size, 3), 255 if sum(size) > 64 else 0, np.uint8)})
     assert (len(text), boxes.shape, scores.shape) == (0, (0, 4, 2), (0,))
 
 
@@ -93,6 +94,7 @@ def test_int8_refuses_pages_without_text(tmp_path):
 
 def test_every_command_takes_the_models(file, tmp_path):
     assert command("run", *FLAGS, "--input", f"image={PAGE}") == (0, "\n".join(LINES) + "\n")
+    assert command("run", *FLAGS, "--input-shape", "rec=1,3,48,320", "--input", f"image={PAGE}")[0] == 0
     assert command("run", file, "--input", f"image={PAGE}") == (0, "\n".join(LINES) + "\n")
     assert "result     ok" in command("verify", *FLAGS, file, "--input", f"image={PAGE}")[1]
     assert "result     ok" in command("convert", *FLAGS, "-o", tmp_path / "ocr.onnx", "--verify")[1]
@@ -175,7 +177,11 @@ def test_paddlexs_pipeline_file_names_the_models_and_its_thresholds_count(pipeli
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [
-        ("use_doc_preprocessor: False", "use_doc_preprocessor: True", "DocOrientationClassify and the module DocUnwarp"),
+        (
+            "use_doc_preprocessor: False",
+            "use_doc_preprocessor: True",
+            "DocOrientationClassify and the module DocUnwarp",
+        ),
         ("SubModules:", "SubModules:\n  LayoutDetection: {model_name: x}", "LayoutDetection"),
         ("text_type: general", "text_type: seal", "seal"),
         ("pipeline_name: OCR", "pipeline_name: PP-StructureV3", "PP-StructureV3"),

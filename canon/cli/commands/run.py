@@ -8,6 +8,7 @@ import click
 from canon.cli.flags import input_flag, metadata_flag, model_flags, output_file, target_flags, text_flags
 from canon.cli.terminal import say
 from canon.files.inputs import noted_inputs
+from canon.ocr.model import Ocr
 from canon.options import Options
 
 # What a file that is already converted can still be told.
@@ -28,7 +29,9 @@ _FLAGS_FOR_FILES = ("target", "preprocess", "metadata")
 @model_flags
 @metadata_flag
 @target_flags
-def command(model: str, input_files: dict[str, Path], output: Path | None, draw: Path | None, **flags: Any) -> None:
+def command(
+    model: str | Ocr, input_files: dict[str, Path], output: Path | None, draw: Path | None, **flags: Any
+) -> None:
     """Run a model with numpy, or a file on its target's runtime.
 
     An ONNX file runs as it is, unless a flag changes it or names a target of another format.
@@ -48,7 +51,7 @@ def command(model: str, input_files: dict[str, Path], output: Path | None, draw:
     if draw is not None and picture is None:
         raise click.UsageError("--draw needs a picture to draw on, as in --input x=photo.jpg")
     is_shaped = options.nms != "exact" or any(flags[name] for name in flags if name not in ("nms", *_FLAGS_FOR_FILES))
-    if is_shaped and is_converted(Path(model)) and not is_onnx_file(Path(model)):
+    if is_shaped and isinstance(model, str) and is_converted(Path(model)) and not is_onnx_file(Path(model)):
         raise click.UsageError(
             "this model is already compiled, so it takes only --input, --text, --output, --draw, --target, "
             "--preprocess and --metadata"

@@ -17,6 +17,7 @@ from canon.ir.graph import Graph
 from canon.legalization.fit import Fit
 from canon.legalization.passes import Fitting, run_passes, target_pass
 from canon.legalization.target import BaseTarget
+from canon.metadata import CHARACTERS_READ_KEY
 from canon.ocr.settings import ROLES, Between, Role
 from canon.pipeline.ocr.ends import PIXELS, pixels_for, split_steps, with_ends
 from canon.pipeline.ocr.sizes import at_shapes, between_in, flags_for, usual_shapes
@@ -109,5 +110,6 @@ class FolderTarget(BaseTarget):
                     outputs=network.graph.output_names,
                 )
             between = self.between.model_copy(update={"steps": {role: each.outside for role, each in splits.items()}})
-            manifest = OcrManifest(target=self.name, networks=entries, metadata=graph.metadata, between=between)
+            metadata = {key: text for key, text in graph.metadata.items() if key != CHARACTERS_READ_KEY}
+            manifest = OcrManifest(target=self.name, networks=entries, metadata=metadata, between=between)
             return save_folder(output, manifest, written, graph.provenance.paths)

@@ -16,7 +16,7 @@ from canon.ir.dtypes import FLOAT32, UINT8
 from canon.ir.graph import Graph, Origin, Provenance
 from canon.ir.ops import FrontendOp
 from canon.ir.types import TensorType
-from canon.metadata import stored_lines
+from canon.metadata import CHARACTERS_READ_KEY, stored_lines
 from canon.ocr.model import Ocr
 from canon.ocr.settings import IMAGE, OCR_OP, OUTPUTS, ROLES, Between, Role
 from canon.options import Options
@@ -53,7 +53,7 @@ def _own_options(options: Options, roles: Container[str]) -> Options:
     return replace(
         options,
         input_shapes={name: shape for name, shape in options.input_shapes.items() if name not in roles},
-        metadata={key: text for key, text in options.metadata.items() if key != "character"},
+        metadata={key: text for key, text in options.metadata.items() if key not in ("character", CHARACTERS_READ_KEY)},
         with_preprocessing=False,
     )
 
@@ -112,4 +112,5 @@ def _joined(parts: dict[Role, Graph], between: Between) -> Graph:
         for name, value in zip(OUTPUTS, b.graph.add_op(op, [image], types, Origin("ocr", 0)).outputs, strict=True):
             b.output(name, value)
     b.graph.metadata = Preprocessing(inputs={"image": IMAGE}, embedded=True, answer="page").as_metadata()
+    b.graph.metadata[CHARACTERS_READ_KEY] = parts["rec"].metadata["character"]
     return b.graph

@@ -30,7 +30,10 @@ def count_fallbacks(work: Fitting) -> None:
     lacking = Counter(op_type for op_type in written if not is_on_webgpu(op_type, opset))
     work.fit.report |= {"version": 1, "webgpu_lacks": dict(lacking.most_common())}
     listed = format_counts(lacking)
-    work.fit.summary.append(f"WebGPU lacks {listed}, which fall back to wasm" if listed else "WebGPU has every op")
+    if work.graph.provenance.is_pipeline:
+        work.fit.summary.append('load it with executionProviders: ["wasm"]. On WebGPU its loops wait for every step')
+    else:
+        work.fit.summary.append(f"WebGPU lacks {listed}, which fall back to wasm" if listed else "WebGPU has every op")
 
 
 @target_pass

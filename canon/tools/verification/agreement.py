@@ -14,7 +14,7 @@ from canon.answers import Agreement, AnyReader, Result, Runnable, agreement, poo
 from canon.errors import RunError
 from canon.ir.dtypes import Array, is_float
 from canon.ir.graph import Graph
-from canon.metadata import DECODED_KEY, GOAL_KEY
+from canon.metadata import DECODED_KEY, GOAL_KEY, stored_goal
 from canon.passes.int8 import EQUALIZED
 from canon.pictures.frame import Framing
 from canon.primitives.interpreter import run as interpret
@@ -63,7 +63,7 @@ class Answers:
         self._agreements: list[Agreement] = []
         self._worst: _Sample | None = None
         # The file's own promise. A tolerance that the user gave comes before it.
-        self._promised = None if judge.tolerance.is_given else _stored_goal(judge.candidate.metadata)
+        self._promised = None if judge.tolerance.is_given else stored_goal(judge.candidate.metadata)
 
     @property
     def is_coarse(self) -> bool:
