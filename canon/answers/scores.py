@@ -72,7 +72,9 @@ class Mask(Decoding[Array]):
     measure, usual_goal = "mask overlap", 0.96
 
     def is_evident(self, outputs: Outputs) -> bool:
-        (array,) = outputs
+        array, *others = outputs
+        if others:
+            return False
         if not is_float(array.dtype):
             return min(array.shape[-2:]) > 1 and (array.ndim == 3 or array.shape[1] == 1)
         if array.ndim == 3 or min(array.shape[2:]) == 1:

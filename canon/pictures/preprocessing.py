@@ -15,7 +15,7 @@ from canon.ir.graph import Value
 from canon.metadata import PREPROCESSING_KEY
 from canon.pictures.canvas import Canvas
 from canon.pictures.records import Stored
-from canon.pictures.steps import Normalize, ResizeShort, Step
+from canon.pictures.steps import Normalize, ResizeShort, Resizing, Step
 
 NAME_THE_STEPS = (
     "--preprocess with a toolkit's YAML file or a preprocessor_config.json, "
@@ -32,6 +32,7 @@ _IN_VERSION_1 = {
     *("image", "im_shape", "scale_factor"),
     *("colours", "normalize", "unrounded", "letterbox", "zoom", "surround", "crop", "pad"),
     *("resize", "resize_side", "resize_within", "resize_page", "resize_line"),
+    *("nearest", "linear", "cubic", "area", "antialiased_linear", "antialiased_cubic"),
 }
 
 
@@ -83,7 +84,8 @@ class Preprocessing(Stored):
         return any(isinstance(step, ResizeShort) and step.long is not None for step in self.steps)
 
     def versioned(self) -> Preprocessing:
-        used = {self.answer, *self.inputs, *(step.step for step in self.steps)}
+        used: set[str | None] = {self.answer, *self.inputs, *(step.step for step in self.steps)}
+        used |= {step.method for step in self.steps if isinstance(step, Resizing)}
         return self.model_copy(update={"version": 1 if used <= _IN_VERSION_1 else 2})
 
     def apply(self, b: Builder, pixels: Value, *, by_formula: bool = False) -> Canvas:

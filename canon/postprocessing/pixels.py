@@ -25,6 +25,9 @@ class PixelClasses(Decoder):
     threshold: FiniteFloat = 0.5
 
     def operands(self, outputs: Types, metadata: Mapping[str, str]) -> Sequence[int]:
+        if len(outputs) == 2 and not is_float(outputs[0].dtype) and are_floats(outputs[1:], 4):
+            # PaddleX 1 and 2 give classes and scores. The first has its classes in four axes, and its channels first.
+            return {3: [0], 4: [1]}.get(outputs[0].rank, [])
         if len(outputs) != 1 or outputs[0].numel == 0:
             return []
         return [0] if outputs[0].rank == 3 or (outputs[0].rank == 4 and isinstance(outputs[0].shape[1], int)) else []

@@ -3,14 +3,17 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
+from PIL import Image
 
 import canon
 from canon.importers.labels import collect_metadata
 from canon.importers.loading import open_source
 from canon.pictures.preprocessing import Preprocessing
-from tests.pictures.test_commands import MODEL
+from tests.pictures.test_commands import MODEL, command
 from tests.pictures.test_toolkits import HERE, NOISE, SHAPES, assert_within_a_level, embedded, prepared, stored, written
+from tests.support.onnx_models import parse
 
 FOLDER = HERE / "rarer_side_files"
 SIDE_FILES = sorted(FOLDER.glob("*.yml"))
@@ -133,3 +136,43 @@ def test_ink_that_is_too_long_and_thin_is_refused():
 def test_what_cannot_be_followed_is_refused_by_name(tmp_path, text, message):
     with pytest.raises(canon.CanonError, match=message):
         prepared(NOISE, written(tmp_path, text), IMAGE)
+
+
+def answer_of(folder, graph, name, **weights):
+    onnx.save(parse(graph, **weights), folder / "model.onnx")
+    Image.fromarray(NOISE).save(folder / "noise.png")
+    steps, picture = FOLDER / f"{name}.yml", f"image={folder / 'noise.png'}"
+    return command("run", folder / "model.onnx", "--preprocess", steps, "--input", picture)
+
+
+@pytest.mark.parametrize(
+    ("name", "others", "corners"),
+    [
+        ("static_ssd", "", (0.1, 0.2, 0.5, 0.8)),
+        ("static_yolo", ", int32[N, 2] im_size", (7, 10, 35, 40)),
+        ("static_rcnn", ", float[N, 3] im_info, float[N, 3] im_shape", (7, 10, 35, 40)),
+    ],
+)
+def test_a_static_graphs_boxes_are_given_in_the_pictures_pixels(tmp_path, name, others, corners):
+    graph = f"(float[N, 3, H, W] image{others}) => (float[1, 6] boxes) {{ boxes = Identity(rows) }}"
+    assert "[7, 10, 35, 40]" in answer_of(tmp_path, graph, name, rows=np.float32([[1, 0.9, *corners]]))
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs"),
+    [
+        ("paddlex1_segmenter", "int64[1, 2, 2, 1] classes, float[1, 3, 2, 2] scores"),
+        ("paddlex2_segmenter", "int64[1, 2, 2] classes, float[1, 2, 2, 3] scores"),
+    ],
+)
+def test_paddlex_gives_a_mask_as_classes_and_as_scores(tmp_path, name, outputs):
+    graph = f"(float[N, 3, H, W] image) => ({outputs}) {{ classes = Identity(c) scores = Identity(s) }}"
+    classes, scores = np.ones((1, 2, 2), np.int64), np.tile(np.float32([0, 1, 0]), (1, 2, 2, 1))
+    if name == "paddlex1_segmenter":
+        classes, scores = classes[..., None], scores.transpose(0, 3, 1, 2)
+    assert answer_of(tmp_path, graph, name, c=classes, s=scores).split() == ["100.0%", "bee"]
+
+
+def test_a_way_to_resize_that_version_1_lacks_makes_version_2(tmp_path):
+    text = "PreProcess: {transform_ops: [ResizeImage: {size: 8, backend: pil, interpolation: %s}]}"
+    assert [stored(written(tmp_path, text % method)).version for method in ("bicubic", "lanczos")] == [1, 2]
