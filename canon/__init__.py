@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     from canon.runtimes.base import Runtime as Runtime
     from canon.targets.onnxruntime import Target as Target
     from canon.tools.inspection import Inspection as Inspection, inspect as inspect
+    from canon.tools.prepare_text import prepare_text as prepare_text
     from canon.tools.running import prepare_picture as prepare_picture
     from canon.tools.verification import Verification as Verification, verify as verify
 
@@ -94,6 +95,7 @@ _HOMES = {
     "legalization.target": ("BaseTarget", "OnnxTarget"),
     "tools.inspection": ("Inspection", "inspect"),
     "bundles.bundle": ("open_bundle",),
+    "tools.prepare_text": ("prepare_text",),
     "tools.running": ("prepare_picture",),
     "tools.verification": ("Verification", "verify"),
 }

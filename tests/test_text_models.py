@@ -238,3 +238,19 @@ def test_run_prints_the_labels_of_a_text(tmp_path):
         assert best == [f"{scores.max():.4f}", ["calm", "wild"][scores.argmax()]]
     assert "run takes one" in command("run", file, "--text", "cat", "--text", "dog", status=1)
     assert "one --text-pair for each" in command("run", file, "--text-pair", "dog", status=2)
+
+
+def test_a_file_without_a_tokenizer_is_told_one_or_gets_its_models(tmp_path):
+    model, file = save(tmp_path / "model"), tmp_path / "out.onnx"
+    canon.convert(model, file, metadata={"canon.tokenizer": ""})
+    assert "nothing says how" in command("run", file, "--text", "cat", status=1)
+    named = command("run", file, "--text", "cat", "--preprocess", model.with_name("vocab.txt"))
+    assert named.splitlines()[0] == "logits: float32[1, 2]"
+    assert "100.0%" in command("bench", model.parent, file, "--text", "cat")
+
+
+def test_prepare_text(tmp_path):
+    model = save(tmp_path)
+    assert canon.prepare_text(model, ("cat", "dog"))["input_ids"].tolist() == [[CLS, CAT, SEP, DOG, SEP]]
+    with pytest.raises(canon.CanonError, match="the text is a list"):
+        canon.prepare_text(model, ["cat", "dog"])

@@ -14,6 +14,7 @@ from canon.importers.labels import collect_metadata
 from canon.ir.dtypes import Array
 from canon.ir.graph import Graph
 from canon.ir.types import TensorType
+from canon.metadata import PREPROCESSING_KEY
 from canon.ocr.model import Ocr
 from canon.options import Options
 from canon.pictures.aiming import aim, find_roles
@@ -78,7 +79,7 @@ def _as_model(path: Path, options: Options) -> Graph | None:
 
 def _with_options(stored: Mapping[str, str], inputs: Mapping[str, TensorType], options: Options) -> dict[str, str]:
     metadata = collect_metadata(None, options.metadata, options.preprocess, stored)
-    if options.preprocess is not None:
+    if options.preprocess is not None and PREPROCESSING_KEY in metadata:
         own = Preprocessing.stored_in(stored) or Preprocessing()
         metadata |= aim(Preprocessing.required_in(metadata), inputs, own.inputs or find_roles(inputs)).as_metadata()
     return metadata

@@ -12,6 +12,7 @@ from canon.errors import CanonError, CompileError, RunError, RuntimeFailure
 from canon.ir.dtypes import Array
 from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph
+from canon.metadata import TOKENIZER_KEY
 from canon.options import Options
 from canon.pictures.aiming import aim, find_roles, own_preprocessing
 from canon.pictures.preprocessing import Preprocessing
@@ -51,6 +52,8 @@ class Entrant:
         steps, own = own_preprocessing(model.metadata), Preprocessing.stored_in(metadata)
         if steps and (own is None or own.refusal or (options.preprocess is not None and not own.embedded)):
             metadata |= aim(steps, file.input_types, find_roles(file.input_types)).as_metadata()
+        if not metadata.get(TOKENIZER_KEY) and TOKENIZER_KEY in model.metadata:
+            metadata[TOKENIZER_KEY] = model.metadata[TOKENIZER_KEY]
         return Runnable(file.input_types, file.output_names, metadata, lambda feeds: file.run(self._own(feeds)))
 
     def takes(self, feeds: Feeds) -> bool:
