@@ -14,7 +14,7 @@ from canon.answers import Agreement, AnyReader, Result, Runnable, agreement, poo
 from canon.errors import RunError
 from canon.ir.dtypes import Array, is_float
 from canon.ir.graph import Graph
-from canon.metadata import DECODED_KEY, GOAL_KEY, stored_goal
+from canon.metadata import DECODED_KEY, stored_goal
 from canon.passes.int8 import EQUALIZED
 from canon.pictures.frame import Framing
 from canon.primitives.interpreter import run as interpret
@@ -185,13 +185,6 @@ class Answers:
 
 def _without_decoder(metadata: Mapping[str, str]) -> dict[str, str]:
     return {key: text for key, text in metadata.items() if key != DECODED_KEY}
-
-
-def _stored_goal(metadata: Mapping[str, str]) -> float | None:
-    with suppress(KeyError, ValueError):
-        if 0 <= (goal := float(metadata[GOAL_KEY])) <= 1:
-            return goal
-    return None
 
 
 def _are_equal(first: Arrays, second: Arrays) -> bool:
