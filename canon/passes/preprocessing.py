@@ -128,7 +128,7 @@ def embed_preprocessing(graph: Graph, patterns: Iterable[Pattern], veto: Callabl
     apply_patterns(steps, patterns)
     old_inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     if by_formula:
-        _restate_sizes(graph, _formulas(old_inputs, steps))
+        restate_sizes(graph, _formulas(old_inputs, steps))
     # If the model's ops have devices, the steps run on the first.
     device = min((node.device for node in graph.unordered() if node.device is not None), default=None)
     twins = {steps.inputs[0]: graph.add_input(preprocessing.inputs["image"], steps.inputs[0].type)}
@@ -161,7 +161,7 @@ def _formulas(inputs: Mapping[str, Value], steps: Graph) -> dict[Atom, Size]:
     }
 
 
-def _restate_sizes(graph: Graph, formulas: Mapping[Atom, Size]) -> None:
+def restate_sizes(graph: Graph, formulas: Mapping[Atom, Size]) -> None:
     restated = functools.cache(lambda size: substitute(size, formulas))
     for node in graph.throughout() if formulas else ():
         for value in node.outputs:

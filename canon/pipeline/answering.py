@@ -14,7 +14,7 @@ from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Graph, Node, Origin, Value
 from canon.ir.sizes import Expr, Size, Symbol
 from canon.metadata import NMS_KEY, stored_lines
-from canon.passes.preprocessing import vetoes_sizes_from_tensors
+from canon.passes.preprocessing import restate_sizes, vetoes_sizes_from_tensors
 from canon.patterns.control_flow import copy_into
 from canon.patterns.driver import apply_patterns, patterns_for
 from canon.pictures.aiming import find_roles, picture_axes
@@ -27,7 +27,7 @@ from canon.postprocessing.boxes import Detections
 from canon.postprocessing.decoder import Context, Nms
 from canon.postprocessing.labels import TopLabels
 from canon.postprocessing.stored import NAME_THE_ANSWER, AnyDecoder, Decoded, forms_of, told_decoder
-from canon.postprocessing.text import Ctc
+from canon.postprocessing.text import Ctc, TextLines
 from canon.primitives.nms import DetectorNms
 
 _ORIGIN = Origin(POSTPROCESSING_OP, 0)
@@ -44,6 +44,8 @@ def embed_postprocessing(work: Compilation) -> None:
         return
     decoder = _choose_decoder(graph)
     decoder.check_for_file(graph.metadata, takes_picture=steps.embedded)
+    if isinstance(decoder, TextLines) and isinstance(batch := graph.outputs[0].shape[0], Expr) and batch.atom:
+        restate_sizes(graph, {batch.atom: 1})
     tail = _Tail(graph, steps, work.target.veto)
     tail.build(decoder)
     apply_patterns(tail.graph, patterns_for(work.options))

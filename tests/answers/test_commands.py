@@ -151,6 +151,31 @@ def test_one_file_finds_lines_in_pictures_of_any_size(tmp_path, flags):
         assert boxes.tolist() == [[[5, 5], [235, 5], [235, 55], [5, 55]]]
 
 
+def test_a_file_that_finds_lines_takes_one_picture(tmp_path):
+    with canon.Builder() as b:
+        b.output("map", b.sigmoid(b.input("image", "float32", ["batch", 3, "height", "width"])[:, :1] * 8))
+    canon.convert(b.graph, tmp_path / "det.onnx", preprocess="ppocr-det")
+    arguments = ["convert", tmp_path / "det.onnx", "-o", tmp_path / "out.onnx", "--with-postprocessing"]
+    assert "image: float32[1, 3, height, width]" in command(*arguments, "--verify")
+    assert "one picture" in command(*arguments, "--input-shape", "image=2,3,64,64", status=1)
+
+
+@pytest.mark.parametrize("mark_empty", [False, True])
+def test_a_file_that_finds_nothing_counts_no_boxes(tmp_path, mark_empty):
+    with canon.Builder() as b:
+        scores = b.input("scores_in", "float32", [None, 1, 2])
+        boxes = b.tile(b.create_const([[[0, 0, 1, 1], [2, 2, 3, 3]]], "float32"), [scores.shape[0], 1, 1])
+        op = MultiClassNms(score_threshold=0.1, nms_top_k=-1, keep_top_k=4, nms_threshold=0.5, mark_empty=mark_empty)
+        rows, _, counts = b.create_base_op(op, [boxes, scores])
+        b.output("rows", rows)
+        b.output("counts", counts)
+    canon.convert(b.graph, tmp_path / "out.onnx", with_postprocessing=True)
+    assert outputs_of(tmp_path / "out.onnx", scores_in=np.zeros((2, 1, 2), "f"))["counts"].tolist() == [0, 0]
+    found = outputs_of(tmp_path / "out.onnx", scores_in=np.float32([[[0.25, 0]], [[0, 0]], [[0.5, 0.75]]]))
+    assert (found["counts"].tolist(), found["scores"].tolist()) == ([1, 0, 2], [0.25, 0.75, 0.5])
+    assert found["boxes"][:, 0].tolist() == [0, 2, 0]
+
+
 def test_verify_finds_wrong_weights_and_a_wrong_decoder(tmp_path):
     file = tmp_path / "out.onnx"
     canon.convert(MODEL, file, with_postprocessing=True)

@@ -64,7 +64,7 @@ def read_answer(document: Document) -> tuple[Kind | None, float | None]:
 
 def read_postprocessing(side_file: SideFile) -> Postprocessing | None:
     try:
-        decoder = _decoder(side_file.document)
+        decoder = _decoder(side_file)
     except ValidationError as error:
         raise ModelError(f"canon cannot follow the postprocessing in {side_file.name}: {describe(error)}") from None
     return None if decoder is None else Postprocessing(decoder=decoder)
@@ -94,9 +94,10 @@ def _finds_poses(document: Document) -> bool:
     return document.get("arch") == "HRNet" or "TopDownEvalAffine" in str(document.get("Preprocess"))
 
 
-def _decoder(document: Document) -> AnyDecoder | None:
+def _decoder(side_file: SideFile) -> AnyDecoder | None:
+    document = side_file.document
     if "PreProcess" in document:
-        return _ocr_decoder(document, section(document, "PostProcess"))
+        return _ocr_decoder(side_file, section(document, "PostProcess"))
     if _finds_poses(document):
         return HeatMaps()
     if strides := document.get("fpn_stride"):
@@ -107,14 +108,14 @@ def _decoder(document: Document) -> AnyDecoder | None:
     return NewPicture() if section(document, "Global").get("model_name") == "UVDoc" else None
 
 
-def _ocr_decoder(document: Document, settings: Document) -> AnyDecoder | None:
+def _ocr_decoder(side_file: SideFile, settings: Document) -> AnyDecoder | None:
     if settings.get("name") == "DBPostProcess":
         return TextLines.model_validate(
             {ours: settings[key] for key, ours in _DB_SETTINGS.items() if settings.get(key)}
         )
     if settings.get("name") == "TableLabelDecode":
-        is_first = section(document, "Global").get("model_name") == "SLANet"
-        merges = settings.get("merge_no_span_structure") or True
+        is_first = section(side_file.document, "Global").get("model_name") == "SLANet"
+        merges = dict(side_file.entries).get("merge_no_span_structure") or True
         return TableTokens.model_validate({"merges_cells": merges, "corners_in": "picture" if is_first else "input"})
     if (name := _several_labels(settings)) is None:
         return None
