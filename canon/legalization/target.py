@@ -220,6 +220,9 @@ class BaseTarget:
     def problems(self, graph: Graph, fit: Fit) -> list[Problem]:
         """Say what does not fit, and the way round."""
         objections = {node: Objection.of(reason) for node, reason in fit.illegal.items()}
+        if decoding := [node for node in objections if node.origin and node.origin.op == POSTPROCESSING_OP]:
+            hint = self._other_opset(graph) or "leave out --with-postprocessing, and decode the outputs in your program"
+            objections |= {node: Objection(objections[node], objections[node].cause, hint) for node in decoding}
         lacks_hint = not all(objection.hint for objection in objections.values())
         usual = (self.advice or self._way_round(graph, fit)) if lacks_hint else None
         return [
@@ -227,16 +230,19 @@ class BaseTarget:
             for node, objection in objections.items()
         ]
 
-    def _way_round(self, graph: Graph, fit: Fit) -> str:
+    def _other_opset(self, graph: Graph) -> str | None:
         if not self.may_raise_opset and self.format.suffix == Onnx.suffix:
             later = [opset for opset in self.opsets if opset > self.opset]
             earlier = [opset for opset in self.opsets if opset < self.opset]
             if works := self._first_opset(graph.clone(), [*later, *earlier], Fit()):
                 return f"--opset {works}, the lowest that works"
+        return None
+
+    def _way_round(self, graph: Graph, fit: Fit) -> str:
+        if opset := self._other_opset(graph):
+            return opset
         if any(node.origin and node.origin.op == PREPROCESSING_OP for node in fit.illegal):
             return "leave out --with-preprocessing, and prepare the pictures in your program"
-        if any(node.origin and node.origin.op == POSTPROCESSING_OP for node in fit.illegal):
-            return "leave out --with-postprocessing, and decode the outputs in your program"
         return "cut the model before it with --outputs"
 
     # Files

@@ -226,9 +226,10 @@ def test_other_runtimes_give_the_answer_too(tmp_path, target, kind):
     assert printed(file, picture) == STAND_INS[kind].printed
 
 
-def test_a_target_that_lacks_the_decoders_ops_says_to_leave_it_out(tmp_path):
+@pytest.mark.parametrize("target", ["ncnn", "ipu"])
+def test_a_target_that_lacks_the_decoders_ops_says_to_leave_it_out(tmp_path, target):
     model, _ = STAND_INS["lines"].saved(tmp_path)
-    flags = ["-o", tmp_path / "out.param", "--with-postprocessing"]
+    flags = ["-o", f"{tmp_path}/out/", "--target", target, "--with-postprocessing"]
     assert "leave out --with-postprocessing" in command("convert", model, *flags, status=1)
 
 

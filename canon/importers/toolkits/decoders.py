@@ -83,7 +83,7 @@ def _ocr_answer(document: Document) -> tuple[Kind | None, object]:
         return _ANSWERS.get(name, "tensors"), settings.get("thresh", 0.3) if name == "DBPostProcess" else None
     if several := _several_labels(settings):
         return "labels", section(settings, several).get("threshold") or 0.5
-    return "labels" if "Topk" in settings else None, None
+    return "labels" if settings.keys() & {"Topk", "ThreshOutput"} else None, None
 
 
 def _several_labels(settings: Document) -> str | None:
