@@ -46,7 +46,7 @@ def transpose_codes(b: Builder, node: Node[Transpose]) -> Replacement:
 def quantize_early(b: Builder, node: Node) -> Replacement:
     """quantize(move(x)) -> move(quantize(x)), which brings the quantizer to the layer that gives x."""
     y, scaling = node.inputs[0], quantization_of(node)
-    data = _picked_from(y.producer)
+    data = picked_from(y.producer)
     if scaling is None or scaling.axis is not None or not y.has_one_use or not data or any(map(_is_weight, data)):
         return NO_MATCH
     codes = [scaling.quantize(b, x) for x in data]
@@ -56,7 +56,7 @@ def quantize_early(b: Builder, node: Node) -> Replacement:
 @rewrite(root=(*_PICKING, Wrapper), default=False)
 def dequantize_late(b: Builder, node: Node) -> Replacement:
     """move(dequantize(x)) -> dequantize(move(x))"""
-    data = _picked_from(node)
+    data = picked_from(node)
     scalings = [_dequantized_by(x) for x in data]
     if len(set(scalings)) != 1 or (scaling := scalings[0]) is None or scaling.axis is not None:
         return NO_MATCH
@@ -94,7 +94,7 @@ def _on_codes(
     return redone(b, y, OnCodes(op=op, quantizations=(*scalings, *others), result=result), *operands)
 
 
-def _picked_from(node: Node) -> Sequence[Value]:
+def picked_from(node: Node) -> Sequence[Value]:
     """Give the data of an op that gives the same codes whether it runs before a quantizer or after it."""
     op = unwrapped(node.op)
     if not isinstance(op, _PICKING) or node.output.dtype != FLOAT32:

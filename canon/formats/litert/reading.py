@@ -12,9 +12,11 @@ from flatbuffers.table import Table
 
 from canon.formats.base import Interface, Port
 from canon.formats.litert.schema import IDENTIFIER, TABLES, TENSOR_TYPES, slots
-from canon.ir.dtypes import as_dtype
+from canon.ir.dtypes import FLOAT32, as_dtype
 from canon.metadata import CHANNELS_LAST_KEY, TARGET_KEY
 
+# In JSON, the scale and the zero point of each input and output that is float32 in the model, and 8 bits in the file.
+QUANTIZED_KEY = "canon.quantized_io"
 _DTYPES = {code: name for name, code in TENSOR_TYPES.items()}
 
 
@@ -64,6 +66,7 @@ def read_interface(data: Any) -> Interface:
 
     def ports(side: str) -> list[Port]:
         found = (_port(main.item("tensors", index, "Tensor")) for index in main.integers(side))
+        found = (replace(port, dtype=FLOAT32) if port.name in quantized_ports(metadata) else port for port in found)
         return [_channels_first(port) if port.name in moved else port for port in found]
 
     graphs = (model.item("subgraphs", i, "SubGraph") for i in range(model.count("subgraphs")))
@@ -98,3 +101,7 @@ def _channels_first(port: Port) -> Port:
 
 def moved_ports(metadata: Mapping[str, str]) -> list[str]:
     return list(json.loads(metadata.get(CHANNELS_LAST_KEY, "[]")))
+
+
+def quantized_ports(metadata: Mapping[str, str]) -> dict[str, tuple[float, int]]:
+    return {name: (scale, zero) for name, (scale, zero) in json.loads(metadata.get(QUANTIZED_KEY, "{}")).items()}

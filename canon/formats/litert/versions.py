@@ -65,6 +65,7 @@ def _scales_up(product: Operator) -> bool:
 _ADDED: dict[str, dict[int, Condition]] = {
     "ABS": {5: _on(INT32)},
     "ADD": {2: _on(INT8), 4: _on(INT64)},
+    "AVERAGE_POOL_2D": {2: _on(INT8)},
     "BATCH_MATMUL": {2: _on(INT8)},
     "BROADCAST_TO": {2: _always, 3: _on(INT8)},
     "CAST": {3: _from_or_to(INT8), 5: _from_or_to(FLOAT16)},
@@ -90,6 +91,7 @@ _ADDED: dict[str, dict[int, Condition]] = {
     "RESIZE_NEAREST_NEIGHBOR": {2: _on(INT8)},
     "SIGN": {2: _on(INT32)},
     "SLICE": {2: _on(INT8), 5: _above_rank(4)},
+    "SOFTMAX": {2: _on(INT8)},
     "STRIDED_SLICE": {2: _on(INT8), 3: _on(BOOL), 4: _above_rank(4)},
     "SUB": {2: _on(INT8), 3: _broadcasts_above_rank_4, 4: _on(INT64)},
     "TANH": {2: _on(INT8)},

@@ -27,6 +27,7 @@ from canon.passes.int8.scheme import Scheme
 from canon.runtimes.litert import LiteRt
 from canon.targets.litert.bridges import BRIDGES
 from canon.targets.litert.float16 import widen_float16
+from canon.targets.litert.integer_io import integer_io, require_quantization
 from canon.targets.litert.kernels import WithKernels, needs_unsigned_kernels
 from canon.targets.litert.report import describe
 from canon.targets.litert.rules import RULES, check_interface
@@ -38,10 +39,15 @@ _LARGEST_ANGLE = 2**26
 
 class LiteRtSettings(Settings):
     layout: Literal["nchw", "nhwc"] = "nchw"
+    io: Literal["float32", "int8", "uint8"] = "float32"
 
 
 def _is_quantized(work: Fitting) -> bool:
     return is_quantized(work.graph)
+
+
+def _wants_integer_io(work: Fitting) -> bool:
+    return bool(work.target.settings.io != "float32")
 
 
 def _has_fixed_inputs(work: Fitting) -> bool:
@@ -67,6 +73,7 @@ class LiteRtTarget(BaseTarget):
     rules = RULES
     bridges = BRIDGES
     passes = (
+        require_quantization.on("canonical").only_if(_wants_integer_io),
         graph_pass(check_interface),
         graph_pass(widen_float16),
         graph_pass(guard_angles, largest=_LARGEST_ANGLE).because(
@@ -85,6 +92,7 @@ class LiteRtTarget(BaseTarget):
         rewrite_once,
         fusions("transpose_codes", "fuse_bias", "fuse_activation", "quantize_early"),
         fusions("dequantize_late", "compute_on_codes").only_if(_is_quantized),
+        integer_io.only_if(_wants_integer_io),
         lower,
         describe,
     )

@@ -82,6 +82,7 @@ _STATIC = {
 # The only quantization that LiteRT allows the results of these.
 _FIXED_RESULTS = {
     "LOGISTIC": (Quantization(INT8, (1 / 256,), (-128,)), Quantization(UINT8, (1 / 256,), (0,))),
+    "SOFTMAX": (Quantization(INT8, (1 / 256,), (-128,)), Quantization(UINT8, (1 / 256,), (0,))),
     "TANH": (Quantization(INT8, (1 / 128,), (0,)), Quantization(UINT8, (1 / 128,), (128,))),
 }
 
@@ -109,8 +110,13 @@ def _has_int8_kernel(operator: Operator) -> bool:
     """The limits are those of XNNPACK's delegate, and of the kernels that LiteRT prepares before it."""
     code, result = operator.code, operator.output.quantization
     operands = [x.quantization for x in operator.inputs if x.quantization and x.dtype != INT32]
-    if result is None or not operands or any(scaling.dtype != result.dtype for scaling in operands):
+    if result is None or not operands:
         return False
+    if any(scaling.dtype != result.dtype for scaling in operands):
+        is_same_grid = (
+            operands[0].scales == result.scales and abs(operands[0].zero_points[0] - result.zero_points[0]) == 128
+        )
+        return code == "QUANTIZE" and is_same_grid
     if code in LAYERS and len(operands) == 2:
         weight, x = operands if code == "TRANSPOSE_CONV" else operands[::-1]
         # The older kernels, on uint8, take any zero point but only one scale.
@@ -120,7 +126,7 @@ def _has_int8_kernel(operator: Operator) -> bool:
         return operator.inputs[1].is_static and suits and x.axis is None and ratio < 2**8
     if any(scaling.axis is not None for scaling in operands):
         return False
-    if code in MOVES or code == "RESIZE_BILINEAR":
+    if code in MOVES or code in ("AVERAGE_POOL_2D", "RESIZE_BILINEAR"):
         return set(operands) == {result}
     ratios = [scaling.scales[0] / result.scales[0] for scaling in operands]
     match code:
@@ -132,6 +138,8 @@ def _has_int8_kernel(operator: Operator) -> bool:
             return (
                 result.dtype == INT8 and ratios[0] * operands[-1].scales[0] < 2**8 and operands[-1].zero_points == (0,)
             )
+        case "HARD_SWISH" | "LEAKY_RELU":
+            return 2**-7 <= ratios[0] < 2**7
         case "MEAN":
             return 2**-8 <= ratios[0] < 2**8
         case "QUANTIZE":  # XNNPACK rounds the ratio of two scales to eight bits, so unequal ones go through floats.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -168,23 +169,37 @@ def _pool(out: Emitter, op: Pool, x: Tensor) -> Tensor:
 
 
 def _with_overhang(out: Emitter, wider: Tensor, x: Tensor, windows: Sequence[Window], fill: float | None) -> Tensor:
-    """Pad an image up to the size of a window, where x may turn out too small for one.
-
-    LiteRT does not subtract as it allocates. But a slice does, and so the missing widths are the shape of one.
-    """
-    axes = list(zip(windows, x.shape[1:3], strict=True))
-    least = [w.kernel - w.before - w.after if w.overhang(size) != 0 and w.overhang(1) != 0 else 0 for w, size in axes]
-    if x.fixed_shape is not None or not any(least):
+    """Pad an image up to the size of a window, where x may turn out too small for one. By a stride, the run fails."""
+    needed = [w.kernel - w.before - w.after for w in windows]
+    least = sizes.all_fixed([1 if sizes.at_most(n, size) else n for n, size in zip(needed, x.shape[1:3], strict=True)])
+    if x.fixed_shape is not None or least is None or max(least) <= 1:
         return wider
-    room = out.const(np.zeros([1, *(size or 1 for size in least), 1]))
-    bounds = out.sizes.vector([1, *x.shape[1:3], 1]), out.const(room.shape), out.const([1] * 4)
-    missing = [0, *(sizes.maximum(own - size, 0) for own, size in zip(room.shape[1:3], x.shape[1:3], strict=True)), 0]
-    rest = out.op("STRIDED_SLICE", room, *bounds, shape=tuple(missing), dtype=INT32, begin_mask=0, end_mask=0)
-    widths = out.op("MUL", out.reshape(out.shape_of(rest), (4, 1)), out.const([0, 1]), shape=(4, 2), dtype=INT32)
+    missing, listed = _shortfall(out, (1, *x.shape[1:3], 1), (1, *(max(n, 1) for n in least), 1))
+    if any(n > w.stride for n, w in zip(least, windows, strict=True)):
+        listed = _below(out, listed, (1, *(w.stride for w in windows), 1))
+    widths = out.op("MUL", out.reshape(listed, (4, 1)), out.const([0, 1]), shape=(4, 2), dtype=INT32)
     shape = tuple(size + more for size, more in zip(wider.shape, missing, strict=True))
     if fill is None:
         return out.op("PAD", wider, widths, shape=shape)
     return out.op("PADV2", wider, widths, out.const(fill, x.dtype), shape=shape)
+
+
+def _shortfall(out: Emitter, shape: Shape, least: Sequence[int]) -> tuple[Shape, Tensor]:
+    """Give how far sizes fall short, as a shape and as an operand.
+
+    LiteRT does not subtract as it allocates. But a slice does, and so this is the shape of one.
+    """
+    missing = tuple(sizes.maximum(n - size, 0) for n, size in zip(least, shape, strict=True))
+    operands = out.const(np.zeros(least)), out.sizes.vector(shape), out.const(least), out.const([1] * len(least))
+    rest = out.op("STRIDED_SLICE", *operands, shape=missing, dtype=INT32, begin_mask=0, end_mask=0)
+    return missing, out.shape_of(rest)
+
+
+def _below(out: Emitter, numbers: Tensor, limits: Sequence[int]) -> Tensor:
+    """Give the numbers back. One that reaches its limit is an index past the end of a table."""
+    length = math.lcm(*limits)
+    index = out.like(numbers, "MUL", numbers, out.const([length // limit for limit in limits]))
+    return out.like(numbers, "MUL", numbers, out.like(numbers, "GATHER", out.const([1] * length), index, axis=0))
 
 
 def _resize(out: Emitter, op: Resize, x: Tensor, *target: Tensor) -> Tensor:

@@ -182,7 +182,10 @@ def _slice_at_run_time(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends:
     all_steps = np.ones(x.rank)
     all_steps[list(op.axes)] = strides.clip(-LONGEST, LONGEST)
     operands = x, for_each_axis(starts), for_each_axis(ends), out.const(all_steps)
-    return out.op("STRIDED_SLICE", *operands, begin_mask=whole, end_mask=whole)
+    # The XNNPACK of 2.14 gives up the whole graph at an end that lies past its axis.
+    lasts = zip(op.axes, ends.content or (), strides, strict=False) if follow_inputs(x.shape) else ()
+    open_ended = sum(1 << axis for axis, end, step in lasts if step > 0 and isinstance(end, int) and end >= LONGEST)
+    return out.op("STRIDED_SLICE", *operands, begin_mask=whole, end_mask=whole | open_ended)
 
 
 def runs_of(out: Emitter, x: Tensor, runs: Sequence[range]) -> Tensor:
