@@ -80,6 +80,8 @@ MODELS = {
     "attention": (attention, "SOFTMAX"),
     "positions": (with_positions, "RANGE"),
     "a slice": (lambda b, x: x[:, 1:3, 1:, :-2], "STRIDED_SLICE"),
+    "a slice past the end": (lambda b, x: x[:, :, :9, -10:], "STRIDED_SLICE"),
+    "a slice of the channels": (lambda b, x: x[:, -3:9], "STRIDED_SLICE"),
     "a broadcast": (lambda b, x: b.expand(b.reduce("max", x, [2], keepdims=True), x.shape), "BROADCAST_TO"),
 }
 
@@ -148,10 +150,6 @@ def test_a_size_that_the_model_rejects_fails_the_run(tmp_path, model, fitting, o
     with pytest.raises((RuntimeError, canon.CanonError)):
         loaded.run(bad)
     assert_same(loaded.run(good), canon.run(done.original, good), 1e-4, 1e-4)
-
-
-def test_a_slice_may_reach_past_its_axis(tmp_path):
-    converted(build(lambda b, x: x[:, :, :9, -10:], x=IMAGE), tmp_path).assert_unchanged(*feeds_of(*SHAPES))
 
 
 def test_the_channels_may_be_saved_as_dynamic(tmp_path):

@@ -44,7 +44,7 @@ def reshape(op: Reshape | Squeeze | Unsqueeze, out: Emitter, x: Tensor, *shape: 
         sources = [min(axis, x.rank - 1) for axis in range(len(wanted))]
     else:
         given = out.const([max(size, 0) for size in spelt])
-        sources = _sources(op, x.rank, len(wanted))
+        sources = [axis if size < 0 else 0 for axis, size in zip(_sources(op, x.rank, len(wanted)), spelt, strict=True)]
     # A 0 stands for one of x's own sizes.
     own = out.like(given, "GATHER", out.shape_of(x), out.const(sources), axis=0)
     is_zero = out.op("EQUAL", given, out.const(0), shape=given.shape, dtype=BOOL)
@@ -181,11 +181,24 @@ def _slice_at_run_time(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends:
     whole = sum(1 << axis for axis in range(x.rank) if axis not in op.axes)
     all_steps = np.ones(x.rank)
     all_steps[list(op.axes)] = strides.clip(-LONGEST, LONGEST)
-    operands = x, for_each_axis(starts), for_each_axis(ends), out.const(all_steps)
-    # The XNNPACK of 2.14 gives up the whole graph at an end that lies past its axis.
-    lasts = zip(op.axes, ends.content or (), strides, strict=False) if follow_inputs(x.shape) else ()
-    open_ended = sum(1 << axis for axis, end, step in lasts if step > 0 and isinstance(end, int) and end >= LONGEST)
-    return out.op("STRIDED_SLICE", *operands, begin_mask=whole, end_mask=whole | open_ended)
+    first, last = for_each_axis(starts), for_each_axis(ends)
+    if follow_inputs(x.shape) and first.weight is not None and last.weight is not None and set(all_steps) == {1}:
+        first, last = _safe_bounds(out, op, x, first, last)
+    operands = x, first, last, out.const(all_steps)
+    return out.op("STRIDED_SLICE", *operands, begin_mask=whole, end_mask=whole)
+
+
+def _safe_bounds(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+    """The XNNPACK of 2.14 claims a slice with constant bounds, and then fails at sizes that they lie past.
+
+    So they are cut to the axis, or where its size is dynamic, they are made no constants.
+    """
+    first, last = known(starts, "").tolist(), known(ends, "").tolist()
+    for axis in op.axes:
+        if not isinstance(size := x.shape[axis], int):
+            return starts, out.copy(ends)
+        first[axis], last[axis], _ = slice(first[axis], last[axis]).indices(size)
+    return out.const(first), out.const(last)
 
 
 def runs_of(out: Emitter, x: Tensor, runs: Sequence[range]) -> Tensor:
