@@ -153,7 +153,7 @@ class Emitter:
         spelt = with_gaps(shape)
         if x.weight is not None:
             return replace(x, shape=tuple(shape), weight=weights.reshape(x.weight, spelt))
-        if self.sizes and not shape and x.shape == (1,) and x.dtype in (INT32, INT64):
+        if self.sizes.may_change and not shape and x.shape == (1,) and x.dtype in (INT32, INT64):
             # A scalar's shape is an empty tensor, which tflite-runtime 2.14 does not count as a constant.
             return self.op("GATHER", x, self.const(0), shape=(), dtype=x.dtype, axis=0)
         return self.op("RESHAPE", x, self.const(spelt), shape=tuple(shape), dtype=x.dtype)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from canon.formats.litert.program import Tensor, follow_inputs
 from canon.ir import sizes
-from canon.ir.dtypes import INT32, highest
+from canon.ir.dtypes import FLOAT16, INT32, highest
 from canon.ir.sizes import Size
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ class KnownSizes:
         self._out = out
         # The first tensor that has each size, with the axis.
         self._holders: dict[Size, tuple[Tensor, int]] = {}
+        # Whether any size follows from the inputs, so that an app may resize them.
+        self.may_change = False
         self._shapes: dict[Tensor, Tensor] = {}
         self._vectors: dict[tuple[Size, ...], Tensor] = {}
 
@@ -36,10 +38,9 @@ class KnownSizes:
         for tensor in tensors:
             for axis, size in enumerate(tensor.shape):
                 if size not in self._holders and follow_inputs([size]):
-                    self._holders[size] = tensor, axis
-
-    def __bool__(self) -> bool:
-        return bool(self._holders)
+                    self.may_change = True
+                    if tensor.dtype != FLOAT16:  # Only DEQUANTIZE may read it: see the form of Cast.
+                        self._holders[size] = tensor, axis
 
     def has(self, size: Size | None) -> bool:
         return size is not None and self._factors(size) is not None

@@ -60,7 +60,7 @@ _KERNELS = {
     "PAD PADV2 MIRROR_PAD": Kernel(_NUMBERS, 5),
     "DYNAMIC_UPDATE_SLICE": Kernel((*_NUMBERS, BOOL)),
     "WHERE": Kernel((BOOL,)),
-    "DEQUANTIZE": Kernel((INT8, UINT8)),
+    "DEQUANTIZE": Kernel((INT8, UINT8, FLOAT16)),
 }
 KERNELS = {code: kernel for codes, kernel in _KERNELS.items() for code in codes.split()}
 _ON_FLOATS = Kernel(_FLOAT)

@@ -152,6 +152,14 @@ def test_a_size_that_the_model_rejects_fails_the_run(tmp_path, model, fitting, o
     assert_same(loaded.run(good), canon.run(done.original, good), 1e-4, 1e-4)
 
 
+@pytest.mark.skipif(not TfLite.is_installed(), reason=TfLite.how_to_install())
+def test_the_oldest_runtime_can_resize_a_float16_input(tmp_path):
+    done = converted(build(lambda b, x: b.reshape(-x, [x.shape[1], x.shape[0]]), x="float16[m, n]"), tmp_path)
+    oldest = TfLite(done.path)
+    for feeds in ({"x": np.arange(m * n, dtype=np.float16).reshape(m, n)} for m, n in [(2, 3), (4, 1), (3, 5)]):
+        assert_same(oldest.run(feeds), canon.run(done.original, feeds))
+
+
 def test_the_channels_may_be_saved_as_dynamic(tmp_path):
     done = converted(build(strided, x="float32[n, c, h, w]"), tmp_path)
     assert done.operators["CONV_2D"] == 1

@@ -8,7 +8,7 @@ from canon.errors import NoLowering
 from canon.formats.litert.emitter import Emitter, form
 from canon.formats.litert.primitives import UpdateSlice
 from canon.formats.litert.program import Tensor
-from canon.ir.dtypes import INT32, is_float
+from canon.ir.dtypes import FLOAT16, INT32, is_float
 from canon.ir.weights import load
 from canon.primitives import activation, elementwise as ew
 from canon.primitives.base import Primitive
@@ -22,7 +22,7 @@ _SAME_MEANING: dict[type, str] = {
     ew.Ceil: "CEIL", ew.Round: "ROUND", ew.Sqrt: "SQRT", ew.Log: "LOG", ew.Sin: "SIN", ew.Cos: "COS",
     ew.Tanh: "TANH", ew.Sigmoid: "LOGISTIC", ew.Relu: "RELU", ew.Equal: "EQUAL", ew.Less: "LESS",
     ew.LessOrEqual: "LESS_EQUAL", ew.And: "LOGICAL_AND", ew.Or: "LOGICAL_OR", ew.Not: "LOGICAL_NOT",
-    ew.Where: "SELECT_V2", ew.Cast: "CAST", ew.Exp: "EXP", activation.HardSwish: "HARD_SWISH",
+    ew.Where: "SELECT_V2", ew.Exp: "EXP", activation.HardSwish: "HARD_SWISH",
     activation.PRelu: "PRELU", ew.Pow: "POW", UpdateSlice: "DYNAMIC_UPDATE_SLICE",
 }  # fmt: skip
 _CLAMPS: dict[tuple[float | None, ...], str] = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
@@ -31,6 +31,14 @@ _CLAMPS: dict[tuple[float | None, ...], str] = {(0, math.inf): "RELU", (0, 6): "
 @form(*_SAME_MEANING)
 def same_meaning(op: Primitive, out: Emitter, *operands: Tensor) -> Tensor:
     return out.op(_SAME_MEANING[type(op)], *operands)
+
+
+@form(ew.Cast)
+def cast(op: ew.Cast, out: Emitter, x: Tensor) -> Tensor:
+    """Once its inputs are resized, tflite-runtime 2.14 loses the float16 operand of every operator but DEQUANTIZE."""
+    if out.sizes.may_change and x.dtype == FLOAT16 and x.weight is None:
+        return out.cast(out.dequantize(x), op.dtype)
+    return out.op("CAST", x)
 
 
 @form(ew.Clip)
