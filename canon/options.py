@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, Protocol
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Protocol, TypeAlias
 
 from canon.files import PathLike
+
+# A folder or a file of samples, or the samples themselves.
+Samples: TypeAlias = PathLike | Iterable[Mapping[str, Any] | str | tuple[str, str]]
+Int8Mode: TypeAlias = Literal["static", "dynamic", "weights"]
 
 
 class MadeTarget(Protocol):
@@ -38,8 +42,23 @@ class Options:
     preprocess: PathLike | None = None
     with_preprocessing: bool = False
     with_postprocessing: bool = False
-    int8: PathLike | Iterable[Mapping[str, Any] | str | tuple[str, str]] | None = None
+    int8: Samples | None = None
     int8_agreement: float | None = None
+    int8_mode: Int8Mode | None = None
+    fp16_samples: Samples | None = None
+    fp16_agreement: float | None = None
+
+    @property
+    def asks_for_int8(self) -> bool:
+        return any(option is not None for option in (self.int8, self.int8_agreement, self.int8_mode))
+
+    @property
+    def asks_for_fp16(self) -> bool:
+        return self.fp16 or self.fp16_samples is not None or self.fp16_agreement is not None
+
+    def without_search(self) -> Options:
+        """Give those for a quick trial of whether a model fits."""
+        return replace(self, int8=None, int8_agreement=None, int8_mode=None, fp16_samples=None, fp16_agreement=None)
 
     @classmethod
     def from_arguments(cls, arguments: Mapping[str, Any]) -> Options:

@@ -38,6 +38,7 @@ from canon.primitives.unique import Unique
 
 # A larger constant is a layer's weights, which are not worth reading, unless it holds int32 or int64.
 _MOST_READ = 2**16
+_LONGEST = int(highest(INT32))
 
 
 class Interval(NamedTuple):
@@ -81,22 +82,20 @@ class Ranges(dict[Value, Interval]):
         self.wrapping: set[Value] = set()
 
 
-def value_ranges(
-    graph: Graph, given: Mapping[Value, Interval] | None = None, longest: int = int(highest(INT32))
-) -> Ranges:
+def value_ranges(graph: Graph, given: Mapping[Value, Interval] | None = None, longest: int = _LONGEST) -> Ranges:
     """Bound every value.
 
     `given` holds what the caller knows or assumes of some values, such as inputs. `longest` is what it assumes of
     counts that only a run tells: a dynamic size, the elements of one sum, and the trips of a loop.
     """
-    analysis = _Analysis(given or {}, longest)
+    analysis = RangeAnalysis(given, longest)
     analysis.visit(graph, [Interval.of(value.dtype) for value in graph.inputs])
     return analysis.ranges
 
 
-class _Analysis:
-    def __init__(self, given: Mapping[Value, Interval], longest: int) -> None:
-        self.given, self.longest, self.ranges = given, longest, Ranges()
+class RangeAnalysis:
+    def __init__(self, given: Mapping[Value, Interval] | None = None, longest: int = _LONGEST) -> None:
+        self.given, self.longest, self.ranges = given or {}, longest, Ranges()
 
     def visit(self, graph: Graph, inputs: Sequence[Interval]) -> list[Interval]:
         for value, interval in zip(graph.inputs, inputs, strict=True):
@@ -139,7 +138,7 @@ class _Analysis:
                 return operands[0], self._index([count]), self._index([count]), Interval(1, self._size(count).high)
             case ew.Elementwise() | ew.Cast() if any(is_complex(value.dtype) for value in node.inputs):
                 return [Interval.of(node.output.dtype)]
-        found = _of_constant(node.output) if not node.inputs else self._result(node, operands)
+        found = _of_constant(node.output) if not node.inputs else self.result(node, operands)
         return [found or Interval.of(value.dtype) for value in node.outputs]
 
     def _loop(self, op: While, first: Sequence[Interval], captured: Sequence[Interval]) -> Sequence[Interval]:
@@ -160,7 +159,7 @@ class _Analysis:
                 carried[i] = both if is_first_trip else _widened(carried[i], both, op.body.inputs[i].dtype)
             is_first_trip = False
 
-    def _result(self, node: Node, operands: Sequence[Interval]) -> Interval | None:
+    def result(self, node: Node, operands: Sequence[Interval]) -> Interval | None:
         op, x, shape = node.op, operands[0], node.inputs[0].shape
         match op:
             case ew.Elementwise() if node.output.dtype != BOOL:

@@ -90,6 +90,11 @@ def _many(*names: str, **settings: Any) -> Callable[[Any], Any]:
     return click.option(*names, multiple=True, **settings)
 
 
+def _agreement_flag(name: str) -> Callable[[Any], Any]:
+    about = "Leave layers in float32 until the answers agree this far.  [default: 0.9 to 0.99, by their kind]"
+    return click.option(name, type=click.FloatRange(0, 1), metavar="SHARE", help=about)
+
+
 def _with_pipeline(command: Callable[..., None]) -> Callable[..., None]:
     """Give the command one `model`, whether that is named by the argument, or by --det, --rec and --cls."""
 
@@ -151,17 +156,19 @@ metadata_flag = _many(
 conversion_flags = together(
     model_flags,
     target_flags,
-    click.option("--fp16", is_flag=True, help="Halve the weights. Inputs and outputs stay float32."),
+    click.option("--fp16", is_flag=True, help="Store the weights in float16. Inputs and outputs stay float32."),
+    click.option("--fp16-samples", metavar="SAMPLES", help="--fp16, and compute in float16 where these samples allow."),
+    _agreement_flag("--fp16-agreement"),
     click.option(
         "--int8",
         metavar="SAMPLES",
         help="Quantize, on about 100 pictures or .npz feeds in a folder, or lines in a .txt file.",
     ),
+    _agreement_flag("--int8-agreement"),
     click.option(
-        "--int8-agreement",
-        type=click.FloatRange(0, 1),
-        metavar="SHARE",
-        help="Leave layers in float until the answers agree this far.  [default: 0.9 to 0.99, by their kind]",
+        "--int8-mode",
+        type=click.Choice(["static", "dynamic", "weights"]),
+        help="Integer layers with calibrated or run-time ranges, or int8 weights alone.  [default: the fastest]",
     ),
     click.option("--optimize/--no-optimize", default=True, help="Apply all default patterns, or only mandatory ones."),
     _many("--enable-pattern", "enable_patterns", metavar="NAME", callback=_names, help="See `canon patterns`."),

@@ -120,7 +120,7 @@ def legalize(work: Fitting) -> None:
     earlier, fit = work.fit, work.target.fit(work.graph)
     fit.summary[:0] = earlier.summary
     fit.report, fit.bridged = earlier.report | fit.report, fit.bridged | earlier.bridged
-    fit.half_weights, fit.was_quantized = earlier.half_weights, earlier.was_quantized
+    fit.half_weights, fit.in_half, fit.was_quantized = earlier.half_weights, earlier.in_half, earlier.was_quantized
     work.fit, work.target = fit, work.target.at(fit.opset)
     work.take_as_checked()
 

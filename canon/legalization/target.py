@@ -25,7 +25,7 @@ from canon.legalization.passes import Pass, legalize, tidy
 from canon.legalization.rules import Rules
 from canon.legalization.settings import Settings, validated
 from canon.metadata import TARGET_KEY
-from canon.options import Options
+from canon.options import Int8Mode, Options
 from canon.pictures import PREPROCESSING_OP
 from canon.postprocessing import POSTPROCESSING_OP
 from canon.runtimes.base import Runtime
@@ -87,6 +87,10 @@ class BaseTarget:
     stands_in_for: str | None = None
     # How `--int8` quantizes for it. None refuses that.
     int8_scheme: Scheme | None = None
+    # Of several, this machine's clock chooses. So only a target that runs on such a machine has more than one.
+    int8_modes: Sequence[Int8Mode] = ("static",)
+    # Whether it reads `fit.in_half`, though its format's graphs are all in float32.
+    marks_half_layers = False
 
     def __init__(self, opset: int | None = None) -> None:
         """For None, the opset is the first from the profile's, or from 17, at which the model fits."""

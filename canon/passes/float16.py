@@ -1,6 +1,6 @@
-"""Halves a graph's weights, and computes in float16 where that is safe.
+"""Halves a graph's weights, and computes in float16 in the ops for which the caller allows it.
 
-float16 starts at the ops that hold the weights, and spreads through those that cannot overflow. All else stays
+float16 starts at the ops that hold the weights, and spreads through those that neither sum nor square. All else stays
 float32: sums, norms, softmax, powers, box arithmetic, and the inputs and outputs of every graph and sub-graph. So a
 loop carries float32, and its body is halved like any other graph.
 """
@@ -8,15 +8,14 @@ loop carries float32, and its body is halved like any other graph.
 from __future__ import annotations
 
 import functools
+from collections.abc import Container
 
 import numpy as np
 
-from canon.errors import OptionError
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT16, FLOAT32, DType
 from canon.ir.graph import Graph, Node, Value
 from canon.ir.weights import Weight
-from canon.metadata import DECODED_KEY
 from canon.primitives import activation, elementwise, pool
 from canon.primitives.base import Primitive
 from canon.primitives.conv import Convolution
@@ -37,25 +36,30 @@ _FOLLOWS = (
 _LARGEST, _SMALLEST = float(np.finfo(FLOAT16).max), float(np.finfo(FLOAT16).smallest_normal)
 # A constant this large is a weight, and is stored halved even for an op that computes in float32.
 WEIGHT_ELEMENTS = 1024
+# A layer's own smaller constant saves less than its Cast costs.
+_LAYER_WEIGHT_ELEMENTS = 64
 
 
-def to_half(graph: Graph) -> None:
-    if DECODED_KEY in graph.metadata:
-        raise OptionError(
-            "the model decodes its own answer, and float16 would not hold the places and classes in it",
-            "convert the model that it was made from, with --with-postprocessing and --fp16",
-        )
-    _Halving(graph, {}).run()
+def to_half(graph: Graph, safe: Container[Node], kept: Container[Node] = ()) -> None:
+    """Only `safe` ops compute in float16. The others store their weights in it, unless they are to be `kept` whole."""
+    _Halving(graph, {}, safe, kept).run()
 
 
 def store_weights_halved(graph: Graph) -> None:
     """Halve only the weights. Each is cast back, which a runtime does as it loads the file."""
-    _Halving(graph, {}, computes=False).run()
+    to_half(graph, ())
+
+
+def holds_weights(node: Node) -> bool:
+    """A product of two activations, such as attention's scores, can grow without bound. A small table may hold places."""
+    held = [value.weight for value in node.inputs if value.dtype == FLOAT32 and value.weight is not None]
+    is_worthwhile = any(weight.size >= WEIGHT_ELEMENTS or not isinstance(node.op, Gather) for weight in held)
+    return isinstance(node.op, _HOLDS_WEIGHTS) and is_worthwhile
 
 
 class _Halving:
-    def __init__(self, graph: Graph, halves: dict[int, Half], *, computes: bool = True) -> None:
-        self.graph, self.computes = graph, computes
+    def __init__(self, graph: Graph, halves: dict[int, Half], safe: Container[Node], kept: Container[Node]) -> None:
+        self.graph, self.safe, self.kept = graph, safe, kept
         # By the identity of each float32 constant, since sub-graphs share weights.
         self.halves = halves
         # For a float32 value: the float16 value that it was widened from, or else one that was narrowed from it.
@@ -65,10 +69,10 @@ class _Halving:
     def run(self) -> None:
         for node in self.graph.ordered():
             for region in node.op.regions:
-                _Halving(region, self.halves, computes=self.computes).run()
-            if self.computes and self._suits_half(node):
+                _Halving(region, self.halves, self.safe, self.kept).run()
+            if node in self.safe and self._suits_half(node):
                 self._halve(node)
-            elif node.is_computation:
+            elif node.is_computation and node not in self.kept:
                 self._store_weights_halved(node)
         self.graph.remove_dead()
 
@@ -80,11 +84,7 @@ class _Halving:
         if any(self._halved(value) is None for value in floats if value.is_constant):
             return False
         if isinstance(node.op, _HOLDS_WEIGHTS):
-            # A product of two activations, such as attention scores, can grow without bound. So can a
-            # position that is looked up in a small table.
-            held = [value.weight for value in floats if value.weight is not None]
-            worthwhile = any(w.size >= WEIGHT_ELEMENTS or not isinstance(node.op, Gather) for w in held)
-            return worthwhile and not any(isinstance(value.producer.op, Dequantize) for value in computed)
+            return holds_weights(node) and not any(isinstance(value.producer.op, Dequantize) for value in computed)
         squares = isinstance(node.op, Mul) and len(computed) == 2 and computed[0] is computed[1]
         follows = bool(node.op.moves) or isinstance(node.op, _FOLLOWS)
         return follows and not squares and bool(computed) and all(value in self.widened for value in computed)
@@ -99,10 +99,15 @@ class _Halving:
             self.graph.replace(old, self._widen(new, node) if old.dtype == FLOAT32 else new)
 
     def _store_weights_halved(self, node: Node) -> None:
+        is_layer = holds_weights(node) and not isinstance(node.op, Gather)
         for position, value in enumerate(node.inputs):
-            if (weight := value.weight) is None or weight.dtype != FLOAT32 or weight.size < WEIGHT_ELEMENTS:
+            if (weight := value.weight) is None or weight.dtype != FLOAT32:
                 continue
-            if self._half(weight).keeps_meaning:
+            if is_layer and weight.size >= _LAYER_WEIGHT_ELEMENTS:
+                bears_it = self._half(weight).weight is not None
+            else:
+                bears_it = weight.size >= WEIGHT_ELEMENTS and self._half(weight).keeps_meaning
+            if bears_it:
                 self.graph.set_input(node, position, self._cast(self._narrow(value, node), FLOAT32, node))
 
     def _widen(self, value: Value, node: Node) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,7 +15,7 @@ from canon.ir.graph import Graph
 from canon.legalization.input_sizes import DynamicInputs
 from canon.legalization.target import BaseTarget
 from canon.ocr.model import Ocr
-from canon.options import Options
+from canon.options import Int8Mode, Options, Samples
 from canon.pipeline.choice import choose_target, target_for, with_target_for
 from canon.pipeline.destination import choose_destination, total_size
 from canon.pipeline.stages import WRITING_STARTS, Compilation, Model, compile_graph, load_shaped
@@ -24,7 +24,7 @@ from canon.support.progress import StageProgress, part_of, silent
 from canon.support.text import format_bytes, format_rows
 
 if TYPE_CHECKING:
-    from canon.pipeline.int8.outcome import Int8Outcome
+    from canon.pipeline.precision.outcome import Fp16Outcome, Int8Outcome
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,9 @@ class Report:
     ties: tuple[str, ...] = ()
     # The model's main file, or its folder.
     output: Path = Path()
-    # What `int8=` achieved.
+    # What `int8=` or `fp16_samples=` achieved.
     int8: Int8Outcome | None = None
+    fp16: Fp16Outcome | None = None
 
     def __str__(self) -> str:
         rows = [("input", f"{name}: {type_}") for name, type_ in self.inputs.items()]
@@ -61,6 +62,7 @@ class Report:
         rows += [("ops", f"{self.ops_before} -> {self.ops_after}{opset}")]
         rows += [("target", note) for note in self.notes]
         rows += [("int8", line) for line in (self.int8.lines() if self.int8 else ())]
+        rows += [("fp16", line) for line in (self.fp16.lines() if self.fp16 else ())]
         in_folder = f"{len(self.files)} files in {self.files[0].parent}" if len(self.files) > 2 else ""
         written = in_folder or ", ".join(map(str, self.files))
         rows += [("wrote", f"{written} ({format_bytes(self.size)}) in {self.seconds:.2f} s")]
@@ -89,8 +91,11 @@ def convert(
     preprocess: PathLike | None = None,
     with_preprocessing: bool = False,
     with_postprocessing: bool = False,
-    int8: PathLike | Iterable[Mapping[str, Any]] | None = None,
+    int8: Samples | None = None,
     int8_agreement: float | None = None,
+    int8_mode: Int8Mode | None = None,
+    fp16_samples: Samples | None = None,
+    fp16_agreement: float | None = None,
 ) -> Report:
     """Convert a Paddle or ONNX model, to ONNX or for a target. The output appears whole or not at all.
 
@@ -105,7 +110,7 @@ def convert(
         outputs: The tensors at which to cut the model.
         rename: New names for inputs and outputs.
         nms: What a detector gives: its own rows, `keep_top_k` rows an image, or all its boxes and scores.
-        fp16: Halve the weights. The inputs, the outputs and overflow-prone ops stay float32.
+        fp16: Store the weights in float16. Only layers that cannot overflow compute in it.
         optimize: False leaves only the mandatory patterns, and those in `enable_patterns`.
         enable_patterns: Patterns to switch on, by name.
         disable_patterns: Patterns to switch off, by name.
@@ -118,6 +123,9 @@ def convert(
         with_postprocessing: Put the decoding into the file, which then gives the answer: text, labels, boxes or a mask.
         int8: Quantize, on these samples: a folder of pictures or of .npz files, or feeds as {name: array}.
         int8_agreement: Leave layers in float until the answers agree this far, from 0 to 1. By default by their kind.
+        int8_mode: Integer layers with calibrated or with run-time ranges, or int8 weights alone. By default the fastest.
+        fp16_samples: `fp16`, and compute in float16 too, in the layers that bear it on these samples.
+        fp16_agreement: As `int8_agreement`, for `fp16_samples`.
     """
     return convert_with(Options.from_arguments(locals()), model, output, report)
 
@@ -156,13 +164,15 @@ def convert_with(
         target_report=done.fit.report,
         ties=describe_ties(graph),
         int8=done.int8,
+        fp16=done.fp16,
     )
 
 
 def _reported(done: Compilation) -> dict[str, Any]:
     """Give what `--report` writes. A target whose report has changed its form says so with its own `version`."""
     common = {"target": done.target.name, "opset": done.target.written_opset, "version": 1}
-    return common | done.fit.report | ({"int8": done.int8.as_data()} if done.int8 else {})
+    outcomes = {"int8": done.int8, "fp16": done.fp16}
+    return common | done.fit.report | {name: outcome.as_data() for name, outcome in outcomes.items() if outcome}
 
 
 def _compile_or_advise(frontend: Graph, options: Options, target: BaseTarget, progress: StageProgress) -> Compilation:

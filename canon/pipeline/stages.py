@@ -34,7 +34,7 @@ from canon.primitives.network import models_in, networks_in
 from canon.support.progress import StageProgress, silent
 
 if TYPE_CHECKING:
-    from canon.pipeline.int8.outcome import Int8Outcome
+    from canon.pipeline.precision.outcome import Fp16Outcome, Int8Outcome
 
 Model = PathLike | bytes | Source | Graph | Ocr
 WRITING_STARTS = 0.6
@@ -47,8 +47,9 @@ class Compilation(Fitting):
     target: BaseTarget
     # What the first stage was given.
     model: Graph = field(kw_only=True)
-    # With `--int8`: the agreement, the speed, and the layers that were left in float.
+    # With samples: the agreement, and the layers that were left in float.
     int8: Int8Outcome | None = None
+    fp16: Fp16Outcome | None = None
     progress: StageProgress = silent
 
 
@@ -117,25 +118,17 @@ def _optimize(work: Compilation) -> None:
 
 
 def _quantize(work: Compilation) -> None:
-    if work.options.int8 is not None or work.options.int8_agreement is not None:
-        from canon.pipeline.int8.driver import quantize
+    if work.options.asks_for_int8:
+        from canon.pipeline.precision.int8 import quantize
 
         quantize(work)
 
 
 def _halve(work: Compilation) -> None:
-    if work.options.fp16 and not work.target.format.computes_in_half:
-        work.fit.half_weights = True
-    elif work.options.fp16:
-        from canon.passes.float16 import to_half
+    if work.options.asks_for_fp16:
+        from canon.pipeline.halving import halve
 
-        for model in models_in(work.graph):
-            if picture_input(model):
-                raise OptionError(
-                    "the model prepares its pictures itself, and float16 would not hold their sizes",
-                    "convert the model that it was made from, with --with-preprocessing and --fp16",
-                )
-            to_half(model)
+        halve(work)
 
 
 def _take_pictures(work: Compilation) -> None:
@@ -195,7 +188,9 @@ def compile_graph(
         own, target_for(graph, target or choose_target(options)), options, model=graph, progress=progress
     )
     for stage in _STAGES[names.index(first) : names.index(last) + 1]:
-        if options.int8 is None:  # Quantizing outlasts all other stages, and so has the bar to itself.
+        if (
+            options.int8 is None and options.fp16_samples is None
+        ):  # A search outlasts all other stages, and so has the bar to itself.
             progress(stage.activity, stage.starts_at)
         stage.run(work)
     return work

@@ -103,7 +103,7 @@ def best_attempt(frontend: Graph, options: Options, shapes: Shapes | None = None
     best = None
     with without_warnings():
         # What fits in float is worth trying.
-        for tried in map(attempt, _ways(frontend, replace(options, int8=None, int8_agreement=None), shapes)):
+        for tried in map(attempt, _ways(frontend, options.without_search(), shapes)):
             if tried.fits:
                 return tried
             if best is None or isinstance(tried.outcome, Compilation):

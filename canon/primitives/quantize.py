@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from canon.errors import InvalidOp
+from canon.files.onnx_proto import ELEMENT_TYPES
 from canon.ir import sizes
 from canon.ir.dtypes import FLOAT32, Array, highest, is_float, is_integer, lowest
 from canon.ir.graph import Value
-from canon.ir.types import TensorType, check_axes, common_dtype
+from canon.ir.types import TensorType, broadcast_shapes, check_axes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
 from canon.primitives.norm import along, working_dtype
 from canon.primitives.onnx import Name, NodeWriter
@@ -106,3 +107,19 @@ class Dequantize(_Linear):
         else:
             steps = b.create_cast(x, wide) - self._along(b, x, b.create_cast(zero_point, wide))
         return b.create_cast(steps * self._along(b, x, b.create_cast(scale, wide)), scale.dtype)
+
+
+class Int8Weight(Primitive):
+    """codes * scales. A runtime works this out once, as it loads a file, which it does not for a `Dequantize`."""
+
+    foldable: ClassVar[bool] = False
+
+    def infer(self, codes: TensorType, scales: TensorType) -> TensorType:
+        return TensorType(scales.dtype, broadcast_shapes(codes.shape, scales.shape))
+
+    def evaluate(self, codes: Array, scales: Array) -> Any:
+        return codes * scales
+
+    def to_onnx(self, out: NodeWriter, codes: Name, scales: Name) -> Name:
+        floats = out.node("Cast", codes, dtype=FLOAT32, to=ELEMENT_TYPES["float32"])  # `out.cast` folds a small one.
+        return out.node("Mul", floats, scales)

@@ -1,7 +1,7 @@
 import itertools
 
 from canon.answers import Agreement
-from canon.pipeline.int8.search import fewest_in_float, most_sensitive_first
+from canon.pipeline.precision.search import fewest_in_float, most_sensitive_first
 
 
 def test_culprits_are_found_without_trying_every_layer():

@@ -11,7 +11,7 @@ WEIGHT = (np.random.default_rng(0).standard_normal((40, 40)) / 6).astype(np.floa
 def halved(graph, feeds):
     """Give each op's result dtype after halving, having checked the numbers."""
     want = canon.run(graph, feeds)
-    to_half(graph)
+    to_half(graph, set(graph.walk()))
     for got in (canon.run(graph, feeds), run_onnx(graph, feeds)):
         assert_same(got, want, rtol=1e-2, atol=1e-2)
     return {n.op.kind: n.outputs[0].dtype.name for n in graph.walk() if n.is_computation and n.op.kind != "Cast"}

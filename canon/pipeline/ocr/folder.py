@@ -57,7 +57,8 @@ def _fitted(work: Fitting, role: Role, body: Graph) -> Fitting:
     inside = split_steps(work.target.between.steps[role]).inside
     for gives_best in (True, False) if role == "rec" else (False,):
         graph = with_ends(role, body, inside, gives_best=gives_best)
-        network = Fitting(graph, work.target.for_networks, work.options, Fit(half_weights=work.fit.half_weights))
+        fit = Fit(half_weights=work.fit.half_weights, in_half=work.fit.in_half)
+        network = Fitting(graph, work.target.for_networks, work.options, fit)
         run_passes(network, "canonical")
         run_passes(network, "clean")
         if not network.fit.illegal:

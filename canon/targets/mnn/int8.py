@@ -9,42 +9,21 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from canon.analysis.quantization import quantized_layer
 from canon.builder import Builder
-from canon.files.onnx_proto import ELEMENT_TYPES
 from canon.formats.onnx.assembly import Assembly
 from canon.formats.onnx.format import Onnx
-from canon.ir.dtypes import FLOAT32, Array
 from canon.ir.graph import Graph, Node, Value
-from canon.ir.types import TensorType
 from canon.legalization.passes import Fitting, target_pass
 from canon.passes.int8.scheme import LAYERS, Scheme
 from canon.patterns.rewriting import replace_node
-from canon.primitives.base import Primitive
-from canon.primitives.onnx import Name, NodeWriter
-from canon.primitives.quantize import Dequantize
+from canon.primitives.quantize import Dequantize, Int8Weight
 from canon.runtimes.mnn import compression_file
 
 # The converter would round a transposed convolution's weights again, along another axis.
 SCHEME = Scheme(weights_only=True, layers=LAYERS - {"ConvTranspose"}, float_results=LAYERS, between_layers=frozenset())
-
-
-class Int8Weight(Primitive):
-    """codes * scales. The converter works this out, where it would misread a DequantizeLinear."""
-
-    foldable: ClassVar[bool] = False
-
-    def infer(self, codes: TensorType, scales: TensorType) -> TensorType:
-        return codes.with_dtype(scales.dtype)
-
-    def evaluate(self, codes: Array, scales: Array) -> Any:
-        return codes * scales
-
-    def to_onnx(self, out: NodeWriter, codes: Name, scales: Name) -> Name:
-        floats = out.node("Cast", codes, dtype=FLOAT32, to=ELEMENT_TYPES["float32"])  # `out.cast` folds a small one.
-        return out.node("Mul", floats, scales)
 
 
 @target_pass

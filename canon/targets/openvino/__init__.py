@@ -40,6 +40,7 @@ class OpenVinoTarget(OnnxTarget):
     onnx_writer = OpenVinoWriter
     runtime = OpenVino
     # It fuses what follows a layer into its kernel.
+    int8_modes = ("static", "weights")
     int8_scheme = Scheme("uint8", largest_weight=LARGEST_SAFE_WEIGHT, float_results=LAYERS, between_layers=frozenset())
     passes = (
         refuse_wide_values,

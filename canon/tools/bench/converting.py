@@ -15,7 +15,7 @@ from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.pipeline.choice import choose_target, target_for
 from canon.pipeline.destination import total_size
-from canon.pipeline.int8.outcome import GoalMissed
+from canon.pipeline.precision.outcome import GoalMissed
 from canon.pipeline.stages import compile_graph
 from canon.pipeline.ways_round import Way, attempt, way_that_fits, without_warnings
 from canon.runtimes.base import Runtime

@@ -16,7 +16,7 @@ from canon.ocr.specimen import specimen_page
 from canon.options import Options
 from canon.pictures.feeds import prepare
 from canon.pictures.preprocessing import Preprocessing
-from canon.pipeline.int8.request import split_samples
+from canon.pipeline.precision.samples import split_samples
 from canon.samples import Sample, feeds_of, open_samples, split_inputs
 from canon.tools.verification.feeds import generate_feeds, generate_picture
 from canon.tools.verification.sizing import GUESSES, Search
@@ -47,7 +47,7 @@ def given_workload(graph: Graph, inputs: Mapping[str, Array | Path], options: Op
         return _of_samples(graph, [Sample("--input", arrays)], "from --input")
     if options.int8 is None:
         return None
-    held_out = split_samples(options, graph).held_out
+    held_out = split_samples(options.int8, graph).held_out
     return _of_samples(graph, held_out, f"from {options.int8} that calibration does not see")
 
 

@@ -18,10 +18,12 @@ from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.pipeline.destination import total_size
 from canon.runtimes.isolation import Isolated
+from canon.runtimes.timing import time_in_turns
 from canon.support.progress import StageProgress
 
 # After so many runs, the bar shows the search half done. Nobody knows how many it will take.
 _USUAL_RUNS = 300
+_SECONDS_OF_TIMING = 1.0
 
 
 @dataclass
@@ -40,6 +42,15 @@ class Trials:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         path = folder / f"model{done.target.suffix}"
         return path, total_size(done.target.write(done.graph, done.fit, path))
+
+    def times(self, graph: Graph, float_graph: Graph, feeds: Feeds) -> tuple[float, float]:
+        """Give the seconds that each takes for one sample, on one thread."""
+        runtime = self.process.runtime
+        with Isolated(runtime, threads=1) as first, Isolated(runtime, threads=1) as second:
+            first.load(self.write(graph, self.target)[0])
+            second.load(self.write(float_graph, self.target)[0])
+            seconds, float_seconds = time_in_turns([first, second], feeds, _SECONDS_OF_TIMING)
+        return seconds, float_seconds
 
     @contextmanager
     def loaded(self, graph: Graph) -> Iterator[Runnable]:

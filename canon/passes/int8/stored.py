@@ -1,0 +1,121 @@
+"""Weights that are stored as int8, for ops that compute in float. That needs no calibration."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from canon.builder import Builder
+from canon.ir import weights
+from canon.ir.dtypes import FLOAT32, INT8, Array
+from canon.ir.graph import Graph, Node, Value
+from canon.passes.narrowing import InPlace, Narrowing
+from canon.patterns.rewriting import replace_node
+from canon.primitives.conv import Conv, ConvTranspose
+from canon.primitives.indexing import Gather
+from canon.primitives.linalg import Gemm, MatMul
+from canon.primitives.quantize import Int8Weight
+from canon.primitives.recurrent import Recurrent
+
+# A smaller weight saves less than its scales and its two ops cost. A smaller table may hold anchors or places.
+_LEAST_ELEMENTS, _LEAST_ROW = 256, 16
+
+
+def _weights_of(node: Node) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Yield the position of each weight among the operands, with the axes along which one scale holds."""
+    found: dict[int, tuple[int, ...]] = {}
+    match node.op:
+        case Conv():
+            found = {1: tuple(range(1, node.inputs[1].rank))}
+        case ConvTranspose():
+            found = {1: (0, *range(2, node.inputs[1].rank))}
+        case MatMul() if node.inputs[1].rank > 1:
+            found = {1: (-2,)}
+        case Gemm(transpose_y=is_transposed):
+            found = {1: (1 if is_transposed else 0,)}
+        case Recurrent():
+            found = {1: (-1,), 2: (-1,)}
+        case Gather(axis=0) if node.inputs[0].rank == 2 and node.inputs[0].type.fixed_shape:
+            found = {0: (1,)} if node.inputs[0].type.fixed_shape[1] >= _LEAST_ROW else {}
+    for position, axes in found.items():
+        weight = node.inputs[position].weight
+        if weight is not None and weight.dtype == FLOAT32 and weight.size >= _LEAST_ELEMENTS:
+            yield position, axes
+
+
+def holders(graph: Graph) -> list[Node]:
+    """Give the ops whose weights can be stored so, those in loops and branches too."""
+    return [node for node in graph.walk() if any(_weights_of(node)) and all(map(_is_finite, _held(node)))]
+
+
+def _held(node: Node) -> list[weights.Weight]:
+    return [weight for position, _ in _weights_of(node) if (weight := node.inputs[position].weight) is not None]
+
+
+def _is_finite(weight: weights.Weight) -> bool:
+    return all(np.isfinite(block).all() for block in weights.blocks(weight))
+
+
+class _Store:
+    """Each weight is rounded once, however many ops and trials read it."""
+
+    def __init__(self) -> None:
+        self._rounded: dict[Hashable, tuple[Array, Array]] = {}
+
+    def put(self, graph: Graph, like: Collection[Node]) -> None:
+        """Store the weights that these ops, of another graph, share with this one."""
+        chosen = {weights.identity(weight) for node in like for weight in _held(node)}
+        for node in list(graph.walk()):
+            if any(weights.identity(weight) in chosen for weight in _held(node)):
+                replace_node(node, self._restated)
+
+    def _restated(self, b: Builder, node: Node[Any]) -> Value | Sequence[Value]:
+        operands = list(node.inputs)
+        for position, axes in _weights_of(node):
+            codes, scales = map(b.graph.add_constant, self._round(operands[position], axes))
+            if isinstance(node.op, Gather):  # Only the rows that are read become floats.
+                index = operands[1]
+                return b.create_cast(b.gather(codes, index), FLOAT32) * b.gather(scales, index)
+            operands[position] = b.create_base_op(Int8Weight, [codes, scales])
+        return b.create_base_op(node.op, operands)
+
+    def _round(self, value: Value, axes: tuple[int, ...]) -> tuple[Array, Array]:
+        assert value.weight is not None
+        if (key := (weights.identity(value.weight), axes)) not in self._rounded:
+            array = weights.load(value.weight)
+            scales = np.maximum(np.abs(array).max(axes, keepdims=True) / 127, np.finfo(FLOAT32).tiny)
+            self._rounded[key] = np.rint(array / scales).astype(INT8), scales.astype(FLOAT32)
+        return self._rounded[key]
+
+
+class Unchanged(InPlace):
+    """No layer computes on integers."""
+
+    def rewrite(self, copy: Graph, twins: dict[Node, Node], layers: Collection[Node]) -> None:
+        pass
+
+
+class WithStoredWeights:
+    """A `Narrowing` whose layers are those of another, and every further op that has weights."""
+
+    def __init__(self, inner: Narrowing) -> None:
+        self._inner, self._store = inner, _Store()
+        self.graph, self.explanation, self.stem = inner.graph, inner.explanation, inner.stem
+        self.unbounded, taken = inner.unbounded, {*inner.layers, *inner.stem, *inner.unbounded}
+        self._stored = {node for node in holders(self.graph) if node not in taken}
+        self.layers = [node for node in self.graph.walk() if node in self._stored or node in inner.layers]
+
+    def quantized(self, layers: Collection[Node], outputs: Sequence[Value] | None = None) -> Graph:
+        return self._finished(self._inner.quantized(self._own(layers), outputs), layers)
+
+    def corrected(self, layers: Collection[Node], outputs: Sequence[Value] | None = None) -> Graph:
+        return self._finished(self._inner.corrected(self._own(layers), outputs), layers)
+
+    def _own(self, layers: Collection[Node]) -> list[Node]:
+        return [node for node in layers if node not in self._stored]
+
+    def _finished(self, graph: Graph, layers: Collection[Node]) -> Graph:
+        self._store.put(graph, self._stored.intersection(layers))
+        return graph

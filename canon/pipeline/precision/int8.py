@@ -1,0 +1,139 @@
+"""`--int8`: tries the ways that the target has, and takes the fastest that meets the goal."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from canon.errors import OptionError
+from canon.ir.feeds import Feeds
+from canon.ir.graph import Graph
+from canon.legalization.passes import Fitting, fit_copy
+from canon.options import Int8Mode
+from canon.passes.int8.dynamic import DynamicQuantizer
+from canon.passes.int8.quantizer import Quantizer
+from canon.passes.int8.stored import Unchanged, WithStoredWeights
+from canon.passes.narrowing import Narrowing
+from canon.pipeline.precision.outcome import GoalMissed, Int8Outcome, origins_of
+from canon.pipeline.precision.request import choose_modes, choose_trial_target, require_scheme
+from canon.pipeline.precision.samples import split_samples
+from canon.pipeline.precision.study import CALIBRATED, Found, Study
+from canon.pipeline.precision.trials import Trials
+from canon.pipeline.stages import Compilation
+from canon.primitives.quantize import Dequantize
+from canon.runtimes.isolation import Isolated
+from canon.samples import feeds_of
+from canon.support.progress import part_of
+
+_SEARCHED = 0.9
+
+
+class _Candidate(NamedTuple):
+    mode: Int8Mode
+    found: Found
+    graph: Graph
+    # None where this machine's clock says nothing of the file.
+    seconds: tuple[float, float] | None
+
+    @property
+    def speedup(self) -> float:
+        return _speedup(self.seconds)
+
+
+def quantize(work: Compilation) -> None:
+    """Quantize the graph. One that does not fit the target even in float stays, for the target to refuse."""
+    graph, options, target = work.graph, work.options, work.target
+    require_scheme(graph, options, target)
+    modes, trial_target = choose_modes(graph, options, target), choose_trial_target(target)
+    assert options.int8 is not None
+    samples = split_samples(options.int8, graph)
+    if fit_copy(graph, target, options).fit.illegal:
+        return
+    study = Study(work, samples, options.int8_agreement)
+    stands_in_for = target.stands_in_for or (None if trial_target is target else target.name)
+    with tempfile.TemporaryDirectory(prefix="canon-") as folder, Isolated(trial_target.require_runtime()) as process:
+        trials = Trials(trial_target, options, process, Path(folder), part_of(work.progress, CALIBRATED, _SEARCHED))
+        timed = None if stands_in_for else feeds_of(samples.held_out[0], graph)[0]
+        mode, found, result, seconds = _best(work, study, trials, modes, timed)
+        size, float_size = (trials.write(each, target)[1] for each in (result, graph))
+    narrowing = found.narrowing
+    work.explanation.fired += narrowing.explanation.fired
+    work.graph = result
+    work.int8 = Int8Outcome(
+        mode=mode,
+        agreement=found.agreement,
+        goal=found.goal,
+        calibrated_on=len(samples.calibration),
+        judged_on=len(samples.held_out),
+        unseen=study.unseen(found.agreement),
+        layers=len(narrowing.layers) + len(narrowing.unbounded) + len(narrowing.stem),
+        float_layers=origins_of([*narrowing.unbounded, *found.kept, *narrowing.stem]),
+        faster_in_float=len(narrowing.stem),
+        runtime=process.runtime.name,
+        stands_in_for=stands_in_for,
+        size=size,
+        float_size=float_size,
+        seconds=seconds and seconds[0],
+        float_seconds=seconds and seconds[1],
+    )
+
+
+def _best(work: Compilation, study: Study, trials: Trials, modes: list[Int8Mode], timed: Feeds | None) -> _Candidate:
+    """Without a clock, the first way that meets the goal is taken. Weights alone are as fast as float."""
+
+    def times(graph: Graph) -> tuple[float, float] | None:
+        work.progress("timing int8", _SEARCHED)
+        return None if timed is None else trials.times(graph, work.graph, timed)
+
+    met: list[_Candidate] = []
+    missed: list[Found] = []
+    for mode in modes:
+        to_beat = max((each.speedup for each in met), default=0)
+        if met and (timed is None or (mode == "weights" and to_beat > 1)):
+            break
+        narrowing = study.calibrated(functools.partial(_narrowing, work, mode), functools.partial(_gains, mode))
+        _require_finite(narrowing)
+        can_lose = timed is not None and mode != "weights" and "weights" in modes
+        if can_lose and _speedup(times(narrowing.quantized(narrowing.layers))) < max(to_beat, 1):
+            continue
+        if (found := study.search(narrowing, trials.loaded)).meets_goal:
+            met.append(_Candidate(mode, found, graph := found.graph(), times(graph)))
+        else:
+            missed.append(found)
+    if not met:
+        best = max(missed, key=lambda found: found.agreement.value)
+        raise GoalMissed.of("int8", best.agreement, best.goal, in_float=best.measure(best.narrowing.layers))
+    return max(met, key=lambda each: each.speedup)
+
+
+def _speedup(seconds: tuple[float, float] | None) -> float:
+    return seconds[1] / seconds[0] if seconds and all(seconds) else 1
+
+
+def _gains(mode: Int8Mode, role: str, network: Graph) -> bool:
+    """A pipeline's classifier is too small to gain by integers."""
+    return not network.nodes_of(Dequantize) and (role != "cls" or mode == "weights")
+
+
+def _narrowing(work: Compilation, mode: Int8Mode, graph: Graph, samples: Iterable[Feeds]) -> Narrowing:
+    scheme, target = work.target.int8_scheme, work.target.for_networks
+    assert scheme is not None
+    if mode == "static":
+        static = Quantizer(graph, scheme, samples, work.options)
+        return WithStoredWeights(static) if "weights" in target.int8_modes else static
+    # The rewrites that make float layers fast must see their weights as constants.
+    sped_up = Fitting(graph.clone(), target, work.options)
+    for step in target.passes:
+        if step.name == "speedups":
+            step.run(sped_up)
+    graph = sped_up.graph
+    return WithStoredWeights(DynamicQuantizer(graph, scheme, samples) if mode == "dynamic" else Unchanged(graph))
+
+
+def _require_finite(narrowing: Narrowing) -> None:
+    if narrowing.unbounded and not narrowing.layers:
+        message = "on these samples every layer meets a value that is not finite, which no integer can hold"
+        raise OptionError(message, "samples in the range that the model takes, or --fp16 in place of --int8")
