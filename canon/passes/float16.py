@@ -51,7 +51,7 @@ def store_weights_halved(graph: Graph) -> None:
 
 
 def holds_weights(node: Node) -> bool:
-    """A product of two activations, such as attention's scores, can grow without bound. A small table may hold places."""
+    """A product of two activations, as in attention, can grow without bound. A small table may hold places."""
     held = [value.weight for value in node.inputs if value.dtype == FLOAT32 and value.weight is not None]
     is_worthwhile = any(weight.size >= WEIGHT_ELEMENTS or not isinstance(node.op, Gather) for weight in held)
     return isinstance(node.op, _HOLDS_WEIGHTS) and is_worthwhile

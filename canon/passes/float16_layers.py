@@ -33,8 +33,10 @@ def halve_what_is_safe(graph: Graph) -> None:
 
 
 class Halver(InPlace):
-    def __init__(self, graph: Graph, samples: Iterable[Feeds]) -> None:
+    def __init__(self, graph: Graph, samples: Iterable[Feeds], *, can_keep_weights: bool) -> None:
+        """A format may store all weights in float16, whichever layers compute in it."""
         super().__init__(graph)
+        self._can_keep_weights = can_keep_weights
         peaks, self.flops = seen_peaks(graph, samples)
         self._safe = _within(graph, peaks, _SEEN_LIMIT) | _within(graph, proven_peaks(graph), _PROVEN_LIMIT)
         layers = list(filter(holds_weights, graph.walk()))
@@ -42,9 +44,9 @@ class Halver(InPlace):
         self.unbounded = [node for node in layers if node not in self._safe]
 
     def rewrite(self, copy: Graph, twins: dict[Node, Node], layers: Collection[Node]) -> None:
-        """A layer that the search leaves out also keeps the bits of its weights."""
         kept = set(self.layers).difference(layers)
-        to_half(copy, {twins[node] for node in self._safe - kept if node in twins}, {twins[node] for node in kept})
+        safe = {twins[node] for node in self._safe - kept if node in twins}
+        to_half(copy, safe, {twins[node] for node in kept if self._can_keep_weights})
 
 
 def origins_in_half(halved: Graph) -> frozenset[Origin]:

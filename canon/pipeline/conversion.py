@@ -123,7 +123,7 @@ def convert(
         with_postprocessing: Put the decoding into the file, which then gives the answer: text, labels, boxes or a mask.
         int8: Quantize, on these samples: a folder of pictures or of .npz files, or feeds as {name: array}.
         int8_agreement: Leave layers in float until the answers agree this far, from 0 to 1. By default by their kind.
-        int8_mode: Integer layers with calibrated or with run-time ranges, or int8 weights alone. By default the fastest.
+        int8_mode: Integer layers with calibrated or run-time ranges, or int8 weights alone. By default the fastest.
         fp16_samples: `fp16`, and compute in float16 too, in the layers that bear it on these samples.
         fp16_agreement: As `int8_agreement`, for `fp16_samples`.
     """

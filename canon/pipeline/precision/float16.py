@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 
 from canon.answers import Runnable
 from canon.ir.graph import Graph
@@ -21,7 +22,7 @@ def halve_by_samples(work: Compilation) -> Graph:
     assert options.fp16_samples is not None
     require_goal(options.fp16_agreement, "float16")
     study = Study(work, split_samples(options.fp16_samples, work.graph), options.fp16_agreement)
-    narrowing = study.calibrated(Halver)
+    narrowing = study.calibrated(functools.partial(Halver, can_keep_weights=work.target.format.computes_in_half))
     work.progress("trying float16", 0.4)
     found = study.search(narrowing, lambda graph: contextlib.nullcontext(Runnable.of(graph)))
     if not found.meets_goal:

@@ -12,6 +12,7 @@ from canon.legalization.target import OnnxTarget
 from canon.legalization.whole_results import mend_quotients
 from canon.primitives.elementwise import Mul
 from canon.primitives.indexing import ScatterElements
+from canon.primitives.quantize import Int8Weight
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.shape import Range
 from canon.runtimes.mnn import Mnn, compression_file
@@ -26,7 +27,7 @@ from canon.targets.mnn.converter import (
     refuse_unrolled_in_regions,
     softmax_last_in_regions,
 )
-from canon.targets.mnn.int8 import SCHEME, Int8Weight, OnnxWithCompression, keep_int8_weights
+from canon.targets.mnn.int8 import SCHEME, OnnxWithCompression, keep_int8_weights
 from canon.targets.mnn.quantized import merge_quantizers
 from canon.targets.mnn.rules import RULES, gelu_that_stays_exact
 from canon.targets.mnn.writer import MnnWriter

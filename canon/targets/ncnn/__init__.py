@@ -6,7 +6,7 @@ from collections import Counter
 
 from canon import registry
 from canon.formats.ncnn.format import NcnnFormat
-from canon.formats.ncnn.net import BFLOAT16, FLOAT16, GPU, WINOGRAD
+from canon.formats.ncnn.net import WINOGRAD
 from canon.ir import sizes
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph
@@ -33,6 +33,7 @@ from canon.primitives.quantize import Quantize
 from canon.runtimes.ncnn import Ncnn
 from canon.targets.ncnn import functions, int8, rules
 from canon.targets.ncnn.bridges import BRIDGES
+from canon.targets.ncnn.float16 import keep_float32
 from canon.targets.ncnn.guards import guard_indices, guard_sizes, stays_a_size, unfuse
 from canon.targets.ncnn.interface import check_interface, one_sample
 from canon.targets.ncnn.roundings import exact_quotients
@@ -83,12 +84,6 @@ _DEPTH_BUGS = (
 
 
 @target_pass
-def keep_float32(work: Fitting) -> None:
-    for layer in work.fit.program.layers:
-        layer.switch_off(FLOAT16 | BFLOAT16 | GPU)  # A blob goes to the GPU as float16, whatever the mask says.
-
-
-@target_pass
 def spare_winograd(work: Fitting) -> None:
     """Have a 3 x 3 convolution of many channels and few pixels run as a plain product."""
     for layer in work.fit.program.layers if work.options.optimize else ():
@@ -136,6 +131,7 @@ class NcnnTarget(BaseTarget):
     settings = NcnnSettings()
     rules = Rules(*rules.RULES, *functions.RULES)
     bridges = BRIDGES
+    marks_half_layers = True
     passes = (
         one_sample.on("frontend"),
         check_interface,
