@@ -11,6 +11,7 @@ from canon.answers.keypoints import Keypoints
 from canon.answers.page import Page
 from canon.answers.reader import Outputs, Reader
 from canon.answers.scores import Labels, ManyLabels, Mask, Picture, Tensors, are_independent
+from canon.answers.sentences import SentenceVectors
 from canon.answers.tables import Table
 from canon.answers.text import Text
 from canon.ir.types import TensorType
@@ -57,6 +58,8 @@ def _candidates(metadata: Mapping[str, str], outputs: Outputs, frame: Framing | 
         yield Page(metadata)
         readers = (_reader(metadata, kind(), frame) for kind in (Detections, Ctc, TopLabels, PixelClasses))
         yield from (reader for reader in readers if reader.can_read(outputs) and reader.is_evident(outputs))
+    if (vectors := SentenceVectors(metadata)).can_read(outputs) and vectors.is_evident(outputs):
+        yield vectors
     yield Tensors(metadata)
 
 

@@ -91,6 +91,7 @@ def _hub_entries_beside(source: Source) -> dict[str, str]:
 
 def _hub_entries(steps: File | None, config: File | None) -> dict[str, str]:
     from canon.importers.toolkits import hugging_face
+    from canon.importers.toolkits.decoders import hugging_face_entries
 
     model: dict[str, Any] = {}
     found: dict[str, str] = {}
@@ -101,7 +102,7 @@ def _hub_entries(steps: File | None, config: File | None) -> dict[str, str]:
     except ModelError as error:
         _warn(f"{error.message}; its labels are left out of the metadata")
     preprocessing = hugging_face.read(steps.name, hugging_face.parse(steps), model) if steps else None
-    return found | (preprocessing.as_metadata() if preprocessing else {})
+    return found | (preprocessing.as_metadata() | hugging_face_entries(model) if preprocessing else {})
 
 
 def _tidied(text: str) -> str:

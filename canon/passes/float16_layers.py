@@ -38,6 +38,10 @@ class Halver(InPlace):
         super().__init__(graph)
         self._can_keep_weights = can_keep_weights
         peaks, self.flops = seen_peaks(graph, samples)
+        self.peaks: dict[Origin | None, float] = {}
+        for node in self.flops:
+            own = (peaks.get(value, 0) for value in (*node.inputs, *node.outputs))
+            self.peaks[node.origin] = max(self.peaks.get(node.origin, 0), *own)
         self._safe = _within(graph, peaks, _SEEN_LIMIT) | _within(graph, proven_peaks(graph), _PROVEN_LIMIT)
         layers = list(filter(holds_weights, graph.walk()))
         self.layers = [node for node in layers if node in self._safe]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from canon.errors import OptionError
 from canon.ir.graph import Graph
 from canon.metadata import DECODED_KEY
-from canon.passes.float16_layers import halve_what_is_safe, origins_in_half
+from canon.passes.float16_layers import halve_what_is_safe
 from canon.pictures.embedded import picture_input
 from canon.pipeline.stages import Compilation
 from canon.primitives.network import models_in
@@ -24,7 +24,7 @@ def halve(work: Compilation) -> None:
     if not target.marks_half_layers:
         message = f"files for the target {target.name!r} cannot say which layers compute in float16"
         raise OptionError(message, "--fp16 without samples, which stores the weights in float16")
-    work.fit.in_half = origins_in_half(_halved(work))
+    _halved(work)
 
 
 def _halved(work: Compilation) -> Graph:

@@ -67,7 +67,7 @@ def _choose_stage(asked: str | None, usual: str, options: Options) -> str:
     """A flag is never ignored: it moves the default on, and is an error with a stage that comes before it."""
     if options.target or options.opset or options.target_options:
         earliest, cause = "fitted", "any target or opset"
-    elif options.asks_for_fp16 or options.asks_for_int8 or options.with_preprocessing:
+    elif options.asks_for_fp16 or options.asks_for_int8 or options.with_preprocessing or options.with_postprocessing:
         earliest, cause = "fitted", "--fp16, --int8 and --with-preprocessing"
     elif options.enable_patterns or options.disable_patterns or not options.optimize:
         earliest, cause = "optimized", "the patterns"

@@ -74,7 +74,7 @@ _OF_PICTURES = {"image_processor_type", "feature_extractor_type", "size", "image
 _ANSWERS: dict[str, Kind] = {
     "ForImageClassification": "labels",
     "ForSemanticSegmentation": "mask",
-    "ForObjectDetection": "tensors",
+    "ForObjectDetection": "boxes",
 }
 
 Size = Length | tuple[Length, Length] | dict[str, Length | None]

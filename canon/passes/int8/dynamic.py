@@ -26,7 +26,7 @@ from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.quantize import Dequantize
 
 # The extra product is worth its time if the loudest channel is this many times as loud as a typical one.
-_OUTLIER = 6
+_OUTLIER = 5
 # How much of a channel's loudness moves. Weights have fewer bits, but make up for one another's errors.
 _MOVED = 0.6
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
+from collections import ChainMap
 
 from canon.answers import Runnable
 from canon.ir.graph import Graph
@@ -18,6 +20,7 @@ from canon.pipeline.stages import Compilation
 
 
 def halve_by_samples(work: Compilation) -> Graph:
+    """Give the graph in float16. For a format whose graphs stay in float32, the fit says the same."""
     options = work.options
     assert options.fp16_samples is not None
     require_goal(options.fp16_agreement, "float16")
@@ -29,6 +32,9 @@ def halve_by_samples(work: Compilation) -> Graph:
         raise GoalMissed.of("fp16", found.agreement, found.goal, in_float=found.measure(narrowing.layers))
     halved = found.graph()
     parts = narrowing.parts.values() if isinstance(narrowing, OfNetworks) else [narrowing]
+    halvers = [part for part in parts if isinstance(part, Halver)]
+    peaks = ChainMap(*(halver.peaks for halver in halvers))
+    work.fit.in_half = {origin: peaks.get(origin, math.inf) for origin in origins_in_half(halved)}
     work.graph.metadata[GOAL_KEY] = halved.metadata[GOAL_KEY]
     work.fp16 = Fp16Outcome(
         agreement=found.agreement,
@@ -40,6 +46,6 @@ def halve_by_samples(work: Compilation) -> Graph:
         float_layers=origins_of([*narrowing.unbounded, *found.kept]),
         runtime="canon's interpreter",
         out_of_range=len(narrowing.unbounded),
-        share_of_work=share_of_work((part for part in parts if isinstance(part, Halver)), origins_in_half(halved)),
+        share_of_work=share_of_work(halvers, work.fit.in_half),
     )
     return halved

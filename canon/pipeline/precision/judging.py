@@ -36,7 +36,7 @@ class AgreementMeter:
         self._wanted = wanted
         self._outputs: list[Value] | None = None
         self.reader: AnyReader = model.reader(self._wanted[0])
-        if any(self.reader.agreement(want.outputs, want.outputs).weight for want in self._wanted):
+        if any(map(self._holds_an_answer, wanted)):
             return
         # A file that finds nothing anywhere would agree.
         if (told := Preprocessing.stored_in(model.metadata)) and told.answer and not isinstance(self.reader, Tensors):
@@ -47,6 +47,10 @@ class AgreementMeter:
         self.reader, self._outputs = Tensors({}), before_decisions(narrowing)
         shortened = Runnable.of(narrowing.quantized([], self._outputs))
         self._wanted = spooled(wanted_from(shortened, want.sample) for want in wanted)
+
+    def _holds_an_answer(self, want: Result) -> bool:
+        frames = want.frame and (want.frame, want.frame)
+        return bool(self.reader.agreement(want.outputs, want.outputs, frames=frames, is_one_picture=False).weight)
 
     def with_in_float(self, kept: Collection[Node]) -> Agreement:
         """Give the agreement of the file in which all layers but these have fewer bits."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from canon.formats.ncnn.net import BFLOAT16, FLOAT16, GPU, Layer
+from collections.abc import Container
+
+from canon.formats.ncnn.net import BFLOAT16, FLOAT16, GPU, WINOGRAD, Layer
 from canon.legalization.passes import Fitting, target_pass
 
 _WITH_WEIGHTS = {
@@ -24,6 +26,8 @@ _ON_ALL = {
     "GELU",
 }
 _ON_THE_FIRST = {"Crop", "Interp", "Padding", "Permute", "Pooling", "Reshape", "ShuffleChannel", "Slice"}
+# Winograd's transforms make numbers up to 225 times as large, and other inputs may be louder than the samples.
+_LARGEST_FOR_WINOGRAD = 64
 
 
 @target_pass
@@ -34,6 +38,8 @@ def keep_float32(work: Fitting) -> None:
     for layer in layers:
         if _may_be_half(layer, labels, halves):
             halves.add(layer)
+            if layer.may_use_winograd and labels[layer.label] > _LARGEST_FOR_WINOGRAD:
+                layer.switch_off(WINOGRAD)
         else:
             written += _widening(layer, halves)
         # A blob goes to the GPU as float16, whatever the mask says.
@@ -42,16 +48,16 @@ def keep_float32(work: Fitting) -> None:
     layers[:] = written
 
 
-def _labels_in_half(work: Fitting) -> set[str]:
+def _labels_in_half(work: Fitting) -> dict[str, float]:
     """Layers are named after their op, into which others may have been fused."""
     if not (allowed := work.fit.in_half):
-        return set()
+        return {}
     ops = [(node.origin, node.absorbed) for node in work.graph.ordered() if node.is_computation and node.origin]
-    barred = {origin.label for origin, absorbed in ops if not allowed.issuperset({origin, *absorbed})}
-    return {origin.label for origin in allowed} - barred
+    barred = {origin.label for origin, absorbed in ops if not allowed.keys() >= {origin, *absorbed}}
+    return {origin.label: peak for origin, peak in allowed.items() if origin.label not in barred}
 
 
-def _may_be_half(layer: Layer, labels: set[str], halves: set[Layer]) -> bool:
+def _may_be_half(layer: Layer, labels: Container[str], halves: set[Layer]) -> bool:
     sources = [blob.layer for blob in layer.inputs]
     if layer.kind == "Split":
         return sources[0] in halves and layer.outputs[0].name is None

@@ -41,6 +41,8 @@ class Entrant:
     def __init__(self, row: Row, file: Converted) -> None:
         self.row, self.file = row, file
         self._agreements: list[Agreement] = []
+        # A file that prepares its pictures itself is timed on the first one.
+        self._picture: Feeds | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -66,6 +68,9 @@ class Entrant:
     def judge(self, reader: AnyReader, want: Result, file: Runnable, timed: Feeds) -> None:
         """`file` is what `runnable` gave."""
         with noting_failure(self.row, self.file.path):
+            steps = Preprocessing.stored_in(file.metadata)
+            if self._picture is None and steps and steps.embedded and want.sample.picture is not None:
+                self._picture = file.prepared(want.sample).pieces[0]
             # A file that does not take even the timed sizes is tried all the same, and so says why.
             if self.takes(file.prepared(want.sample).pieces[0]) or not self.takes(timed):
                 self._agreements.append(agreement(reader, [want], file))
@@ -73,7 +78,7 @@ class Entrant:
     def time(self, feeds: Mapping[str, Array]) -> float:
         if not self.has_failed:
             with noting_failure(self.row, self.file.path):
-                return self.file.time(self._own(feeds))
+                return self.file.time(self._own(self._picture or feeds))
         return math.nan
 
     def conclude(self, seconds: float) -> None:
