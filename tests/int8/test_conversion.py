@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 import canon
+from canon import registry
 from canon.cli import main
 from canon.errors import OptionError
 from canon.options import Options
@@ -28,9 +29,12 @@ def command(*arguments, status=0):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def short_timing():
+def static_and_quick():
+    """test_modes.py has the choice that the clock makes."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("canon.runtimes.timing._MOST_ROUNDS", 5)
+        for target in ("onnxruntime", "openvino"):
+            patch.setattr(registry.targets[target], "int8_modes", ("static",))
         yield
 
 

@@ -5,7 +5,7 @@ from canon.primitives.conv import Conv
 from canon.primitives.dynamic_quantization import DynamicQuantize, DynamicRounding, HybridMatMul, IntegerProduct
 from canon.primitives.fence import Fence
 from canon.primitives.linalg import MatMul
-from canon.primitives.quantize import Dequantize, Quantize
+from canon.primitives.quantize import Dequantize, Int8Weight, Quantize
 from tests.support.sampling import FLOATS, Const, sampler
 
 
@@ -55,3 +55,9 @@ def blocks(draw, _):
     zeros = draw.rng.integers(0, 2**bits, (3, 2) if draw.flag() else ())
     op = DequantizeBlocks(bits=bits, width=64 // bits - draw.integer(0, 3))
     return op, packed, draw.array((3, 2), "float32"), Const(np.asarray(zeros, "uint8"))
+
+
+@sampler(Int8Weight)
+def int8_weight(draw, _):
+    shape = draw.shape(1)
+    return Int8Weight(), draw.array(shape, ("int8",)), draw.array((*shape[:-1], 1), ("float32",))
