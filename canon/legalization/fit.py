@@ -51,8 +51,8 @@ class Fit:
     on_host: dict[Node, str] = field(default_factory=dict)
     # Whether the file is to store its weights as float16, though the graph computes in float32.
     half_weights: bool = False
-    # With that, the model's ops that may compute in float16 too, each with the largest number that it met.
-    in_half: dict[Origin, float] = field(default_factory=dict)
+    # With that, the model's ops that may compute in float16 too.
+    in_half: frozenset[Origin] = frozenset()
     # Whether the model had quantizers, which the passes may since have spelt in floats.
     was_quantized: bool = False
     # For a format that also stores a number for each dynamic size of the inputs, those numbers by name.

@@ -33,7 +33,7 @@ _FOLLOWS = (
     *(elementwise.Relu, activation.LeakyRelu, activation.PRelu, activation.HardSigmoid, activation.HardSwish),
     *(activation.Gelu, elementwise.Sigmoid, elementwise.Tanh, pool.MaxPool, Resize, Pad),
 )
-_LARGEST, _SMALLEST = float(np.finfo(FLOAT16).max), float(np.finfo(FLOAT16).smallest_normal)
+LARGEST, _SMALLEST = float(np.finfo(FLOAT16).max), float(np.finfo(FLOAT16).smallest_normal)
 # A constant this large is a weight, and is stored halved even for an op that computes in float32.
 WEIGHT_ELEMENTS = 1024
 # A layer's own smaller constant saves less than its Cast costs.
@@ -146,7 +146,7 @@ class Half:
         extremes = [(block.min(initial=0), block.max(initial=0)) for block in weights.blocks(wide)]
         self.peak = float(np.abs(extremes).max())
         # None if it would overflow, or is all too small to keep its digits.
-        fits = self.peak == 0 or _SMALLEST <= self.peak <= _LARGEST
+        fits = self.peak == 0 or _SMALLEST <= self.peak <= LARGEST
         self.weight = weights.astype(wide, FLOAT16) if fits else None
 
     @functools.cached_property

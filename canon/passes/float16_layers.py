@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from canon.analysis.peaks import proven_peaks, seen_peaks
-from canon.ir.dtypes import FLOAT16, FLOAT32, highest
+from canon.ir.dtypes import FLOAT16, FLOAT32
 from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph, Node, Origin, Value
-from canon.passes.float16 import holds_weights, to_half
+from canon.passes.float16 import LARGEST, holds_weights, to_half
 from canon.passes.narrowing import InPlace
 from canon.primitives.elementwise import Cast
 
 # Rounding errors may pass a proven bound a little.
-_PROVEN_LIMIT = highest(FLOAT16) * 0.9
+_PROVEN_LIMIT = LARGEST * 0.9
 # Other inputs may be louder than the samples, and a kernel's inner sums are louder than its result.
-_SEEN_LIMIT = highest(FLOAT16) / 16
+_SEEN_LIMIT = LARGEST / 16
 
 
 def _within(graph: Graph, peaks: Mapping[Value, float], limit: float) -> set[Node]:
@@ -38,10 +38,6 @@ class Halver(InPlace):
         super().__init__(graph)
         self._can_keep_weights = can_keep_weights
         peaks, self.flops = seen_peaks(graph, samples)
-        self.peaks: dict[Origin | None, float] = {}
-        for node in self.flops:
-            own = (peaks.get(value, 0) for value in (*node.inputs, *node.outputs))
-            self.peaks[node.origin] = max(self.peaks.get(node.origin, 0), *own)
         self._safe = _within(graph, peaks, _SEEN_LIMIT) | _within(graph, proven_peaks(graph), _PROVEN_LIMIT)
         layers = list(filter(holds_weights, graph.walk()))
         self.layers = [node for node in layers if node in self._safe]

@@ -25,6 +25,13 @@ LOUD = build(loud_in_the_middle, x="float32[1, 8, 12, 12]")
 SAMPLES = [random_feeds(LOUD, seed) for seed in range(9)]
 
 
+@pytest.fixture
+def saved(tmp_path):
+    """Layers are counted, and marked for ncnn, by the ops of a model's file."""
+    canon.export(LOUD, tmp_path / "loud.onnx")
+    return tmp_path / "loud.onnx"
+
+
 def as_written(path):
     """onnxruntime's processors have no float16, and so hide an overflow. The interpreter does not."""
     return canon.canonicalize(canon.load(path))
@@ -53,8 +60,8 @@ def test_a_norm_bounds_the_layer_after_it(tmp_path, gain, dtype):
     assert layer_dtypes(as_written(written)) == [dtype]
 
 
-def test_samples_keep_in_float32_only_the_layers_that_overflow(tmp_path):
-    report = canon.convert(LOUD, tmp_path / "half.onnx", fp16_samples=SAMPLES[1:])
+def test_samples_keep_in_float32_only_the_layers_that_overflow(tmp_path, saved):
+    report = canon.convert(saved, tmp_path / "half.onnx", fp16_samples=SAMPLES[1:])
     graph = as_written(report.output)
     assert layer_dtypes(graph) == ["float16", "float32", "float32", "float16"]
     assert (report.fp16.layers, report.fp16.out_of_range) == (4, 2)
@@ -73,21 +80,21 @@ def test_the_search_keeps_a_layer_that_spoils_the_answer(tmp_path):
     report = canon.convert(graph, tmp_path / "half.onnx", fp16_samples=samples, optimize=False)
     assert (len(report.fp16.float_layers), report.fp16.out_of_range) == (1, 0)
     assert layer_dtypes(as_written(report.output)) == ["float32", "float16", "float16"]
-    with pytest.raises(OptionError, match="--fp16-agreement 0.99"):
+    with pytest.raises(OptionError, match=r"--fp16-agreement 0\.99"):
         canon.convert(graph, tmp_path / "exact.onnx", fp16_samples=samples, fp16_agreement=1, optimize=False)
 
 
-def test_ncnns_layers_are_allowed_float16_one_by_one(tmp_path):
-    path = canon.convert(LOUD, tmp_path / "half.param", fp16_samples=SAMPLES[1:]).output
+def test_ncnns_layers_are_allowed_float16_one_by_one(tmp_path, saved):
+    path = canon.convert(saved, tmp_path / "half.param", fp16_samples=SAMPLES[1:]).output
     lines = [line for line in path.read_text().splitlines() if line.startswith("Convolution")]
     assert [int(line.rpartition("31=")[2].split()[0]) & 3 for line in lines] == [0, 3, 3, 0]
 
 
 @pytest.mark.parametrize("build", [None, *BUILDS])
-def test_ncnn_gives_the_answer_where_float16_meets_float32(tmp_path, build):
+def test_ncnn_gives_the_answer_where_float16_meets_float32(tmp_path, saved, build):
     if build is None:
         pytest.importorskip("ncnn")
-    path = canon.convert(LOUD, tmp_path / "half.param", fp16_samples=SAMPLES[1:]).output
+    path = canon.convert(saved, tmp_path / "half.param", fp16_samples=SAMPLES[1:]).output
     got = (OnBuild(path, build) if build else Ncnn(path)).run(SAMPLES[0])
     assert relative_error(got, canon.run(LOUD, SAMPLES[0])) < 0.02
 

@@ -27,7 +27,7 @@ from canon.primitives.quantize import Dequantize
 
 # The extra product is worth its time if the loudest channel is this many times as loud as a typical one.
 _OUTLIER = 5
-# How much of a channel's loudness moves. Weights have fewer bits, but make up for one another's errors.
+# How much of a channel's loudness always moves. Weights have fewer bits, but make up for one another's errors.
 _MOVED = 0.6
 
 
@@ -43,7 +43,11 @@ class DynamicQuantizer(InPlace):
         observed = observe(graph, {layer.x for layer in layers}, layers, samples)
         self.unbounded = [layer.node for layer in layers if not observed[layer.x].is_finite]
         self.layers = [layer.node for layer in layers if observed[layer.x].is_finite]
-        self._factors = {x: _smoothing(seen) for x, seen in observed.items() if seen.is_finite}
+        self._factors = {
+            x: _smoothing(seen, [layer for layer in layers if layer.x is x])
+            for x, seen in observed.items()
+            if seen.is_finite
+        }
         self._rounded = {
             layer.node: _rounded(layer, observed[layer.x], self._factors[layer.x], scheme)
             for layer in layers
@@ -67,13 +71,15 @@ class DynamicQuantizer(InPlace):
         return b.create_base_op(node.op, [operands[original.inputs[0]], weight, *node.inputs[2:]])
 
 
-def _smoothing(seen: Observed) -> Array | None:
-    """Give what to divide each channel by. Those up to the median stay as they are."""
+def _smoothing(seen: Observed, readers: Iterable[FloatLayer]) -> Array | None:
+    """Give what to divide each channel by, which is more where its weights are small."""
     loudness = np.maximum(-seen.low, seen.high)
     typical = np.median(loudness)
     if not 0 < _OUTLIER * typical < loudness.max():
         return None
-    return np.asarray(np.maximum(loudness / typical, 1) ** _MOVED, FLOAT32)
+    peaks = np.max([np.abs(layer.read_weight()).max((0, 1, 3)) for layer in readers], 0)
+    excess, room = np.maximum(loudness / typical, 1), np.maximum(peaks.mean() / np.maximum(peaks, 1e-20), 1)
+    return np.asarray(excess**_MOVED * np.minimum(room, excess) ** (1 - _MOVED), FLOAT32)
 
 
 def _rounded(layer: FloatLayer, seen: Observed, factors: Array | None, scheme: Scheme) -> Rounded:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -21,10 +22,12 @@ from canon.primitives.recurrent import Recurrent
 
 # A smaller weight saves less than its scales and its two ops cost. A smaller table may hold anchors or places.
 _LEAST_ELEMENTS, _LEAST_ROW = 256, 16
+# A share of the largest code.
+_SMALL = 0.25
 
 
 def _weights_of(node: Node) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Yield the position of each weight among the operands, with the axes along which one scale holds."""
+    """Yield the position of each weight among the operands, with the axes that it is summed over: first its inputs."""
     found: dict[int, tuple[int, ...]] = {}
     match node.op:
         case Conv():
@@ -62,7 +65,7 @@ class _Store:
     """Each weight is rounded once, however many ops and trials read it."""
 
     def __init__(self) -> None:
-        self._rounded: dict[Hashable, tuple[Array, Array]] = {}
+        self._rounded: dict[Hashable, list[Array]] = {}
 
     def put(self, graph: Graph, like: Collection[Node]) -> None:
         """Store the weights that these ops, of another graph, share with this one."""
@@ -74,20 +77,34 @@ class _Store:
     def _restated(self, b: Builder, node: Node[Any]) -> Value | Sequence[Value]:
         operands = list(node.inputs)
         for position, axes in _weights_of(node):
-            codes, scales = map(b.graph.add_constant, self._round(operands[position], axes))
+            codes, scales, *by_input = map(b.graph.add_constant, self._round(operands[position], axes))
             if isinstance(node.op, Gather):  # Only the rows that are read become floats.
                 index = operands[1]
-                return b.create_cast(b.gather(codes, index), FLOAT32) * b.gather(scales, index)
-            operands[position] = b.create_base_op(Int8Weight, [codes, scales])
+                rows = b.create_cast(b.gather(codes, index), FLOAT32) * b.gather(scales, index)
+                return math.prod((factors[0] for factors in by_input), start=rows)
+            operands[position] = math.prod(by_input, start=b.create_base_op(Int8Weight, [codes, scales]))
         return b.create_base_op(node.op, operands)
 
-    def _round(self, value: Value, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    def _round(self, value: Value, axes: tuple[int, ...]) -> list[Array]:
         assert value.weight is not None
         if (key := (weights.identity(value.weight), axes)) not in self._rounded:
-            array = weights.load(value.weight)
-            scales = np.maximum(np.abs(array).max(axes, keepdims=True) / 127, np.finfo(FLOAT32).tiny)
-            self._rounded[key] = np.rint(array / scales).astype(INT8), scales.astype(FLOAT32)
+            self._rounded[key] = _codes_and_scales(weights.load(value.weight), axes)
         return self._rounded[key]
+
+
+def _codes_and_scales(weight: Array, axes: tuple[int, ...]) -> list[Array]:
+    """An input whose weights are all small may well be loud. Where there is one, each input gets a scale too."""
+    scales = [_peaks(weight, axes) / 127]
+    steps = weight / scales[0]
+    by_input = _peaks(steps, tuple(np.delete(np.arange(weight.ndim), axes[0]))) / 127
+    if by_input.min() < _SMALL:
+        scales.append(by_input)
+        steps /= by_input
+    return [np.rint(steps).astype(INT8), *scales]
+
+
+def _peaks(array: Array, axes: tuple[int, ...]) -> Array:
+    return np.asarray(np.maximum(np.abs(array).max(axes, keepdims=True), 1e-20), FLOAT32)
 
 
 class Unchanged(InPlace):

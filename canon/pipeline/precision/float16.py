@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
-from collections import ChainMap
 
 from canon.answers import Runnable
 from canon.ir.graph import Graph
@@ -33,8 +31,7 @@ def halve_by_samples(work: Compilation) -> Graph:
     halved = found.graph()
     parts = narrowing.parts.values() if isinstance(narrowing, OfNetworks) else [narrowing]
     halvers = [part for part in parts if isinstance(part, Halver)]
-    peaks = ChainMap(*(halver.peaks for halver in halvers))
-    work.fit.in_half = {origin: peaks.get(origin, math.inf) for origin in origins_in_half(halved)}
+    work.fit.in_half = origins_in_half(halved)
     work.graph.metadata[GOAL_KEY] = halved.metadata[GOAL_KEY]
     work.fp16 = Fp16Outcome(
         agreement=found.agreement,

@@ -26,8 +26,6 @@ _ON_ALL = {
     "GELU",
 }
 _ON_THE_FIRST = {"Crop", "Interp", "Padding", "Permute", "Pooling", "Reshape", "ShuffleChannel", "Slice"}
-# Winograd's transforms make numbers up to 225 times as large, and other inputs may be louder than the samples.
-_LARGEST_FOR_WINOGRAD = 64
 
 
 @target_pass
@@ -38,7 +36,7 @@ def keep_float32(work: Fitting) -> None:
     for layer in layers:
         if _may_be_half(layer, labels, halves):
             halves.add(layer)
-            if layer.may_use_winograd and labels[layer.label] > _LARGEST_FOR_WINOGRAD:
+            if layer.may_use_winograd:  # In float16 it is off by 2%, and overflows on numbers in the thousands.
                 layer.switch_off(WINOGRAD)
         else:
             written += _widening(layer, halves)
@@ -48,13 +46,13 @@ def keep_float32(work: Fitting) -> None:
     layers[:] = written
 
 
-def _labels_in_half(work: Fitting) -> dict[str, float]:
+def _labels_in_half(work: Fitting) -> set[str]:
     """Layers are named after their op, into which others may have been fused."""
     if not (allowed := work.fit.in_half):
-        return {}
+        return set()
     ops = [(node.origin, node.absorbed) for node in work.graph.ordered() if node.is_computation and node.origin]
-    barred = {origin.label for origin, absorbed in ops if not allowed.keys() >= {origin, *absorbed}}
-    return {origin.label: peak for origin, peak in allowed.items() if origin.label not in barred}
+    barred = {origin.label for origin, absorbed in ops if not allowed.issuperset({origin, *absorbed})}
+    return {origin.label for origin in allowed} - barred
 
 
 def _may_be_half(layer: Layer, labels: Container[str], halves: set[Layer]) -> bool:
