@@ -48,7 +48,7 @@ def _stable_top_k(b: Builder, node: Node[TopK], branch: bool) -> Replacement:
     if sizes.at_most(_LONGEST, count):
         return Declined(f"ties can be put in order among fewer than {_LONGEST} results")
     x = b.move_axis(x, op.axis, -1)
-    keys = _comparable(b, x) if is_float(x.dtype) else x
+    keys = comparable(b, x) if is_float(x.dtype) else x
     # One more result shows a tie at the end.
     top, index = _any_top(b, keys, sizes.minimum(count + 1, x.shape[-1]), op.largest)
     index = (_settled_where_tied if branch else _settled)(b, keys, top, index, op.largest)
@@ -56,7 +56,7 @@ def _stable_top_k(b: Builder, node: Node[TopK], branch: bool) -> Replacement:
     return [b.move_axis(result, -1, op.axis) for result in (b.gather_elements(x, index, -1), index)]
 
 
-def _comparable(b: Builder, x: Value) -> Value:
+def comparable(b: Builder, x: Value) -> Value:
     """NaN is larger than infinity."""
     return b.where(x <= np.inf, b.minimum(x, float(np.finfo(FLOAT32).max)), np.inf)
 

@@ -14,6 +14,7 @@ from canon.legalization.bridges.cells import loop_as_recurrent
 from canon.legalization.bridges.constants import float_weights, precompute
 from canon.legalization.bridges.control import both_branches, unrolled_loop
 from canon.legalization.bridges.indexing import gather_elements_flat, gather_rows, moving_window
+from canon.legalization.bridges.ranking import top_k_by_counting
 from canon.legalization.bridges.recurrent import one_direction_at_a_time, unrolled_steps, without_lengths
 from canon.legalization.bridges.windows import one_axis_as_two, resize_on_an_image
 from canon.legalization.bridging import bridging
@@ -54,4 +55,5 @@ BRIDGES = (
     *(float_weights, precompute, both_branches, loop_as_recurrent, unrolled_loop, one_axis_as_two, resize_on_an_image),
     *(lengths_within_time, one_direction_at_a_time, without_lengths, unrolled_steps),
     *(one_slope_as_leak, prelu_by_relu, moving_window, gather_elements_flat, gather_rows, fixed_scatter_as_gather),
+    top_k_by_counting,
 )

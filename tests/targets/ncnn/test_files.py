@@ -146,7 +146,7 @@ def test_weights_are_streamed(tmp_path):
         (lambda b, x: -x, "float32[1, 2, 2, 2, 2, 2]", {}, "four axes"),
         (lambda b, x: -x, "float32[1, 3]", {"rename": {"x": "an image"}}, "--rename"),
         (lambda b, x: -x, "float32[1, 3]", {"target_options": {"batches": False}}, "batches"),
-        (lambda b, x: b.top_k(x, 2)[0], "float32[1, 3]", {}, "no layer for TopK"),
+        (lambda b, x: b.top_k(x, x.shape[1])[0], "float32[1, n]", {}, "no layer for TopK"),
         (lambda b, x: b.create_cast(b.nonzero(x), "float32"), "float32[1, 3]", {}, "depend on data"),
         (lambda b, x: (-x, b.create_const([2**40 + 1])), "float32[1, 3]", {}, "integers as float32"),
         (lambda b, x: b.create_cast(x + x, "float32"), "uint8[1, 3]", {}, "would not wrap"),
