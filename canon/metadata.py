@@ -14,6 +14,8 @@ from canon.ir.dtypes import INT32, INT64
 
 TARGET_KEY = "canon.target"
 CHIP_KEY = "rknn.chip"
+# The rules of the toolkit's optimizer that must be off as it builds the file, one a line.
+DISABLED_RULES_KEY = "rknn.disabled_rules"
 # A `Preprocessing`; and the model's own steps, where fixed sizes have changed them.
 PREPROCESSING_KEY = "canon.preprocessing"
 OWN_STEPS_KEY = f"{PREPROCESSING_KEY}.own"
@@ -36,7 +38,7 @@ NARROWED_KEY = "canon.int32"
 # In JSON, the inputs and outputs whose channels were moved last.
 CHANNELS_LAST_KEY = "canon.channels_last"
 # These tell how one file was made from its model, so they do not pass to what is made from that file.
-OF_ONE_CONVERSION = (TARGET_KEY, CHIP_KEY, OWN_STEPS_KEY, GOAL_KEY, NARROWED_KEY, CHANNELS_LAST_KEY)
+OF_ONE_CONVERSION = (TARGET_KEY, CHIP_KEY, DISABLED_RULES_KEY, OWN_STEPS_KEY, GOAL_KEY, NARROWED_KEY, CHANNELS_LAST_KEY)
 
 
 def stored_lines(metadata: Mapping[str, str], key: str) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from canon.builder import Builder
@@ -24,6 +26,7 @@ from canon.primitives.base import Primitive
 from canon.primitives.conv import Conv, Convolution, ConvTranspose
 from canon.primitives.elementwise import Add, Mul
 from canon.primitives.norm import BatchNorm, along
+from canon.primitives.pool import AveragePool
 from canon.primitives.quantize import Dequantize
 from canon.primitives.shape import Squeeze
 from canon.primitives.slicing import Pad
@@ -144,3 +147,13 @@ def _by_channel(b: Builder, weight: Value, scale: Array, groups: int, *, leading
         return rescaled(b, weight, by_group)
     by_row = derive(lambda s: s.repeat(first // groups, 0), by_group, dtype=scale.dtype, shape=(first, second, *taps))
     return rescaled(b, weight, by_row)
+
+
+def average_by_convolution(b: Builder, node: Node[AveragePool]) -> Replacement:
+    """average_pool(x) -> a depthwise conv(x)"""
+    op, (x,) = node.op, node.inputs
+    channels = x.shape[1]
+    if x.rank != 4 or op.same or (any(op.pads) and not op.include_pads) or not isinstance(channels, int):
+        return NO_MATCH
+    weight = b.create_const(np.full((channels, 1, *op.kernel), 1 / math.prod(op.kernel)), x.dtype)
+    return b.create_base_op(Conv, [x, weight], strides=op.strides, pads=op.pads, dilations=(1, 1), groups=channels)

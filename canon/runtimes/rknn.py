@@ -16,7 +16,7 @@ from canon.errors import RunError
 from canon.files.working_folder import working_in
 from canon.formats.base import Port
 from canon.ir.dtypes import Array
-from canon.metadata import CHIP_KEY
+from canon.metadata import CHIP_KEY, DISABLED_RULES_KEY, stored_lines
 from canon.runtimes.base import Runtime
 
 DEFAULT_CHIP = "rk3588"
@@ -53,6 +53,7 @@ class Simulator(Runtime):
         with tempfile.TemporaryDirectory() as scratch, working_in(scratch), _without_traceback():
             toolkit.config(
                 target_platform=self.interface.metadata.get(CHIP_KEY, DEFAULT_CHIP),
+                disable_rules=stored_lines(self.interface.metadata, DISABLED_RULES_KEY),
                 dynamic_input=None if is_fixed else [[list(shape) for shape in shapes]],
             )
             status = toolkit.load_onnx(str(self._path)) or toolkit.build(do_quantization=False)

@@ -17,11 +17,11 @@ from canon.primitives.quantize import Dequantize, Quantize
 from tests.int8.models import BLOCKS, constant, conv, graph_of, layer, relative_error, samples_for
 from tests.support.graphs import assert_same, kinds, random_feeds, run_onnx
 
-TARGETS = ("onnxruntime", "openvino", "tensorrt", "rknn", "litert")
+TARGETS = ("onnxruntime", "openvino", "tensorrt", "rknn", "litert", "mnn")
 
 
 def calibrated(graph, target="onnxruntime"):
-    return Quantizer(graph, registry.targets[target].int8_scheme, samples_for(graph))
+    return Quantizer(graph, registry.targets[target]().int8_scheme, samples_for(graph))
 
 
 def error_of(graph, quantized, run=canon.run):
@@ -35,6 +35,13 @@ def test_every_scheme_stays_near_the_float_result(block, target):
     graph = graph_of(BLOCKS[block])
     quantizer = calibrated(graph, target)
     assert 0 < error_of(graph, quantizer.corrected(quantizer.layers), run_onnx) < 0.06
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_so_does_a_scheme_for_a_device_without_floats(block):
+    graph = graph_of(BLOCKS[block])
+    quantizer = Quantizer(graph, Scheme(products_take_bias=False, everywhere=True), samples_for(graph))
+    assert 0 < error_of(graph, quantizer.corrected(quantizer.layers)) < 0.06
 
 
 @pytest.mark.parametrize("block", BLOCKS)

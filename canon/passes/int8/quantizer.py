@@ -21,10 +21,12 @@ from canon.passes.int8.regions import Regions
 from canon.passes.int8.rewriting import Rewriter, scaled_constants
 from canon.passes.int8.scheme import Scheme
 from canon.passes.int8.weight_codes import Rounded, round_weight
+from canon.patterns.convolution import average_by_convolution
 from canon.patterns.driver import Explanation, apply_patterns, named_patterns
 from canon.patterns.rewriting import replace_node
 from canon.primitives.activation import HardSigmoid
 from canon.primitives.conv import Conv, ConvTranspose
+from canon.primitives.pool import AveragePool
 
 # Bias correction has all its samples in memory at once, so it stops taking them at either of these.
 _FEW_SAMPLES, _FEW_ELEMENTS = 16, 4_000_000
@@ -62,6 +64,9 @@ def _restate(graph: Graph, scheme: Scheme, options: Options) -> Explanation:
         # A layer takes in a hard sigmoid's line, and its quantizer does the clipping.
         if isinstance(node.op, HardSigmoid) and node.output.dtype == FLOAT32:
             replace_node(node, lambda b, gate: gate.op.decompose(b, *gate.inputs))
+        # As a layer, an average has a grid of its own without a float op to keep it from its operand's.
+        elif scheme.everywhere and isinstance(node.op, AveragePool):
+            replace_node(node, average_by_convolution)
     names = ["fold_into_conv", "one_affine_step", *(["one_channel_by_depthwise"] if scheme.between_layers else [])]
     return apply_patterns(graph, named_patterns(names, options))
 
@@ -78,7 +83,7 @@ class Quantizer:
         layers = {node: layer for node, layer in layers.items() if node not in self.stem}
         regions = Regions(self.graph, scheme, layers)
         for layer in layers.values():
-            if not scheme.weights_only and not regions.gives_codes(layer.x.producer):
+            if not (scheme.weights_only or scheme.everywhere) and not regions.gives_codes(layer.x.producer):
                 add_scaling_step(layer)
         self._calibrate(layers, samples)
         self.unbounded = self._meeting_infinity(layers)

@@ -18,6 +18,7 @@ from canon.primitives.activation import HardSwish
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Mul, Sigmoid
 from canon.primitives.pool import MaxPool
+from canon.primitives.reduce import Softmax
 from canon.primitives.resize import Resize
 
 # Beyond this, a sigmoid is within 0.00005 of its limit.
@@ -91,7 +92,13 @@ def choose_grids(ranges: Mapping[Value, ChannelRange], ops: Iterable[Node], sche
         grid = Grid.over(low, high, scheme)
         if all(clamp_of(value.producer) == (0, 1) for value in group):  # Its ends are as far as a gate may go.
             grid = Grid.over(0, 1, scheme)
+        if scheme.everywhere and any(_gives_shares(value.producer) for value in group):  # Its kernel has no other.
+            grid = Grid.over(0, 1, scheme)
         if scheme.sigmoid_result and all(isinstance(value.producer.op, Sigmoid) for value in group):
             grid = Grid(*scheme.sigmoid_result)
         grids |= dict.fromkeys(group, grid)
     return grids
+
+
+def _gives_shares(node: Node) -> bool:
+    return isinstance(node.op, Softmax) and not node.op.log

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Graph, Node, Value
-from canon.passes.int8.layers import channel_axis
+from canon.passes.int8.layers import as_layer, channel_axis
 from canon.passes.int8.scheme import Scheme
 from canon.patterns.algebra import channel_affine
 from canon.patterns.matching import affine, clamp_of, made_by
@@ -22,12 +22,13 @@ class Regions:
 
     def __init__(self, graph: Graph, scheme: Scheme, layers: Collection[Node]) -> None:
         self._scheme, self._layers = scheme, layers
+        self._everywhere = scheme.everywhere and bool(layers)
         # The ops that a kernel applies to its sums, before it rounds them.
         self.tails: set[Node] = set()
         reached = self._spread(graph)
         self.ops: set[Node] = set()
         for node in reversed(reached):
-            if node in layers or any(user in self.ops for user in node.output.users):
+            if node in layers or self._everywhere or any(user in self.ops for user in node.output.users):
                 self.ops.add(node)
         for node in reached:
             if node in self.tails and data(node)[0].producer in self.ops:
@@ -52,11 +53,10 @@ class Regions:
         for node in graph.ordered():
             if node not in self._layers:
                 operands = data(node)
-                if not operands or not codes.issuperset(operands):
-                    continue
-                if _is_tail(node, self._scheme):
+                has_codes = bool(operands) and codes.issuperset(operands)
+                if has_codes and _is_tail(node, self._scheme):
                     self.tails.add(node)
-                elif not self._has_kernel(node):
+                elif not (has_codes and self._has_kernel(node)) and not (self._everywhere and _is_plain(node)):
                     continue
             reached.append(node)
             if node.op.kind not in self._scheme.float_results:
@@ -65,15 +65,14 @@ class Regions:
 
     def _has_kernel(self, node: Node) -> bool:
         # An affine step becomes a depthwise convolution, and so does the gate of a hard-swish.
-        is_image = all(value.rank > 2 and channel_axis(value) == 1 for value in (*data(node), *node.outputs))
         if channel_affine(node):
-            return is_image and bool(self._scheme.between_layers)
+            return is_on_images(node) and bool(self._scheme.between_layers)
         if node.op.kind not in self._scheme.between_layers:
             return False
         if isinstance(node.op, Add | Mul | Concat):
             return not any(value.is_constant for value in node.inputs)
         if isinstance(node.op, HardSwish):
-            return is_image
+            return is_on_images(node)
         if isinstance(node.op, Resize):
             return node.op.mode.startswith("nearest")
         return not isinstance(node.op, Clip) or clamp_of(node) is not None
@@ -82,6 +81,16 @@ class Regions:
 def data(node: Node) -> list[Value]:
     """Give the operands that are computed floats."""
     return [value for value in node.inputs if value.dtype == FLOAT32 and not value.is_constant]
+
+
+def is_on_images(node: Node) -> bool:
+    return all(value.rank > 2 and channel_axis(value) == 1 for value in (*data(node), *node.outputs))
+
+
+def _is_plain(node: Node) -> bool:
+    """Whether an op without weights makes one tensor of floats from others."""
+    gives_floats = [value.dtype for value in node.outputs] == [FLOAT32]
+    return node.is_computation and gives_floats and bool(data(node)) and not node.op.regions and not as_layer(node)
 
 
 def is_gate(value: Value) -> bool:

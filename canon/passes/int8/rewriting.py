@@ -13,9 +13,10 @@ from canon.ir.graph import Graph, Node, Value
 from canon.passes.int8 import EQUALIZED
 from canon.passes.int8.layers import FloatLayer, along_channels, as_layer
 from canon.passes.int8.ranges import Grid
-from canon.passes.int8.regions import Regions, is_swish_gate
+from canon.passes.int8.regions import Regions, is_on_images, is_swish_gate
 from canon.passes.int8.scheme import Scheme
 from canon.passes.int8.weight_codes import Rounded, round_weight
+from canon.patterns.algebra import channel_affine
 from canon.patterns.few_channels import one_tap
 from canon.patterns.matching import Affine, affine, clamp_of
 from canon.primitives.activation import HardSigmoid, HardSwish
@@ -127,6 +128,9 @@ class Rewriter:
         if node in self.regions.tails:
             bounds, grid = clamp_of(node), self.grids.get(node.output)
             return self.twins[x] if bounds and grid and grid.lies_within(*bounds, self.scheme) else None
+        is_by_channel = is_on_images(node) and (channel_affine(node) or not affine(node))
+        if not is_by_channel:
+            return self._in_float(node)
         if step := self._affine(node):
             return self._by_channel(step.x, step.scale.ravel(), step.shift.ravel())
         if isinstance(node.op, HardSwish):

@@ -32,6 +32,8 @@ class Scheme(NamedTuple):
     products_take_bias: bool = True
     # The other ops that are to stay on integers. A runtime that fuses them into its layers wants none.
     between_layers: frozenset[str] = BETWEEN_LAYERS
+    # Whether the device has no floats, so that every op's operands and result need a scale.
+    everywhere: bool = False
     # Convolutions at the start of a model that have fewer channels than this are faster in float.
     fewest_channels: int = 0
     # Tells, from its shape alone, whether any other layer gains by integers. One that does not stays in float.

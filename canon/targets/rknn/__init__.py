@@ -20,14 +20,17 @@ from canon.legalization.target import OnnxTarget
 from canon.passes.int8.scheme import Scheme
 from canon.passes.interface import drop_unused_inputs
 from canon.primitives.elementwise import Equal, Less, LessOrEqual, Mul
+from canon.primitives.indexing import TopK
 from canon.primitives.reduce import ArgReduce
 from canon.primitives.shape import ShapeOf
 from canon.runtimes.base import Runtime
 from canon.runtimes.rknn import DEFAULT_CHIP, Simulator
 from canon.support.text import format_counts
-from canon.targets.rknn.chips import CHIPS, NATIVE_RANK, computes_sizes, report_fallbacks
+from canon.targets.rknn.chips import CHIPS, INTEGER_CHIPS, NATIVE_RANK, computes_sizes, report_fallbacks
 from canon.targets.rknn.constants import is_folded_to_zeros
+from canon.targets.rknn.integer_chips import OPTIMIZER_BUGS, require_integers
 from canon.targets.rknn.overflow import keep_powers_in_range, sums_as_means
+from canon.targets.rknn.pixels import note_pixels
 from canon.targets.rknn.rules import RULES, or_by_and, running_sum_by_product
 from canon.targets.rknn.script import OnnxWithScript
 from canon.targets.rknn.whole_numbers import count_in_integers, miscounts
@@ -47,12 +50,14 @@ class RknnSettings(Settings):
     chip: str = DEFAULT_CHIP
     # Leave dynamic sizes in the file, to be filled in when it is built.
     dynamic: bool = False
+    # Have the built file take uint8 pixels and normalize them, where canon knows the model's steps.
+    normalize: bool = True
 
     @field_validator("chip")
     @classmethod
-    def _has_float16(cls, chip: str) -> str:
-        if chip.lower() not in CHIPS:
-            raise ValueError(f"should be one of the Rockchip NPUs that have float16: {', '.join(CHIPS)}")
+    def _is_known(cls, chip: str) -> str:
+        if chip.lower() not in (chips := CHIPS + INTEGER_CHIPS):
+            raise ValueError(f"should be one of the Rockchip NPUs {', '.join(chips)}")
         return chip.lower()
 
 
@@ -96,7 +101,9 @@ def _is_folded(node: Node) -> bool:
 @target_pass
 def note_near_ties(work: Fitting) -> None:
     """Name the ops whose result can flip, and not just blur, when their operands are rounded to float16."""
-    decisions = [node for node in work.graph.walk() if isinstance(node.op, ArgReduce | Equal | Less | LessOrEqual)]
+    decisions = [
+        node for node in work.graph.walk() if isinstance(node.op, ArgReduce | TopK | Equal | Less | LessOrEqual)
+    ]
     if ops := Counter(node.origin.op for node in decisions if node.origin and is_float(node.inputs[0].dtype)):
         work.fit.summary.append(
             f"in float16, these may decide a near tie otherwise than the model: {format_counts(ops)}"
@@ -125,13 +132,19 @@ class Rknn(OnnxTarget):
         rewrite_once,
         leave_out_unused_inputs,
         graph_pass(check_interface),
+        require_integers,
+        *OPTIMIZER_BUGS,
         report_fallbacks,
+        note_pixels,
         note_near_ties,
     )
     runtime: type[Runtime] = Simulator
     format = OnnxWithScript(computes_in_half=False)
-    # The toolkit fails on a product of int8 weights whose own result has no range.
-    int8_scheme = Scheme(products_take_bias=False)
+
+    @property
+    def int8_scheme(self) -> Scheme:  # type: ignore[override]
+        # The toolkit fails on a product of int8 weights whose own result has no range.
+        return Scheme(products_take_bias=False, everywhere=self.settings.chip in INTEGER_CHIPS)
 
     @property
     def needs_fixed_inputs(self) -> bool:

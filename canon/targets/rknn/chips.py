@@ -19,6 +19,12 @@ from canon.primitives.require import Require
 from canon.support.text import format_counts
 
 CHIPS = ("rk3562", "rk3566", "rk3568", "rk3576", "rk3588", "rv1126b")
+# These have no float16, and their runtime has only the following kernels for the CPU, by the compiler's names.
+INTEGER_CHIPS = ("rv1103", "rv1103b", "rv1106", "rv1106b")
+ON_SMALL_CPU = (
+    *("Concat", "Div", "Exp", "Gather", "ReduceL2", "ReduceMax", "Reshape", "ScatterND", "Softmax"),
+    *("InputOperator", "OutputOperator", "exDataConvert", "exLayerNorm", "exNorm", "exSoftmax13"),
+)
 _WITHOUT_SOFTMAX = ("rk3566", "rk3568")
 # The NPU's tensors are images.
 NATIVE_RANK = 4
@@ -48,19 +54,24 @@ def computes_sizes(node: Node) -> bool:
 @target_pass
 def report_fallbacks(work: Fitting) -> None:
     """Name the chip, and say which ops are expected to fall back to its CPU."""
-    graph, fit, target = work.graph, work.fit, work.target
-    chip = graph.metadata[CHIP_KEY] = target.settings.chip
-    fallbacks = [
-        (node, op_type, reason)
-        for node in graph.walk()
-        if node.is_computation and node.inputs and not computes_sizes(node)
-        for op_type, reason in _fallbacks(chip, node, WrittenOps(node, target.writer, target.opset))
-    ]
-    fit.on_host = {node: reason for node, _, reason in fallbacks}
-    on_cpu = [{"op": op, "origin": str(node.origin or ""), "reason": reason} for node, op, reason in fallbacks]
+    fit, found = work.fit, fallbacks(work)
+    chip = work.graph.metadata[CHIP_KEY] = work.target.settings.chip
+    fit.on_host = {node: reason for node, _, reason in found}
+    on_cpu = [{"op": op, "origin": str(node.origin or ""), "reason": reason} for node, op, reason in found]
     fit.report |= {"version": 1, "chip": chip, "cpu": on_cpu}
     counts = format_counts(Counter(entry["op"] for entry in on_cpu))
     fit.summary.append(f"{chip}; expected to fall back to the CPU: {counts or 'nothing'}")
+
+
+def fallbacks(work: Fitting) -> list[tuple[Node, str, str]]:
+    """Give each ONNX op that is left to the CPU, with its node and the reason."""
+    target = work.target
+    return [
+        (node, op_type, reason)
+        for node in work.graph.walk()
+        if node.is_computation and node.inputs and not computes_sizes(node)
+        for op_type, reason in _fallbacks(target.settings.chip, node, WrittenOps(node, target.writer, target.opset))
+    ]
 
 
 def _fallbacks(chip: str, node: Node, steps: WrittenOps) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from canon.analysis.quantization import is_quantized, is_round_trip
+from canon.analysis.quantization import is_quantized, is_round_trip, quantization_of
+from canon.analysis.ranges import value_ranges
 from canon.analysis.reach import behind, only, readers, sources
 from canon.builder import Builder
 from canon.ir import sizes, weights
@@ -16,6 +17,7 @@ from canon.ir.graph import Node, Value
 from canon.legalization.bridges.ranks import one_axis_fewer
 from canon.legalization.bridging import bridging
 from canon.legalization.rules import Rules
+from canon.patterns.convolution import average_by_convolution
 from canon.patterns.matching import made_by
 from canon.patterns.quantized_scales import is_zero
 from canon.patterns.reshapes import RESHAPES
@@ -56,15 +58,27 @@ from canon.targets.rknn.whole_numbers import EXACT
 RULES = Rules(*constants.RULES)
 # Past this, the reciprocal of a count is off by more than float16's last digit.
 _MOST_TERMS = 2**15
+# Below this, float16 has a number for every eighth of a pixel.
+_WIDEST_SAMPLED = 256
 _ARITHMETIC = (Elementwise, Where, Softmax, Reduce)
 # It hands a quantizer's range back through all of these.
 _SELECTIONS = (Clip, Concat, Gather, MaxPool, Pad, Relu, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze)
 
 
-@RULES.rule((DetectorNms, GridSample), "RKNN has no GridSample", is_final=True)
-def too_long_to_spell(node: Node) -> str | bool:
-    """Spelt out in plainer ops, these take the toolkit minutes, or it computes them wrongly (deformable_conv.*)."""
-    return "RKNN has no NMS" if isinstance(node.op, DetectorNms) else True
+@RULES.rule(DetectorNms, "RKNN has no NMS", is_final=True)
+def too_long_to_spell(node: Node) -> bool:
+    """Spelt out in plainer ops, it takes the toolkit minutes."""
+    return True
+
+
+@RULES.rule(GridSample, "RKNN has no GridSample", is_final=True)
+def rough_positions(node: Node[GridSample]) -> str | None:
+    """Otherwise it is spelt out in gathers. A blend of pixels bears a rough position, and a choice of one does not."""
+    if node.op.mode != "linear" or node.output.rank != NATIVE_RANK:
+        return "RKNN has no GridSample, and it is spelt out only for images, and bilinear"
+    if not all(sizes.at_most(size, _WIDEST_SAMPLED) for size in node.inputs[0].shape[2:]):
+        return f"RKNN has no GridSample, and float16 finds a position only among {_WIDEST_SAMPLED} pixels"
+    return None
 
 
 @RULES.rule(Resize, "RKNN's nearest Resize is taken only with its usual rounding")
@@ -195,14 +209,7 @@ def padded_average(node: Node) -> bool:
     return made_by(node.inputs[0], Pad)
 
 
-@padded_average.cure
-def average_by_convolution(b: Builder, node: Node[AveragePool]) -> Replacement:
-    op, (x,) = node.op, node.inputs
-    channels = x.shape[1]
-    if x.rank != NATIVE_RANK or op.same or (any(op.pads) and not op.include_pads) or not isinstance(channels, int):
-        return NO_MATCH
-    weight = b.create_const(np.full((channels, 1, *op.kernel), 1 / math.prod(op.kernel)), x.dtype)
-    return b.create_base_op(Conv, [x, weight], strides=op.strides, pads=op.pads, dilations=(1, 1), groups=channels)
+padded_average.cure(average_by_convolution)
 
 
 @RULES.rule(GatherElements, "RKNN's compiler crashes on a GatherElements of int64", seen_on="2.5.0")
@@ -237,7 +244,8 @@ def table_of_its_own(b: Builder, node: Node[Gather]) -> Replacement:
     if x.is_constant or index.is_constant or not rivals:
         return NO_MATCH
     longer = b.concat([x, b.full(x.type.with_size(axis, rivals).shape, 0, x.dtype)], axis)
-    return b.gather(longer, b.where(index < 0, index + x.shape[axis], index), axis)
+    may_be_negative = value_ranges(node.graph)[index].low < 0
+    return b.gather(longer, b.where(index < 0, index + x.shape[axis], index) if may_be_negative else index, axis)
 
 
 @RULES.rewrite(Add, "RKNN's optimizer adds a Split's first part in place of another", seen_on="2.5.0")
@@ -336,10 +344,15 @@ def behind_a_minimum(b: Builder, node: Node[Quantize]) -> Replacement:
     """A Min changes no code, and the range goes no further back."""
     x, scale, zero_point = node.inputs
     clipped = sources(x, lambda user, position: isinstance(user.op, _SELECTIONS) and user.inputs[position].has_one_use)
-    if not any(made_by(value, AveragePool, Resize) for value in clipped):
+    if not any(made_by(value, AveragePool, Resize) and not _reads_same_range(value, node) for value in clipped):
         return NO_MATCH
     top = b.reduce("max", scale * (highest(zero_point.dtype) - b.create_cast(zero_point, scale.dtype)))
     return b.create_base_op(node.op, [b.minimum(x, top), scale, zero_point])
+
+
+def _reads_same_range(value: Value, quantizer: Node) -> bool:
+    source = value.producer.inputs[0]
+    return made_by(source, Dequantize) and quantization_of(source.producer) == quantization_of(quantizer)
 
 
 @RULES.rewrite(Dequantize, "RKNN rounds symmetric int8 weights again, which makes most 0.8% larger", seen_on="2.5.0")
