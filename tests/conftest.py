@@ -9,6 +9,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_progress_lines():
+    """What a command prints must not depend on how busy the machine is."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("canon.cli.progress._FIRST_PAUSE", 3600)
+        yield
+
+
 @pytest.fixture(scope="session")
 def single_ops(tmp_path_factory):
     """The folder that holds `core/` and `ops/`, with a case in each sub-folder."""

@@ -236,7 +236,6 @@ def test_run_prints_the_labels_of_a_text(tmp_path):
     for path in (model, file):
         best = command("run", path, "--text", "The dog").split()[:2]
         assert best == [f"{scores.max():.4f}", ["calm", "wild"][scores.argmax()]]
-    assert "run takes one" in command("run", file, "--text", "cat", "--text", "dog", status=1)
     assert "one --text-pair for each" in command("run", file, "--text-pair", "dog", status=2)
 
 

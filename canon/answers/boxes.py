@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from canon.answers.decoding import Decoding, Parts, by_image, whole_numbers
+from canon.answers.decoding import Decoding, Parts, box_data, by_image, whole_numbers
 from canon.answers.reader import Agreement, Framings, Outputs
 from canon.answers.scores import Mask
 from canon.ir.dtypes import Array
@@ -68,6 +68,15 @@ class Boxes(Decoding[list[Found]]):
         ]
         return lines or [f"no box has a score of {self.shown_from:g} or more"]
 
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        rows, masks = next(iter(self.read(outputs)), _NOTHING)
+        boxes = []
+        for number in np.flatnonzero(rows[:, 1] >= self.shown_from):
+            row = rows[number].astype(np.float32)
+            mask = {} if masks is None else {"mask_share": np.mean(masks[number] > 0.5)}
+            boxes.append({**self.class_data(int(row[0])), "score": row[1], **box_data(row[2:]), **mask})
+        return {"kind": "boxes", "threshold": self.shown_from, "boxes": boxes}
+
     def shown(self, rows: Array) -> Array:
         kept: Array = rows[rows[:, 1] >= self.shown_from]
         return kept
@@ -82,6 +91,10 @@ class LineBoxes(Boxes):
 
     def describe(self, answer: list[Found]) -> list[str]:
         return [f"{row[1]:.4f}  {whole_numbers(row[2:])}" for row in answer[0].rows] or ["no text was found"]
+
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        rows = self.read(outputs)[0].rows
+        return {"kind": "text_boxes", "boxes": [{"score": row[1], **box_data(row[2:])} for row in rows]}
 
 
 class LineMap(LineBoxes):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -83,6 +83,14 @@ def text_of(row: Array) -> str:
 def by_image(rows: Array, counts: Array) -> list[Array]:
     """Rows past the counts are padding."""
     return np.split(rows, np.cumsum(counts))[:-1]
+
+
+def box_data(corners: Array) -> dict[str, Any]:
+    """Give a box by its two corners; or by four, and the upright box around them."""
+    points = corners.reshape(-1, 2)
+    if len(points) == 2:
+        return {"box": points.ravel()}
+    return {"box": [*points.min(0), *points.max(0)], "corners": points}
 
 
 def whole_numbers(numbers: Array) -> str:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from canon.answers.boxes import SCORE_GAP, SURE
 from canon.answers.decoding import Decoding, Parts, whole_numbers
+from canon.answers.reader import Outputs
 from canon.ir.dtypes import Array
 
 # How far a point may move, as a share of the picture's long side. That is about one cell of a heat map.
@@ -29,9 +32,17 @@ class Keypoints(Decoding[Array]):
         return int(np.sum(is_sure & is_near)), int(np.sum(is_sure))
 
     def describe(self, answer: Array) -> list[str]:
-        names = self.names if len(self.names) == answer.shape[1] else [f"point {i}" for i in range(answer.shape[1])]
         return [
             f"{point[2]:.4f}  {name}  {whole_numbers(point[:2])}"
             for image in answer
-            for name, point in zip(names, image, strict=True)
+            for name, point in self._named(image)
         ]
+
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        named = self._named(self.read(outputs)[0])
+        points = [{"name": name, "x": x, "y": y, "score": score} for name, (x, y, score) in named]
+        return {"kind": "keypoints", "points": points}
+
+    def _named(self, points: Array) -> list[tuple[str, Array]]:
+        names = self.names if len(self.names) == len(points) else [f"point {i}" for i in range(len(points))]
+        return list(zip(names, points, strict=True))

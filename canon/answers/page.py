@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from canon.answers.decoding import box_data
 from canon.answers.reader import Framings, Outputs, Reader
 from canon.ir.dtypes import UINT8, Array
 
@@ -51,6 +52,10 @@ class Page(Reader[list[Line]]):
 
     def describe(self, answer: list[Line]) -> list[str]:
         return [line.text for line in answer] or ["no text was found"]
+
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        lines = [{"text": text, "score": score, **box_data(corners)} for text, corners, score in self.read(outputs)]
+        return {"kind": "page", "lines": lines}
 
 
 def _letters(line: Line) -> str:

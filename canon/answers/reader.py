@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -77,6 +77,10 @@ class Reader(Generic[Answer]):
     def describe(self, answer: Answer) -> list[str]:
         raise NotImplementedError
 
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        """Give the answer for one picture or text, with its `kind`. A fixed batch holds copies, which are left out."""
+        raise NotImplementedError
+
     def agreement(
         self,
         want: Outputs,
@@ -118,6 +122,9 @@ class Reader(Generic[Answer]):
 
     def label(self, number: int) -> str:
         return self.names[number] if 0 <= number < len(self.names) else f"class {number}"
+
+    def class_data(self, number: int) -> dict[str, Any]:
+        return {"class": number, "label": self.label(number)}
 
 
 def _are_finite(outputs: Outputs) -> bool:

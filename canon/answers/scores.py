@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,6 +55,11 @@ class Labels(Decoding[Ranking]):
         pairs = zip(answer.classes.flat, answer.scores.flat, strict=True)
         lines = [f"{score:.4f}  {self.label(int(number))}" for number, score in pairs if number >= 0]
         return lines or ["no label reaches its threshold"]
+
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        pairs = zip(*(part[:1].flat for part in self.read(outputs)), strict=True)
+        labels = [{**self.class_data(int(number)), "score": score} for number, score in pairs if number >= 0]
+        return {"kind": "labels", "labels": labels}
 
 
 class ManyLabels(Labels):
@@ -111,8 +116,17 @@ class Mask(Decoding[Array]):
         return np.sum(either & _is_nearby(want, got) & _is_nearby(got, want)), np.sum(either)
 
     def describe(self, answer: Array) -> list[str]:
-        classes, counts = np.unique(answer, return_counts=True)
-        return [f"{counts[i] / answer.size:6.1%}  {self.label(int(classes[i]))}" for i in np.argsort(-counts)]
+        return [f"{share:6.1%}  {self.label(number)}" for number, share in _shares(answer)]
+
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        shares = _shares(self.read(outputs)[:1])
+        return {"kind": "mask", "classes": [{**self.class_data(number), "share": share} for number, share in shares]}
+
+
+def _shares(mask: Array) -> list[tuple[int, float]]:
+    """Give each class with its share of the pixels, the largest first."""
+    classes, counts = np.unique(mask, return_counts=True)
+    return [(int(classes[i]), counts[i] / mask.size) for i in np.argsort(-counts)]
 
 
 def _is_nearby(classes: Array, other: Array) -> Array:
@@ -152,6 +166,9 @@ class Tensors(Reader[Outputs]):
     def describe(self, answer: Outputs) -> list[str]:
         return []
 
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        return {"kind": "arrays"}
+
 
 class Picture(Decoding[Array]):
     """New pictures, as RGB in [images, height, width, 3]."""
@@ -168,6 +185,10 @@ class Picture(Decoding[Array]):
 
     def describe(self, answer: Array) -> list[str]:
         return [f"a picture, {answer.shape[1]} high and {answer.shape[2]} wide; --draw saves it"]
+
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        _, height, width, _ = self.read(outputs).shape
+        return {"kind": "picture", "height": height, "width": width}
 
 
 def _without_copies(array: Array) -> Array:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from canon.answers.boxes import OVERLAP, overlaps_of
-from canon.answers.decoding import Decoding, Parts, by_image, text_of, whole_numbers
+from canon.answers.decoding import Decoding, Parts, box_data, by_image, text_of, whole_numbers
+from canon.answers.reader import Outputs
 from canon.ir.dtypes import Array
 
 # The share of a table's cells that must lie in the same place.
@@ -34,6 +35,11 @@ class Table(Decoding[list[Structure]]):
 
     def describe(self, answer: list[Structure]) -> list[str]:
         return [line for html, cells in answer for line in (html, *(f"cell  {whole_numbers(box)}" for box in cells))]
+
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        parts = self.parts(outputs, in_picture=True)
+        html, cells = self.answer_of(parts)[0]
+        return {"kind": "table", "html": html, "score": parts["scores"][0], "cells": list(map(box_data, cells))}
 
 
 def _are_alike(want: Structure, got: Structure) -> bool:

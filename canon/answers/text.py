@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,12 @@ class Text(Decoding[list[Line]]):
     def describe(self, answer: list[Line]) -> list[str]:
         hint = "--metadata character=@FILE gives their characters"
         return [line if isinstance(line, str) else f"classes {list(line)}; {hint}" for line in answer]
+
+    def as_data(self, outputs: Outputs) -> dict[str, Any]:
+        parts = self.parts(outputs, in_picture=True)
+        line = self.answer_of(parts)[0]
+        spelt = {"text": line} if isinstance(line, str) else {"text": None, "classes": line}
+        return {"kind": "text", **spelt, "score": parts["scores"][0]}
 
 
 def _stripped(line: Line, space: int) -> Line:

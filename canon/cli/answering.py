@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from canon.analysis.class_lists import require_lists_for
-from canon.answers import AnyReader, Outputs, Result, Runnable
+from canon.answers import AnyReader, Result, Runnable
 from canon.answers.boxes import Boxes, LineBoxes
 from canon.answers.keypoints import Keypoints
 from canon.answers.page import Page
 from canon.answers.scores import ManyLabels, Mask, Picture, Tensors
 from canon.answers.tables import Table
-from canon.cli.terminal import say
 from canon.errors import OptionError
 from canon.files.atomic_write import drafting
 from canon.ir.dtypes import Array
@@ -25,10 +24,10 @@ from canon.pictures.decoding import decode
 from canon.support.text import printable
 
 
-def say_arrays(names: Sequence[str], arrays: Outputs) -> None:
-    for name, array in zip(names, arrays, strict=True):
-        say(f"{printable(name)}: {array.dtype.name}{list(array.shape)}")
-        say(np.array2string(array, precision=4, suppress_small=True, threshold=32, edgeitems=2))
+def array_lines(result: Result) -> Iterator[str]:
+    for name, array in zip(result.output_names, result.outputs, strict=True):
+        yield f"{printable(name)}: {array.dtype.name}{list(array.shape)}"
+        yield np.array2string(array, precision=4, suppress_small=True, threshold=32, edgeitems=2)
 
 
 def reader_for(runnable: Runnable, result: Result) -> AnyReader:

@@ -15,6 +15,7 @@ from typing import Any
 import click
 
 from canon.cli import commands
+from canon.cli.json_output import expect_json, printing_json
 from canon.cli.terminal import complain, reporting_full_disk
 from canon.errors import CanonError, CanonWarning
 from canon.files.inputs import as_input, recording_inputs
@@ -54,6 +55,11 @@ class _Commands(click.Group):
             command.params.append(_PLUGIN)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        expect_json(ctx, args)
+        with printing_json(ctx):
+            return super().parse_args(ctx, args)
+
     def main(self, *args: Any, **kwargs: Any) -> Any:
         with warnings.catch_warnings(), recording_inputs(), reporting_full_disk():
             warnings.simplefilter("default", CanonWarning)
@@ -63,7 +69,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with printing_json(ctx):
+                return super().invoke(ctx)
         except CanonError as error:
             complain("error", error)
             ctx.exit(1)

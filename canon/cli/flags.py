@@ -189,7 +189,7 @@ input_flag = _many(
     "input_files",
     metavar="NAME=FILE",
     callback=_pairs(Path),
-    help="An .npy file or a picture; to verify, also a folder, or a .txt file with one text a line.",
+    help="An .npy file, an image, a folder of images or .npz files, or a .txt file with one text on each line.",
 )
 
 
@@ -211,6 +211,6 @@ def _with_texts(command: Callable[..., None]) -> Callable[..., None]:
 
 text_flags = together(
     _with_texts,
-    _many("--text", metavar="TEXT", help="What a text model reads. To verify or to bench, it may be repeated."),
+    _many("--text", metavar="TEXT", help="The input of a text model. May be repeated."),
     _many("--text-pair", metavar="TEXT", help="The second text of a pair, such as the passage after a question."),
 )

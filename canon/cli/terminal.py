@@ -4,27 +4,50 @@ from __future__ import annotations
 
 import errno
 import re
+import shutil
 import sys
-import time
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import click
 
 from canon.errors import OutputError
-from canon.support.progress import StageProgress
-from canon.support.text import printable
+from canon.support.text import printable, shortened
 
-# Seconds of work before a progress bar is worth showing.
-_PATIENCE = 0.5
 _CANNOT_STORE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
+
+class _StatusLine:
+    """The terminal's last line, which another thread keeps rewriting."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._is_shown = False
+
+    def show(self, text: str) -> None:
+        """No text erases it."""
+        with self.lock:
+            if text or self._is_shown:
+                width = shutil.get_terminal_size().columns - 1
+                line = shortened(_encodable(text, err=True), width)
+                click.echo(f"\r{' ' * width}\r{line}", err=True, nl=False)
+            self._is_shown = bool(text)
+
+
+status_line = _StatusLine()
 
 
 def say(text: str = "", *, err: bool = False) -> None:
     """Print text that may hold names from a model, on a terminal of any encoding."""
+    with status_line.lock:
+        status_line.show("")
+        click.echo(_encodable("\n".join(map(printable, text.split("\n"))), err=err), err=err)
+
+
+def _encodable(text: str, *, err: bool) -> str:
     encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
-    safe = "\n".join(map(printable, text.split("\n")))
-    click.echo(safe.encode(encoding, "backslashreplace").decode(encoding), err=err)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def complain(kind: str, message: object) -> None:
@@ -50,23 +73,3 @@ def reporting_full_disk() -> Iterator[None]:
         with suppress(OSError):  # Or Python would try again as it exits, and print that failure.
             sys.stdout.close()
         sys.exit(1)
-
-
-@contextmanager
-def progress_bar() -> Iterator[StageProgress]:
-    """Long work shows a bar on a terminal."""
-    start = time.monotonic()
-    with ExitStack() as stack:
-        bar = None
-
-        def advance(stage: str, share: float) -> None:
-            nonlocal bar
-            if bar is None and time.monotonic() - start >= _PATIENCE and sys.stderr.isatty():
-                bar = stack.enter_context(click.progressbar(length=100, show_eta=False, file=sys.stderr))
-            if bar is not None:
-                bar.label = f"{stage:<18}"
-                bar.update(max(round(share * 100) - bar.pos, 0))
-
-        yield advance
-        if bar is not None:
-            advance("done", 1)

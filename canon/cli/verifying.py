@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from canon.cli.flags import input_flag, text_flags, together
+from canon.cli.json_output import add_facts
+from canon.cli.progress import showing_progress
 from canon.cli.terminal import say
 from canon.ocr.model import Ocr
 from canon.options import Options
 
-VERIFYING_FLAGS = ("input_files", "against", "paddle_python", "rtol", "atol", "strict")
-# Seconds between two looks at the current step, and until one that goes on is told again.
-_GLANCE, _REMINDER = 1.0, 10.0
+if TYPE_CHECKING:
+    from canon.tools.verification.results import Verification
 
+VERIFYING_FLAGS = ("input_files", "against", "paddle_python", "rtol", "atol", "strict")
 
 verifying_flags = together(
     input_flag,
@@ -36,7 +36,9 @@ verifying_flags = together(
 )
 
 
-def verify_and_say(model: str | Ocr, converted: Path, options: Options, flags: Mapping[str, Any]) -> None:
+def verify_and_say(
+    model: str | Ocr, converted: Path, options: Options, flags: Mapping[str, Any], as_json: bool
+) -> None:
     """`flags` holds the values of `VERIFYING_FLAGS`."""
     from canon.samples import read_inputs
     from canon.tools.verification.driver import Checking, verify_with
@@ -44,32 +46,23 @@ def verify_and_say(model: str | Ocr, converted: Path, options: Options, flags: M
     against = flags["against"] or ("paddle" if flags["paddle_python"] else None)
     feeds = read_inputs(flags["input_files"])
     checking = Checking(feeds, against, flags["paddle_python"], flags["rtol"], flags["atol"])
-    with _progress_lines() as progress:
+    with showing_progress("verifying") as progress:
         verification = verify_with(options, checking, model, converted, progress)
-    say(str(verification))
+    if as_json:
+        add_facts(verification=_verification_data(verification))
+    else:
+        say(str(verification))
     if verification.status == "mismatch" or (flags["strict"] and verification.status == "unchecked"):
         click.get_current_context().exit(1)
 
 
-@contextmanager
-def _progress_lines() -> Iterator[Callable[[str], None]]:
-    """Give a function that hears each step. Slow work tells them on stderr, in lines that suit a log as well."""
-    steps = ["starting"]
-    start, done = time.monotonic(), threading.Event()
-
-    # One step can take minutes, so another thread does the telling.
-    def tell() -> None:
-        told, told_at = None, start
-        while not done.wait(_GLANCE):
-            step, now = steps[-1], time.monotonic()
-            if step != told or now - told_at >= _REMINDER:
-                say(f"verifying, {now - start:.0f} s: {step}", err=True)
-                told, told_at = step, now
-
-    teller = threading.Thread(target=tell, daemon=True)
-    teller.start()
-    try:
-        yield steps.append
-    finally:
-        done.set()
-        teller.join()
+def _verification_data(found: Verification) -> dict[str, Any]:
+    copied = ("status", "reference", "runtime", "tolerances", "goal", "resized_goal", "unchecked", "departure", "loss")
+    agreement = found.agreement
+    return {
+        **{name: getattr(found, name) for name in copied},
+        "agreement": agreement.value if agreement and agreement.weight else None,
+        "measure": agreement.name if agreement else None,
+        "notes": found.notes,
+        "runs": [{"status": run.status, **asdict(run)} for run in found.runs],
+    }

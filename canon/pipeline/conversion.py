@@ -53,6 +53,8 @@ class Report:
     # What `int8=` or `fp16_samples=` achieved.
     int8: Int8Outcome | None = None
     fp16: Fp16Outcome | None = None
+    # The target's name.
+    target: str = ""
 
     def __str__(self) -> str:
         rows = [("input", f"{name}: {type_}") for name, type_ in self.inputs.items()]
@@ -165,6 +167,7 @@ def convert_with(
         ties=describe_ties(graph),
         int8=done.int8,
         fp16=done.fp16,
+        target=done.target.name,
     )
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple, TypeGuard
@@ -81,6 +82,27 @@ class GivenPictures(NamedTuple):
         """The path, unless it is texts that are given."""
         return self.path if isinstance(self.path, Path) and not holds_lines(self.path) else None
 
+    @property
+    def are_many(self) -> bool:
+        """A folder or a file of lines counts as many, however few it holds."""
+        if isinstance(self.path, Texts):
+            return len(self.path.items) > 1
+        return self.path.is_dir() or holds_lines(self.path)
+
+    def check_is_taken(self, sample: Sample, metadata: Mapping[str, str], inputs: Inputs) -> None:
+        """Refuse a model that takes no such sample as this input."""
+        if sample.picture is not None:
+            Preprocessing.required_in(metadata).check_takes_picture(self.input_name)
+        if sample.text is not None:
+            Tokenizer.required_in(metadata).check_takes_text(self.input_name, inputs)
+
+
+class Listed(NamedTuple):
+    """A sample that has its name before it is read."""
+
+    name: str
+    read: Callable[[], Sample]
+
 
 def read_inputs(files: Mapping[str, Path | Texts]) -> dict[str, Any]:
     """Only arrays are read, since the model decides how all else is."""
@@ -107,33 +129,23 @@ def open_samples(
     source: PathLike | Texts | Iterable[Mapping[str, Any] | Text], shared: Feeds | None = None
 ) -> Sequence[Sample]:
     """Give the samples of a file, a folder or an iterable. `shared` goes into each one but those of an iterable."""
-    arrays = shared or {}
-    if isinstance(source, Texts):
-        return [Sample(name, arrays, text=text) for name, text in source.named()]
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike | Texts):
         return _given_samples(source)
-    if holds_lines(root := Path(source)):
-        return Lazy(read_lines(root), lambda line: Sample(line[0], arrays, text=line[1]))
-
-    def read(path: Path) -> Sample:
-        name = str(path if path == root else path.relative_to(root))
-        return Sample(name, _read_npz(path) | arrays) if _is_npz(path) else Sample(name, arrays, path)
-
-    return Lazy(_sample_files(root), read)
+    return Lazy(listed_samples(source, shared or {}), lambda listed: listed.read())
 
 
-def one_sample(given: GivenPictures, arrays: Feeds, metadata: Mapping[str, str], inputs: Inputs) -> Sample:
-    """Give the picture or the text for one run of a model."""
-    if given.picture is not None:
-        Preprocessing.required_in(metadata).check_takes_picture(given.input_name)
-        return Sample(str(given.picture), arrays, given.picture)
-    samples = open_samples(given.path, arrays)
-    if len(samples) > 1:
-        raise OptionError(
-            f"{len(samples)} texts are given, and run takes one", "--text A, with --text-pair B for a pair"
-        )
-    Tokenizer.required_in(metadata).check_takes_text(given.input_name, inputs)
-    return samples[0]
+def listed_samples(source: PathLike | Texts, arrays: Feeds) -> list[Listed]:
+    """`arrays` go into each sample."""
+    if isinstance(source, Texts) or holds_lines(Path(source)):
+        texts = source.named() if isinstance(source, Texts) else read_lines(Path(source))
+        return [Listed(name, partial(Sample, name, arrays, text=text)) for name, text in texts]
+    root = Path(source)
+    names = {path: str(path if path == root else path.relative_to(root)) for path in _sample_files(root)}
+    return [Listed(name, partial(_read_sample, name, path, arrays)) for path, name in names.items()]
+
+
+def _read_sample(name: str, path: Path, arrays: Feeds) -> Sample:
+    return Sample(name, _read_npz(path) | arrays) if _is_npz(path) else Sample(name, arrays, path)
 
 
 def _sample_files(root: Path) -> list[Path]:
@@ -143,24 +155,24 @@ def _sample_files(root: Path) -> list[Path]:
         raise OptionError(
             f"there is no picture or folder {root}", "name a picture, or a folder of pictures or of .npz files"
         )
-    paths = [as_input(path) for path in _files_below(root, set()) if path.suffix.lower() in SUFFIXES or _is_npz(path)]
+    paths = [as_input(path) for path in _files_below(root, set())]
     if not paths:
         raise OptionError(f"{root} holds no picture and no .npz file", "save feeds with numpy.savez(FILE, x=array)")
     return paths
 
 
 def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Yield them by name, but for hidden ones. Links are followed, to each folder once."""
+    """Yield the samples by name, but for hidden ones. Links are followed, to each folder once."""
     seen.add(folder.resolve())
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
         raise OptionError(f"cannot list the folder {folder}: {error.strerror}", "move it out of the samples") from None
     for path in paths:
-        if path.is_file():
-            yield path
+        if (path.suffix.lower() in SUFFIXES or _is_npz(path)) and (path.is_file() or not path.exists()):
+            yield path  # A broken link fails as it is read, like any other bad sample.
         elif not path.exists():
-            raise OptionError(f"{path} is a link that leads nowhere", "mend it, or move it out of the samples")
+            raise OptionError(f"{path} is a link that leads nowhere", "fix it, or move it out of the samples")
         elif path.is_dir() and path.resolve() not in seen:
             yield from _files_below(path, seen)
 

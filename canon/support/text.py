@@ -39,6 +39,14 @@ def format_table(rows: Sequence[Sequence[str]], sides: str) -> str:
     return "\n".join("  ".join(map(_padded, row, widths, sides)).rstrip() for row in shown)
 
 
+def shortened(text: str, width: int) -> str:
+    """Give as much of its start as fits so many columns."""
+    text = text[:width]
+    while _width(text) > width:
+        text = text[:-1]
+    return text
+
+
 def _padded(cell: str, width: int, side: str) -> str:
     padding = " " * (width - _width(cell))
     return cell + padding if side == "<" else padding + cell

@@ -1,4 +1,3 @@
-import io
 import subprocess
 import sys
 
@@ -7,7 +6,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from canon.cli import main, terminal
+from canon.cli import main
 from tests.support.cases import DIGITS, ROOT
 from tests.support.graphs import assert_same
 from tests.support.programs import Pir, linear_model
@@ -82,17 +81,6 @@ def test_a_models_names_cannot_drive_the_terminal(tmp_path):
     result = CliRunner().invoke(main, ["convert", str(tmp_path), "-o", str(tmp_path / "out.onnx")], color=True)
     assert "\\x1b[2Jwipe" in result.output
     assert "\x1b" not in result.output
-
-
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_long_work_shows_a_bar_on_a_terminal_only(monkeypatch, is_terminal):
-    stream = io.StringIO()
-    stream.isatty = lambda: is_terminal
-    monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(terminal, "_PATIENCE", 0)
-    with terminal.progress_bar() as advance:
-        advance("writing", 0.5)
-    assert ("50%" in stream.getvalue()) == is_terminal
 
 
 def test_heavy_imports_stay_off_the_quick_paths(tmp_path):

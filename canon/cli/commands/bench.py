@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,9 @@ from typing import Any
 import click
 
 from canon.cli.flags import input_flag, metadata_flag, model_flags, text_flags
-from canon.cli.terminal import progress_bar, say
+from canon.cli.json_output import add_facts, json_flag
+from canon.cli.progress import showing_progress
+from canon.cli.terminal import say
 from canon.ocr.model import Ocr
 from canon.options import Options
 
@@ -34,7 +35,7 @@ _FLAGS_FOR_FILES = ("input_shapes", "preprocess")
     help="Only this precision; may be repeated.",
 )
 @click.option("--threads", type=click.IntRange(1, 1024), default=1, show_default=True, help="For each runtime.")
-@click.option("--json", "as_json", is_flag=True, help="Give the same facts as one JSON object.")
+@json_flag
 def command(
     model: str | Ocr,
     files: tuple[Path, ...],
@@ -81,8 +82,11 @@ def command(
         inputs=read_inputs(input_files),
         threads=threads,
     )
-    with progress_bar() as progress:
+    with showing_progress("benchmarking") as progress:
         found = bench(request, progress)
-    say(json.dumps(found.as_json(), indent=2) if as_json else str(found))
+    if as_json:
+        add_facts(**found.as_json())
+    else:
+        say(str(found))
     if all(row.why_not for row in found.rows):
         raise SystemExit(1)

@@ -1,18 +1,19 @@
 from __future__ import annotations
 
-import json
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 from canon.cli.flags import metadata_flag, model_flags, target_flags
+from canon.cli.json_output import add_facts, json_flag
+from canon.cli.progress import showing_progress
 from canon.cli.terminal import say
 from canon.options import Options
 
 
 @click.command("inspect")
-@click.option("--json", "as_json", is_flag=True, help="Give the same facts as one JSON object.")
+@json_flag
 @model_flags
 @metadata_flag
 @target_flags
@@ -23,5 +24,9 @@ def command(model: str, as_json: bool, **flags: Any) -> None:
     """
     from canon.tools.inspection import inspect_model
 
-    inspection = inspect_model(model, Options(**flags))
-    say(json.dumps(asdict(inspection), indent=2) if as_json else str(inspection))
+    with showing_progress("inspecting", "checking which ops convert"):
+        inspection = inspect_model(model, Options(**flags))
+    if as_json:
+        add_facts(**asdict(inspection))
+    else:
+        say(str(inspection))

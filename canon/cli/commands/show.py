@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from canon.cli.flags import conversion_flags, output_file
-from canon.cli.terminal import progress_bar, say
+from canon.cli.progress import showing_progress
+from canon.cli.terminal import say
 from canon.errors import CompileError
 from canon.options import Options
 from canon.support.text import printable
@@ -41,7 +42,7 @@ def command(model: Model, stage: str | None, html: Path | None, **flags: Any) ->
     stage = _choose_stage(stage, "optimized" if html else "canonical", options)
     frontend, done, refusal = load_shaped(model, options), None, None
     try:
-        with progress_bar() as progress:
+        with showing_progress("converting") as progress:
             done = None if stage == "frontend" else compile_graph(frontend, options, progress, last=stage)
     except CompileError as error:
         refusal = error

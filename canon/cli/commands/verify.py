@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from canon.cli.flags import metadata_flag, model_flags, runtime_flag
+from canon.cli.json_output import json_flag
 from canon.cli.verifying import VERIFYING_FLAGS, verify_and_say, verifying_flags
 from canon.ocr.model import Ocr
 from canon.options import Options
@@ -18,7 +19,8 @@ from canon.options import Options
 @metadata_flag
 @runtime_flag
 @verifying_flags
-def command(model: str | Ocr, converted: Path | None, **flags: Any) -> None:
+@json_flag
+def command(model: str | Ocr, converted: Path | None, as_json: bool, **flags: Any) -> None:
     """Check that a converted file computes what its model does.
 
     FILE runs on its target's own runtime. It may be ONNX from any converter, or a bundle's folder. The exit
@@ -29,4 +31,4 @@ def command(model: str | Ocr, converted: Path | None, **flags: Any) -> None:
             raise click.UsageError("Missing argument 'FILE'.")
         converted, model = Path(model.file), replace(model, file=None)
     checking = {name: flags.pop(name) for name in VERIFYING_FLAGS}
-    verify_and_say(model, converted, Options(**flags), checking)
+    verify_and_say(model, converted, Options(**flags), checking, as_json)

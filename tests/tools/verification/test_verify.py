@@ -228,7 +228,7 @@ def test_a_slow_step_is_told_while_it_lasts_though_stderr_is_no_terminal(tmp_pat
         assert heard.wait(60)
         return run(self, feeds)
 
-    monkeypatch.setattr("canon.cli.verifying._GLANCE", 0.01)
-    monkeypatch.setattr("canon.cli.verifying.say", say)
+    monkeypatch.setattr("canon.cli.progress._FIRST_PAUSE", 0.01)
+    monkeypatch.setattr("canon.cli.progress.say", say)
     monkeypatch.setattr(Candidate, "run", run_once_told)
     assert command("verify", MODEL, converted(MODEL, tmp_path)).exit_code == 0
