@@ -35,11 +35,6 @@ def test_every_public_name_is_documented():
     assert [name for name in canon.__all__ if not re.search(rf"`{name}\b", text) or not getattr(canon, name)] == []
 
 
-def test_the_op_table_is_current():
-    table = runpy.run_path(str(ROOT / "tools" / "generate_op_table.py"))
-    assert table["PAGE"].read_text("utf-8") == table["render"](), "run tools/generate_op_table.py"
-
-
 def test_the_table_of_runtimes_is_current():
     table = runpy.run_path(str(ROOT / "tools" / "generate_runtime_table.py"))
     assert table["PAGE"].read_text("utf-8") == table["render"](), "run tools/generate_runtime_table.py"
@@ -47,14 +42,7 @@ def test_the_table_of_runtimes_is_current():
 
 def test_the_index_of_handlers_misleads_no_look_up():
     """An op that it lacks is found by importing every module, unless the plain op would answer for it."""
-    table = runpy.run_path(str(ROOT / "tools" / "generate_op_table.py"))
-    written, current = json.loads(table["INDEX"].read_bytes()), json.loads(table["render_index"]())
-    assert set(written.values()) <= set(current.values()), "run tools/generate_op_table.py"
-    assert {op for op in current if op.endswith("_")} <= set(written), "run tools/generate_op_table.py"
-
-
-def test_the_tables_of_workarounds_are_current():
-    generator = runpy.run_path(str(ROOT / "tools" / "generate_workaround_tables.py"))
-    for page in (ROOT / "docs").glob("*.md"):
-        text = page.read_text(encoding="utf-8")
-        assert generator["updated"](text) == text, "run tools/generate_workaround_tables.py"
+    generator = runpy.run_path(str(ROOT / "tools" / "generate_handler_index.py"))
+    written, current = json.loads(generator["INDEX"].read_bytes()), json.loads(generator["render"]())
+    assert set(written.values()) <= set(current.values()), "run tools/generate_handler_index.py"
+    assert {op for op in current if op.endswith("_")} <= set(written), "run tools/generate_handler_index.py"

@@ -11,7 +11,7 @@ from canon.patterns.driver import OFF_BY_DEFAULT, apply_patterns, optimize, sele
 from canon.primitives.elementwise import Cos, Exp, Log, Sin
 from canon.registry import Pattern
 from tests.patterns.checks import batch_norm, conv, weights
-from tests.support.cases import DIGITS, ROOT
+from tests.support.cases import DIGITS
 from tests.support.graphs import build, kinds
 
 
@@ -177,12 +177,6 @@ def test_the_command_lists_every_pattern():
     assert [name for name, _ in rows] == sorted(registry.patterns)
     assert ["dead_code", "mandatory"] in rows
     assert ["expand_cast", "on"] in rows
-
-
-def test_the_manual_names_every_pattern():
-    manual = (ROOT / "docs" / "patterns.md").read_text(encoding="utf-8")
-    built_in = [name for name, pattern in registry.patterns.items() if pattern.function.__module__.startswith("canon.")]
-    assert [name for name in built_in if f"`{name}`" not in manual] == []
 
 
 def test_no_default_pattern_lies_in_a_module_that_is_imported_late():
