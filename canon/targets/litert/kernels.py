@@ -94,7 +94,7 @@ class WithKernels(LiteRtFormat):
         operators = super().probe(node, target)
         for operator in operators:
             kernel, data = kernel_of(operator), operator.data
-            on_codes = data.quantization and operator.code != "DEQUANTIZE"
+            on_codes = data.quantization and operator.code not in ("DEQUANTIZE", "SHAPE")
             if not (_has_int8_kernel(operator) if on_codes else data.dtype in kernel.dtypes):
                 raise NoLowering(f"LiteRT has no {operator.code} on {data.dtype.name}")
             if kernel.rank and operator.rank > kernel.rank:

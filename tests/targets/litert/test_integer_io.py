@@ -8,7 +8,8 @@ import canon
 from canon.cli import main
 from canon.errors import OptionError
 from canon.primitives.activation import LeakyRelu
-from canon.primitives.pool import AveragePool
+from canon.primitives.pool import AveragePool, MaxPool
+from canon.primitives.resize import Resize
 from canon.runtimes.litert import LiteRt
 from tests.int8.models import BLOCKS, graph_of, relative_error, samples_for
 from tests.support.cases import DIGITS
@@ -81,7 +82,12 @@ def test_an_app_needs_only_the_scales_in_the_file(tmp_path, io):
 
 
 def test_it_goes_with_dynamic_sizes_and_channels_last(tmp_path):
-    graph = build(MODELS["sigmoid"], x="float32[1, 4, h, w]")
+    def model(b, x):
+        y = b.create_base_op(MaxPool, [conv(b, x, 8, 3)], kernel=(2, 2), strides=(2, 2), pads=(0,) * 4)
+        y = b.create_base_op(Resize, [y], mode="nearest", coordinates="asymmetric", scales=(2.0, 2.0))
+        return b.sigmoid(conv(b, y, 8, 1) * 0.1)
+
+    graph = build(model, x="float32[1, 4, h, w]")
     rng = np.random.default_rng(0)
     runs = [{"x": rng.standard_normal((1, 4, 6 + i % 3, 9 - i % 2), np.float32)} for i in range(20)]
     settings = {"io": "uint8", "layout": "nhwc"}

@@ -35,7 +35,8 @@ def on_codes(op: OnCodes, out: Emitter, *operands: Tensor) -> Tensor:
     codes = [out.scaled(x, scaling) if scaling else x for x, scaling in zip(operands, op.quantizations, strict=True)]
     first = len(out.operators)
     (y,) = [out.op("QUANTIZE", *codes)] if isinstance(op.op, Cast) else out.apply(op.op, codes, out.results)
-    operators = out.operators[first:]
+    # Those that only work out a dynamic size do not count.
+    operators = [each for each in out.operators[first:] if not (out.sizes.may_change and each.output.dtype == INT32)]
     for operator in operators:
         scaling = operator.data.quantization
         operator.output.quantization = scaling if operator.code in MOVES else op.result
