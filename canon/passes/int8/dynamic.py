@@ -84,6 +84,6 @@ def _smoothing(seen: Observed, readers: Iterable[FloatLayer]) -> Array | None:
 
 def _rounded(layer: FloatLayer, seen: Observed, factors: Array | None, scheme: Scheme) -> Rounded:
     factors = np.ones_like(seen.low) if factors is None else factors
-    moments, step = seen.covariance(centred=False), float(np.ptp([seen.low / factors, seen.high / factors])) / 255
+    moments = seen.covariance(centred=False)
     covariance = None if moments is None else moments / np.outer(factors, factors)
-    return round_weight(layer.read_weight() * factors[:, None], None, scheme.largest_weight, step, None, covariance)
+    return round_weight(layer.read_weight() * factors[:, None], None, scheme.largest_weight, None, None, covariance)

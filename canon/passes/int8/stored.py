@@ -12,7 +12,7 @@ from canon.builder import Builder
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, INT8, Array
 from canon.ir.graph import Graph, Node, Value
-from canon.passes.narrowing import InPlace, Narrowing
+from canon.passes.narrowing import Narrowing
 from canon.patterns.rewriting import replace_node
 from canon.primitives.conv import Conv, ConvTranspose
 from canon.primitives.indexing import Gather
@@ -93,25 +93,20 @@ class _Store:
 
 
 def _codes_and_scales(weight: Array, axes: tuple[int, ...]) -> list[Array]:
+    by_input = scales_by_input(weight, axes)
+    even = weight if by_input is None else weight / by_input
+    scales = _peaks(even, axes) / 127
+    return [np.rint(even / scales).astype(INT8), scales, *([] if by_input is None else [by_input])]
+
+
+def scales_by_input(weight: Array, axes: tuple[int, ...]) -> Array | None:
     """An input whose weights are all small may well be loud. Where there is one, each input gets a scale too."""
-    scales = [_peaks(weight, axes) / 127]
-    steps = weight / scales[0]
-    by_input = _peaks(steps, tuple(np.delete(np.arange(weight.ndim), axes[0]))) / 127
-    if by_input.min() < _SMALL:
-        scales.append(by_input)
-        steps /= by_input
-    return [np.rint(steps).astype(INT8), *scales]
+    shares = _peaks(weight / _peaks(weight, axes), tuple(np.delete(np.arange(weight.ndim), axes[0])))
+    return shares if shares.min() < _SMALL else None
 
 
 def _peaks(array: Array, axes: tuple[int, ...]) -> Array:
     return np.asarray(np.maximum(np.abs(array).max(axes, keepdims=True), 1e-20), FLOAT32)
-
-
-class Unchanged(InPlace):
-    """No layer computes on integers."""
-
-    def rewrite(self, copy: Graph, twins: dict[Node, Node], layers: Collection[Node]) -> None:
-        pass
 
 
 class WithStoredWeights:

@@ -26,19 +26,22 @@ def round_weight(
     weight: Array,
     bias: Array | None,
     largest: int,
-    step: float,
+    step: float | None,
     mean: Array | None = None,
     covariance: Array | None = None,
 ) -> Rounded:
-    """The weight is [groups, outputs, inputs, taps]. `step`, `mean` and `covariance` describe the layer's operand."""
+    """The weight is [groups, outputs, inputs, taps].
+
+    `step`, `mean` and `covariance` describe the layer's operand, which has no step if it stays in float.
+    """
     groups, outputs, inputs, _ = weight.shape
     scales = np.abs(weight).max((2, 3), keepdims=True) / largest
-    if bias is not None:
+    if bias is not None and step is not None:
         scales = np.maximum(scales, np.abs(bias).reshape(groups, outputs, 1, 1) / (step * _MOST_BIAS_STEPS))
     # A kernel cannot rescale by a vanishing factor, which a dead channel would give it.
     scales = np.maximum(scales, max(1e-6 * scales.max(), 1e-20)).astype(FLOAT32)
     steps = weight / scales
-    if covariance is not None and groups == 1 and covariance.trace() > 1e-12 * step**2:
+    if covariance is not None and groups == 1 and covariance.trace() > 1e-12 * (step or 1e-6) ** 2:
         codes = _round_in_turn(steps[0], covariance, largest)[None]
     else:
         codes = np.rint(steps).clip(-largest, largest)

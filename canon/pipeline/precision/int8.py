@@ -14,8 +14,9 @@ from canon.ir.graph import Graph
 from canon.legalization.passes import Fitting, fit_copy
 from canon.options import Int8Mode
 from canon.passes.int8.dynamic import DynamicQuantizer
+from canon.passes.int8.float_layers import WeightQuantizer
 from canon.passes.int8.quantizer import Quantizer
-from canon.passes.int8.stored import Unchanged, WithStoredWeights
+from canon.passes.int8.stored import WithStoredWeights
 from canon.passes.narrowing import Narrowing
 from canon.pipeline.precision.outcome import GoalMissed, Int8Outcome, origins_of
 from canon.pipeline.precision.request import choose_modes, choose_trial_target, require_scheme
@@ -129,8 +130,9 @@ def _narrowing(work: Compilation, mode: Int8Mode, graph: Graph, samples: Iterabl
     for step in target.passes:
         if step.name == "speedups":
             step.run(sped_up)
-    graph = sped_up.graph
-    return WithStoredWeights(DynamicQuantizer(graph, scheme, samples) if mode == "dynamic" else Unchanged(graph))
+    if mode == "dynamic":
+        return WithStoredWeights(DynamicQuantizer(sped_up.graph, scheme, samples))
+    return WithStoredWeights(WeightQuantizer(sped_up.graph, samples))
 
 
 def _require_finite(narrowing: Narrowing) -> None:

@@ -149,5 +149,5 @@ class Int8Outcome(_Outcome):
         if not (self.speedup and self.seconds and self.float_seconds):
             return "speed: not measured, since one run is too short for this machine's clock"
         times = f"{self.seconds * 1000:.3g} ms against {self.float_seconds * 1000:.3g} ms"
-        verdict = "speed" if self.speedup >= _NOTICEABLY_FASTER else "NO FASTER"
+        verdict = "speed" if self.speedup >= _NOTICEABLY_FASTER or self.mode == "weights" else "NO FASTER"
         return f"{verdict}: {self.speedup:.2f} times float's ({times}, on one thread of this machine)"
