@@ -30,18 +30,17 @@ from canon.samples import feeds_of
 from canon.support.progress import part_of
 
 _SEARCHED = 0.9
+# A file of at most this share of the float one's size is preferred to a faster one.
+_SMALL = 0.45
 
 
 class _Candidate(NamedTuple):
     mode: Int8Mode
     found: Found
     graph: Graph
-    # None where this machine's clock says nothing of the file.
+    size: int
+    # Its own and the float file's. None where this machine's clock says nothing of the file.
     seconds: tuple[float, float] | None
-
-    @property
-    def speedup(self) -> float:
-        return _speedup(self.seconds)
 
 
 def quantize(work: Compilation) -> None:
@@ -58,8 +57,8 @@ def quantize(work: Compilation) -> None:
     with tempfile.TemporaryDirectory(prefix="canon-") as folder, Isolated(trial_target.require_runtime()) as process:
         trials = Trials(trial_target, options, process, Path(folder), part_of(work.progress, CALIBRATED, _SEARCHED))
         timed = None if stands_in_for else feeds_of(samples.held_out[0], graph)[0]
-        mode, found, result, seconds = _best(work, study, trials, modes, timed)
-        size, float_size = (trials.write(each, target)[1] for each in (result, graph))
+        _, float_size = trials.write(graph, target)
+        mode, found, result, size, seconds = _best(work, study, trials, modes, timed, float_size)
     narrowing = found.narrowing
     work.explanation.fired += narrowing.explanation.fired
     work.graph = result
@@ -82,32 +81,40 @@ def quantize(work: Compilation) -> None:
     )
 
 
-def _best(work: Compilation, study: Study, trials: Trials, modes: list[Int8Mode], timed: Feeds | None) -> _Candidate:
-    """Without a clock, the first way that meets the goal is taken. Weights alone are as fast as float."""
+def _best(
+    work: Compilation, study: Study, trials: Trials, modes: list[Int8Mode], timed: Feeds | None, float_size: int
+) -> _Candidate:
+    """Without a clock, the first way that meets the goal is taken. Weights alone are small, and as fast as float."""
 
     def times(graph: Graph) -> tuple[float, float] | None:
         work.progress("timing int8", _SEARCHED)
         return None if timed is None else trials.times(graph, work.graph, timed)
 
+    def merit(candidate: _Candidate) -> tuple[bool, float]:
+        return candidate.size <= _SMALL * float_size, _speedup(candidate.seconds)
+
     met: list[_Candidate] = []
     missed: list[Found] = []
     for mode in modes:
-        to_beat = max((each.speedup for each in met), default=0)
-        if met and (timed is None or (mode == "weights" and to_beat > 1)):
+        is_small, speedup = max(map(merit, met), default=(False, 1))
+        if met and (timed is None or (mode == "weights" and is_small and speedup > 1)):
             break
         narrowing = study.calibrated(functools.partial(_narrowing, work, mode), functools.partial(_gains, mode))
         _require_finite(narrowing)
-        can_lose = timed is not None and mode != "weights" and "weights" in modes
-        if can_lose and _speedup(times(narrowing.quantized(narrowing.layers))) < max(to_beat, 1):
+        has_fallback = timed is not None and mode != "weights" and "weights" in modes
+        if has_fallback and _speedup(times(narrowing.quantized(narrowing.layers))) < (speedup if is_small else 1):
             continue
-        if (found := study.search(narrowing, trials.loaded)).meets_goal:
-            met.append(_Candidate(mode, found, graph := found.graph(), times(graph)))
+        if (found := study.search(narrowing, trials.loaded, is_last_way=not has_fallback)).meets_goal:
+            graph = found.graph()
+            candidate = _Candidate(mode, found, graph, trials.write(graph, work.target)[1], times(graph))
+            if not has_fallback or _speedup(candidate.seconds) >= 1:
+                met.append(candidate)
         else:
             missed.append(found)
     if not met:
         best = max(missed, key=lambda found: found.agreement.value)
         raise GoalMissed.of("int8", best.agreement, best.goal, in_float=best.measure(best.narrowing.layers))
-    return max(met, key=lambda each: each.speedup)
+    return max(met, key=merit)
 
 
 def _speedup(seconds: tuple[float, float] | None) -> float:
