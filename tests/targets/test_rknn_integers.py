@@ -76,7 +76,11 @@ def test_a_float_model_is_told_of_int8(chip, tmp_path):
 
 @pytest.mark.parametrize(
     ("after", "words"),
-    [(lambda b, x: conv(b, x, 4, 1), "this layer is in float"), (lambda b, x: b.sin(x), "has no Sin for the CPU")],
+    [
+        (lambda b, x: conv(b, x, 4, 1), "reads or gives floats"),
+        (lambda b, x: b.tanh(quantized_conv(b, x)), "reads or gives floats"),
+        (lambda b, x: b.sin(x), "has no Sin for the CPU"),
+    ],
 )
 def test_a_quantized_model_needs_a_kernel_for_each_op(after, words, tmp_path):
     def layer(b, x):

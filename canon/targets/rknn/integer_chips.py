@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from canon.analysis.quantization import is_quantized, quantized_layer
+from canon.analysis.reach import only, readers
 from canon.analysis.sensitivity import LAYERS
 from canon.ir.graph import Node
 from canon.legalization.fit import Objection
 from canon.legalization.passes import Fitting, Pass, target_pass
 from canon.metadata import DISABLED_RULES_KEY, stored_lines
+from canon.primitives.quantize import Quantize
 from canon.targets.rknn.chips import INTEGER_CHIPS, ON_SMALL_CPU, fallbacks
+from canon.targets.rknn.rules import SELECTIONS
 
 _OTHER_CHIP = "a chip that has float16, such as rv1126b"
 
@@ -28,13 +31,18 @@ def require_integers(work: Fitting) -> None:
 
 
 def _float_layers(work: Fitting, chip: str) -> dict[Node, str]:
-    remedy = "a model that is quantized throughout"
+    remedy = "--int8 SAMPLES on the float model"
     remedy = remedy if work.options.int8 is None else "a lower --int8-agreement, which leaves no layer in float"
     objection = Objection(
-        f"{chip} computes only in int8, and this layer is in float", hint=f"{remedy}; or {_OTHER_CHIP}"
+        f"{chip} computes only in int8, and this layer reads or gives floats", hint=f"{remedy}; or {_OTHER_CHIP}"
     )
-    layers = {node: quantized_layer(node) for node in work.graph.nodes_of(*LAYERS)}
-    return {node: objection for node, layer in layers.items() if layer is None or layer.x is None}
+    return {node: objection for node in work.graph.nodes_of(*LAYERS) if not _is_on_integers(node)}
+
+
+def _is_on_integers(node: Node) -> bool:
+    """The toolkit also takes a layer for a float one if its result has no range."""
+    layer, ends = quantized_layer(node), readers(node.output, only(*SELECTIONS))
+    return layer is not None and layer.x is not None and all(isinstance(end.op, Quantize) for end, _ in ends)
 
 
 def _missing_kernels(work: Fitting, chip: str) -> dict[Node, str]:

@@ -62,7 +62,7 @@ _MOST_TERMS = 2**15
 _WIDEST_SAMPLED = 256
 _ARITHMETIC = (Elementwise, Where, Softmax, Reduce)
 # It hands a quantizer's range back through all of these.
-_SELECTIONS = (Clip, Concat, Gather, MaxPool, Pad, Relu, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze)
+SELECTIONS = (Clip, Concat, Gather, MaxPool, Pad, Relu, Reshape, Slice, Split, Squeeze, Transpose, Unsqueeze)
 
 
 @RULES.rule(DetectorNms, "RKNN has no NMS", is_final=True)
@@ -343,7 +343,7 @@ def average_as_mean(b: Builder, node: Node) -> Replacement:
 def behind_a_minimum(b: Builder, node: Node[Quantize]) -> Replacement:
     """A Min changes no code, and the range goes no further back."""
     x, scale, zero_point = node.inputs
-    clipped = sources(x, lambda user, position: isinstance(user.op, _SELECTIONS) and user.inputs[position].has_one_use)
+    clipped = sources(x, lambda user, position: isinstance(user.op, SELECTIONS) and user.inputs[position].has_one_use)
     if not any(made_by(value, AveragePool, Resize) and not _reads_same_range(value, node) for value in clipped):
         return NO_MATCH
     top = b.reduce("max", scale * (highest(zero_point.dtype) - b.create_cast(zero_point, scale.dtype)))
