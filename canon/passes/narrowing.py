@@ -17,7 +17,7 @@ class Narrowing(Protocol):
     # The layers that the search chooses among.
     layers: list[Node]
     # Those that stay in float32 in any case: they are faster so, or their values are out of range.
-    stem: list[Node]
+    faster_in_float: list[Node]
     unbounded: list[Node]
 
     def quantized(self, layers: Collection[Node], outputs: Sequence[Value] | None = None) -> Graph:
@@ -33,7 +33,7 @@ class InPlace(ABC):
     def __init__(self, graph: Graph) -> None:
         self.graph, self.explanation = graph, Explanation()
         self.layers: list[Node] = []
-        self.stem: list[Node] = []
+        self.faster_in_float: list[Node] = []
         self.unbounded: list[Node] = []
 
     @abstractmethod

@@ -189,10 +189,12 @@ def _compile_or_advise(frontend: Graph, options: Options, target: BaseTarget, pr
             return _compile_or_advise(sized, options, target, progress)
         raise advised(refusal, frontend, options) from None
     if done.fit.illegal and options.target is not None:
-        from canon.pipeline.ways_round import hint_for, way_that_fits, without_file_ties
+        from canon.pipeline.ways_round import at_prepared_sizes, hint_for, way_that_fits, without_file_ties
 
         if other := without_file_ties(frontend, done):
             return other
+        if options.int8 is not None and (sized := at_prepared_sizes(frontend, options)) is not None:
+            return _compile_or_advise(sized, options, target, progress)
         if way := way_that_fits(frontend, options):  # If no flags help, the target's own refusal follows.
             done.target.require_legal(done.graph, done.fit, hint_for(way, frontend))
     return done

@@ -153,3 +153,23 @@ class TestExternalData:
         model = linear_model(tmp_path_factory.mktemp("model"), inner=5000)
         assert subprocess.run([sys.executable, "-c", script, model, output], cwd=ROOT, check=False).returncode == 9
         self.assert_scales_by(output, self.OLD)
+
+
+def test_a_loop_holds_its_own_weights_for_onnxruntime_and_a_branch_holds_none(tmp_path):
+    weights = np.random.default_rng(0).standard_normal((3, 40, 40)).astype(np.float32) / 6
+
+    def model(b, x, flag):
+        def trip(count, y):
+            (z,) = b.cond(flag, lambda: [y @ weights[1]], lambda: [y])
+            return [count < 2, count + 1, z @ weights[2]]
+
+        return b.loop(flag, [b.scalar(0, "int64"), x @ weights[0]], trip)[1]
+
+    def matrices(graph):
+        inner = [count for node in graph.node for a in node.attribute if a.g.node for count in matrices(a.g)]
+        return [sum(tensor.dims == [40, 40] for tensor in graph.initializer), *inner]
+
+    graph, feeds = build(model, x="float32[2, 40]", flag="bool[]"), {"x": weights[0, :2], "flag": np.array(True)}
+    path = canon.convert(graph, tmp_path / "loop.onnx", optimize=False).output
+    assert matrices(onnx.load(path).graph) == [1, 2, 0, 0]
+    assert_same(onnx_runner(path)(feeds), canon.run(graph, feeds))

@@ -151,8 +151,8 @@ def test_a_flat_background_is_not_left_off_by_part_of_a_step():
 
 def test_a_narrow_stem_stays_in_float_on_onnxruntime():
     graph = graph_of(lambda b, x: conv(b, conv(b, conv(b, b.relu(conv(b, x, 8, 1)), 64, 3), 8, 3), 8, 1))
-    assert [node.output.shape[1] for node in calibrated(graph).stem] == [8]
-    assert calibrated(graph, "litert").stem == []
+    assert [node.output.shape[1] for node in calibrated(graph).faster_in_float] == [8]
+    assert calibrated(graph, "litert").faster_in_float == []
 
 
 def test_no_scaling_step_follows_a_convolution_whose_weights_can_take_it():

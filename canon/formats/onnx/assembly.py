@@ -77,7 +77,8 @@ class Assembly:
         self._large: dict[Hashable, LargeWeight] = {}
         self._in_bodies = writer.keeps_weights_in_bodies
 
-        self.graph = onnx_messages().Graph(name="main")
+        # Constants go into the home: the main graph, or the loop that is being written.
+        self.graph = self._home = onnx_messages().Graph(name="main")
         self._names.update(zip(written.inputs, map(self._tensor_name, graph.input_names), strict=True))
         self._fill(self.graph, written, graph.output_names)
 
@@ -111,7 +112,7 @@ class Assembly:
     def _add_node(self, graph: Any, node: OnnxNode) -> None:
         label = self._node_name(node.label)
         message = graph.node.add(
-            input=["" if name is None else self._operand(name, graph) for name in node.inputs],
+            input=["" if name is None else self._operand(name) for name in node.inputs],
             output=[self._name(name, f"{label}:{i}") for i, name in enumerate(node.outputs)],
             name=label,
             op_type=node.op_type,
@@ -142,18 +143,22 @@ class Assembly:
                 attribute.t.CopyFrom(tensor_header("", value, raw_data=value.tobytes()))
             case "GRAPH":
                 attribute.g.name = f"{label}/{attribute.name}"
+                outer = self._home
+                # onnxruntime 1.24 to 1.27 cannot load a file in which they inline a branch that has constants.
+                self._home = attribute.g if self._in_bodies and attribute.name == "body" else outer
                 self._fill(attribute.g, value, [""] * len(value.outputs))
+                self._home = outer
 
     def _name(self, name: Name, fallback: str) -> str:
         if name not in self._names:
             self._names[name] = self._tensor_name(name.hint or fallback)
         return self._names[name]
 
-    def _operand(self, name: Name, reader: Any) -> str:
+    def _operand(self, name: Name) -> str:
         if name.weight is None:
             return self._name(name, "const")
         store = self._small_constant if name.weight.nbytes <= SMALL_BYTES else self._large_constant
-        return store(name.weight, name.hint or "const", reader if self._in_bodies else self.graph)
+        return store(name.weight, name.hint or "const", self._home)
 
     def _small_constant(self, array: Weight, wanted: str, home: Any) -> str:
         data = load(array).tobytes()

@@ -78,11 +78,12 @@ class Quantizer:
         self.explanation = _restate(self.graph, scheme, options or Options())
         layers = quantizable_layers(self.graph, scheme)
         narrow = narrow_stem(self.graph, layers, scheme)
-        # The layers that are faster in float.
-        self.stem = [node for node, layer in layers.items() if node in narrow or not scheme.gains(layer)]
-        layers = {node: layer for node, layer in layers.items() if node not in self.stem}
+        self.faster_in_float = [node for node, layer in layers.items() if node in narrow or not scheme.gains(layer)]
+        layers = {node: layer for node, layer in layers.items() if node not in self.faster_in_float}
         regions = Regions(self.graph, scheme, layers)
         for layer in layers.values():
+            if scheme.quantized_io and layer.x in self.graph.inputs:
+                continue
             if not (scheme.weights_only or scheme.everywhere) and not regions.gives_codes(layer.x.producer):
                 add_scaling_step(layer)
         self._calibrate(layers, samples)

@@ -58,15 +58,21 @@ class Rewriter:
         result = graph.blank()
         self.twins = {value: result.add_input(value.name, value.type) for value in graph.inputs}
         with Builder(result) as self.b:
+            self._quantize_ports(graph.inputs)
             for node in graph.ordered():
                 if node.is_computation or any(value.is_constant for value in node.outputs):
                     with self.b.at(node.origin, node.device):
                         self._visit(node)
+            self._quantize_ports(graph.outputs)
         names = graph.output_names if outputs is None else [f"probe_{i}" for i in range(len(outputs))]
         for name, value in zip(names, outputs or graph.outputs, strict=True):
             result.add_output(name, self.twins[value])
         result.remove_dead()
         return result
+
+    def _quantize_ports(self, ports: Sequence[Value]) -> None:
+        if self.scheme.quantized_io:
+            self.twins.update({port: self._quantized(port) for port in ports if port in self.grids})
 
     def _visit(self, node: Node) -> None:
         first_id = self.b.graph.next_id

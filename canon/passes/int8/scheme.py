@@ -40,3 +40,5 @@ class Scheme(NamedTuple):
     gains: Callable[[FloatLayer], bool] = lambda layer: True
     # The only scale and zero point that the result of a sigmoid may have.
     sigmoid_result: tuple[float, int] | None = None
+    # Whether the inputs and outputs of the model are quantized even where their layer is left in float.
+    quantized_io: bool = False

@@ -114,8 +114,8 @@ class WithStoredWeights:
 
     def __init__(self, inner: Narrowing) -> None:
         self._inner, self._store = inner, _Store()
-        self.graph, self.explanation, self.stem = inner.graph, inner.explanation, inner.stem
-        self.unbounded, taken = inner.unbounded, {*inner.layers, *inner.stem, *inner.unbounded}
+        self.graph, self.explanation, self.faster_in_float = inner.graph, inner.explanation, inner.faster_in_float
+        self.unbounded, taken = inner.unbounded, {*inner.layers, *inner.faster_in_float, *inner.unbounded}
         self._stored = {node for node in holders(self.graph) if node not in taken}
         self.layers = [node for node in self.graph.walk() if node in self._stored or node in inner.layers]
 

@@ -69,9 +69,9 @@ def quantize(work: Compilation) -> None:
         calibrated_on=len(samples.calibration),
         judged_on=len(samples.held_out),
         unseen=study.unseen(found.agreement),
-        layers=len(narrowing.layers) + len(narrowing.unbounded) + len(narrowing.stem),
-        float_layers=origins_of([*narrowing.unbounded, *found.kept, *narrowing.stem]),
-        faster_in_float=len(narrowing.stem),
+        layers=len(narrowing.layers) + len(narrowing.unbounded) + len(narrowing.faster_in_float),
+        float_layers=origins_of([*narrowing.unbounded, *found.kept, *narrowing.faster_in_float]),
+        faster_in_float=len(narrowing.faster_in_float),
         runtime=process.runtime.name,
         stands_in_for=stands_in_for,
         size=size,
@@ -104,7 +104,7 @@ def _best(
         has_fallback = timed is not None and mode != "weights" and "weights" in modes
         if has_fallback and _speedup(times(narrowing.quantized(narrowing.layers))) < (speedup if is_small else 1):
             continue
-        if (found := study.search(narrowing, trials.loaded, is_last_way=not has_fallback)).meets_goal:
+        if (found := study.search(narrowing, trials.loaded, _most_in_float(work, has_fallback))).meets_goal:
             graph = found.graph()
             candidate = _Candidate(mode, found, graph, trials.write(graph, work.target)[1], times(graph))
             if not has_fallback or _speedup(candidate.seconds) >= 1:
@@ -115,6 +115,12 @@ def _best(
         best = max(missed, key=lambda found: found.agreement.value)
         raise GoalMissed.of("int8", best.agreement, best.goal, in_float=best.measure(best.narrowing.layers))
     return max(met, key=merit)
+
+
+def _most_in_float(work: Compilation, has_fallback: bool) -> float:
+    """A device may have no floats. And where weights alone are still to be tried, those win sooner."""
+    assert work.target.int8_scheme is not None
+    return 0 if work.target.int8_scheme.everywhere else 0.2 if has_fallback else 0.5
 
 
 def _speedup(seconds: tuple[float, float] | None) -> float:

@@ -54,7 +54,7 @@ class OfNetworks:
         self.graph, self.parts = pipeline, parts
         self.explanation = sum((part.explanation for part in parts.values()), Explanation())
         self.layers = [node for part in parts.values() for node in part.layers]
-        self.stem = [node for part in parts.values() for node in part.stem]
+        self.faster_in_float = [node for part in parts.values() for node in part.faster_in_float]
         self.unbounded = [node for part in parts.values() for node in part.unbounded]
         # The search mostly changes one network from a trial to the next.
         self._last: dict[str, tuple[list[Node], Graph]] = {}

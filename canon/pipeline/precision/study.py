@@ -61,7 +61,8 @@ class Study:
         bodies = {role: body for role, body in networks_in(self._graph).items() if not takes or takes(role, body)}
         return OfNetworks(self._graph, {role: make(body, self._network_feeds[role]) for role, body in bodies.items()})
 
-    def search(self, narrowing: Narrowing, load: Loader, *, is_last_way: bool = True) -> Found:
+    def search(self, narrowing: Narrowing, load: Loader, most: float = 0.5) -> Found:
+        """`most` is the share of the layers that may stay in float. With more, a file is hardly what was asked for."""
         answers = AgreementMeter(narrowing, load, self._model, self._wanted)
         goal = answers.reader.usual_goal if self._goal is None else float(self._goal)
         if isinstance(narrowing, OfNetworks):
@@ -70,9 +71,7 @@ class Study:
             probes = (feeds_of(sample, self._graph)[0] for sample in self.samples.calibration)
             meters = [DistortionMeter(narrowing, load, probes)]
         ranked = most_sensitive_first(narrowing.layers, lambda layers: sum(each.distortion(layers) for each in meters))
-        # With more than half of its layers in float, a file is hardly what was asked for. Another way wins sooner.
-        most = len(narrowing.layers) // (2 if is_last_way else 5)
-        kept, agreement = fewest_in_float(ranked, most, answers.with_in_float, goal)
+        kept, agreement = fewest_in_float(ranked, int(most * len(narrowing.layers)), answers.with_in_float, goal)
         return Found(narrowing, kept, agreement, goal, answers.with_in_float)
 
     def unseen(self, agreement: Agreement) -> int:

@@ -68,7 +68,6 @@ class LiteRtTarget(BaseTarget):
     """A .tflite file for LiteRT, of built-in operators only."""
 
     name, format, runtime = "litert", WithKernels(), LiteRt
-    int8_scheme = Scheme(sigmoid_result=(1 / 256, -128))
     settings = LiteRtSettings()
     rules = RULES
     bridges = BRIDGES
@@ -96,3 +95,7 @@ class LiteRtTarget(BaseTarget):
         lower,
         describe,
     )
+
+    @property
+    def int8_scheme(self) -> Scheme:  # type: ignore[override]
+        return Scheme(sigmoid_result=(1 / 256, -128), quantized_io=self.settings.io != "float32")

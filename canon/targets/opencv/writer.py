@@ -73,8 +73,8 @@ class OpenCvAssembly(Assembly):
         self._read: set[str] = set()
         super().__init__(graph, writer, metadata)
 
-    def _operand(self, name: Name, reader: Any) -> str:
-        known = super()._operand(name, reader)
+    def _operand(self, name: Name) -> str:
+        known = super()._operand(name)
         if name.weight is None or known not in self._read:
             self._read.add(known)
             return known

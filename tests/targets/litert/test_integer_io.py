@@ -7,6 +7,8 @@ from click.testing import CliRunner
 import canon
 from canon.cli import main
 from canon.errors import OptionError
+from canon.passes.int8.quantizer import Quantizer
+from canon.pipeline.choice import choose_target
 from canon.primitives.activation import LeakyRelu
 from canon.primitives.pool import AveragePool, MaxPool
 from canon.primitives.resize import Resize
@@ -120,6 +122,16 @@ def test_what_stays_in_float_is_named(tmp_path):
     assert "out0" in ports and "SIN" in operators
     (feeds,) = samples_for(graph, 1, first=100)
     assert relative_error(LiteRt(report.output).run(feeds), canon.run(graph, feeds)) < 0.06
+
+
+def test_layers_that_are_left_in_float_keep_their_edges(tmp_path):
+    graph = graph_of(lambda b, x: conv(b, conv(b, conv(b, x, 8, 3), 8, 1), 8, 1), IMAGE)
+    target = choose_target(canon.Options(target="litert", target_options={"io": "int8"}))
+    quantizer = Quantizer(graph, target.int8_scheme, samples_for(graph, 20))
+    done = converted(quantizer.quantized(quantizer.layers[1:2]), tmp_path, target_options={"io": "int8"})
+    assert (done.fit.report["float_io"], done.fit.report["int8_layers"]) == ([], 1)
+    (feeds,) = samples_for(graph, 1, first=100)
+    assert relative_error(done.load().run(feeds), canon.run(graph, feeds)) < 0.06
 
 
 def test_a_float_model_is_refused(tmp_path):
