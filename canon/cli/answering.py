@@ -62,7 +62,7 @@ def draw_answer(reader: AnyReader, answer: Any, picture: Path, output: Path, inp
             pass
         case _:
             raise OptionError(
-                "this model gives no boxes, points or mask, so there is nothing to draw", "leave out --draw"
+                "this model outputs no boxes, keypoints or mask, so there is nothing to draw", "leave out --draw"
             )
     drawing.save(output, inputs)
 

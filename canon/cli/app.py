@@ -37,7 +37,7 @@ _PLUGIN = click.Option(
     metavar="FILE.py",
     expose_value=False,
     callback=_load_plugins,
-    help="Load handlers, patterns, targets or importers from this file.",
+    help="Load handlers, patterns, targets or importers from this Python file.",
 )
 
 

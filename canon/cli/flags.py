@@ -23,7 +23,7 @@ def _pairs(parse: Callable[[str], Any] = str) -> Callable[[click.Context, click.
         for text in given:
             key, equals, value = text.partition("=")
             if not key or not equals:
-                raise click.BadParameter(f"{text!r} is not of the form {parameter.metavar}")
+                raise click.BadParameter(f"{text!r} does not have the form {parameter.metavar}")
             if key in found:
                 raise click.BadParameter(f"{key!r} is given twice")
             found[key] = parse(value)
@@ -38,7 +38,7 @@ def _shapes(context: click.Context, parameter: click.Parameter, given: tuple[str
     for text in given:
         name, _, sizes = text.rpartition("=")
         if not name:
-            raise click.BadParameter(f"{text!r} is not of the form {parameter.metavar}")
+            raise click.BadParameter(f"{text!r} does not have the form {parameter.metavar}")
         found[name] = _shape(sizes)
     return found
 
@@ -91,7 +91,7 @@ def _many(*names: str, **settings: Any) -> Callable[[Any], Any]:
 
 
 def _agreement_flag(name: str) -> Callable[[Any], Any]:
-    about = "Leave layers in float32 until the answers agree this far.  [default: 0.9 to 0.99, by their kind]"
+    about = "Keep layers in float32 until the results agree this much.  [default: 0.9 to 0.99, by task]"
     return click.option(name, type=click.FloatRange(0, 1), metavar="SHARE", help=about)
 
 
@@ -105,7 +105,7 @@ def _with_pipeline(command: Callable[..., None]) -> Callable[..., None]:
 
             return command(Ocr(det, rec, cls, file=model), **flags)
         if model is None:
-            raise click.UsageError("Missing argument 'MODEL'. To read pages, give --det and --rec in its place.")
+            raise click.UsageError("Missing argument 'MODEL'. For OCR, give --det and --rec instead.")
         return command(model, **flags)
 
     return with_model
@@ -114,74 +114,113 @@ def _with_pipeline(command: Callable[..., None]) -> Callable[..., None]:
 model_flags = together(
     _with_pipeline,
     click.argument("model", required=False),
-    click.option("--det", metavar="MODEL", help="In place of MODEL, to read whole pages: the detector of text."),
-    click.option("--rec", metavar="MODEL", help="With --det: the recogniser."),
-    click.option("--cls", metavar="MODEL", help="With --det: the classifier that finds lines that are upside down."),
-    click.option("--params", metavar="FILE", help="Weights that do not lie beside the program."),
+    click.option("--det", metavar="MODEL", help="For OCR of whole pages, instead of MODEL: the text detection model."),
+    click.option("--rec", metavar="MODEL", help="With --det: the text recognition model."),
+    click.option("--cls", metavar="MODEL", help="With --det: the text direction classifier. Optional."),
+    click.option(
+        "--params", metavar="FILE", help="The weights file (.pdiparams), if it is not next to the model file."
+    ),
     _many(
         "--input-shape",
         "input_shapes",
         metavar="NAME=SIZES",
         callback=_shapes,
-        help="Set an input's sizes, as in x=1,3,48,320. -1, None, ? or a name is a dynamic size.",
+        help="Set an input's shape, as in x=1,3,48,320. For a dynamic shape, use -1, None, ? or a name as a size.",
     ),
-    _many("--inputs", metavar="A,B", callback=_names, help="Start the model at these tensors."),
-    _many("--outputs", metavar="A,B", callback=_names, help="Cut the model at these tensors."),
+    _many("--inputs", metavar="A,B", callback=_names, help="Cut the model: make these tensors its inputs."),
+    _many("--outputs", metavar="A,B", callback=_names, help="Cut the model: make these tensors its outputs."),
     _many("--rename", metavar="OLD=NEW", callback=_pairs(), help="Rename an input or an output."),
     click.option(
         "--nms",
         type=click.Choice(["exact", "fixed", "none"]),
         default="exact",
-        help="A detector gives its own rows, a fixed number of rows, or all its boxes and scores.  [default: exact]",
+        help="A detector's NMS: keep it as it is, pad its output to a fixed shape, or remove it.  [default: exact]",
     ),
     click.option(
         "--preprocess",
         metavar="FILE|PRESET",
-        help="A toolkit's .yml or .json, ppocr-det, ppocr-rec, ppocr-cls or imagenet; a tokenizer.json or vocab.txt.",
+        help="How to preprocess the input. For images, a config file (inference.yml, preprocessor_config.json) or a "
+        "preset: ppocr-det, ppocr-rec, ppocr-cls, imagenet. For text, a tokenizer.json or vocab.txt.",
     ),
 )
 
 target_flags = together(
-    click.option("--opset", type=click.IntRange(11, 23), help="[default: 17, or the lowest higher one that works]"),
-    click.option("--target", metavar="NAME|FILE.toml", help="Fit the model to a target; see `canon targets`."),
+    click.option(
+        "--opset", type=click.IntRange(11, 23), help="The ONNX opset.  [default: 17, or higher if the model needs it]"
+    ),
+    click.option(
+        "--target", metavar="NAME|FILE.toml", help="The runtime or device to convert for. See `canon targets`."
+    ),
     _many(
-        "--target-option", "target_options", metavar="KEY=VALUE", callback=_pairs(_setting), help="Set up the target."
+        "--target-option",
+        "target_options",
+        metavar="KEY=VALUE",
+        callback=_pairs(_setting),
+        help="Set an option of the target. See `canon targets NAME`.",
     ),
 )
 
 metadata_flag = _many(
-    "--metadata", metavar="KEY=VALUE", callback=_pairs(_text_or_file), help="Add metadata; KEY=@FILE reads it."
+    "--metadata",
+    metavar="KEY=VALUE",
+    callback=_pairs(_text_or_file),
+    help="Add metadata, such as labels. KEY=@FILE reads the value from a file.",
 )
 
 conversion_flags = together(
     model_flags,
     target_flags,
-    click.option("--fp16", is_flag=True, help="Store the weights in float16. Inputs and outputs stay float32."),
-    click.option("--fp16-samples", metavar="SAMPLES", help="--fp16, and compute in float16 where these samples allow."),
+    click.option("--fp16", is_flag=True, help="Store the weights in float16 (FP16). Inputs and outputs stay float32."),
+    click.option(
+        "--fp16-samples",
+        metavar="SAMPLES",
+        help="Mixed precision: as --fp16, and also compute in float16 in the layers that stay accurate on these samples.",
+    ),
     _agreement_flag("--fp16-agreement"),
     click.option(
         "--int8",
         metavar="SAMPLES",
-        help="Quantize, on about 100 pictures or .npz feeds in a folder, or lines in a .txt file.",
+        help="Post-training quantization to int8. Give about 100 calibration samples: a folder of images or .npz files, "
+        "or a .txt file with one text on each line.",
     ),
     _agreement_flag("--int8-agreement"),
     click.option(
         "--int8-mode",
         type=click.Choice(["static", "dynamic", "weights"]),
-        help="Integer layers with calibrated or run-time ranges, or int8 weights alone.  [default: the fastest]",
+        help="Static, dynamic or weight-only quantization.  [default: the fastest]",
     ),
-    click.option("--optimize/--no-optimize", default=True, help="Apply all default patterns, or only mandatory ones."),
-    _many("--enable-pattern", "enable_patterns", metavar="NAME", callback=_names, help="See `canon patterns`."),
-    _many("--disable-pattern", "disable_patterns", metavar="NAME", callback=_names, help="See `canon patterns`."),
     click.option(
-        "--with-preprocessing", is_flag=True, help="Make the file take an RGB picture: uint8[height, width, 3]."
+        "--optimize/--no-optimize", default=True, help="Optimize the graph with the default patterns.  [default: on]"
     ),
-    click.option("--with-postprocessing", is_flag=True, help="Make the file give the answer: text, labels, boxes..."),
+    _many(
+        "--enable-pattern",
+        "enable_patterns",
+        metavar="NAME",
+        callback=_names,
+        help="Turn an optimization on. See `canon patterns`.",
+    ),
+    _many(
+        "--disable-pattern",
+        "disable_patterns",
+        metavar="NAME",
+        callback=_names,
+        help="Turn an optimization off. See `canon patterns`.",
+    ),
+    click.option(
+        "--with-preprocessing",
+        is_flag=True,
+        help="Put the preprocessing into the file. It then takes an RGB image: uint8[height, width, 3].",
+    ),
+    click.option(
+        "--with-postprocessing",
+        is_flag=True,
+        help="Put the postprocessing into the file. It then outputs text, labels, boxes or a mask.",
+    ),
     metadata_flag,
 )
 
 runtime_flag = click.option(
-    "--target", metavar="NAME", help="Run the file on this target's runtime.  [default: the one that it records]"
+    "--target", metavar="NAME", help="Run the file on this target's runtime.  [default: the one it was converted for]"
 )
 
 input_flag = _many(

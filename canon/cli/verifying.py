@@ -27,12 +27,14 @@ verifying_flags = together(
     click.option(
         "--against",
         type=click.Choice(["interpreter", "onnxruntime", "paddle"]),
-        help="What runs the model.  [default: onnxruntime for an ONNX model, or else the interpreter]",
+        help="What runs the original model.  [default: onnxruntime for ONNX, otherwise canon's interpreter]",
     ),
-    click.option("--paddle-python", metavar="PATH", help="A Python that has Paddle.  [default: this one]"),
+    click.option("--paddle-python", metavar="PATH", help="A Python with paddlepaddle installed.  [default: this one]"),
     click.option("--rtol", type=click.FloatRange(0), help="The relative tolerance.  [default: by dtype]"),
     click.option("--atol", type=click.FloatRange(0), help="The absolute tolerance.  [default: by dtype]"),
-    click.option("--strict", is_flag=True, default=None, help="Exit with 1 if an output could not be judged."),
+    click.option(
+        "--strict", is_flag=True, default=None, help="Also exit with status 1 if an output could not be checked."
+    ),
 )
 
 

@@ -23,7 +23,7 @@ _FLAGS_FOR_FILES = ("input_shapes", "preprocess")
 @metadata_flag
 @input_flag
 @text_flags
-@click.option("--int8", metavar="SAMPLES", help="Also quantize, on this folder of samples, or .txt file of lines.")
+@click.option("--int8", metavar="SAMPLES", help="Also measure int8, calibrated on this folder of samples or .txt file.")
 @click.option(
     "--target", "targets", multiple=True, metavar="NAME", help="Only this target; may be repeated.  [default: all]"
 )
@@ -34,7 +34,7 @@ _FLAGS_FOR_FILES = ("input_shapes", "preprocess")
     type=click.Choice(["float32", "float16", "int8"]),
     help="Only this precision; may be repeated.",
 )
-@click.option("--threads", type=click.IntRange(1, 1024), default=1, show_default=True, help="For each runtime.")
+@click.option("--threads", type=click.IntRange(1, 1024), default=1, show_default=True, help="Threads for each runtime.")
 @json_flag
 def command(
     model: str | Ocr,
@@ -46,10 +46,12 @@ def command(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Compare size, time and agreement on each installed runtime.
+    """Compare size, speed and accuracy on each installed runtime.
 
-    MODEL is converted for each, in a temporary folder, and an ONNX original is measured too. Converted FILES are taken
-    as they are, and are judged by the MODEL, or without one by the first of them.
+    MODEL is converted for each runtime, in a temporary folder. An original ONNX file is measured too. Accuracy is shown
+    as the agreement with the results of MODEL.
+
+    Converted FILES are measured as they are. Without a MODEL, they are compared with the first file.
     """
     from canon.samples import read_inputs
     from canon.tools.bench.driver import Request, bench, is_to_be_converted
@@ -66,11 +68,13 @@ def command(
         has_model = not is_converted(first)
     paths = files if has_model else (first, *files)
     if any(path.is_dir() and not is_converted(path) for path in files):
-        raise click.UsageError("one model may be given, ahead of the converted files")
+        raise click.UsageError("give only one model, before the converted files")
     if paths and (precisions or flags["int8"] is not None):
-        raise click.UsageError("converted files have their precision; give their samples with --input NAME=FOLDER")
+        raise click.UsageError(
+            "the precision of a converted file cannot be changed; give samples with --input NAME=FOLDER"
+        )
     if precisions and ("int8" in precisions) != (flags["int8"] is not None):
-        raise click.UsageError("--precision int8 and --int8 SAMPLES go together")
+        raise click.UsageError("--precision int8 and --int8 SAMPLES must be used together")
     if is_shaped and not has_model:
         raise click.UsageError("--params, --inputs, --outputs, --rename, --nms and --metadata need the model")
     request = Request(

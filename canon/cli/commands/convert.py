@@ -18,20 +18,28 @@ if TYPE_CHECKING:
 
 
 @click.command("convert")
-@click.option("-o", "--output", required=True, metavar="OUT.onnx", help="The file to write, or a folder for it: OUT/")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="OUT.onnx",
+    help="The output file (.onnx, .param, .tflite), or a folder: OUT/",
+)
 @conversion_flags
-@click.option("--explain", is_flag=True, help="Say which patterns fired, and why near misses declined.")
-@click.option("--report", "report_path", metavar="FILE.json", help="Write the target's report.")
+@click.option(
+    "--explain", is_flag=True, help="Print which optimization patterns were applied, and why others were not."
+)
+@click.option("--report", "report_path", metavar="FILE.json", help="Write the target's report to this file.")
 @json_flag
 @click.option("--verify", is_flag=True, help="Check the result, as `canon verify` does, with the flags below.")
 @verifying_flags
 def command(
     model: str, output: str, explain: bool, verify: bool, report_path: str | None, as_json: bool, **flags: Any
 ) -> None:
-    """Convert a Paddle or ONNX model, to ONNX or for a target.
+    """Convert a Paddle or ONNX model to ONNX, ncnn or LiteRT.
 
-    MODEL is an .onnx file; a Paddle program, its weights file or their common prefix; or a folder, .tar, .tar.gz or
-    .zip that holds one.
+    MODEL is an .onnx file, a Paddle inference model (its .json, .pdmodel or .pdiparams file, or their common prefix),
+    or a folder, .tar, .tar.gz or .zip with one model in it.
     """
     from canon.pipeline.choice import choose_target, with_target_for
     from canon.pipeline.conversion import convert_with

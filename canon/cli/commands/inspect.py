@@ -18,9 +18,10 @@ from canon.options import Options
 @metadata_flag
 @target_flags
 def command(model: str, as_json: bool, **flags: Any) -> None:
-    """Describe a model, and say whether it converts.
+    """Show a model's inputs, outputs and unsupported ops.
 
-    This writes nothing, and works without the weights file. `--target all` gives one line for each target.
+    This says whether the model can be converted. It writes nothing, and works without the weights file.
+    `--target all` prints one line for each target.
     """
     from canon.tools.inspection import inspect_model
 

@@ -9,7 +9,7 @@ from canon.cli.terminal import say
 @click.argument("model")
 @click.argument("op")
 def command(model: str, op: str) -> None:
-    """Print a starting handler for one of a model's ops.
+    """Print a handler template for an unsupported or custom op.
 
     Save it as a file, write its body, and pass the file with --plugin.
     """

@@ -9,9 +9,11 @@ from canon.cli.terminal import say
 
 
 @click.command("ops")
-@click.option("--json", "as_json", is_flag=True, help="Give a list with each op's name, dialect, family and handler.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print a JSON list with each op's name, dialect, family and handler."
+)
 def command(as_json: bool) -> None:
-    """List the Paddle and ONNX ops that canon converts."""
+    """List the supported Paddle and ONNX ops."""
     from canon.frontend.catalogue import ops_by_family, supported_ops
 
     if as_json:

@@ -8,7 +8,7 @@ from canon.support.text import format_table
 
 @click.command("patterns")
 def command() -> None:
-    """List the patterns that clean a graph."""
+    """List the graph optimization patterns."""
     import inspect
 
     from canon import registry

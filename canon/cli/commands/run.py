@@ -46,7 +46,7 @@ def command(
     is_shaped = options.nms != "exact" or any(flags[name] for name in flags if name not in ("nms", *_FLAGS_FOR_FILES))
     if is_shaped and isinstance(model, str) and is_converted(Path(model)) and not is_onnx_file(Path(model)):
         raise click.UsageError(
-            "this model is already compiled, so it takes only --input, --text, --output, --draw, --json, --target, "
+            "this model is already converted, so it takes only --input, --text, --output, --draw, --json, --target, "
             "--preprocess and --metadata"
         )
     jobs = jobs_for(given, feeds, output, draw)

@@ -22,14 +22,14 @@ _STAGES = ("frontend", "canonical", "optimized", "fitted")
 @click.option(
     "--stage",
     type=click.Choice(_STAGES),
-    help="As saved, after the handlers, after the patterns, or as it would be written.  "
-    "[default: canonical, or optimized with --html, or the first that the other flags have an effect on]",
+    help="The original graph, in canon's own ops, after optimization, or as it would be written for the target.  "
+    "[default: canonical; optimized with --html; a later stage if other flags need it]",
 )
 @click.option(
     "--html",
     callback=output_file("graph.html"),
     metavar="OUT.html",
-    help="Write a page with the model's own graph beside this stage's.",
+    help="Write a web page that shows the original graph next to the graph of this stage.",
 )
 @conversion_flags
 def command(model: Model, stage: str | None, html: Path | None, **flags: Any) -> None:
@@ -55,7 +55,7 @@ def command(model: Model, stage: str | None, html: Path | None, **flags: Any) ->
         is_cut = options.inputs or options.outputs or options.rename
         whole = load_shaped(model, Options(params=options.params, metadata=options.metadata)) if is_cut else frontend
         write_page(html, Page(whole, frontend, options, done, stage, refusal.problems if refusal else ()))
-        say(printable(f"wrote {html}, with only the model's own graph" if refusal else f"wrote {html}"))
+        say(printable(f"wrote {html}, with only the original graph" if refusal else f"wrote {html}"))
     if refusal:
         raise refusal
     if html is None:

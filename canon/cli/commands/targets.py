@@ -8,9 +8,11 @@ from canon.cli.terminal import say
 @click.command("targets")
 @click.argument("name", required=False)
 def command(name: str | None) -> None:
-    """List the targets, what each was tested on, and whether its runtime is installed.
+    """List the runtimes and devices to convert for.
 
-    With a NAME, print that target's settings, rules and passes.
+    For each target, this says what it was tested on, and whether its runtime is installed.
+
+    With a NAME, print that target's options, workarounds and passes.
     """
     from canon.pipeline.catalogue import describe_target, listed_targets
 

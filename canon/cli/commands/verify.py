@@ -21,10 +21,10 @@ from canon.options import Options
 @verifying_flags
 @json_flag
 def command(model: str | Ocr, converted: Path | None, as_json: bool, **flags: Any) -> None:
-    """Check that a converted file computes what its model does.
+    """Check that a converted file matches the original model.
 
-    FILE runs on its target's own runtime. It may be ONNX from any converter, or a bundle's folder. The exit
-    status is 1 on a mismatch.
+    Both run on the same inputs, and their outputs are compared. FILE runs on its target's runtime. It may also be an
+    ONNX file from another converter, or a folder that canon wrote. The exit status is 1 if the outputs differ.
     """
     if converted is None:
         if not isinstance(model, Ocr) or model.file is None:
