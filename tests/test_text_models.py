@@ -191,7 +191,7 @@ def test_a_bad_file_of_lines_is_refused(tmp_path, content, message):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"words": None}, "nothing says how to turn text into tokens"),
+        ({"words": None}, "the tokenizer of this model is unknown"),
         ({"words": ["a", "b"]}, r"lacks \[UNK\]"),
         ({"words": [*WORDS, "▁cat"]}, "for SentencePiece"),
         ({"tokenizer_config": {"tokenizer_class": "BertJapaneseTokenizer"}}, "for BertJapaneseTokenizer"),
@@ -242,7 +242,7 @@ def test_run_prints_the_labels_of_a_text(tmp_path):
 def test_a_file_without_a_tokenizer_is_told_one_or_gets_its_models(tmp_path):
     model, file = save(tmp_path / "model"), tmp_path / "out.onnx"
     canon.convert(model, file, metadata={"canon.tokenizer": ""})
-    assert "nothing says how" in command("run", file, "--text", "cat", status=1)
+    assert "tokenizer of this model is unknown" in command("run", file, "--text", "cat", status=1)
     named = command("run", file, "--text", "cat", "--preprocess", model.with_name("vocab.txt"))
     assert named.splitlines()[0] == "logits: float32[1, 2]"
     assert "100.0%" in command("bench", model.parent, file, "--text", "cat")

@@ -83,6 +83,6 @@ def _misfit(key: str, lines: Sequence[str], needed: str) -> OptionError:
     return OptionError(
         f"the list of {key.removesuffix('s')}s has {len(lines)} lines, from {lines[0]!r:.30} to {lines[-1]!r:.30}, "
         f"but {needed}{blank}",
-        f"--metadata {key}=@FILE with the list that the model was trained on, one a line; "
-        f"or --metadata {key}= to go without",
+        f"--metadata {key}=@FILE with the list that the model was trained on, one on each line; "
+        f"or --metadata {key}= to use no list",
     )

@@ -184,7 +184,7 @@ class Picture(Decoding[Array]):
         return similarity(want - mean, got - mean), 1
 
     def describe(self, answer: Array) -> list[str]:
-        return [f"a picture, {answer.shape[1]} high and {answer.shape[2]} wide; --draw saves it"]
+        return [f"an image, {answer.shape[1]} high and {answer.shape[2]} wide; --draw saves it"]
 
     def as_data(self, outputs: Outputs) -> dict[str, Any]:
         _, height, width, _ = self.read(outputs).shape

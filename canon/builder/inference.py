@@ -42,7 +42,7 @@ def _infer(op: Primitive, operands: Sequence[TensorType]) -> list[TensorType]:
 
 def _checked(type_: TensorType) -> TensorType:
     if type_.rank > limits.MAX_RANK or (type_.nbytes or 0) > limits.MAX_TENSOR_BYTES:
-        raise InvalidOp(f"the result {type_} is past canon's limit on a tensor's rank or size")
+        raise InvalidOp(f"the result {type_} is over canon's limit on a tensor's rank or size")
     if any(type(size) is int and size < 0 for size in type_.shape):
         raise InvalidOp(f"the result would be {type_}")
     if any(map(is_too_long, type_.shape)):

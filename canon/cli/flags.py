@@ -174,14 +174,14 @@ conversion_flags = together(
     click.option(
         "--fp16-samples",
         metavar="SAMPLES",
-        help="Mixed precision: as --fp16, and also compute in float16 in the layers that stay accurate on these samples.",
+        help="Mixed precision: --fp16, and compute in float16 in the layers that stay accurate on these samples.",
     ),
     _agreement_flag("--fp16-agreement"),
     click.option(
         "--int8",
         metavar="SAMPLES",
-        help="Post-training quantization to int8. Give about 100 calibration samples: a folder of images or .npz files, "
-        "or a .txt file with one text on each line.",
+        help="Post-training quantization to int8. Give about 100 calibration samples: "
+        "a folder of images or .npz files, or a .txt file with one text on each line.",
     ),
     _agreement_flag("--int8-agreement"),
     click.option(

@@ -144,4 +144,4 @@ def _check_file(path: Path) -> None:
     try:
         onnx.checker.check_model(str(path))
     except onnx.checker.ValidationError as error:
-        raise OutputError(f"{path} fails onnx's checker: {error}", "report this; it is a fault in canon") from None
+        raise OutputError(f"{path} fails onnx's checker: {error}", "report this; it is a bug in canon") from None

@@ -105,7 +105,7 @@ class Draft:
             return
         if not filecmp.cmp(companion._hidden, companion.real_path, shallow=False):
             raise OutputError(
-                f"{self.path} needs the name {companion.path}, but a file that is not its own lies there",
+                f"{self.path} needs the name {companion.path}, but another file already has that name",
                 f"choose another name for the output, or move {companion.path.name} away",
             )
 

@@ -91,7 +91,7 @@ def call_handler(
     others = given.take_remaining_attributes() if schema.takes_any_attribute else {}
     given.refuse_leftovers(spelling)
     if unclaimed and not given.has_bookkeeping:
-        raise Unsupported("its handler does not honour its sub-graph", _OTHER_HANDLER)
+        raise Unsupported("its handler does not support its sub-graph", _OTHER_HANDLER)
     arguments = {p.name: _validated(p, raw.get(p.name, _ABSENT)) for p in schema.parameters}
     positional = [arguments.pop(p.name) for p in schema.parameters if p.position is not None]
     return function(b, *positional, *rest, **arguments, **others)
@@ -251,7 +251,7 @@ class _Given:
         ]
         if leftovers:
             raise Unsupported(
-                f"its handler does not honour {' or '.join(leftovers)}",
+                f"its handler does not support {' or '.join(leftovers)}",
                 _OTHER_HANDLER,
             )
 
@@ -277,7 +277,7 @@ def _from_tensors(b: Builder, parameter: Parameter, operands: list[Any], recorde
     if any(operand.constant is None for operand in operands):
         raise Unsupported(
             f"{parameter.name!r} is known only at run time, and must be a constant",
-            "if it depends on the input sizes, fix them with --input-shape",
+            "if it depends on a dynamic shape, set a fixed shape with --input-shape",
         )
     return _shaped(parameter, [item for operand in operands for item in operand.constant.ravel().tolist()], True)
 

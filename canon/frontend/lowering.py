@@ -67,7 +67,7 @@ def try_lowering(graph: Graph) -> Lowered:
 def _best_lowering(graph: Graph, scalars: OldScalars) -> Lowered:
     (lowered, results), problems = best_reading(functools.partial(_lower_graph, graph, scalars))
     if not problems and (stuck := _split_complex(lowered)):
-        problems = [problem_at(stuck, "canon does not compute it on complex numbers.")]
+        problems = [problem_at(stuck, "Complex numbers are not supported for this op.")]
     return Lowered(lowered, problems, results)
 
 
@@ -94,8 +94,8 @@ def _lower_graph(graph: Graph, scalars: OldScalars, reading: Reading) -> tuple[G
 def _input_shape(value: Value, reading: Reading) -> Sequence[Size | None]:
     if value.shape != ANY_RANK:
         return value.shape
-    reason = "The file does not say how many axes it has, and its ops do not settle that."
-    doubt = Problem("feed", f"the input {value.name!r}", reason, f"give its sizes with {_shape_flag(value)}")
+    reason = "Its rank is unknown: the file does not give it, and it cannot be inferred from the ops."
+    doubt = Problem("feed", f"the input {value.name!r}", reason, f"give its shape with {_shape_flag(value)}")
     return [None] * reading.choose(value, _USUAL_RANKS, doubt)
 
 
@@ -144,7 +144,7 @@ def _saved_size_hint(model: Graph) -> str | None:
             changed.append(f"{name}={','.join(str(size if isinstance(size, int) else -1) for size in saved)}")
     if not changed:
         return None
-    return f"the model was saved for {' and '.join(changed)}; keep those sizes, or export it again for the new ones"
+    return f"the model was saved for {' and '.join(changed)}; keep that shape, or export it again with the new one"
 
 
 def _needed(graph: Graph) -> list[Node]:
@@ -182,7 +182,7 @@ class _Lowering:
         for node in self._needed(graph):
             if isinstance(node.op, FrontendOp) and self._find_handler(node.op.name, node.op.version) is None:
                 hint = f"canon new-handler MODEL {node.op.kind}"
-                if (problem := problem_at(node, "No handler is registered for this op.", hint)) not in known:
+                if (problem := problem_at(node, "Unsupported op: no handler is registered for it.", hint)) not in known:
                     self.problems.append(problem)
             for region in node.op.regions if in_regions else ():
                 self.report_missing_handlers(region, in_regions=True)
@@ -242,7 +242,7 @@ class _Lowering:
         except _MALFORMED:
             if os.environ.get("CANON_DEBUG"):
                 raise
-            reason = "Its handler cannot make sense of it: its operands and attributes do not fit one another."
+            reason = "Invalid op: its inputs and attributes do not match each other."
             hint = "if its own framework runs this model, report it; CANON_DEBUG=1 shows where"
             self._report(node, operands, reason, _saved_size_hint(self.main) or hint)
             self.invalid.add(self.problems[-1])
@@ -310,7 +310,7 @@ class _Region(Region):
     def __call__(self, *arguments: Any) -> tuple[Any, ...]:
         self._lowering.region_calls[self.graph] += 1
         if self._lowering.region_calls[self.graph] > limits.MAX_TRACES:
-            raise Unsupported("its branches and loops are nested too deeply for their types to be worked out")
+            raise Unsupported("its branches and loops are nested too deeply for their types to be inferred")
         if len(arguments) + len(self._captured) != len(self.graph.inputs):
             raise InvalidOp(f"its sub-graph must have {len(arguments)} inputs")
         results = self._lowering.inline_or_give_up(self.graph, [*arguments, *self._captured])

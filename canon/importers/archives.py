@@ -248,7 +248,7 @@ def _check_expansion(file: File, size: int, allowance: int) -> None:
 
 
 def _past_limit(file: File, what: str) -> ModelError:
-    return ModelError(f"{file.name} {what}, which is past canon's limit for an archive", _UNPACK_IT)
+    return ModelError(f"{file.name} {what}, which is over canon's limit for an archive", _UNPACK_IT)
 
 
 class _Spool:

@@ -52,7 +52,7 @@ def _require_no_embedded_steps(stored: Mapping[str, str]) -> None:
     from canon.pictures.preprocessing import Preprocessing
 
     if (own := Preprocessing.stored_in(stored)) and own.embedded:
-        raise OptionError("the file prepares its pictures itself", "leave out --preprocess")
+        raise OptionError("the file already contains its preprocessing", "leave out --preprocess")
 
 
 def _named_entries(preprocess: PathLike) -> dict[str, str]:

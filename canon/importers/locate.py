@@ -329,7 +329,7 @@ def _no_program(place: Entry, files: Sequence[Entry]) -> ModelError:
         except ModelError as error:
             held.append((Kind.UNKNOWN, error.message))
     held.sort(key=lambda item: list(Kind).index(item[0]))
-    return ModelError(f"{place} holds no model's program. It has:{_listing(line for _, line in held)}", held[0][0].hint)
+    return ModelError(f"{place} holds no model file. It has:{_listing(line for _, line in held)}", held[0][0].hint)
 
 
 def _listing(lines: Iterable[str]) -> str:

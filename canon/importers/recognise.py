@@ -30,7 +30,7 @@ class Kind(Enum):
         "download it again from a direct link to the file, not from the page that shows it",
     )
     WEIGHTS = (
-        "weights without their program",
+        "weights without their model file",
         "give the .json, .pdmodel or __model__ file that was saved with them, and name them with --params",
     )
     PICKLE = (

@@ -46,6 +46,6 @@ def require_fixed_inputs(graph: Graph, target_name: str) -> None:
         found = " and ".join(f"{name!r} is {value.type}" for name, value in dynamic.items())
         likeliest = next(likely_shapes(graph))
         raise DynamicInputs(
-            f"the target {target_name!r} needs fixed sizes, but the input {found}",
+            f"the target {target_name!r} does not support dynamic shapes, but the input {found}",
             f"{shape_flags(graph, {name: likeliest[name] for name in dynamic})} {OR_OTHER_SIZES}",
         )

@@ -246,7 +246,7 @@ class BaseTarget:
         if opset := self._other_opset(graph):
             return opset
         if any(node.origin and node.origin.op == PREPROCESSING_OP for node in fit.illegal):
-            return "leave out --with-preprocessing, and prepare the pictures in your program"
+            return "leave out --with-preprocessing, and preprocess the images in your program"
         return "cut the model before it with --outputs"
 
     # Files

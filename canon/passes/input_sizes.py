@@ -32,7 +32,7 @@ def set_input_shapes(graph: Graph, shapes: InputShapes) -> dict[Axis, int]:
         saved = value.shape
         value.type = value.type.with_shape(_read_shape(name, value, shape))
         if (value.type.nbytes or 0) > limits.MAX_TENSOR_BYTES:
-            raise OptionError(f"the input {name!r} would be {value.type}, which is past canon's limit", "smaller sizes")
+            raise OptionError(f"the input {name!r} would be {value.type}, which is over canon's limit", "smaller sizes")
         for index, (old, new) in enumerate(zip(saved, value.shape, strict=False)):
             if isinstance(old, int) and not isinstance(new, int):
                 loosened[Axis(value, index)] = old

@@ -114,8 +114,8 @@ def _check_start(graph: Graph, starts: Sequence[str], bypassed: Sequence[Value])
         raise OptionError(f"no output is computed from {_listing(unused)}", "leave that out of --inputs")
     for value in bypassed:
         if value in graph.inputs:
-            message = f"{value.name!r} stays an input, since the outputs also need it by a way round {_listing(starts)}"
-            warnings.warn(f"{message}; add a tensor on that way to --inputs", CanonWarning, stacklevel=1)
+            message = f"{value.name!r} stays an input, since a path from it to the outputs avoids {_listing(starts)}"
+            warnings.warn(f"{message}; add a tensor on that path to --inputs", CanonWarning, stacklevel=1)
 
 
 def rename(graph: Graph, names: Mapping[str, str]) -> None:

@@ -29,8 +29,8 @@ def set_nms_mode(graph: Graph, mode: str) -> None:
     if mode == "exact":
         return
     if DECODED_KEY in graph.metadata:
-        hint = f"convert the model that it was made from, with --with-postprocessing and --nms {mode}"
-        raise OptionError(f"--nms {mode} is given, but the model decodes its own answer", hint)
+        hint = f"convert the original model, with --with-postprocessing and --nms {mode}"
+        raise OptionError(f"--nms {mode} is given, but the model already contains its postprocessing", hint)
     nodes = [node for node in graph.walk() if isinstance(node.op, DetectorNms)]
     nodes = nodes or [node for node in graph.walk() if isinstance(node.op, NmsByScore)]
     if not nodes:

@@ -51,7 +51,7 @@ def shape_for_pictures(graph: Graph, options: Options) -> None:
             _require_no_places(graph)
         if preprocessing.needs_picture_size and preprocessing.picture_size is None:
             flag = shlex.quote(f"{roles['image']}=480,640,3")
-            message = "steps that limit both the short and the long side fit into a file for one picture size only"
+            message = "a resize that limits both the short and the long side needs a fixed image size in the file"
             raise OptionError(message, f"--input-shape {flag}, or another size")
         _fix_sizes(graph, preprocessing)
 
@@ -61,15 +61,15 @@ def _require_no_places(graph: Graph) -> None:
 
     if (inside := Decoded.stored_in(graph.metadata)) and inside.decoder.has_places:
         raise OptionError(
-            "the model decodes its own answer, in the pixels of its input and not in those of a picture",
-            "convert the model that it was made from, with --with-preprocessing and --with-postprocessing",
+            "the model already contains its postprocessing, with coordinates in its input and not in the image",
+            "convert the original model, with --with-preprocessing and --with-postprocessing",
         )
 
 
 def _shape_with_steps_inside(graph: Graph, options: Options, preprocessing: Preprocessing) -> None:
     """The model is a file that was made with `--with-preprocessing`."""
     if options.with_preprocessing:
-        raise OptionError("the model already prepares its pictures itself", "leave out --with-preprocessing")
+        raise OptionError("the model already contains its preprocessing", "leave out --with-preprocessing")
     outputs = set(graph.outputs)
     shape_interface(graph, options)
     roles = {role: options.rename.get(name, name) for role, name in preprocessing.inputs.items()}
@@ -89,9 +89,9 @@ def _without_picture_size(options: Options, image: str) -> tuple[Options, tuple[
     height, width, channels = shape
     if not (isinstance(height, int) and isinstance(width, int) and min(height, width) > 0 and channels == 3):
         flag = shlex.quote(f"{image}=480,640,3")
-        raise OptionError(f"a picture cannot have the shape {list(shape)}", f"--input-shape {flag}, or another size")
+        raise OptionError(f"an image cannot have the shape {list(shape)}", f"--input-shape {flag}, or another size")
     if height * width > limits.MAX_PICTURE_PIXELS:
-        raise OptionError(f"a picture of {height} by {width} is past canon's limit", "smaller sizes")
+        raise OptionError(f"an image of {height} by {width} is over canon's limit", "smaller sizes")
     others = {name: given for name, given in options.input_shapes.items() if name != image}
     return replace(options, input_shapes=others), (height, width)
 

@@ -65,11 +65,13 @@ def aim(preprocessing: Preprocessing, inputs: Inputs, roles: Mapping[Role, str])
         return preprocessing
     roles = {role: name for role, name in roles.items() if name in inputs}
     if "image" not in roles:
-        refusal = preprocessing.refusal or "the model does not start at one image input, of floats and of rank 4"
+        refusal = preprocessing.refusal or "the model does not have exactly one image input (a 4-D float tensor)"
         return preprocessing.model_copy(update={"refusal": refusal})
     image = inputs[roles["image"]]
     if image.dtype == UINT8 and any(isinstance(step, Normalize) for step in preprocessing.steps):
-        return preprocessing.model_copy(update={"refusal": "the steps normalize it, and the model takes uint8"})
+        return preprocessing.model_copy(
+            update={"refusal": "the preprocessing normalizes it, and the model takes uint8"}
+        )
     if image.shape[3] in _CHANNELS and image.shape[1] not in _CHANNELS:
         preprocessing = preprocessing.model_copy(update={"layout": "nhwc"})
     height, width = (image.shape[axis] for axis in picture_axes(preprocessing))
@@ -165,8 +167,8 @@ def as_input(b: Builder, value: Value, name: str, wanted: TensorType) -> Value:
     if value.rank != wanted.rank or any(isinstance(size, int) and made != size for made, size in pairs):
         shape = ", ".join(str(size) if isinstance(size, int) else "?" for size in value.shape)
         raise OptionError(
-            f"the steps give the shape [{shape}], but the input {name!r} is {wanted}",
-            "--preprocess with steps that end at those sizes, or another --input-shape",
+            f"the preprocessing gives the shape [{shape}], but the input {name!r} is {wanted}",
+            "--preprocess with a config that resizes to that shape, or another --input-shape",
         )
     batch = wanted.shape[0]
     return b.tile(value, [batch, *[1] * (value.rank - 1)]) if isinstance(batch, int) else value

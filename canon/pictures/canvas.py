@@ -121,7 +121,7 @@ class Canvas:
             b.create_cast(b.size_tensor([height, width, *(factor or ())]), FLOAT32)
             for height, width, factor in (found, formulas)
         )
-        assumption = "the picture's new size does not hang on a rounding error of float64"
+        assumption = "the image's new size does not depend on a rounding error of float64"
         self.pixels = b.require(self.pixels, b.equal(listed, formulated), assumption)
         return formulas
 
@@ -151,7 +151,7 @@ class Canvas:
         starts = []
         for size, count in zip(self.size, (height, width), strict=True):
             starts.append(sizes.maximum(size - count, 0) // 2)
-            assumption = f"the picture is at least {height} by {width}"
+            assumption = f"the image is at least {height} by {width}"
             self.pixels = self.b.require_at_least(self.pixels, size, count, assumption)
         self.take(starts, (height, width))
 
@@ -171,5 +171,5 @@ def _check_size(height: Size, width: Size) -> None:
     if isinstance(height, int) and isinstance(width, int) and height * width > limits.MAX_PICTURE_PIXELS:
         raise OptionError(
             f"the steps would make it {height} by {width}, and canon's limit is {limits.MAX_PICTURE_PIXELS:,} pixels",
-            "check the sizes in the steps, and crop a picture that is very long and thin",
+            "check the sizes in the preprocessing config, and crop an image that is very long and thin",
         )

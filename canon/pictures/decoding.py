@@ -43,7 +43,7 @@ _FAINT = 180
 def decode(path: Path) -> Array:
     """Give a picture, turned upright and laid on a ground, as RGB in uint8[height, width, 3]."""
     if importlib.util.find_spec("PIL") is None:
-        raise OptionError("pictures need Pillow, which is not installed", "pip install pillow")
+        raise OptionError("images need Pillow, which is not installed", "pip install pillow")
     from PIL import Image
 
     Image.init()
@@ -119,7 +119,7 @@ def _with_8_bits(image: Image, path: Path) -> Image:
     from PIL.Image import fromarray
 
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
-        message = f"the picture {path} has signed or 32-bit samples, whose range is not known"
+        message = f"the image {path} has signed or 32-bit samples, whose range is not known"
         raise OptionError(message, "save it with 8 or 16 bits, unsigned")
     if not image.mode.startswith("I"):
         return image
@@ -147,12 +147,12 @@ def _on_a_ground(image: Image) -> Image:
 
 
 def _unreadable(
-    path: Path, cause: str | None = None, hint: str = "a whole JPEG, PNG or other common file"
+    path: Path, cause: str | None = None, hint: str = "a valid JPEG, PNG or other common file"
 ) -> OptionError:
-    cause = cause or "it is damaged, or is not a picture"
-    return OptionError(f"cannot read the picture {path}: {cause}", hint)
+    cause = cause or "it is damaged, or is not an image"
+    return OptionError(f"cannot read the image {path}: {cause}", hint)
 
 
 def _too_large(path: Path) -> OptionError:
-    message = f"the picture {path} has more than {limits.MAX_PICTURE_PIXELS:,} pixels, canon's limit"
+    message = f"the image {path} has more than {limits.MAX_PICTURE_PIXELS:,} pixels, canon's limit"
     return OptionError(message, "scale it down first")

@@ -77,7 +77,9 @@ class Drawing:
 
     def save(self, path: Path, inputs: Iterable[Path]) -> None:
         if path.suffix.lower() not in _FORMATS:
-            raise OutputError(f"the suffix of {path} names no format of pictures", f"one of {', '.join(_FORMATS)}")
+            raise OutputError(
+                f"the suffix of {path} is not that of a supported image format", f"one of {', '.join(_FORMATS)}"
+            )
         with drafting(path, inputs) as draft:
             self._image.save(draft.file, _FORMATS[path.suffix.lower()])
 

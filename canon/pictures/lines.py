@@ -36,7 +36,7 @@ def require_room(step: ResizeLine, picture_size: Sequence[Size]) -> None:
         raise OptionError(
             f"the line is too long: {step.height} high, it is {needed} wide, and the model takes {step.widest}",
             "cut it into shorter lines, or convert for a greater width. Without --with-preprocessing, `canon run` "
-            f"reads a CTC recogniser's line in pieces of {2 * step.height} or more",
+            f"reads the line of a CTC recognition model in pieces of {2 * step.height} or more",
         )
 
 

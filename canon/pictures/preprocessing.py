@@ -60,17 +60,17 @@ class Preprocessing(Stored):
         """Give steps that can be followed, or say why there are none."""
         found = cls.stored_in(metadata)
         if found is None:
-            raise OptionError("nothing says how to prepare a picture for this model", NAME_THE_STEPS)
+            raise OptionError("the preprocessing of this model is unknown, so it cannot take an image", NAME_THE_STEPS)
         found.check()
         return found
 
     def check(self) -> None:
         if self.refusal is not None:
-            raise OptionError(f"cannot prepare a picture: {self.refusal}", NAME_THE_STEPS)
+            raise OptionError(f"cannot preprocess an image: {self.refusal}", NAME_THE_STEPS)
 
     def check_takes_picture(self, name: str) -> None:
         if name != (image := self.inputs.get("image")):
-            raise OptionError(f"the model takes no picture as {name!r}", "--input " + shlex.quote(f"{image}=FILE"))
+            raise OptionError(f"the model has no image input named {name!r}", "--input " + shlex.quote(f"{image}=FILE"))
 
     @property
     def level(self) -> float:

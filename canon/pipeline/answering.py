@@ -38,8 +38,8 @@ def embed_postprocessing(work: Compilation) -> None:
     graph, steps = work.graph, Preprocessing.stored_in(work.graph.metadata) or Preprocessing()
     inside = Decoded.stored_in(graph.metadata)
     if inside and not inside.fits([value.type for value in graph.outputs]):
-        message = "the model was cut, and gives only a part of its answer"
-        raise OptionError(message, "leave out --with-postprocessing, or convert the model that it was made from")
+        message = "the model was cut, and lacks outputs that its postprocessing needs"
+        raise OptionError(message, "leave out --with-postprocessing, or convert the original model")
     if inside or steps.answer == "page":
         return
     decoder = _choose_decoder(graph)
@@ -69,8 +69,8 @@ def _choose_decoder(graph: Graph) -> AnyDecoder:
             if is_evident and decoder.operands(types, metadata):
                 return decoder
     raise OptionError(
-        f"canon does not know which answer to read from {' and '.join(map(str, types))}",
-        f"leave out --with-postprocessing; or give --preprocess with the model's side file; or {NAME_THE_ANSWER}",
+        f"canon does not know which postprocessing to apply to {' and '.join(map(str, types))}",
+        f"leave out --with-postprocessing; or give --preprocess with the model's config file; or {NAME_THE_ANSWER}",
     )
 
 
@@ -117,7 +117,7 @@ class _Tail:
 
     def _input_size(self, b: Builder) -> Value:
         if self._image is None:
-            message = "the answer needs the size of the image, and the model has no one input of floats and of rank 4"
+            message = "the postprocessing needs the image size, and the model does not have exactly one 4-D float input"
             raise OptionError(message, "leave out --with-postprocessing")
         return b.create_cast(b.size_tensor([self._image.shape[axis] for axis in picture_axes(self._steps)]), FLOAT32)
 

@@ -14,7 +14,7 @@ from canon.primitives.network import models_in
 def halve(work: Compilation) -> None:
     options, target = work.options, work.target.for_networks
     if options.fp16_agreement is not None and options.fp16_samples is None:
-        raise OptionError("an agreement for float16 is given, but no samples", "add --fp16-samples SAMPLES")
+        raise OptionError("--fp16-agreement is given, but no samples", "add --fp16-samples SAMPLES")
     if target.format.computes_in_half:
         work.graph = _halved(work)
         return
@@ -46,11 +46,11 @@ def _halved(work: Compilation) -> Graph:
 def _require_plain(model: Graph) -> None:
     if picture_input(model):
         raise OptionError(
-            "the model prepares its pictures itself, and float16 would not hold their sizes",
-            "convert the model that it was made from, with --with-preprocessing and --fp16",
+            "the model already contains its preprocessing, and float16 cannot hold image sizes exactly",
+            "convert the original model, with --with-preprocessing and --fp16",
         )
     if DECODED_KEY in model.metadata:
         raise OptionError(
-            "the model decodes its own answer, and float16 would not hold the places and classes in it",
-            "convert the model that it was made from, with --with-postprocessing and --fp16",
+            "the model already contains its postprocessing, and float16 cannot hold its results exactly",
+            "convert the original model, with --with-postprocessing and --fp16",
         )

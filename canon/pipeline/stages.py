@@ -108,7 +108,8 @@ def _require_picture_size(work: Compilation) -> None:
 
     if usual := usual_picture_shapes(work.graph):
         raise DynamicInputs(
-            f"the target {work.target.name!r} needs fixed sizes, and with --with-preprocessing a picture may have any",
+            f"the target {work.target.name!r} does not support dynamic shapes, "
+            "and with --with-preprocessing the image size is dynamic",
             f"{shape_flags(work.graph, usual[0])} {OR_OTHER_SIZES}",
         )
 
@@ -167,7 +168,7 @@ _STAGES = (
     _Stage("halved", _halve, "optimizing", 0.45),
     _Stage("with preprocessing", _take_pictures, "optimizing", 0.5),
     _Stage("with postprocessing", _give_answers, "optimizing", 0.5),
-    _Stage("fitted", _fit, "fitting the target", 0.5),
+    _Stage("fitted", _fit, "converting for the target", 0.5),
 )
 
 

@@ -173,7 +173,7 @@ def advised(refusal: DynamicInputs, frontend: Graph, options: Options) -> CanonE
     done = best.outcome
     if isinstance(done, CanonError):
         return done
-    summary = f"{frontend.provenance.name} does not fit the target {done.target.name!r}, even at fixed sizes"
+    summary = f"{frontend.provenance.name} does not fit the target {done.target.name!r}, even with fixed shapes"
     return CompileError(summary, done.target.problems(done.graph, done.fit))
 
 

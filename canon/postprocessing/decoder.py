@@ -69,7 +69,7 @@ class Decoder(Record):
                 return self.decode(b, context, *operands)
             return self.decode_in_picture(b, context, frame, *operands)
         except InvalidOp as error:
-            hint = "check that the side file and --input-shape suit this model"
+            hint = "check that the config file (inference.yml) and --input-shape suit this model"
             raise OptionError(f"the model's outputs cannot be decoded: {error.message}", hint) from None
 
     @property

@@ -72,5 +72,5 @@ class TableTokens(Decoder):
 
     def check_for_file(self, metadata: Mapping[str, str], *, takes_picture: bool) -> None:
         if self.corners_in == "picture" and not takes_picture:
-            message = "this model gives its cells as shares of the picture, whose size the file would not know"
+            message = "this model gives its cells relative to the image, whose size the file would not know"
             raise OptionError(message, "add --with-preprocessing")

@@ -53,7 +53,7 @@ class TextLines(TextBoxes, Decoder):
 
     def decode(self, b: Builder, context: Context, *operands: Value) -> Parts:
         (maps,) = operands
-        chances = b.require_equal(maps, maps.shape[0], 1, "the batch holds one picture")[0, 0]
+        chances = b.require_equal(maps, maps.shape[0], 1, "the batch holds one image")[0, 0]
         canvas = Canvas(b, chances[None, None])
         canvas.picture_size = context.input_size()
         return dict(zip(("boxes", "scores"), self.find(b, chances, canvas), strict=True))

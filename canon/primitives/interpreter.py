@@ -45,7 +45,7 @@ class Schedule:
             except (ValueError, IndexError, ArithmeticError, MemoryError) as error:
                 shapes = ", ".join(str(list(arrays[v].shape)) for v in node.inputs)
                 raise RunError(
-                    f"{node.origin or op.kind} failed on operands of shapes {shapes}: {error}",
+                    f"{node.origin or op.kind} failed on inputs of shapes {shapes}: {error}",
                     "check that the inputs have sizes and values that the model accepts",
                 ) from error
             arrays.update(zip(node.outputs, results, strict=True))

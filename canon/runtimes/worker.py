@@ -56,7 +56,7 @@ class Worker:
                     break
             return pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            raise WorkerLost(f"it gave no answer in {patience:g} s" if overdue.is_set() else self._crash()) from None
+            raise WorkerLost(f"it timed out after {patience:g} s" if overdue.is_set() else self._crash()) from None
         finally:
             timer.cancel()
 

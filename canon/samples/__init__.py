@@ -119,7 +119,7 @@ def split_inputs(inputs: Mapping[str, Any]) -> tuple[Feeds, GivenPictures | None
     paths = {name: source for name, source in sources.items() if source is not None}
     if len(paths) > 1:
         raise OptionError(
-            f"pictures or texts are given for {' and '.join(map(repr, paths))}", "arrays for all but one input"
+            f"images or texts are given for {' and '.join(map(repr, paths))}", "arrays for all but one input"
         )
     arrays = {name: given for name, given in inputs.items() if name not in paths}
     return arrays, next((GivenPictures(name, path) for name, path in paths.items()), None)
@@ -153,11 +153,11 @@ def _sample_files(root: Path) -> list[Path]:
         return [as_input(root)]
     if not root.is_dir():
         raise OptionError(
-            f"there is no picture or folder {root}", "name a picture, or a folder of pictures or of .npz files"
+            f"there is no image or folder {root}", "name an image, or a folder of images or of .npz files"
         )
     paths = [as_input(path) for path in _files_below(root, set())]
     if not paths:
-        raise OptionError(f"{root} holds no picture and no .npz file", "save feeds with numpy.savez(FILE, x=array)")
+        raise OptionError(f"{root} holds no image and no .npz file", "save the inputs with numpy.savez(FILE, x=array)")
     return paths
 
 
@@ -172,7 +172,7 @@ def _files_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
         if (path.suffix.lower() in SUFFIXES or _is_npz(path)) and (path.is_file() or not path.exists()):
             yield path  # A broken link fails as it is read, like any other bad sample.
         elif not path.exists():
-            raise OptionError(f"{path} is a link that leads nowhere", "fix it, or move it out of the samples")
+            raise OptionError(f"{path} is a broken link", "fix it, or move it out of the samples")
         elif path.is_dir() and path.resolve() not in seen:
             yield from _files_below(path, seen)
 
@@ -186,8 +186,8 @@ def _read_array(path: Path) -> Array:
         with as_input(path).open("rb") as file:
             array: Array = np.lib.format.read_array(file, allow_pickle=False)
     except _UNREADABLE as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not a whole .npy file of numbers"
-        hint = "save one with numpy.save, or give a picture with its suffix, such as .jpg"
+        cause = error.strerror if isinstance(error, OSError) else "it is not a valid .npy file of numbers"
+        hint = "save one with numpy.save, or give an image with its suffix, such as .jpg"
         raise OptionError(f"cannot read an array from {path}: {cause}", hint) from None
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
@@ -197,13 +197,13 @@ def _read_npz(path: Path) -> Feeds:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return {name: np.asarray(archive[name]) for name in archive.files}
     except _UNREADABLE:
-        message = f"cannot read arrays from {path}: it is not a whole .npz file of numbers"
-        raise OptionError(message, "save feeds with numpy.savez(FILE, x=array)") from None
+        message = f"cannot read arrays from {path}: it is not a valid .npz file of numbers"
+        raise OptionError(message, "save the inputs with numpy.savez(FILE, x=array)") from None
 
 
 def _given_samples(source: Iterable[Mapping[str, Any] | Text]) -> Sequence[Sample]:
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
-        raise OptionError("the samples are neither a folder nor several feeds", "give a list of {name: array}")
+        raise OptionError("the samples are neither a folder nor a list of inputs", "give a list of {name: array}")
 
     def sample(index: int, feeds: object) -> Sample:
         if (text := as_text(feeds)) is not None:

@@ -60,9 +60,9 @@ def read_lines(path: Path) -> list[tuple[str, Text]]:
         lines = as_input(path).read_text(encoding="utf-8-sig").split("\n")
     except (OSError, UnicodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not in UTF-8"
-        raise OptionError(f"cannot read {path}: {cause}", "name a file in UTF-8, with one text a line") from None
+        raise OptionError(f"cannot read {path}: {cause}", "name a file in UTF-8, with one text on each line") from None
     if not (found := list(_texts_in(lines, path))):
-        raise OptionError(f"{path} holds no text", "write one text a line")
+        raise OptionError(f"{path} holds no text", "write one text on each line")
     return found
 
 
@@ -72,6 +72,8 @@ def _texts_in(lines: Iterable[str], path: Path) -> Iterable[tuple[str, Text]]:
         if "\0" in line:
             raise OptionError(f"{name} holds a zero byte", "save the file in UTF-8")
         if len(columns) > 2:
-            raise OptionError(f"{name} has {len(columns)} columns", "one text a line, or two with a tab between them")
+            raise OptionError(
+                f"{name} has {len(columns)} columns", "one text on each line, or two with a tab between them"
+            )
         if columns[0]:
             yield name, as_text(columns) or columns[0]

@@ -21,7 +21,7 @@ from canon.metadata import TOKEN_INPUTS, TOKENIZER_KEY
 from canon.pictures.records import Stored
 from canon.samples.texts import Text
 
-NAME_THE_TOKENIZER = "put its tokenizer.json or vocab.txt beside the model, or name that with --preprocess"
+NAME_THE_TOKENIZER = "put its tokenizer.json or vocab.txt next to the model, or give it with --preprocess"
 
 # By the names that Hugging Face, PaddleNLP, ERNIE and Google's BERT give the inputs.
 _ROLES = {
@@ -52,7 +52,7 @@ class Tokenizer(Stored):
     @classmethod
     def required_in(cls, metadata: Mapping[str, str]) -> Tokenizer:
         if not metadata.get(cls.key):
-            raise OptionError("nothing says how to turn text into tokens for this model", NAME_THE_TOKENIZER)
+            raise OptionError("the tokenizer of this model is unknown, so it cannot take text", NAME_THE_TOKENIZER)
         return _checked(metadata[cls.key])
 
     def renamed(self, new_names: Mapping[str, str]) -> Tokenizer:
@@ -71,7 +71,7 @@ class Tokenizer(Stored):
     def check_takes_text(self, name: str, inputs: Inputs) -> None:
         ids = next(name for name, role in self.roles(inputs).items() if role == "ids")
         if name not in ("", ids):
-            raise OptionError(f"the model takes no text as {name!r}", "--input " + shlex.quote(f"{ids}=FILE"))
+            raise OptionError(f"the model has no text input named {name!r}", "--input " + shlex.quote(f"{ids}=FILE"))
 
     def feeds(self, text: Text, inputs: Inputs) -> Feeds:
         roles = self.roles(inputs)
@@ -123,7 +123,7 @@ def _checked(entry: str) -> Tokenizer:
     found = Tokenizer.stored_in({Tokenizer.key: entry})
     assert found is not None
     if found.refusal is not None:
-        raise OptionError(f"cannot turn text into tokens: {found.refusal}", NAME_THE_TOKENIZER)
+        raise OptionError(f"cannot tokenize text: {found.refusal}", NAME_THE_TOKENIZER)
     _encoder(found.definition)
     return found
 

@@ -67,12 +67,12 @@ class Inspection:
         if self.problems:
             rows += [("converts", f"no: {sum(p.count for p in self.problems)} ops cannot be converted")]
         elif self.convertible is False:
-            rows += [("converts", f"no: not with these weights; with sound ones, from opset {self.lowest_opset}")]
+            rows += [("converts", f"no: not with these weights; with valid ones, from opset {self.lowest_opset}")]
         elif self.lowest_opset:
             proviso = ", if the weights' values allow" if self.undecided else ""
             rows += [("converts", f"yes, from opset {self.lowest_opset}{proviso}")]
         if self.undecided:
-            rows += [("undecided", f"without the weights, there is no telling for {', '.join(self.undecided)}")]
+            rows += [("undecided", f"the weights are needed to decide on {', '.join(self.undecided)}")]
         problems = list(self.problems)
         if self.target:
             rows += [("target", f"{self.target.name}: {self.target.verdict}")]

@@ -44,7 +44,7 @@ def pool(
     if all_fixed(kernel_size) is None:
         raise Unsupported(
             "'kernel_size' is known only at run time, and must be a constant",
-            "if it depends on the input sizes, fix them with --input-shape",
+            "if it depends on a dynamic shape, set a fixed shape with --input-shape",
         )
     if adaptive:
         return restore(_first_windows(b, x, windows_of(kernel_size, strides, [0, 0] * len(strides))))

@@ -89,7 +89,7 @@ def test_without_the_steps_a_file_answers_in_the_pixels_of_its_input(tmp_path):
     command("convert", model, "-o", first, "--with-postprocessing", "--verify")
     np.testing.assert_allclose(outputs_of(first, image=np.zeros((1, 3, 64, 64), "f"))["boxes"], [[16, 8, 56, 56]])
     assert printed(first, picture) == stand_in.printed
-    assert "that it was made from" in command("convert", first, "-o", second, *BOTH_ENDS, status=1)
+    assert "convert the original model" in command("convert", first, "-o", second, *BOTH_ENDS, status=1)
 
 
 def test_a_file_that_gives_its_answer_converts_again(tmp_path):
@@ -98,7 +98,7 @@ def test_a_file_that_gives_its_answer_converts_again(tmp_path):
     for flags in (BOTH_ENDS, ["--rename", "classes=best", "--opset", "13"]):
         command("convert", first, "-o", second, *flags, "--verify", "--input", f"image={SEVEN}")
         assert printed(second, SEVEN) == printed(MODEL, SEVEN)
-    assert "that it was made from" in command("convert", first, "-o", second, "--fp16", status=1)
+    assert "convert the original model" in command("convert", first, "-o", second, "--fp16", status=1)
     command("convert", first, "-o", second, "--outputs", "scores")
     assert printed(second, SEVEN)[0] == "scores: float32[1, 5]"
 
@@ -134,7 +134,7 @@ def test_every_form_of_nms_gives_the_same_boxes(tmp_path, nms, rows):
     assert (outputs["classes"].tolist(), outputs["counts"].tolist()) == ([1, 0, -1, -1][:rows], [2])
     np.testing.assert_allclose(outputs["boxes"][:2], [[120, 60, 180, 80], [0, 0, 100, 50]], rtol=1e-5)
     other = "fixed" if nms == "none" else "none"
-    assert "that it was made from" in command("convert", file, "-o", model, "--nms", other, status=1)
+    assert "convert the original model" in command("convert", file, "-o", model, "--nms", other, status=1)
 
 
 @pytest.mark.parametrize("flags", [[], ["--fp16"]])
@@ -157,7 +157,7 @@ def test_a_file_that_finds_lines_takes_one_picture(tmp_path):
     canon.convert(b.graph, tmp_path / "det.onnx", preprocess="ppocr-det")
     arguments = ["convert", tmp_path / "det.onnx", "-o", tmp_path / "out.onnx", "--with-postprocessing"]
     assert "image: float32[1, 3, height, width]" in command(*arguments, "--verify")
-    assert "one picture" in command(*arguments, "--input-shape", "image=2,3,64,64", status=1)
+    assert "one image" in command(*arguments, "--input-shape", "image=2,3,64,64", status=1)
 
 
 @pytest.mark.parametrize("mark_empty", [False, True])
@@ -241,6 +241,6 @@ def test_the_web_gets_its_lists_as_files_and_loses_no_other(tmp_path):
     canon.convert(model, file, target="web", metadata={"character": "x\ny\nz"})
     assert listed.read_bytes() == b"x\ny\nz\n"
     listed.write_bytes(b"mine")
-    with pytest.raises(canon.CanonError, match="not its own"):
+    with pytest.raises(canon.CanonError, match="already has that name"):
         canon.convert(model, file, target="web")
     assert listed.read_bytes() == b"mine"

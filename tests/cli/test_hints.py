@@ -100,7 +100,7 @@ def test_convert_and_inspect_suggest_the_same_flags_and_those_work(name, target)
 def test_fixed_sizes_are_not_suggested_where_they_do_not_help():
     model = Pir()
     model.output(model.op("nonzero", model.input("x", [-1])), "y").save(Path("model"))
-    with pytest.raises(canon.CanonError, match=r"(?s)even at fixed sizes.*nonzero") as refusal:
+    with pytest.raises(canon.CanonError, match=r"(?s)even with fixed shapes.*nonzero") as refusal:
         canon.convert("model", "out.onnx", target="rknn")
     assert "--input-shape" not in str(refusal.value)
     assert canon.inspect("model", target="rknn").target.in_one_line.startswith("does not fit: pd_op.nonzero")

@@ -244,7 +244,7 @@ def test_weights_that_lie_elsewhere_reach_the_original_too():
 def test_a_mismatch_is_traced_to_an_op_of_the_original():
     save(parse("(float[4] x) => (float[4] y) { a = Sin(x)  y = Exp(a) }"), "model.onnx")
     canon.convert(parse("(float[4] x) => (float[4] y) { a = Cos(x)  y = Exp(a) }").SerializeToString(), "wrong.onnx")
-    assert re.search("departs +first at op 0, Sin", said("verify", "model.onnx", "wrong.onnx", status=1))
+    assert re.search("differs +first at op 0, Sin", said("verify", "model.onnx", "wrong.onnx", status=1))
     assert not canon.verify(Path("model.onnx").read_bytes(), "wrong.onnx")
 
 
@@ -296,7 +296,7 @@ def test_a_file_that_canon_cannot_convert_is_still_run_checked_timed_and_drawn()
     assert re.search(r"(?s)measured only as it is.*model.onnx +float32", said("bench", "model.onnx"))
     assert json.loads(said("inspect", "model.onnx", "--json"))["convertible"] is False
     assert "%a: float32[2] = onnx.Neg" in said("show", "model.onnx", "--stage", "frontend")
-    assert "only the model's own graph" in said("show", "model.onnx", "--html", "page.html", status=1)
+    assert "only the original graph" in said("show", "model.onnx", "--html", "page.html", status=1)
 
 
 @pytest.mark.parametrize("command", ["run", "bench", "inspect"])
@@ -359,7 +359,7 @@ def test_a_file_that_holds_its_steps_is_a_model_too():
     output = said("convert", "inside.onnx", "-o", "small.onnx", "--input-shape", "image=28,28,3", *flags, status=1)
     assert "uint8[28, 28, 3]" in output.partition("error:")[2]
     for flag in (["--with-preprocessing"], ["--preprocess", "imagenet"], ["--fp16"]):
-        assert "prepares its pictures itself" in said("convert", "inside.onnx", "-o", "no.onnx", *flag, status=1)
+        assert "already contains its preprocessing" in said("convert", "inside.onnx", "-o", "no.onnx", *flag, status=1)
 
 
 def test_ncnn_does_not_take_a_pictures_height_for_a_batch():

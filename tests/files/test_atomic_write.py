@@ -61,7 +61,7 @@ def test_a_companion_replaces_no_strangers_file_unless_that_is_the_same(tmp_path
             companion.file.write(content)
 
     (tmp_path / "b").write_bytes(b"one")
-    with pytest.raises(OutputError, match="not its own"):
+    with pytest.raises(OutputError, match="already has that name"):
         write_pair(b"two")
     assert contents(tmp_path) == {"b": b"one"}
     write_pair(b"one")

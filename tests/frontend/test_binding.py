@@ -83,7 +83,7 @@ def test_each_tensor_of_a_list_of_sizes_holds_one_integer():
             "[float32[2, 3], float32[2, 3]], but should be one tensor",
         ),
         (lambda m, x: m.op("relu", m.op("create_array", dtype="float32")), "is a tensor array, but should be one"),
-        (lambda m, x: m.op("roll", x, m.ints(1, 2, 3), axis=[0]), "operands and attributes do not fit one another"),
+        (lambda m, x: m.op("roll", x, m.ints(1, 2, 3), axis=[0]), "inputs and attributes do not match each other"),
     ],
 )
 def test_a_malformed_op_is_refused_in_the_models_terms(tmp_path, make, message):

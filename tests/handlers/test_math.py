@@ -37,7 +37,7 @@ def test_promotion(x, y, dtype):
         (lambda b, x, y: einsum(b, [x], equation="ijk->iz"), "label of the result"),
         (lambda b, x, y: cross(b, x, x, axis=1), "size 3"),
         (solve, "vectors or matrices"),
-        (reduce_as, "dynamic sizes"),
+        (reduce_as, "dynamic shapes"),
     ],
 )
 def test_refusals_say_why(function, message):

@@ -189,7 +189,7 @@ def test_paths_without_a_model(tmp_path):
     message = refusal(tmp_path)
     assert all(word in message for word in ("best.pdparams: a pickle", "a YAML", "14 more", "paddle.jit.save"))
     write(tmp_path, {"a.pdiparams": WEIGHTS, "b.pdmodel": LEGACY})
-    assert "a.pdiparams is weights without their program" in refusal(tmp_path / "a.pdiparams")
+    assert "a.pdiparams is weights without their model file" in refusal(tmp_path / "a.pdiparams")
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

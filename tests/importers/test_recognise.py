@@ -43,8 +43,8 @@ def test_truncated_pir_is_left_for_the_parser_to_report():
     [
         (b"", "empty", "again"),
         (b" \r\n", "empty", "again"),
-        (WEIGHTS, "weights without their program", "--params"),
-        (bytes(4) + b"\x01" + bytes(7) + b"\x10" + bytes(23), "weights without their program", "--params"),
+        (WEIGHTS, "weights without their model file", "--params"),
+        (bytes(4) + b"\x01" + bytes(7) + b"\x10" + bytes(23), "weights without their model file", "--params"),
         *((bytes([low, high, 0, 0, 0, 0, 0, 0]) + b'{"w":{}}', "safetensors", ".pdiparams") for low, high in LENGTHS),
         (PICKLE, "checkpoint", "paddle.jit.save"),
         (b"\x02\0v2.12" + bytes(19), "Paddle-Lite", "inference model"),

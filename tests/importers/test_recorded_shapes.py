@@ -20,5 +20,5 @@ def test_a_results_recorded_shape_may_be_garbage(tmp_path, recorded):
 def test_an_impossible_input_is_refused(tmp_path):
     model = Pir()
     model.output(model.op("relu", model.input("x", [2**47, 4]))).save(tmp_path)
-    with pytest.raises(ModelError, match=r"'x' is declared as .* past canon's limit"):
+    with pytest.raises(ModelError, match=r"'x' is declared as .* over canon's limit"):
         canon.load(tmp_path)

@@ -64,7 +64,7 @@ def test_pictures_give_a_small_file_that_reads(digits):
     assert (report["calibrated_on"], report["judged_on"], report["float_layers"]) == (6, 6, [])
     assert report["size"] == (folder / "digits.onnx").stat().st_size < 0.5 * report["float_size"]
     assert "agreement with float: 100.0% (same top label)" in printed
-    assert "ok: the answers agree" in printed
+    assert "ok: the agreement reaches" in printed
 
 
 def test_verify_names_the_first_layer_that_loses_the_answer(digits, pictures, tmp_path):
@@ -77,7 +77,7 @@ def test_verify_names_the_first_layer_that_loses_the_answer(digits, pictures, tm
     assert (result.status, result.agreement.value) == ("mismatch", 0)
     convolutions = [node.origin.index for node in canon.load(MODEL).ordered() if "conv2d" in node.op.kind]
     assert convolutions[-1] <= int(result.loss.split("first at op ")[1].split(",")[0]) <= convolutions[-1] + 4
-    assert "loses it" in str(result)
+    assert "\nlost " in str(result)
 
 
 def test_noise_does_not_condemn_an_int8_file_but_a_given_tolerance_does(digits):
@@ -150,11 +150,11 @@ def test_no_speed_is_claimed_for_hardware_that_was_not_run(target, tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"target": "cpu"}, "no int8 scheme"),
+        ({"target": "cpu"}, "does not support int8"),
         ({"fp16": True}, "both int8 and float16"),
-        ({"opset": 12}, "no scales by channel"),
+        ({"opset": 12}, "no per-channel quantization"),
         ({"int8_agreement": 95}, "from 0 to 1"),
-        ({"int8": None, "int8_agreement": 0.9}, "no samples"),
+        ({"int8": None, "int8_agreement": 0.9}, "no calibration samples"),
         ({"int8": [{"image": np.zeros((1, 1, 28, 28), np.float32)}]}, "too few"),
     ],
 )

@@ -73,7 +73,7 @@ def test_batches_that_can_vary_only_together_do(tmp_path):
 def test_an_unrelated_refusal_blames_no_size(tmp_path, recwarn):
     model = Pir()
     model.output(model.op("no_such_op", model.input("x", [2]))).save(tmp_path)
-    with pytest.raises(canon.CanonError, match="No handler"):
+    with pytest.raises(canon.CanonError, match="no handler"):
         canon.convert(tmp_path, tmp_path / "out.onnx", input_shapes={"x": (-1,)})
     assert not recwarn.list
 

@@ -153,7 +153,7 @@ def test_wrong_steps_in_a_file_are_found_with_no_picture_given(tmp_path):
     canon.convert(MODEL, tmp_path / "out.onnx", with_preprocessing=True)
     assert canon.verify(MODEL, tmp_path / "out.onnx").status == "ok"
     file = damaged(tmp_path / "out.onnx", lambda array: array.size == 3 and np.isclose(array.max(), 0.587))
-    assert "the steps are off by" in command("verify", MODEL, file, status=1)
+    assert "the preprocessing is off by" in command("verify", MODEL, file, status=1)
 
 
 def test_a_picture_of_a_fixed_size(tmp_path):

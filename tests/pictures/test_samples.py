@@ -61,7 +61,7 @@ def test_pictures_need_steps(tmp_path):
 
 def test_no_samples_are_refused(tmp_path):
     for source in (tmp_path, tmp_path / "absent", [], filled(1)):
-        with pytest.raises(canon.CanonError, match=r"no picture|no folder|no samples|neither"):
+        with pytest.raises(canon.CanonError, match=r"no image|no folder|no samples|neither"):
             open_samples(source)
 
 
@@ -73,5 +73,5 @@ def test_a_linked_folder_is_read_once_and_a_broken_link_is_named(tmp_path):
     (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "samples", target_is_directory=True)
     assert levels(open_samples(tmp_path / "samples")) == [1, 2]
     (tmp_path / "samples" / "more").symlink_to(tmp_path / "unmounted", target_is_directory=True)
-    with pytest.raises(canon.CanonError, match="more is a link that leads nowhere"):
+    with pytest.raises(canon.CanonError, match="more is a broken link"):
         open_samples(tmp_path / "samples")

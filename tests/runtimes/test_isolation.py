@@ -30,7 +30,7 @@ def test_a_runtime_that_hangs_is_given_up(path):
     with Isolated(Faulty) as runtime:
         runtime.load(path)
         runtime.patience = 0.2
-        with pytest.raises(RunError, match=r"no answer in 0\.2 s"):
+        with pytest.raises(RunError, match=r"timed out after 0\.2 s"):
             runtime.run({"do": np.array("hang")})
 
 

@@ -150,7 +150,7 @@ PostProcess: {name: TableLabelDecode, character_dict: [<tr>, </tr>, <td>, <td, '
 
 def _picture():
     blue_and_red = np.float32([[[[1.5, 0]], [[0.5, 0.5]], [[-1, 1]]]])
-    printed = ["a picture, 1 high and 2 wide; --draw saves it"]
+    printed = ["an image, 1 high and 2 wide; --draw saves it"]
     parts = {"picture": [[[[0, 127, 255], [255, 127, 0]]]]}
     return StandIn(_RESIZED, [blue_and_red], printed, parts, {"canon.answer": "picture"})
 

@@ -147,8 +147,8 @@ def test_simulators_and_stand_ins_are_not_timed():
     [
         (["--target", "nowhere"], 1, "no target named 'nowhere'"),
         (["--precision", "int8"], 2, "--int8 SAMPLES"),
-        (["--int8", "nowhere"], 1, "no picture or folder nowhere"),
-        ([MODEL], 2, "one model may be given"),
+        (["--int8", "nowhere"], 1, "no image or folder nowhere"),
+        ([MODEL], 2, "give only one model"),
         (["nowhere.onnx"], 2, "does not exist"),
         ([DIGITS / "seven.npy"], 1, "is not an ONNX file"),
     ],

@@ -41,7 +41,7 @@ def test_verify_and_bench(model, pages, tmp_path, side, share):
     file = canon.convert(model, tmp_path / "out.onnx", **options(side)).output
     verification = canon.verify(model, file, inputs={"x": pages})
     assert (verification.agreement.value, verification.status) == (share, "ok" if share else "mismatch")
-    assert ("at the file's fixed sizes" in str(verification)) == (not share)
+    assert ("at the file's fixed shapes" in str(verification)) == (not share)
     for flags in ([], ["--preprocess=ppocr-det"]):
         [row] = json.loads(command("bench", model, file, *flags, "--input", f"x={pages}", "--json"))["rows"]
         assert row["agreement"] == share

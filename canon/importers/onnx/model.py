@@ -124,7 +124,7 @@ def _add_input(model: FrontendBuilder, name: str, tensor: Any, shape: Sequence[i
         )
     value = model.input(name, dtype, shape)
     if value.rank > limits.MAX_RANK or value.type.is_too_large:
-        raise Damage(f"the input {name!r} is past canon's limit on a tensor's rank or size")
+        raise Damage(f"the input {name!r} is over canon's limit on a tensor's rank or size")
     if not tensor.HasField("shape"):
         value.type = value.type.with_shape(ANY_RANK)
     return value

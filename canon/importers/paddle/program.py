@@ -98,7 +98,7 @@ class Program:
         """The recorded shapes of the inputs and the weights are binding, and so must be possible."""
         for variable in (*self.main.arguments, *weights):
             if (type_ := self.types.get(variable, UNTYPED)).is_too_large:
-                problem = f"{self.names[variable]!r} is declared as {type_}, past canon's limit on a tensor's size"
+                problem = f"{self.names[variable]!r} is declared as {type_}, over canon's limit on a tensor's size"
                 raise ModelError(f"{self.file} is damaged: {problem}", f"download it again, or {EXPORT_AGAIN}")
 
     def to_graph(self) -> Graph:
@@ -143,7 +143,7 @@ def _recorded_type(dtype_name: str, dims: tuple[int, ...]) -> TensorType:
     dtype = as_dtype(dtype_name)
     type_ = TensorType(dtype, tuple(int(n) if n >= 0 else sizes.unknown() for n in dims))
     if len(dims) > limits.MAX_RANK:
-        raise Damage(f"the tensor type {type_} is past canon's limit on rank")
+        raise Damage(f"the tensor type {type_} is over canon's limit on rank")
     return type_
 
 

@@ -44,10 +44,10 @@ def read_weights(source: Source, wanted: Mapping[str, TensorType]) -> dict[str, 
 
 def _missing(name: str, wanted: Mapping[str, TensorType], source: Source) -> ModelError:
     start = f"{source.program.name} has {len(wanted)} weights"
-    hint = "put the weights beside the program, under its name, or give them with --params FILE"
+    hint = "put the weights file next to the model file, with the same name, or give them with --params FILE"
     if name != next(iter(wanted)) or wanted.keys() & source.neighbours():
         return ModelError(f"{start}, but the file of the weight {name!r} is missing", hint)
-    return NoWeights(f"{start}, but no weights file lies beside it", hint)
+    return NoWeights(f"{start}, but there is no weights file next to it", hint)
 
 
 def _placeholder(type_: TensorType) -> Array:

@@ -91,7 +91,7 @@ def normalize_image(
     output_fp16: bool = False,
 ) -> list[Step]:
     if channel_num == "4":
-        raise ModelError("its step NormalizeImage makes 4 channels, and canon prepares pictures of 1 or 3")
+        raise ModelError("its step NormalizeImage makes 4 channels, and canon supports images with 1 or 3")
     return [Normalize(scale=scale, mean=mean, std=std)]
 
 

@@ -86,7 +86,7 @@ def read_pipeline_file(path: Path) -> PipelineFile:
     try:
         file = PipelineFile.model_validate(_without_nothing(parse(named_file(path)).document))
     except ValidationError as error:
-        raise ModelError(f"canon cannot follow {path}: {describe(error, nested=True)}", "mend that entry") from None
+        raise ModelError(f"canon cannot follow {path}: {describe(error, nested=True)}", "fix that entry") from None
     if file.pipeline_name != "OCR":
         raise ModelError(f"{path} is the pipeline {file.pipeline_name!r:.60}", "the file of the pipeline 'OCR'")
     if lacking := _lacking(file):

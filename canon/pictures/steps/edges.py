@@ -39,7 +39,7 @@ class Crop(Record):
         height, width = canvas.size
         if sizes.at_most(height, self.height - 1) or sizes.at_most(width, self.width - 1):
             message = f"it is {height} by {width} where {self.height} by {self.width} are to be cropped from it"
-            raise OptionError(message, "a larger picture, or steps that resize it first")
+            raise OptionError(message, "a larger image, or preprocessing that resizes it first")
         canvas.crop(self.height, self.width)
 
 
@@ -52,8 +52,8 @@ class CutTop(Record):
     def apply(self, canvas: Canvas) -> None:
         height, width = canvas.size
         if sizes.at_most(height, self.rows):
-            raise OptionError(f"it is {height} high, and its first {self.rows} rows are cut off", "a larger picture")
-        assumption = f"the picture is more than {self.rows} high"
+            raise OptionError(f"it is {height} high, and its first {self.rows} rows are cut off", "a larger image")
+        assumption = f"the image is more than {self.rows} high"
         canvas.pixels = canvas.b.require_at_least(canvas.pixels, height, self.rows + 1, assumption)
         canvas.take((self.rows, 0), (sizes.maximum(height - self.rows, 1), width))
 

@@ -29,7 +29,7 @@ def fix_sizes(work: Fitting) -> None:
     """Give each network its usual sizes, if the target needs fixed ones and the user chose none."""
     if work.target.for_networks.needs_fixed_inputs and (shapes := usual_shapes(work.graph)):
         work.graph = at_shapes(work.graph, shapes)
-        work.fit.summary.append(f"sizes must be fixed, and are those of {flags_for(shapes)}")
+        work.fit.summary.append(f"dynamic shapes are not supported, so the shapes are those of {flags_for(shapes)}")
     work.target = work.target.replace(between=between_in(work.graph))
 
 

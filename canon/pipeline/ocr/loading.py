@@ -60,9 +60,11 @@ def _own_options(options: Options, roles: Container[str]) -> Options:
 
 def _refuse_what_needs_one_model(options: Options) -> None:
     if options.params is not None:
-        raise OptionError("--params does not say which model of the pipeline it is for", "put the weights beside it")
+        raise OptionError(
+            "--params does not say which model of the pipeline it is for", "put the weights file next to it"
+        )
     if options.preprocess is not None:
-        hint = "put that model's steps beside it, as inference.yml"
+        hint = "put that model's config file next to it, as inference.yml"
         raise OptionError("--preprocess does not say which model of the pipeline it is for", hint)
 
 
@@ -70,7 +72,7 @@ def _request(pipeline: Ocr) -> _Request:
     models = {role: model for role in ROLES if (model := getattr(pipeline, role)) is not None}
     if pipeline.file is None:
         if missing := [role for role in ("det", "rec") if role not in models]:
-            raise OptionError("a page is read by a detector and a recogniser", f"add --{missing[0]} MODEL")
+            raise OptionError("OCR needs both a detection model and a recognition model", f"add --{missing[0]} MODEL")
         return _Request(models, None)
     file = read_pipeline_file(Path(pipeline.file))
     for role in ROLES:

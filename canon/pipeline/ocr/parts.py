@@ -22,8 +22,8 @@ from canon.pictures.steps import Letterbox, Pad, Resize, ResizePage, Step
 from canon.pipeline.stages import load_shaped
 
 _ANSWERS: dict[Role, tuple[Kind, str]] = {
-    "det": ("mask", "detector of text"),
-    "rec": ("text", "recogniser that is read by CTC"),
+    "det": ("mask", "text detection model"),
+    "rec": ("text", "CTC text recognition model"),
     "cls": ("labels", "classifier"),
 }
 # PaddleOCR pads each line to 320 for the sake of its batches. A line that is read alone needs only this much.
@@ -61,15 +61,18 @@ def _checked_steps(role: Role, graph: Graph) -> Preprocessing:
     steps, (answer, noun), name = Preprocessing.stored_in(graph.metadata), _ANSWERS[role], graph.provenance.name
     assert steps is not None
     if steps.embedded:
-        raise OptionError(f"{name} prepares its pictures itself", f"give --{role} the model that it was made from")
+        raise OptionError(f"{name} already contains its preprocessing", f"give --{role} the original model")
     if steps.answer not in (answer, None) or len(graph.inputs) != 1:
-        raise OptionError(f"{name} is no {noun}", "check which model goes with which of --det, --rec and --cls")
+        raise OptionError(f"{name} is not a {noun}", "check which model goes with which of --det, --rec and --cls")
     if steps.refusal is not None:
-        raise OptionError(f"cannot prepare a picture for {name}: {steps.refusal}", "mend its side file, or remove it")
+        raise OptionError(
+            f"cannot preprocess an image for {name}: {steps.refusal}",
+            "fix its config file (inference.yml), or remove it",
+        )
     if all(value.type != UNTYPED and not value.type.may_hide_rank for value in graph.outputs):
         require_result(role, graph)
     if role == "rec" and not graph.metadata.get("character"):
-        raise OptionError(f"{name} comes without its list of characters", "--metadata character=@FILE")
+        raise OptionError(f"{name} has no character dictionary", "--metadata character=@FILE")
     return steps
 
 
@@ -96,7 +99,7 @@ def steps_of(role: Role, part: Graph) -> Preprocessing:
     if role != "rec" or (line := line_step(steps)) is None:
         return steps
     if not piece_stride(line):
-        message = f"the recogniser takes {line.widest} columns, which is too few to read a line in pieces"
+        message = f"the recognition model takes a width of {line.widest}, which is too small to read a line in pieces"
         raise OptionError(message, f"--input-shape rec=1,3,{line.height},320")
     return steps if line.width == line.widest else with_widths(steps, _LEAST_WIDTH, line.widest)
 

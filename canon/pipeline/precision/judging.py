@@ -41,7 +41,7 @@ class AgreementMeter:
         # A file that finds nothing anywhere would agree.
         if (told := Preprocessing.stored_in(model.metadata)) and told.answer and not isinstance(self.reader, Tensors):
             raise OptionError(
-                f"the model finds nothing in {wanted[0].sample.name}, nor in any other sample that judges the file",
+                f"the model finds nothing in {wanted[0].sample.name}, nor in any other validation sample",
                 "samples like those that the model will see; `canon run` shows what it finds in one",
             )
         self.reader, self._outputs = Tensors({}), before_decisions(narrowing)

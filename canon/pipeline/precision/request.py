@@ -22,20 +22,24 @@ _MOSTLY = 0.8
 
 def require_goal(goal: object, precision: str) -> None:
     if goal is not None and not (isinstance(goal, int | float) and 0 <= goal <= 1):
-        raise OptionError(f"the agreement for {precision} is {goal!r}", "a share from 0 to 1, such as 0.98")
+        raise OptionError(f"the agreement for {precision} is {goal!r}", "a number from 0 to 1, such as 0.98")
 
 
 def require_scheme(graph: Graph, options: Options, target: BaseTarget) -> None:
     if options.int8 is None:
-        raise OptionError("an agreement or a mode for int8 is given, but no samples", "add --int8 SAMPLES")
+        raise OptionError("--int8-agreement or --int8-mode is given, but no calibration samples", "add --int8 SAMPLES")
     require_goal(options.int8_agreement, "int8")
     if options.asks_for_fp16:
         raise OptionError("both int8 and float16 are asked for", "leave out --fp16 or --int8")
     if target.int8_scheme is None:
         able = [name for name in sorted(registry.targets) if getattr(registry.targets[name], "int8_scheme", None)]
-        raise OptionError(f"the target {target.name!r} has no int8 scheme yet", f"--fp16, or one of {', '.join(able)}")
+        raise OptionError(
+            f"the target {target.name!r} does not support int8 quantization", f"--fp16, or one of {', '.join(able)}"
+        )
     if target.format.has_opset and target.opset < _FIRST_OPSET:
-        raise OptionError(f"opset {target.opset} has no scales by channel, which int8 needs", "--opset 13 or later")
+        raise OptionError(
+            f"opset {target.opset} has no per-channel quantization, which int8 needs", "--opset 13 or later"
+        )
     if all(model.nodes_of(Dequantize) for model in models_in(graph)):
         raise OptionError("the model is already quantized", "leave out --int8, and its own quantization is kept")
 
@@ -67,5 +71,7 @@ def choose_trial_target(target: BaseTarget) -> BaseTarget:
     if runtime is not None and runtime.is_installed() and not runtime.is_simulator:
         return target
     if not OnnxRuntime.is_installed():
-        raise RunError("--int8 tries its files on a runtime, and none is installed", OnnxRuntime.how_to_install())
+        raise RunError(
+            "--int8 needs a runtime to test the quantized model, and none is installed", OnnxRuntime.how_to_install()
+        )
     return OnnxRuntimeTarget(None)

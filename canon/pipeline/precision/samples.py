@@ -34,9 +34,7 @@ def split_samples(source: Samples, graph: Graph) -> SampleSplit:
     """Deal them out at random, but always alike: a folder's order often follows the pictures' kinds."""
     given = open_samples(source)
     if len(given) < 2:
-        raise OptionError(
-            "one sample is too few, since a file is judged on others than it is calibrated on", _REAL_ONES
-        )
+        raise OptionError("one sample is too few, since calibration and validation need different samples", _REAL_ONES)
     order = np.random.default_rng(0).permutation(len(given))[: 2 * _MOST_SAMPLES].tolist()
     # They are kept as they were prepared.
     samples = spooled(_sound(given[index], graph) for index in order)
@@ -52,7 +50,7 @@ def _digest(pieces: Iterable[Feeds]) -> bytes:
 
 
 def _sound(sample: Sample, graph: Graph) -> Sample:
-    feeds, hint = feeds_of(sample, graph)[0], "mend it, or take it out of the samples"
+    feeds, hint = feeds_of(sample, graph)[0], "fix it, or take it out of the samples"
     for name, array in feeds.items():
         if is_float(array.dtype) and not np.isfinite(array).all():
             fault = "NaN" if np.isnan(array).any() else "an infinity"

@@ -45,7 +45,7 @@ def _summarize(fit: Placement) -> None:
     parts, report = fit.order, fit.report
     count = sum(part.on_device for part in parts)
     noun = "part" if len(parts) == 1 else "parts"
-    assumption = f" (with dynamic sizes at {ASSUMED_SIZE})" if report["assumed_size"] else ""
+    assumption = f" (with dynamic dimensions set to {ASSUMED_SIZE})" if report["assumed_size"] else ""
     fit.summary = [
         f"{len(parts)} {noun}: {count} on the device, {len(parts) - count} on the host",
         f"on the device: {report['ops']['device']} of {report['ops']['total']} ops ({_percent(report['ops'])}), "

@@ -24,7 +24,9 @@ def suggest_trtexec(work: Fitting) -> None:
     fit.report |= {"version": 1, "run_on_gpu": False, "trtexec_flags": flags}
     fit.summary.append("held against TensorRT's documented rules, but not run on a GPU")
     if guessed:
-        fit.summary.append(f"no side file or preset gives sizes for {', '.join(guessed)}: put your own in this command")
+        fit.summary.append(
+            f"no config file or preset gives sizes for {', '.join(guessed)}: put your own in this command"
+        )
     fit.next_step = lambda model: _command(model, flags)
 
 

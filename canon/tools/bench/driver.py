@@ -152,7 +152,7 @@ class _Contest:
 
     def _signature(self) -> Graph:
         if self.rows[0].why_not is not None:
-            raise RunError(self.rows[0].why_not, "name first a file that runs: the others are judged by it")
+            raise RunError(self.rows[0].why_not, "put a file that runs first: the others are compared with it")
         file, graph = self.entrants[0].file, Graph()
         beside = open_source(file.path) if is_foreign_onnx(file.path) else None
         graph.metadata = collect_metadata(beside, {}, stored=file.interface.metadata)
@@ -210,7 +210,7 @@ class _Contest:
         files = {entrant: entrant.runnable(frontend, self.request.options) for entrant in self.entrants}
         samples, reader = workload.samples, None
         for number, sample in enumerate(samples):
-            progress("comparing answers", number / len(samples))
+            progress("comparing results", number / len(samples))
             want = wanted_from(reference, sample)
             reader = reader or reference.reader(want)
             for entrant, file in files.items():

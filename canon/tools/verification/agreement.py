@@ -151,9 +151,9 @@ class Answers:
         goal = reader.usual_goal if self._promised is None else self._promised
         if worst.agreement >= goal or (self._generated and self._promised is not None):
             return None
-        self._judge.progress("looking for the first layer that loses the answer")
+        self._judge.progress("looking for the first layer that loses accuracy")
         if not (theirs := self._inner_tensors(worst.feeds)):
-            return f"on {worst.name}; only a file of canon's on onnxruntime shows the layer"
+            return f"on {worst.name}; the layer can be found only in canon's own files, on onnxruntime"
         nodes = [node for node in interpreter.graph.ordered() if any(value.name in theirs for value in node.outputs)]
 
         def is_lost_by(index: int) -> bool:
@@ -199,7 +199,9 @@ def _answer_check(found: Agreement, goal: float) -> Check:
 def _excused(check: Check) -> Check:
     if check.status != "mismatch":
         return check
-    return replace(check, status="unchecked", detail="int8 is judged on real inputs: give --input NAME=FOLDER")
+    return replace(
+        check, status="unchecked", detail="int8 can be checked only on real inputs: give --input NAME=FOLDER"
+    )
 
 
 def _without_factors(got: Array, want: Array) -> Array:

@@ -91,7 +91,7 @@ class EmbeddedCandidate(Candidate):
     def take_picture(self, arrays: Feeds) -> Array:
         picture = np.asarray(arrays.pop(self.image_name, ()))
         if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
-            raise OptionError(f"the file's input {self.image_name!r} takes uint8[height, width, 3]", "give a picture")
+            raise OptionError(f"the file's input {self.image_name!r} takes uint8[height, width, 3]", "give an image")
         return picture
 
     def show(
@@ -101,9 +101,9 @@ class EmbeddedCandidate(Candidate):
         if self.preprocessing.picture_size not in (None, picture.shape[:2]):
             taken = list(self.preprocessing.picture_size or ())
             message = f"it is {list(picture.shape[:2])}, but the file takes {taken}"
-            raise OptionError(message, "a picture of that height and width")
+            raise OptionError(message, "an image of that height and width")
         if clashes := [name for name in arrays if own_names.get(name, name) in made]:
-            raise OptionError(f"the file works out {clashes[0]!r} itself", "give only the picture")
+            raise OptionError(f"the file computes {clashes[0]!r} itself", "give only the image")
         self._picture = picture
         name, own_name = prepared_name(self.image_name), own_names[self.image_name]
         others = {other: arrays[other] for other in self._other_inputs if other in arrays}
@@ -111,11 +111,13 @@ class EmbeddedCandidate(Candidate):
         if got is None:
             return made, ()
         if got.shape != made[own_name].shape:
-            detail = f"the steps give the shape {list(got.shape)}, and should give {list(made[own_name].shape)}"
+            detail = (
+                f"the preprocessing gives the shape {list(got.shape)}, and should give {list(made[own_name].shape)}"
+            )
             return made, (Check(name, "mismatch", None, detail),)
         error = float(np.abs(got - made[own_name]).max())
         if not error <= self.preprocessing.level * 1.001:
-            detail = f"the steps are off by {error / self.preprocessing.level:.1f} levels of 255"
+            detail = f"the preprocessing is off by {error / self.preprocessing.level:.1f} levels of 255"
             return made, (Check(name, "mismatch", error, detail),)
         return made | {own_name: got}, ()
 

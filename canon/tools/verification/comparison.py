@@ -110,5 +110,5 @@ def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> Check:
     if (want != want).all():
         return Check(name, "unchecked", None, f"{found}, all NaN on both sides")
     if largest < used.atol and count_wrong(largest):
-        return Check(name, "unchecked", error, f"{detail}, which are too small for the tolerance to judge")
+        return Check(name, "unchecked", error, f"{detail}, which are too small to check with this tolerance")
     return Check(name, "ok", error, detail)

@@ -115,7 +115,7 @@ def verify_with(
     progress("loading the model and the file")
     if pipeline := as_pipeline(model):
         if checking.against not in (None, "interpreter") or (checking.rtol, checking.atol) != (None, None):
-            message = "an OCR pipeline is judged by the lines that canon's interpreter reads"
+            message = "an OCR pipeline is checked against the text that canon's interpreter reads"
             raise OptionError(message, "leave out --against, --rtol and --atol; or verify each model alone")
         with open_converted(converted, options) as file:
             return verify_pages(pipeline, file, options, checking.feeds, progress)
@@ -216,7 +216,7 @@ def _interpreter_for(match: Match, against: str) -> Interpreter | None:
     except CompileError as error:
         if against != "interpreter":
             return None
-        message = f"{error.args[0]}, so only --against {own_runtime(match.frontend)} can judge the file"
+        message = f"{error.args[0]}, so only --against {own_runtime(match.frontend)} can check the file"
         raise CompileError(message, error.problems) from None
 
 

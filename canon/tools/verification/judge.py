@@ -69,7 +69,7 @@ class Judge:
 
     def _trace(self, doubtful: Sequence[str], feeds: Arrays, got: Arrays, want: Arrays) -> Trace:
         """Run both sides again, for the inner tensors that lead to these outputs."""
-        self.progress("comparing inner tensors")
+        self.progress("comparing intermediate tensors")
         inner = self.inner_tensors(doubtful, self.candidate.tensor_names)
         probed = self.candidate.probe(self.match.for_file(feeds), inner) if inner else {}
         if probed:
@@ -82,13 +82,13 @@ class Judge:
         exact = self._interpret(trace, feeds)
         by_rounding = {}
         if exact and self.interpreter and not self.tolerance.is_given:  # A tolerance that the user gave is final.
-            self.progress("measuring what rounding alone does, in four more runs")
+            self.progress("measuring rounding errors, in four more runs")
             by_rounding = spreads(self.interpreter.graph, feeds, exact, self.tolerance.inner)
         faults = trace.faults(by_rounding)
         differing = [name for name in trace.differing if name in checks]
         for name in differing:
             if not trace.leading_to([name], faults):
-                reason = f"{checks[name].detail}, but rounding alone does as much here"
+                reason = f"{checks[name].detail}, but rounding errors alone are as large here"
                 checks[name] = replace(checks[name], status="unchecked", detail=reason)
         if causes := trace.leading_to(differing, faults):
             if self.candidate.is_canons and self.departure is None:
@@ -111,7 +111,7 @@ class Judge:
         if self.reference is self.interpreter or name not in exact:
             return text
         if compare(name, exact[name], trace.want[name], self.tolerance).status == "mismatch":
-            return f"{text}. canon's interpreter departs too, so the op's handler is the likely cause"
+            return f"{text}. canon's interpreter differs too, so the op's handler is the likely cause"
         return f"{text}. canon's interpreter agrees with {self.reference.name}, so the handler is right"
 
     def inner_tensors(self, outputs: Iterable[str], tensor_names: Iterable[str]) -> list[str]:

@@ -36,7 +36,9 @@ def verify_pages(
     metadata = file.interface.metadata
     steps = Preprocessing.stored_in(metadata)
     if steps is None or steps.answer != "page":
-        raise OptionError(f"{file.path} is no OCR pipeline", "verify it against its one model, without --det and --rec")
+        raise OptionError(
+            f"{file.path} is not an OCR pipeline", "verify it against its one model, without --det and --rec"
+        )
     frontend = load_shaped(pipeline, with_characters_of(metadata, options))
     # The user's own pages also show what fixed sizes cost.
     fixed = _fixed_in(file.path, usual_shapes(frontend))

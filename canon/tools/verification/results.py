@@ -102,7 +102,7 @@ class Verification:
         rows += [("tolerance", text) for text in self.tolerances]
         rows += [("note", note) for note in self.notes]
         rows += self._run_rows()
-        findings = {"agreement": self.agreement, "loses it": self.loss, "departs": self.departure}
+        findings = {"agreement": self.agreement, "lost": self.loss, "differs": self.departure}
         rows += [(label, str(finding)) for label, finding in findings.items() if finding]
         rows.append(("result", self._verdict()))
         return format_rows(rows, 11)
@@ -110,16 +110,16 @@ class Verification:
     def _verdict(self) -> str:
         if self._misses_goal and self.goal is None and not self._has_wrong_output:
             return (
-                f"MISMATCH: at the file's fixed sizes, the answers agree less than {self.resized_goal:.1%} with those "
-                "that the model gives at its own; try an --input-shape that suits the pictures"
+                f"MISMATCH: at the file's fixed shapes, the results agree less than {self.resized_goal:.1%} with those "
+                "that the model gives at its own; try an --input-shape that suits the images"
             )
         if self._misses_goal and self.goal is not None:
-            return f"MISMATCH: the answers agree less than the {self.goal:.1%} that the file was made for"
+            return f"MISMATCH: the agreement is below the {self.goal:.1%} that the file was made for"
         if self.goal is not None and self.status == "ok":
-            return f"ok: the answers agree at least as far as the {self.goal:.1%} that the file was made for"
+            return f"ok: the agreement reaches the {self.goal:.1%} that the file was made for"
         if self.status == "unchecked":
-            return f"unchecked: no run could judge {', '.join(self.unchecked)}; give real inputs with --input"
-        return "ok: every output agrees" if self else "MISMATCH: the file does not compute what the model does"
+            return f"unchecked: no run could check {', '.join(self.unchecked)}; give real inputs with --input"
+        return "ok: every output agrees" if self else "MISMATCH: the file's outputs differ from the model's"
 
     def _run_rows(self) -> list[tuple[str, str]]:
         """Of many runs, show the few that went worst."""

@@ -78,7 +78,7 @@ class SampleRuns:
             return
         for number, size in enumerate(_GENERATED_SIZES):
             picture = generate_picture(*(candidate.preprocessing.picture_size or size), number)
-            yield Sample("a generated picture", self._arrays, picture)
+            yield Sample("a generated image", self._arrays, picture)
 
     def _run(self, sample: Sample, *, looks_closer: bool) -> Run:
         candidate = self._judge.candidate

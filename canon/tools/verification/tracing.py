@@ -53,7 +53,7 @@ class Trace:
 
     def summary(self) -> str:
         agreeing = len(set(self.inner).difference(self.differing))
-        text = f"{agreeing} of the {len(self.inner)} inner tensors that lead there agree"
+        text = f"{agreeing} of the {len(self.inner)} intermediate tensors that lead there agree"
         return text if agreeing == len(self.inner) else f"{text}, and rounding explains the rest"
 
     def _suspects(self, value: Value) -> list[Node]:

@@ -42,7 +42,7 @@ def test_names_with_a_dot_share_no_file(tmp_path):
 def test_an_output_without_the_suffix_does_not_take_the_files_of_one_with_it(tmp_path):
     convert(tmp_path / "a.param", 2)
     before = contents(tmp_path)
-    with pytest.raises(OutputError, match="not its own"):
+    with pytest.raises(OutputError, match="already has that name"):
         convert(tmp_path / "a", 3)
     assert contents(tmp_path) == before
 

@@ -82,7 +82,7 @@ def test_a_python_without_paddle_is_explained(judged, tmp_path):
 
 def test_a_paddle_that_hangs_is_given_up_on(judged, monkeypatch):
     monkeypatch.setattr("canon.tools.verification.references.PATIENCE", 0.2)
-    with pytest.raises(OptionError, match=r"no answer in 0\.2 s"):
+    with pytest.raises(OptionError, match=r"timed out after 0\.2 s"):
         judged("import threading; threading.Event().wait()")
 
 

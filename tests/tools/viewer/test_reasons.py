@@ -98,7 +98,7 @@ def test_a_model_that_does_not_convert_still_gets_its_paddle_side(visit, tmp_pat
     page, paddle, _ = visit(product_then(tmp_path / "m", "relu", "unheard_of"), exit_code=1)
     assert page.locator(".pane").count() == 1
     paddle.locator(".box.illegal").click()
-    assert "No handler is registered" in details(page) and "--outputs v4" in details(page)
+    assert "no handler is registered" in details(page) and "--outputs v4" in details(page)
 
 
 def test_all_the_ops_that_fail_for_one_reason_are_counted_and_marked(visit, tmp_path):
