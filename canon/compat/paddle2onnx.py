@@ -40,7 +40,7 @@ _HARMLESS = {
     "enable_dev_version": "there is one exporter",
     "dist_prim_all": "ops are decomposed wherever the opset needs it",
     "calibration_file": "a quantized model carries its scales in Q/DQ pairs",
-    "external_file": "weights past 2 GB go into a file that is named after the model",
+    "external_file": "weights over 2 GB go into a file that is named after the model",
 }
 
 

@@ -22,7 +22,7 @@ Content: TypeAlias = tuple[Size | None, ...]
 # Integer tensors up to this many elements carry their content, which is how shape arithmetic is understood.
 MAX_CONTENT = 32
 # For a list of sizes or axes whose length is dynamic, and for whatever else leaves a result's rank open.
-UNKNOWN_RANK_HINT = "if the inputs' sizes decide the rank, fix them with --input-shape"
+UNKNOWN_RANK_HINT = "if a dynamic shape decides the rank, set a fixed --input-shape"
 
 
 @dataclass(frozen=True, slots=True)

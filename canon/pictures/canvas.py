@@ -170,6 +170,6 @@ class Canvas:
 def _check_size(height: Size, width: Size) -> None:
     if isinstance(height, int) and isinstance(width, int) and height * width > limits.MAX_PICTURE_PIXELS:
         raise OptionError(
-            f"the steps would make it {height} by {width}, and canon's limit is {limits.MAX_PICTURE_PIXELS:,} pixels",
+            f"it would become {height} by {width}, and canon's limit is {limits.MAX_PICTURE_PIXELS:,} pixels",
             "check the sizes in the preprocessing config, and crop an image that is very long and thin",
         )

@@ -101,7 +101,7 @@ def _zero_outside(b: Builder, rows: Value, is_inside: Value, trailing_axes: int)
 
 def _fixed(data: Value, axis: int) -> int:
     if not isinstance(size := data.shape[axis], int):
-        raise Unsupported("the size of its table is known only at run time", "fix it with --input-shape")
+        raise Unsupported("the size of its table is known only at run time", "set a fixed --input-shape")
     return size
 
 

@@ -144,7 +144,7 @@ def causal_conv(
         raise InvalidOp(f"the input {x.type} and the weight {weight.type} must have three axes")
     channels, length = sizes.agree(x.shape[1], weight.shape[0], "the numbers of channels"), x.shape[2]
     if not isinstance(channels, int):
-        raise Unsupported("the number of channels is dynamic", "fix it with --input-shape")
+        raise Unsupported("the number of channels is dynamic", "set a fixed --input-shape")
     history = (weight.shape[2] - 1) * dilation
     samples = b.pad(x, {2: (history, 0)}) if past_state is None else b.concat([past_state, x], 2)
     # One more sample leaves room for a window where the input is empty.

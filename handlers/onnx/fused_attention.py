@@ -318,7 +318,7 @@ def relative_position_bias(
     """T5's bias. The table's shape says [buckets, heads], but its elements lie head by head."""
     buckets, heads = table.shape
     if not isinstance(buckets, int):
-        raise Unsupported("the number of its buckets is known only at run time", "fix it with --input-shape")
+        raise Unsupported("the number of its buckets is known only at run time", "set a fixed --input-shape")
     one_way = buckets // 2 if is_bidirectional else buckets
     behind = b.arange(queries)[:, None] - b.arange(keys)
     distances = b.clip(b.abs(behind) if is_bidirectional else behind, 0, max_distance)

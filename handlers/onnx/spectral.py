@@ -20,7 +20,7 @@ from canon.registry import handler, onnx
 def _parts(b: Builder, x: Value) -> list[Value]:
     count = x.shape[-1]
     if not isinstance(count, int):
-        raise Unsupported("a dynamic shape decides whether the signal is real or complex", "fix it with --input-shape")
+        raise Unsupported("a dynamic shape decides whether the signal is real or complex", "set a fixed --input-shape")
     if count not in (1, 2):
         raise InvalidOp(f"the last size of the signal {x.type} must be 1 or 2")
     return [b.squeeze(part, [-1]) for part in b.split(widened(b, x), [1] * count, -1)]

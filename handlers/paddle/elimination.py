@@ -24,7 +24,7 @@ def _holds_vectors(x: Value, y: Value) -> bool:
         return False
     if sizes.differ(y.shape[-2], x.shape[-1]):
         return True
-    raise Unsupported("dynamic shapes decide whether y holds vectors or matrices", "fix them with --input-shape")
+    raise Unsupported("dynamic shapes decide whether y holds vectors or matrices", "set a fixed --input-shape")
 
 
 @handler("pd_op.solve", legacy("solve"))

@@ -75,7 +75,7 @@ def unstack(b: Builder, x: Value, *, axis: int = 0, num: int = 0) -> list[Value]
     size = x.shape[normalize_axis(axis, x.rank)]
     count = sizes.agree(size, num, "the size of the axis and `num`") if num > 0 else size
     if not isinstance(count, int):
-        raise Unsupported(f"the number of results is the dynamic size {size}", "fix it with --input-shape")
+        raise Unsupported(f"the number of results is the dynamic size {size}", "set a fixed --input-shape")
     limits.check_parts(count, "results")
     return [b.gather(x, b.create_const(i, INT64), axis) for i in range(count)]
 

@@ -207,7 +207,7 @@ def spatial_pyramid_pool(b: Builder, x: Value, *, pyramid_height: int, pooling_t
     """Pool into 1, 2, 4... bins a side, and join all of them in one row for each image."""
     spatial = all_fixed(x.shape[2:])
     if spatial is None:
-        raise Unsupported("its windows depend on the image's size, which is dynamic", "fix it with --input-shape")
+        raise Unsupported("its windows depend on the image's size, which is dynamic", "set a fixed --input-shape")
     rows = []
     for bins in (2**level for level in range(pyramid_height)):
         windows = []

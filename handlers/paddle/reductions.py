@@ -98,7 +98,7 @@ def reduce_as(b: Builder, x: Value, target: Value) -> Value:
     extra = x.rank - target.rank
     pairs = list(enumerate(zip(x.shape[extra:], target.shape, strict=True)))
     if any(size != own and not isinstance(size, int) for _, (own, size) in pairs):
-        raise Unsupported("the target's dynamic shapes decide which axes are summed", "fix them with --input-shape")
+        raise Unsupported("the target's dynamic shapes decide which axes are summed", "set a fixed --input-shape")
     axes = [*range(extra), *(extra + axis for axis, (_, size) in pairs if size == 1)]
     x = b.create_cast(x, INT64) if x.dtype in (BOOL, INT32) else x
     return b.squeeze(reduced(b, "sum", x, axes, keepdim=True), range(extra))

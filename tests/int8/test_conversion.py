@@ -113,7 +113,7 @@ def test_a_missed_goal_is_refused_with_a_value_that_works(tmp_path):
     flag, value, *_ = refusal.value.hint.split()
     report = canon.convert(graph, output, int8=samples_for(graph, 4), int8_agreement=float(value))
     assert flag == "--int8-agreement" and 0.9 < report.int8.goal <= report.int8.agreement.value
-    assert "FEW SAMPLES: only 2 judged the file, so it could be wrong on 78%" in str(report)
+    assert "FEW SAMPLES: only 2 validated the file, so it could be wrong on 78%" in str(report)
     assert "FEW SAMPLES" not in "".join(replace(report.int8, unseen=50).lines())
     assert "NO FASTER" in replace(report.int8, seconds=2, float_seconds=1).lines()[-1]
     assert "NO FASTER" not in replace(report.int8, seconds=1, float_seconds=2).lines()[-1]

@@ -92,7 +92,7 @@ def test_an_input_of_unknown_rank_is_given_one(tmp_path, recorded):
 def test_a_rank_that_a_dynamic_size_decides_is_fixed_with_that_size(tmp_path):
     model = Pir()
     model.output(model.op("reshape", model.input("x", [6]), model.input("shape", [-1], "int64"))).save(tmp_path)
-    with pytest.raises(canon.CanonError, match="decide the rank, fix them with --input-shape"):
+    with pytest.raises(canon.CanonError, match="decides the rank, set a fixed --input-shape"):
         canon.convert(tmp_path, tmp_path / "out.onnx")
     canon.convert(tmp_path, tmp_path / "out.onnx", input_shapes={"shape": (2,)})
     got = onnx_runner(tmp_path / "out.onnx")({"x": np.ones(6, np.float32), "shape": np.int64([3, 2])})

@@ -174,7 +174,7 @@ def test_a_crop_of_another_size_is_refused():
         ("PreProcess: {transform_ops: [{NormalizeImage: {scale: 'exit()'}}]}", "cannot follow 'scale'"),
         ("PreProcess: {transform_ops: [{CropImage: {size: 60}}]}", "50 by 70 where 60 by 60"),
         ("Deploy: {transforms: [{size: 3}]}", "has no name"),
-        ("Global: {}", "has no steps"),
+        ("Global: {}", "has no preprocessing steps"),
         ("[", "not valid YAML"),
     ],
 )

@@ -57,7 +57,7 @@ def read_metadata(path: Path) -> dict[str, str]:
 def find_weights(path: Path) -> Path:
     weights = read_companions(path)["weights"]
     if not weights.path.is_file():
-        raise ModelError(f"its weights, {weights.path.name}, are missing", f"copy them beside {path.name}")
+        raise ModelError(f"its weights, {weights.path.name}, are missing", f"copy them next to {path.name}")
     return _own(path, weights)
 
 

@@ -121,7 +121,7 @@ class Tensors:
         if (file := given or self._sibling(location)) is None:
             raise NoWeights(
                 f"{name} keeps its weights in {location!r}, which is missing",
-                "put that file beside the model, under that name, or give it with --params",
+                "put that file next to the model, under that name, or give it with --params",
             )
         return file
 

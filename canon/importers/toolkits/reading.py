@@ -35,7 +35,7 @@ def named_side_file(name: PathLike) -> SideFile:
     except ModelError as error:
         raise OptionError(error.message, NAME_THE_STEPS) from None
     if not side_file.has_steps:
-        raise OptionError(f"{name} has no steps: none of {', '.join(STEP_SECTIONS)}", NAME_THE_STEPS)
+        raise OptionError(f"{name} has no preprocessing steps: none of {', '.join(STEP_SECTIONS)}", NAME_THE_STEPS)
     return side_file
 
 

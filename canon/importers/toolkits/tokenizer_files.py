@@ -53,7 +53,7 @@ def named_tokenizer(path: Path) -> Tokenizer:
 
     try:
         if (file := _main_file(find) if path.name == "tokenizer_config.json" else named_file(path)) is None:
-            raise ModelError(f"there is no tokenizer.json or vocab.txt beside {path}")
+            raise ModelError(f"there is no tokenizer.json or vocab.txt next to {path}")
         return _read(file, find)
     except ModelError as error:
         raise OptionError(error.message, NAME_THE_TOKENIZER) from None

@@ -35,8 +35,8 @@ class GoalMissed(OptionError):
         message = f"{flag} misses its goal of {goal:.1%}: the best agreement is {reachable:.1%} ({best.name})"
         other_way = "more samples, or --fp16 in place of --int8" if flag == "int8" else "leave out --fp16"
         if round(in_float.value, 3) < goal:
-            message += f". Even in float it is {in_float.value:.1%}, so the cause is the fixed sizes or the runtime"
-            other_way = "an --input-shape that suits the pictures, or another target"
+            message += f". Even in float it is {in_float.value:.1%}, so the cause is the fixed shapes or the runtime"
+            other_way = "an --input-shape that suits the images, or another target"
         error = cls(message, f"--{flag}-agreement {reachable:g} to accept that; or {other_way}")
         error.reachable = reachable
         return error
@@ -66,7 +66,9 @@ class _Outcome:
         return self.agreement.value >= self.goal
 
     def _findings(self) -> list[str]:
-        samples = f"calibrated on {self.calibrated_on} samples, and judged on {self.judged_on} others by {self.runtime}"
+        samples = (
+            f"calibrated on {self.calibrated_on} samples, validated on {self.judged_on} others with {self.runtime}"
+        )
         agreement = f"agreement with float: {self.agreement}, which meets the goal of {self.goal:.1%}"
         return [samples, agreement, *self._doubt()]
 
@@ -85,7 +87,7 @@ class _Outcome:
         # A fault on this share of all inputs misses every sample in one case of twenty.
         share = 1 - 0.05 ** (1 / self.unseen)
         return [
-            f"FEW SAMPLES: only {self.unseen} judged the file, so it could be wrong on {share:.0%} of all inputs "
+            f"FEW SAMPLES: only {self.unseen} validated the file, so it could be wrong on {share:.0%} of all inputs "
             "and still pass; give about 100 different ones"
         ]
 
@@ -132,7 +134,7 @@ class Int8Outcome(_Outcome):
         return self.float_seconds / self.seconds if self.seconds and self.float_seconds else None
 
     def lines(self) -> list[str]:
-        layers = self._layers(self.faster_in_float, "they are faster so")
+        layers = self._layers(self.faster_in_float, "they are faster in float")
         return [*self._findings(), *_MODES[self.mode], layers, self._size(), self._speed()]
 
     def as_data(self) -> dict[str, Any]:
@@ -145,7 +147,7 @@ class Int8Outcome(_Outcome):
 
     def _speed(self) -> str:
         if self.stands_in_for:
-            return f"speed: not measured, since {self.runtime} only stands in for {self.stands_in_for}"
+            return f"speed: not measured, since {self.runtime} was run instead of {self.stands_in_for}"
         if not (self.speedup and self.seconds and self.float_seconds):
             return "speed: not measured, since one run is too short for this machine's clock"
         times = f"{self.seconds * 1000:.3g} ms against {self.float_seconds * 1000:.3g} ms"
