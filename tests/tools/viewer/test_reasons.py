@@ -76,7 +76,9 @@ def test_the_layers_that_int8_left_in_float_are_marked(visit, tmp_path):
         x = rng.standard_normal((8, 16), np.float32)
         x[0] *= 100
         np.savez(samples / f"{number}.npz", x=x)
-    page, paddle, canonical = visit(model.output(value).save(tmp_path / "m"), "--int8", samples)
+    page, paddle, canonical = visit(
+        model.output(value).save(tmp_path / "m"), "--int8", samples, "--int8-mode", "static"
+    )
     assert "Left in float: 1 Paddle op" in details(page) and "agreement with float" in details(page)
     assert box(canonical, "Quantize").count()
     paddle.locator(".box:has(.badge.float)").click()
