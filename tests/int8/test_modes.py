@@ -5,11 +5,13 @@ import onnx
 import pytest
 
 import canon
+from canon import registry
 from canon.errors import OptionError
 from canon.pipeline.precision.trials import Trials
 from canon.primitives.dynamic_quantization import DynamicRounding
 from canon.primitives.quantize import Quantize
 from canon.primitives.recurrent import Recurrent
+from canon.tools.converted import open_converted
 from tests.int8.models import BLOCKS, constant, graph_of, relative_error, samples_for
 from tests.support.graphs import build, onnx_runner, random_feeds
 
@@ -87,6 +89,20 @@ def test_tables_loops_and_recurrent_layers_get_int8_weights(tmp_path, target):
     assert (report.int8.layers, report.int8.float_layers) == (3, ())
     assert report.int8.size < 0.3 * report.int8.float_size
     assert 0 < error_of(graph, report, samples[0]) < 0.03
+
+
+@pytest.mark.parametrize("target", ["litert", "mnn"])
+def test_a_table_gets_int8_rows_for_phones(tmp_path, target):
+    if not registry.targets[target].runtime.is_installed():
+        pytest.skip(f"{target} is not installed")
+    graph = build(
+        lambda b, ids: b.gather(b.create_const(constant(b, 900, 64)), ids) @ constant(b, 64, 32), ids="int32[1, n]"
+    )
+    samples = [{"ids": np.random.default_rng(seed).integers(0, 900, (1, 30 + seed), np.int32)} for seed in range(9)]
+    report = canon.convert(graph, f"{tmp_path}/", int8=samples[1:], target=target)
+    assert report.int8.float_layers == () and report.int8.size < 0.35 * report.int8.float_size
+    with open_converted(report.output) as file:
+        assert 0 < relative_error(file.run(samples[0]), canon.run(graph, samples[0])) < 0.05
 
 
 @pytest.mark.parametrize("block", BLOCKS)

@@ -9,6 +9,7 @@ from canon.passes.int8.layers import FloatLayer
 
 # Primitives, by name.
 LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+HOLDERS = LAYERS | {"Gather", "Recurrent"}
 BETWEEN_LAYERS = frozenset({
     "Add", "AveragePool", "Clip", "Concat", "GlobalAveragePool", "HardSwish", "MaxPool", "Mul", "Relu", "Reshape",
     "Resize", "Sigmoid", "Transpose",
@@ -28,6 +29,8 @@ class Scheme(NamedTuple):
     # The layers that have an integer kernel, and those of them whose kernel can give floats.
     layers: frozenset[str] = LAYERS
     float_results: frozenset[str] = frozenset()
+    # The ops that otherwise compute in float, on weights that are stored as int8: in loops and branches too.
+    stores: frozenset[str] = frozenset()
     # Whether the kernel of a matrix product takes in the bias that follows it, before it rounds.
     products_take_bias: bool = True
     # The other ops that are to stay on integers. A runtime that fuses them into its layers wants none.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Container, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,13 +110,13 @@ def _peaks(array: Array, axes: tuple[int, ...]) -> Array:
 
 
 class WithStoredWeights:
-    """A `Narrowing` whose layers are those of another, and every further op that has weights."""
+    """A `Narrowing` whose layers are those of another, and every further op of these kinds that has weights."""
 
-    def __init__(self, inner: Narrowing) -> None:
+    def __init__(self, inner: Narrowing, kinds: Container[str]) -> None:
         self._inner, self._store = inner, _Store()
         self.graph, self.explanation, self.faster_in_float = inner.graph, inner.explanation, inner.faster_in_float
         self.unbounded, taken = inner.unbounded, {*inner.layers, *inner.faster_in_float, *inner.unbounded}
-        self._stored = {node for node in holders(self.graph) if node not in taken}
+        self._stored = {node for node in holders(self.graph) if node not in taken and node.op.kind in kinds}
         self.layers = [node for node in self.graph.walk() if node in self._stored or node in inner.layers]
 
     def quantized(self, layers: Collection[Node], outputs: Sequence[Value] | None = None) -> Graph:

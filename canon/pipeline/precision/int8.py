@@ -136,16 +136,15 @@ def _narrowing(work: Compilation, mode: Int8Mode, graph: Graph, samples: Iterabl
     scheme, target = work.target.int8_scheme, work.target.for_networks
     assert scheme is not None
     if mode == "static":
-        static = Quantizer(graph, scheme, samples, work.options)
-        return WithStoredWeights(static) if "weights" in target.int8_modes else static
+        return WithStoredWeights(Quantizer(graph, scheme, samples, work.options), scheme.stores)
     # The rewrites that make float layers fast must see their weights as constants.
     sped_up = Fitting(graph.clone(), target, work.options)
     for step in target.passes:
         if step.name == "speedups":
             step.run(sped_up)
     if mode == "dynamic":
-        return WithStoredWeights(DynamicQuantizer(sped_up.graph, scheme, samples))
-    return WithStoredWeights(WeightQuantizer(sped_up.graph, samples))
+        return WithStoredWeights(DynamicQuantizer(sped_up.graph, scheme, samples), scheme.stores)
+    return WithStoredWeights(WeightQuantizer(sped_up.graph, samples), scheme.stores)
 
 
 def _require_finite(narrowing: Narrowing) -> None:

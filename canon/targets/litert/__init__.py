@@ -98,4 +98,6 @@ class LiteRtTarget(BaseTarget):
 
     @property
     def int8_scheme(self) -> Scheme:  # type: ignore[override]
-        return Scheme(sigmoid_result=(1 / 256, -128), quantized_io=self.settings.io != "float32")
+        return Scheme(
+            sigmoid_result=(1 / 256, -128), quantized_io=self.settings.io != "float32", stores=frozenset({"Gather"})
+        )

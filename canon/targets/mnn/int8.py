@@ -23,7 +23,13 @@ from canon.primitives.quantize import Dequantize, Int8Weight
 from canon.runtimes.mnn import compression_file
 
 # The converter would round a transposed convolution's weights again, along another axis.
-SCHEME = Scheme(weights_only=True, layers=LAYERS - {"ConvTranspose"}, float_results=LAYERS, between_layers=frozenset())
+SCHEME = Scheme(
+    weights_only=True,
+    layers=LAYERS - {"ConvTranspose"},
+    float_results=LAYERS,
+    between_layers=frozenset(),
+    stores=frozenset({"Gather"}),
+)
 
 
 @target_pass

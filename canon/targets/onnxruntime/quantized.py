@@ -23,7 +23,7 @@ from canon.ir.dtypes import INT8, UINT8
 from canon.ir.graph import Node, Value
 from canon.legalization.fences import fence
 from canon.legalization.passes import Fitting, target_pass
-from canon.passes.int8.scheme import LAYERS, Scheme
+from canon.passes.int8.scheme import HOLDERS, LAYERS, Scheme
 from canon.patterns.matching import made_by
 from canon.primitives.conv import Convolution
 from canon.primitives.dynamic_quantization import IntegerProduct
@@ -39,6 +39,7 @@ SCHEME = Scheme(
     largest_weight=LARGEST_SAFE_WEIGHT,
     layers=LAYERS - {"ConvTranspose"},
     float_results=frozenset({"Gemm", "MatMul"}),
+    stores=HOLDERS,
     fewest_channels=32,
 )
 

@@ -12,7 +12,7 @@ from canon.legalization.narrow_integers import keep_integers_right, require_int3
 from canon.legalization.passes import graph_pass, legalize, legalize_again, rewrite_once, tidy
 from canon.legalization.target import OnnxTarget
 from canon.legalization.whole_results import corrected_quotient, keep_steps_apart, mend_quotients
-from canon.passes.int8.scheme import LAYERS, Scheme
+from canon.passes.int8.scheme import HOLDERS, LAYERS, Scheme
 from canon.primitives.elementwise import Div, Mod
 from canon.primitives.linalg import MatMul
 from canon.primitives.reduce import Reduce
@@ -41,7 +41,9 @@ class OpenVinoTarget(OnnxTarget):
     runtime = OpenVino
     # It fuses what follows a layer into its kernel.
     int8_modes = ("static", "weights")
-    int8_scheme = Scheme("uint8", largest_weight=LARGEST_SAFE_WEIGHT, float_results=LAYERS, between_layers=frozenset())
+    int8_scheme = Scheme(
+        "uint8", largest_weight=LARGEST_SAFE_WEIGHT, float_results=LAYERS, between_layers=frozenset(), stores=HOLDERS
+    )
     passes = (
         refuse_wide_values,
         legalize,
