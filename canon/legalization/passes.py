@@ -16,6 +16,7 @@ from canon.options import Options
 from canon.passes.networks import inline_networks
 from canon.patterns.driver import Explanation, apply_patterns, named_patterns, patterns_for
 from canon.patterns.rewriting import Replacement
+from canon.primitives.attention import FIRST_OPSET
 from canon.registry import Pattern
 
 # The graph that a pass meets: as the model's file has it, before any pattern, or clean and in its final precision.
@@ -158,6 +159,13 @@ def lower(work: Fitting) -> None:
         work.fit.program = work.target.format.lower(work.graph, work.target, work.fit)
     except NoLowering as error:
         work.fit.illegal[error.node if isinstance(error.node, Node) else work.graph.output_nodes[0]] = error.message
+
+
+# Only where the user names the opset: many readers of ONNX lack this op.
+whole_attention = speedups(
+    *("attention_core", "heads_side_by_side"),
+    *("merge_transposes", "merge_reshapes", "sizes_from_inputs", "shape_of_operands", "merge_equal_ops"),
+).only_if(lambda work: (work.options.opset or 0) >= FIRST_OPSET)
 
 
 def fit_copy(graph: Graph, target: Any, options: Options) -> Fitting:

@@ -70,6 +70,30 @@ class Projection(NamedTuple):
         return [b.graph.add_constant(matrix), b.create_const(bias, dtype)]
 
 
+class Core(NamedTuple):
+    """softmax(queries @ keys * scale + mask) @ values"""
+
+    queries: Value
+    keys: Value
+    values: Value
+    scale: float
+    mask: Value | None
+
+
+def core_of(b: Builder, mixed: Value) -> Core | None:
+    """Read the result of a MatMul as attention."""
+    shares, values = mixed.producer.inputs
+    if made_by(shares, *RESHAPES) and is_read_once(shares) and _keeps_heads(shares, shares.producer.inputs[0]):
+        shares = shares.producer.inputs[0]
+    if shares.producer.op != Softmax(axis=shares.rank - 1) or (found := _scores(b, shares.producer.inputs[0])) is None:
+        return None
+    if not is_read_once(shares):
+        raise Unsupported(NEEDED_ELSEWHERE.reason)
+    product, scale, masks = found
+    queries, keys = product.producer.inputs
+    return Core(queries, keys, values, scale, sum(masks[1:], masks[0]) if masks else None)
+
+
 @rewrite(root=(MatMul, Gemm, Add), default=False)
 def attention(b: Builder, node: Node) -> Replacement:
     """Three projections, softmax(q @ k * scale + mask) @ v in heads, and a last projection -> attention"""
@@ -79,23 +103,19 @@ def attention(b: Builder, node: Node) -> Replacement:
     if made_by(node.output, MatMul) and is_read_once(node.output) and any(map(_adds_bias, node.output.users)):
         return NO_MATCH  # The match that ends at the sum takes in more.
     mixed, gate = heads_joined
-    shares, values = mixed.producer.inputs
-    if made_by(shares, *RESHAPES) and is_read_once(shares) and _keeps_heads(shares, shares.producer.inputs[0]):
-        shares = shares.producer.inputs[0]
-    if shares.producer.op != Softmax(axis=shares.rank - 1) or (found := _scores(b, shares.producer.inputs[0])) is None:
+    if (core := core_of(b, mixed)) is None:
         return NO_MATCH
-    product, scale, masks = found
-    if not all(map(is_read_once, (shares, *(x for x in node.inputs if made_by(x, MatMul))))):
+    if not all(is_read_once(x) for x in node.inputs if made_by(x, MatMul)):
         return NEEDED_ELSEWHERE
     *batch, heads, _, depth = mixed.type.with_size(mixed.rank - 2, 1).fixed_shape or ()
     by_rows, by_columns = ((*batch, heads, 1, depth), mixed.rank - 2), ((*batch, heads, depth, 1), mixed.rank - 1)
-    parts = [part for value in (*product.producer.inputs, values) if (part := _projection(value))]
+    parts = [part for value in (core.queries, core.keys, core.values) if (part := _projection(value))]
     if [(part.layout.columns.shape, part.layout.token_axis) for part in parts] != [by_rows, by_columns, by_rows]:
         return Declined("the queries, keys and values are not projections of one sample")
     sources = {source: _as_one_sample(b, source) for source in dict.fromkeys(part.source for part in parts)}
     operands = [operand for part in parts for operand in (sources[part.source], *part.parameters(b))]
     weight, bias = last.parameters(b)
-    op, mask = Attention(heads=heads, scale=scale), [sum(masks[1:], masks[0])] if masks else []
+    op, mask = Attention(heads=heads, scale=core.scale), [] if core.mask is None else [core.mask]
     if gate is None:
         return b.reshape(b.create_base_op(op, [*operands, weight, bias, *mask]), node.output.shape)
     unbiased = b.create_base_op(op, [*operands, weight, b.full(bias.shape, 0, bias.dtype), *mask])

@@ -22,7 +22,15 @@ from canon.registry import Pattern
 from canon.support.garbage import rare_collections
 
 # Modules whose patterns are all off by default. They are imported once one is named.
-OFF_BY_DEFAULT = ("attention", "few_channels", "fusion", "one_token", "quantized_ops", "quantized_scales")
+OFF_BY_DEFAULT = (
+    "attention",
+    "attention_core",
+    "few_channels",
+    "fusion",
+    "one_token",
+    "quantized_ops",
+    "quantized_scales",
+)
 # A graph that needs more rewrites than this for each of its nodes is going round in circles.
 _REWRITES_PER_NODE = 50
 # How many nodes downstream of a change are looked at again. The longest built-in match spans nine.

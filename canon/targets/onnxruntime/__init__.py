@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from canon import registry
-from canon.legalization.passes import Fitting, Pass, graph_pass, legalize, speedups
+from canon.legalization.passes import Fitting, Pass, graph_pass, legalize, speedups, whole_attention
 from canon.legalization.sigmoid_tails import keep_sigmoid_tails
 from canon.legalization.target import DEFAULT_OPSET, OnnxTarget
 from canon.options import Options
@@ -65,6 +65,7 @@ class OnnxRuntimeTarget(OnnxRuntimeBase):
         speedups("stay_in_blocked_layout", "mean_as_pooling").only_if(_has_blocked_layers),
         speedups("signal_as_image", "activate_before_reshape", "merge_reshapes").only_if(_has_signal_layers),
         speedups("multiply_on_integers").only_if(_is_for_the_cpu),
+        whole_attention.only_if(_is_for_the_cpu),
         graph_pass(drop_nan_guards).only_if(_is_for_the_cpu),
         multiply_packed_weights.only_if(_is_for_the_cpu),
         *OnnxRuntimeBase.passes,
