@@ -21,8 +21,12 @@ _HEADING = """\
 |---|--:|--:|--:|--:|---|"""
 
 
+def canon_in(checkout: Path) -> Command:
+    return [sys.executable, "-c", _RUN_FROM, checkout]
+
+
 def conversion(checkout: Path, model: Path, output: Path) -> Command:
-    return [sys.executable, "-c", _RUN_FROM, checkout, "convert", model, "-o", output]
+    return [*canon_in(checkout), "convert", model, "-o", output]
 
 
 def in_turns(first: Command, second: Command, turns: int, scratch: Path) -> list[tuple[Usage, Usage]]:
