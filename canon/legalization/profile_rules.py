@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from canon.errors import OptionError
+from canon.formats.onnx.format import case_of
 from canon.formats.onnx.signatures import dtype_name
 from canon.formats.onnx.writer import OnnxWriter
-from canon.ir import sizes
+from canon.ir import sizes, weights
 from canon.ir.dtypes import is_float
 from canon.ir.graph import Graph, Node
 from canon.legalization.bridges import shared_bridges
@@ -20,6 +22,9 @@ from canon.legalization.input_sizes import follow_from_inputs, holds_sizes
 from canon.legalization.onnx_steps import SETTINGS, WrittenOp, WrittenOps
 from canon.legalization.profile import Fault, OpRule, Profile, read_profile
 from canon.primitives.base import NoOnnxForm
+
+# An op with a larger constant is a layer, which seldom has a twin.
+_MOST_COMPARED_BYTES = 1024
 
 
 class ProfileRules:
@@ -31,6 +36,8 @@ class ProfileRules:
         if unknown := [name for name in profile.bridges if name not in shared]:
             raise OptionError(f"there is no shared bridge named {unknown[0]!r}", f"one of {', '.join(sorted(shared))}")
         self.bridges = [shared[name] for name in profile.bridges]
+        # A model has the same few ops at every layer, and a loop that is unrolled has them at every step.
+        self._objections: WeakKeyDictionary[Graph, dict[Hashable, str | None]] = WeakKeyDictionary()
 
     @classmethod
     def read(cls, path: Path) -> ProfileRules:
@@ -55,6 +62,16 @@ class ProfileRules:
         return None
 
     def objection(self, node: Node, writer: type[OnnxWriter], opset: int) -> str | None:
+        constants = [weight for value in node.inputs if (weight := value.weight) is not None]
+        if any(each.nbytes > _MOST_COMPARED_BYTES for each in constants) or not (form := case_of(node, writer, opset)):
+            return self._objection(node, writer, opset)
+        case = form, *(weights.load(each).tobytes() for each in constants)
+        known = self._objections.setdefault(node.graph, {})
+        if case not in known:
+            known[case] = self._objection(node, writer, opset)
+        return known[case]
+
+    def _objection(self, node: Node, writer: type[OnnxWriter], opset: int) -> str | None:
         if reason := self._size_objection(node):
             return reason
         if not self.profile.empty_tensors and has_empty_tensor(node):

@@ -26,11 +26,13 @@ from canon.options import Options
 from canon.passes.interface import shape_interface
 from canon.passes.nan import keep_nans
 from canon.passes.ties import TIE_CHECK, require_ties
-from canon.patterns.driver import apply_patterns, patterns_for
+from canon.patterns.driver import Explanation, apply_patterns, patterns_for
 from canon.pictures.embedded import picture_input
 from canon.pipeline.choice import choose_target, target_for
+from canon.pipeline.reuse import own_copy, reused
 from canon.primitives.base import Primitive
 from canon.primitives.network import models_in, networks_in
+from canon.support.garbage import rare_collections
 from canon.support.progress import StageProgress, silent
 
 if TYPE_CHECKING:
@@ -64,13 +66,19 @@ class _Stage(NamedTuple):
 
 def _lower(work: Compilation) -> None:
     run_passes(work, "frontend")
-    work.graph = canonicalize(work.graph)
-    if work.options.nms not in ("exact", work.graph.metadata.get(NMS_KEY)):
+    frontend, nms = work.graph, work.options.nms
+    work.graph = own_copy(reused(frontend, ("canonical", nms), lambda: _in_primitives(frontend, nms)))
+
+
+def _in_primitives(frontend: Graph, nms: str) -> Graph:
+    graph = canonicalize(frontend)
+    if nms not in ("exact", graph.metadata.get(NMS_KEY)):
         from canon.passes.nms import set_nms_mode
 
-        set_nms_mode(work.graph, work.options.nms)
-    for model in models_in(work.graph):
+        set_nms_mode(graph, nms)
+    for model in models_in(graph):
         keep_nans(model)
+    return graph
 
 
 def _prepare(work: Compilation) -> None:
@@ -115,7 +123,17 @@ def _require_picture_size(work: Compilation) -> None:
 
 
 def _optimize(work: Compilation) -> None:
-    work.explanation = apply_patterns(work.graph, patterns_for(work.options))
+    patterns = patterns_for(work.options)
+
+    def optimized() -> tuple[Graph, Explanation]:
+        return work.graph, apply_patterns(work.graph, patterns)
+
+    if any(step.stage != "clean" for step in work.target.passes):  # The graph may be this target's own.
+        _, work.explanation = optimized()
+        return
+    key = "optimized", work.options.nms, *(pattern.name for pattern in patterns)
+    graph, work.explanation = reused(work.model, key, optimized)
+    work.graph = own_copy(graph)
 
 
 def _quantize(work: Compilation) -> None:
@@ -172,6 +190,7 @@ _STAGES = (
 )
 
 
+@rare_collections
 def compile_graph(
     graph: Graph,
     options: Options,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,7 @@ from canon.legalization.input_sizes import OR_OTHER_SIZES, DynamicInputs
 from canon.options import Options
 from canon.passes.nms import NMS_MODES
 from canon.passes.ties import TIE_CHECK, untied
+from canon.pipeline.reuse import reused
 from canon.pipeline.stages import Compilation, canonical_graph, compile_graph, load_shaped
 from canon.primitives.base import Primitive
 from canon.primitives.detection_nms import NmsByScore
@@ -140,14 +142,18 @@ def _with_fixed_networks(pipeline: Graph, options: Options) -> Iterator[Way]:
     usual = usual_shapes(pipeline)
     for count in range(len(usual)):
         for shapes in map(dict, itertools.combinations(usual.items(), count + 1)):
-            yield Way(at_shapes(pipeline, shapes), options, flags_for(shapes))
+            flags = flags_for(shapes)
+            yield Way(reused(pipeline, flags, functools.partial(at_shapes, pipeline, shapes)), options, flags)
 
 
 def _at_first_size(way: Way, candidates: Iterable[Shapes], *, of_picture: bool = False) -> list[Way]:
     """Give the way with the first of these sizes that the model takes, if there is one."""
     for shapes in candidates:
         with suppress(CanonError):
-            fixed = load_shaped(way.frontend, Options(input_shapes=shapes, with_preprocessing=of_picture))
+            load = functools.partial(
+                load_shaped, way.frontend, Options(input_shapes=shapes, with_preprocessing=of_picture)
+            )
+            fixed = reused(way.frontend, ("sized", of_picture, *shapes.items()), load)
             if not of_picture and any(map(_reads_past_its_table, canonical_graph(fixed).ordered())):
                 continue
             return [Way(fixed, way.options, f"{way.flags} {shape_flags(way.frontend, shapes)}".strip())]

@@ -24,6 +24,7 @@ from canon.options import Options
 from canon.passes.networks import inline_networks
 from canon.patterns.driver import optimize
 from canon.pipeline.choice import choose_target
+from canon.pipeline.reuse import reusing_work
 from canon.pipeline.stages import canonical_graph, load_shaped
 from canon.support.text import format_bytes, format_rows
 from canon.targets.onnxruntime import OnnxRuntimeTarget
@@ -105,6 +106,7 @@ def inspect(
     return inspect_model(model, Options.from_arguments(locals()))
 
 
+@reusing_work()
 def inspect_model(model: PathLike | bytes | Graph | Ocr, options: Options) -> Inspection:
     asks_all = options.target == "all" and "all" not in registry.targets
     # A wrong name or option is an error, whatever the model.

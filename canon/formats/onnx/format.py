@@ -32,7 +32,7 @@ class Onnx(Format[Assembly]):
         if target.profiles:  # Each has the op written, to look at its nodes.
             return
         writer, opset = target.writer, target.opset
-        if (case := _case_of(node, writer, opset)) in _probed:
+        if (case := case_of(node, writer, opset)) in _probed:
             return
         writer.steps(node, opset)
         if len(_probed) >= _MOST_PROBED:
@@ -53,7 +53,7 @@ class Onnx(Format[Assembly]):
         return [path, *path.parent.glob(f"{glob.escape(path.name)}*.data")]
 
 
-def _case_of(node: Node, writer: type[OnnxWriter], opset: int) -> tuple[Any, ...] | None:
+def case_of(node: Node, writer: type[OnnxWriter], opset: int) -> tuple[Any, ...] | None:
     """Give all that decides whether an op has a lowering, or None if that cannot be told."""
     kind = type(node.op)
     if node.op.regions or not kind.__module__.startswith("canon.primitives."):

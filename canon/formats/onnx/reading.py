@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from canon.errors import ModelError
 from canon.files.memory_map import map_file
 from canon.files.onnx_proto import ELEMENT_NAMES, onnx_messages
+from canon.files.source import File
 from canon.formats.base import Interface, Port
 from canon.ir.dtypes import as_dtype
 
@@ -19,14 +20,18 @@ _QUANTIZED_OPS = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QAttention")
 
 def read_onnx(path: Path) -> Any:
     """Fields that canon's own messages lack are kept as they are."""
+    return _read(path, lambda data: onnx_messages().Model.FromString(data))
+
+
+def _read(path: Path, parse: Callable[[memoryview], Any]) -> Any:
     from google.protobuf.message import DecodeError
 
     hint = "give a file that a converter wrote; `canon verify` takes it after the model"
     try:
-        model = onnx_messages().Model.FromString(map_file(path))
+        model = parse(map_file(path))
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}", hint) from None
-    except DecodeError:
+    except (DecodeError, ValueError, RecursionError):
         model = onnx_messages().Model()
     if not model.graph.output:
         raise ModelError(f"{path} is not an ONNX file, or is damaged", hint)
@@ -34,7 +39,9 @@ def read_onnx(path: Path) -> Any:
 
 
 def read_onnx_interface(path: Path) -> Interface:
-    model = read_onnx(path)
+    from canon.importers.onnx.outline import parse_outline
+
+    model = _read(path, lambda data: parse_outline(File(path.name, data)))
     graphs = list(subgraphs(model.graph))
     weights = {tensor.name for tensor in model.graph.initializer}
     return Interface(

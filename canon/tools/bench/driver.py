@@ -26,6 +26,7 @@ from canon.pictures.aiming import own_preprocessing
 from canon.pipeline.choice import choose_target
 from canon.pipeline.destination import total_size
 from canon.pipeline.reference import reference_for
+from canon.pipeline.reuse import reusing_work
 from canon.pipeline.stages import canonical_graph, load_shaped
 from canon.pipeline.ways_round import without_warnings
 from canon.runtimes.base import clock_for
@@ -59,7 +60,7 @@ class Request:
 
 
 def bench(request: Request, progress: StageProgress = silent) -> Benchmark:
-    with ExitStack() as stack:
+    with reusing_work(), ExitStack() as stack:
         return _Contest(request, stack, progress).hold()
 
 
