@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +32,9 @@ from canon.primitives.windows import (
 
 if TYPE_CHECKING:
     from canon.builder import Builder
+
+# Windows are copied out about so many elements at a time, which are still in the cache when BLAS reads them.
+_BLOCK = 1 << 20
 
 
 class Convolution(Primitive):
@@ -78,10 +81,7 @@ class Conv(Convolution):
         if x.ndim == 4 and weight.shape[1] == 1 and windows[0].dilation == 1:
             return _add_bias(_depthwise(padded(x, windows), weight, *windows), bias)
         view = window_view(padded(x, windows), windows)
-        spatial, depth = view.shape[x.ndim :], math.prod(weight.shape[1:])
-        columns = np.ascontiguousarray(view).reshape(len(x), self.groups, depth, math.prod(spatial))
-        result = (weight.reshape(self.groups, -1, depth) @ columns).reshape(len(x), len(weight), *spatial)
-        return _add_bias(result, bias)
+        return _add_bias(_dense(view, weight, self.groups), bias)
 
     def to_onnx(self, out: NodeWriter, x: Name, weight: Name, bias: Name | None = None) -> Name:
         if self.same and not all(map(sizes.at_most, self.strides, weight.shape[2:])):
@@ -173,14 +173,37 @@ def contract(b: Builder, windows: Value, weight: Value, groups: int) -> Value:
     return b.reshape(b.reshape(weight, (groups, outputs // groups, depth)) @ columns, (batch, outputs, *spatial))
 
 
+def _blocks(count: int, elements: int, least: int = 0) -> Iterator[slice]:
+    """Cut an axis of an array that has so many elements in all."""
+    step = max(1, count * max(_BLOCK, least) // max(elements, 1))
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def _dense(view: Array, weight: Array, groups: int) -> Array:
+    """Multiply windows [batch, inputs, *kernel, *counts] by the weight."""
+    batch, (rows, *rest), depth = len(view), view.shape[weight.ndim :], math.prod(weight.shape[1:])
+    matrices, width = weight.reshape(groups, -1, depth), math.prod(rest)
+    result = np.empty((batch, groups, len(weight) // groups, rows * width), view.dtype)
+    # Each block reads the whole weight, so none is smaller than a few of it.
+    for block in [slice(0, rows)] if view.flags.c_contiguous else _blocks(rows, view.size, 4 * batch * weight.size):
+        part = result[..., block.start * width : block.stop * width]
+        columns = np.ascontiguousarray(view[(slice(None),) * weight.ndim + (block,)])
+        np.matmul(matrices, columns.reshape(batch, groups, depth, part.shape[3]), out=part)
+    return result.reshape(batch, len(weight), rows, *rest)
+
+
 def _depthwise(x: Array, weight: Array, down: Window, across: Window) -> Array:
     """Copy out only the taps across. Those down then lie in consecutive rows, which BLAS reads in place."""
-    shifted = np.ascontiguousarray(window_view(x, [Window(1), across])[:, :, 0].swapaxes(2, 3))
+    shifted = window_view(x, [Window(1), across])[:, :, 0].swapaxes(2, 3)
     (batch, channels, height, _, width), taps = shifted.shape, down.kernel * across.kernel
-    rows = shifted.reshape(batch, channels, height * across.kernel, width)
-    windows = sliding_window_view(rows, taps, axis=2)[:, :, :: down.stride * across.kernel].swapaxes(3, 4)
-    result: Array = (weight.reshape(channels, 1, -1, taps) @ windows).swapaxes(2, 3)
-    return result.reshape(batch, len(weight), *result.shape[3:])
+    matrices, count = weight.reshape(channels, 1, -1, taps), window_view(x, [down, across]).shape[4]
+    result = np.empty((batch, channels, count, matrices.shape[2], width), x.dtype)
+    for block in _blocks(channels, shifted.size):
+        part = np.ascontiguousarray(shifted[:, block])
+        rows = part.reshape(batch, part.shape[1], height * across.kernel, width)
+        windows = sliding_window_view(rows, taps, axis=2)[:, :, :: down.stride * across.kernel].swapaxes(3, 4)
+        np.matmul(matrices[block], windows, out=result[:, block])
+    return result.swapaxes(2, 3).reshape(batch, len(weight), count, width)
 
 
 def _add_bias(result: Array, bias: Array | None) -> Array:

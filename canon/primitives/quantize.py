@@ -59,8 +59,10 @@ class Quantize(_Linear):
 
     def evaluate(self, x: Array, scale: Array, zero_point: Array) -> Any:
         scale, zero_point = self._spread(x, scale.astype(working_dtype(x.dtype)), zero_point)
-        codes = np.rint(x.astype(scale.dtype, copy=False) / scale) + zero_point
-        return np.clip(codes, lowest(zero_point.dtype), highest(zero_point.dtype))
+        steps = np.asarray(x.astype(scale.dtype, copy=False) / scale)
+        codes = np.rint(steps, out=steps).astype(np.promote_types(steps.dtype, zero_point.dtype), copy=False)
+        codes += zero_point
+        return np.clip(codes, lowest(zero_point.dtype), highest(zero_point.dtype), out=codes)
 
     def to_onnx(self, out: NodeWriter, x: Name, scale: Name, zero_point: Name) -> Name:
         if zero_point.dtype.itemsize > 1:

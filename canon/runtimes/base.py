@@ -16,6 +16,7 @@ from canon.formats.base import Format, Interface
 from canon.formats.manifests import is_ocr_folder
 from canon.formats.onnx.format import Onnx
 from canon.ir.dtypes import Array
+from canon.runtimes.timing import LONG_RUN
 
 
 def clock_for(threads: int) -> str:
@@ -37,6 +38,8 @@ class Runtime(ABC):
     precision: ClassVar[str] = "float64"
     # True if it only shows what a file computes, and its speed says nothing.
     is_simulator: ClassVar[bool] = False
+
+    _last_seconds = 0.0
 
     def __init__(self, path: Path) -> None:
         self.require()
@@ -84,8 +87,10 @@ class Runtime(ABC):
 
     def time(self, feeds: Mapping[str, Array]) -> float:
         """Give the time of one run, in seconds."""
-        self.run(feeds)  # Whatever ran before has taken the caches, and its threads may still spin.
+        if self._last_seconds < LONG_RUN:
+            self.run(feeds)  # Whatever ran before has taken the caches, and its threads may still spin.
         clock = time.process_time if clock_for(self.threads() or 1) == "processor" else time.perf_counter
         start = clock()
         self.run(feeds)
-        return clock() - start
+        self._last_seconds = clock() - start
+        return self._last_seconds

@@ -10,7 +10,9 @@ import numpy as np
 
 from canon.ir.dtypes import Array
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 200
+# A run of so many seconds outlasts cold caches and short disturbances.
+LONG_RUN = 0.2
+_FEWEST_ROUNDS, _FEWEST_LONG_ROUNDS, _MOST_ROUNDS = 5, 3, 200
 
 
 class Timed(Protocol):
@@ -24,6 +26,9 @@ def time_in_turns(processes: Sequence[Timed], feeds: Mapping[str, Array], second
     """
     rounds: list[list[float]] = []
     end = time.monotonic() + seconds
-    while len(rounds) < _FEWEST_ROUNDS or (time.monotonic() < end and len(rounds) < _MOST_ROUNDS):
+    fewest = _FEWEST_ROUNDS
+    while len(rounds) < fewest or (time.monotonic() < end and len(rounds) < _MOST_ROUNDS):
         rounds.append([process.time(feeds) for process in processes])
+        if not any(each < LONG_RUN for each in rounds[-1]):
+            fewest = _FEWEST_LONG_ROUNDS
     return [float(quartile) for quartile in np.quantile(rounds, 0.25, axis=0)]

@@ -28,6 +28,8 @@ class Observed:
         # Over the places that were drawn: their number, and the sums of the channels and of their products.
         self.count, self._sum = 0, np.zeros(channels)
         self._products = np.zeros((channels, channels)) if with_covariance and channels <= _MOST_CHANNELS else None
+        # Rows that are not yet in the products. A sentence has so few that adding them alone is mostly overhead.
+        self._waiting: list[Array] = []
 
     @property
     def mean(self) -> Array:
@@ -36,6 +38,7 @@ class Observed:
     def covariance(self, *, centred: bool) -> Array | None:
         if self._products is None:
             return None
+        self._add_products()
         moments = self._products / max(self.count, 1)
         return moments - np.outer(self.mean, self.mean) if centred else moments
 
@@ -52,10 +55,17 @@ class Observed:
         places = array.size // len(self.low)
         chosen = random.integers(places, size=_PLACES) if places > _PLACES else np.arange(places)
         block, place = np.divmod(chosen, blocks.shape[2])
-        rows = blocks[block, :, place].astype(np.float64)
+        rows = blocks[block, :, place]
         self.count += len(rows)
-        self._sum += rows.sum(0)
+        self._sum += rows.sum(0, np.float64)
         if self._products is not None:
+            self._waiting.append(rows)
+            if sum(map(len, self._waiting)) >= len(self.low):
+                self._add_products()
+
+    def _add_products(self) -> None:
+        if self._waiting and self._products is not None:
+            rows, self._waiting = np.concatenate(self._waiting, dtype=np.float64), []
             self._products += rows.T @ rows
 
 

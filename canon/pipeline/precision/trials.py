@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from canon.answers import Runnable
@@ -35,9 +35,15 @@ class Trials:
     folder: Path
     progress: StageProgress
     runs: int = 0
+    _written: dict[tuple[Graph, BaseTarget], tuple[Path, int]] = field(default_factory=dict)
 
     def write(self, graph: Graph, target: BaseTarget) -> tuple[Path, int]:
-        """Give the file and its size."""
+        """Give the file and its size. It is written only once, so the graph must not change afterwards."""
+        if (graph, target) not in self._written:
+            self._written[graph, target] = self._write_anew(graph, target)
+        return self._written[graph, target]
+
+    def _write_anew(self, graph: Graph, target: BaseTarget) -> tuple[Path, int]:
         done = fit_copy(graph, target, self.options)
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         path = folder / f"model{done.target.suffix}"
@@ -61,7 +67,7 @@ class Trials:
             self.progress("trying int8 files", self.runs / (self.runs + _USUAL_RUNS))
             return self.process.run(check_feeds(graph.input_types, feeds))
 
-        path, _ = self.write(graph, self.target if graph.provenance.is_pipeline else self.target.for_networks)
+        path, _ = self._write_anew(graph, self.target if graph.provenance.is_pipeline else self.target.for_networks)
         self.process.load(path)
         yield replace(Runnable.of(graph), run=run)
         shutil.rmtree(path.parent, ignore_errors=True)  # Windows keeps a file that is mapped.
