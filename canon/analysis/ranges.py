@@ -96,13 +96,17 @@ def value_ranges(graph: Graph, given: Mapping[Value, Interval] | None = None, lo
 class RangeAnalysis:
     def __init__(self, given: Mapping[Value, Interval] | None = None, longest: int = _LONGEST) -> None:
         self.given, self.longest, self.ranges = given or {}, longest, Ranges()
+        # A loop's body is visited until it settles, and most of its ops meet the same operands each time.
+        self._last_operands: dict[Node, list[Interval]] = {}
 
     def visit(self, graph: Graph, inputs: Sequence[Interval]) -> list[Interval]:
         for value, interval in zip(graph.inputs, inputs, strict=True):
             self._record(value, interval)
         for node in graph.ordered():
-            if node.outputs and not isinstance(node.op, Input):
-                for value, interval in zip(node.outputs, self._results(node), strict=True):
+            operands = [self.ranges[value] for value in node.inputs]
+            if node.outputs and not isinstance(node.op, Input) and operands != self._last_operands.get(node):
+                self._last_operands[node] = operands
+                for value, interval in zip(node.outputs, self._results(node, operands), strict=True):
                     self._record(value, interval)
         return [self.ranges[value] for value in graph.outputs]
 
@@ -124,8 +128,8 @@ class RangeAnalysis:
                 self.ranges.wrapping.add(value)
         self.ranges[value] = interval
 
-    def _results(self, node: Node) -> Sequence[Interval]:
-        op, operands = node.op, [self.ranges[value] for value in node.inputs]
+    def _results(self, node: Node, operands: Sequence[Interval]) -> Sequence[Interval]:
+        op = node.op
         match op:
             case If():
                 return list(map(hull, *(self.visit(branch, operands[1:]) for branch in op.regions)))
