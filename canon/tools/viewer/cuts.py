@@ -74,12 +74,22 @@ def find_blockers(frontend: Graph, options: Options, lowered: Lowered) -> dict[V
         if value in results and value not in blockers and value.is_used:
             result = results[value]
             kinds[result.dtype, result.rank, value.producer.is_computation].append((name, value))
-    for alike in kinds.values():
+    computed = [alike[0][0] for (*_, is_computed), alike in kinds.items() if is_computed]
+    all_fit = len(computed) > 1 and _ends_are_independent(options) and not try_ending(computed)
+    for (*_, is_computed), alike in kinds.items():
+        if is_computed and all_fit:
+            continue
         if refused := try_ending([alike[0][0]]):
             # Later ones may do: `--nms`, for one, needs the part that has the NMS.
             count = bisect_left(alike, True, lo=1, key=lambda pair: not try_ending([pair[0]]))
             blockers |= {value: Blocker(next(iter(refused.values()))) for _, value in alike[:count]}
     return blockers
+
+
+def _ends_are_independent(options: Options) -> bool:
+    """Tell whether ends that fit together also fit alone. Some targets and flags need a certain op or output."""
+    needs_a_part = options.nms != "exact" or options.with_preprocessing or options.with_postprocessing
+    return options.target is None and not needs_a_part
 
 
 def _after_failures(
