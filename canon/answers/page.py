@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from canon.answers.decoding import box_data
+from canon.answers.decoding import box_data, text_of
 from canon.answers.reader import Framings, Outputs, Reader
 from canon.ir.dtypes import UINT8, Array
 
@@ -33,7 +33,7 @@ class Page(Reader[list[Line]]):
 
     def read(self, outputs: Outputs) -> list[Line]:
         rows = zip(*outputs, strict=True)
-        return [Line(text.tobytes().rstrip(b"\0").decode(errors="replace"), box, score) for text, box, score in rows]
+        return [Line(text_of(text), box, score) for text, box, score in rows]
 
     def compare(self, want: list[Line], got: list[Line]) -> tuple[float, float]:
         """Two lines are the same if they have one text, lie in one place, and are nearly as sure."""

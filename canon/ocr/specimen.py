@@ -11,11 +11,11 @@ _SIZES = ((480, 640), (700, 500))
 _MARGIN, _ROW = 40, 46
 
 
-def specimen_page(number: int) -> Array:
-    """Give RGB in uint8[height, width, 3], with a dozen lines. Each number gives another size and tilt."""
+def specimen_page(number: int, size: tuple[int, int] | None = None) -> Array:
+    """Give RGB in uint8[height, width, 3], with a dozen lines. Each number gives another page."""
     from PIL import Image, ImageDraw
 
-    rng, (height, width) = np.random.default_rng(number), _SIZES[number % len(_SIZES)]
+    rng, (height, width) = np.random.default_rng(number), size or _SIZES[number % len(_SIZES)]
     page = Image.new("RGB", (width, height), "ivory")
     for top in range(_MARGIN, height - 2 * _MARGIN, _ROW):
         text = f"{rng.choice(_WORDS)} {rng.integers(100, 100_000)} {rng.choice(_WORDS)}"

@@ -7,7 +7,7 @@ import pytest
 
 import canon
 from canon import registry
-from canon.errors import ModelError, OutputError
+from canon.errors import ModelError, OptionError, OutputError
 from canon.pictures.canvas import pixels_of
 from canon.pictures.preprocessing import Preprocessing
 from canon.pictures.steps import Colours, Letterbox, Normalize, Pad, Resize
@@ -93,6 +93,12 @@ def test_a_users_file_in_the_way_is_kept(tmp_path, name):
 def test_the_name_of_one_file_is_refused_with_the_flags_that_work(tmp_path):
     with pytest.raises(OutputError, match="-o ocr/ --target ncnn"):
         canon.convert(PIPELINE, tmp_path / "ocr.param")
+
+
+@pytest.mark.parametrize("options", [{"rename": {"image": "page"}}, {"outputs": ["text"]}])
+def test_a_folder_keeps_its_interface(tmp_path, options):
+    with pytest.raises(OptionError, match="leave out --rename"):
+        canon.convert(PIPELINE, tmp_path, target="ncnn", **options)
 
 
 @pytest.mark.parametrize(

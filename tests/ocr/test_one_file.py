@@ -74,6 +74,12 @@ def test_options_change_no_line(tmp_path, options):
     assert texts(read(written, page(180))[0]) == LINES[::-1]
 
 
+def test_a_file_for_one_size_is_verified_at_that_size(tmp_path):
+    written = canon.convert(PIPELINE, tmp_path / "ocr.onnx", input_shapes={"image": (288, 320, 3)}).output
+    verification = canon.verify(PIPELINE, written)
+    assert verification and verification.runs[0].inputs == {"image": "uint8[288, 320, 3]"}
+
+
 def test_the_file_converts_again(file, tmp_path):
     assert texts(read(canon.convert(file, tmp_path / "again.onnx").output, page())[0]) == LINES
 

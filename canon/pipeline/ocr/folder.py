@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from canon.errors import Problem
+from canon.errors import OptionError, Problem
 from canon.files import PathLike
 from canon.formats.base import Progress
 from canon.formats.manifests import MANIFEST
@@ -18,7 +18,7 @@ from canon.legalization.fit import Fit
 from canon.legalization.passes import Fitting, run_passes, target_pass
 from canon.legalization.target import BaseTarget
 from canon.metadata import CHARACTERS_READ_KEY
-from canon.ocr.settings import ROLES, Between, Role
+from canon.ocr.settings import IMAGE, OUTPUTS, ROLES, Between, Role
 from canon.pipeline.ocr.ends import PIXELS, pixels_for, split_steps, with_ends
 from canon.pipeline.ocr.sizes import at_shapes, between_in, flags_for, usual_shapes
 from canon.primitives.network import networks_in
@@ -27,6 +27,9 @@ from canon.primitives.network import networks_in
 @target_pass
 def fix_sizes(work: Fitting) -> None:
     """Give each network its usual sizes, if the target needs fixed ones and the user chose none."""
+    if (work.graph.input_names, work.graph.output_names) != ([IMAGE], list(OUTPUTS)):
+        message = f"for the target {work.target.name!r} a pipeline is a folder, whose input and outputs cannot change"
+        raise OptionError(message, "leave out --rename, --inputs and --outputs")
     if work.target.for_networks.needs_fixed_inputs and (shapes := usual_shapes(work.graph)):
         work.graph = at_shapes(work.graph, shapes)
         work.fit.summary.append(f"dynamic shapes are not supported, so the shapes are those of {flags_for(shapes)}")

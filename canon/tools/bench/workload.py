@@ -72,8 +72,8 @@ def generated_workload(graph: Graph, run: Callable[[Feeds], object], *, is_shape
         run(generated)
         return generated
 
-    if steps is not None and steps.answer == "page" and steps.picture_size is None:
-        feeds, sizes_from = prepare(specimen_page(0), steps, types), "a generated page"
+    if steps is not None and steps.answer == "page":
+        feeds, sizes_from = prepare(specimen_page(0, steps.picture_size), steps, types), "a generated page"
     elif steps is not None and steps.refusal is None and set(types) <= set(steps.inputs.values()):
         height, width = fixed.get(steps.inputs["image"], _PHOTOGRAPH)[:2] if steps.embedded else _PHOTOGRAPH
         feeds = prepare(generate_picture(height, width, 0), steps, types)

@@ -47,7 +47,9 @@ def verify_pages(
     (image,) = model.inputs
     candidate = Runnable(file.input_types, file.output_names, metadata, file.run)
     goal, runs, found = _goal(file, is_resized), list[Run](), []
-    for sample in _pages(inputs, image):
+    for sample in _pages(
+        inputs, image, Preprocessing.required_in(frontend.metadata).picture_size or steps.picture_size
+    ):
         progress(f"run {len(runs) + 1}: reading {sample.name}")
         want = wanted_from(model, sample)
         try:
@@ -82,7 +84,7 @@ def _goal(file: Converted, is_resized: bool) -> float:
     return Page.usual_goal if is_resized or precision.rtol > SINGLE.rtol else _GOAL_IN_FLOAT32
 
 
-def _pages(inputs: Mapping[str, Any], image: str) -> Sequence[Sample]:
+def _pages(inputs: Mapping[str, Any], image: str, size: tuple[int, int] | None) -> Sequence[Sample]:
     if unknown := [name for name in inputs if name not in (image, "")]:
         raise OptionError(f"the pipeline has no input named {unknown[0]!r}", f"--input {image}=FILE, or a folder")
     arrays, pictures = split_inputs(inputs)
@@ -90,4 +92,4 @@ def _pages(inputs: Mapping[str, Any], image: str) -> Sequence[Sample]:
         return open_samples(pictures.path)
     if arrays:
         return [Sample("the given array", picture=arrays[image])]
-    return [Sample("a generated page", picture=specimen_page(number)) for number in range(2)]
+    return [Sample("a generated page", picture=specimen_page(number, size)) for number in range(2)]
