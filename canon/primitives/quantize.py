@@ -125,3 +125,6 @@ class Int8Weight(Primitive):
     def to_onnx(self, out: NodeWriter, codes: Name, scales: Name) -> Name:
         floats = out.node("Cast", codes, dtype=FLOAT32, to=ELEMENT_TYPES["float32"])  # `out.cast` folds a small one.
         return out.node("Mul", floats, scales)
+
+    def decompose(self, b: Builder, codes: Value, scales: Value) -> Value:
+        return b.create_cast(codes, scales.dtype) * scales

@@ -71,7 +71,7 @@ def test_the_default_route_imports_no_other_target(tmp_path):
 def test_the_sizes_that_a_refusal_suggests_are_usual_ones(tmp_path):
     graph = build(lambda b, x: b.relu(x), x="float32[n, 3, 48, w]")
     with pytest.raises(OptionError, match="--input-shape x=1,3,48,224 "):
-        canon.convert(graph, tmp_path / "m.tflite")
+        canon.convert(graph, tmp_path / "m.onnx", target="rknn")
 
 
 @pytest.mark.parametrize("passes", [(legalize,), (legalize, lower)])

@@ -25,6 +25,8 @@ class _Watched(Network):
 
     def evaluate(self, *operands: Array) -> list[Array]:
         self.hear(self.role, *operands)
+        if self.role == "rec":  # What it reads changes no other feed.
+            return [np.zeros([n if isinstance(n, int) else 1 for n in y.shape], y.dtype) for y in self.body.outputs]
         return super().evaluate(*operands)
 
 
