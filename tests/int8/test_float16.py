@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import canon
+from canon.cli import main
 from canon.errors import OptionError
 from canon.primitives.conv import Conv
 from canon.primitives.linalg import MatMul
@@ -82,6 +84,15 @@ def test_the_search_keeps_a_layer_that_spoils_the_answer(tmp_path):
     assert layer_dtypes(as_written(report.output)) == ["float32", "float16", "float16"]
     with pytest.raises(OptionError, match=r"--fp16-agreement 0\.99"):
         canon.convert(graph, tmp_path / "exact.onnx", fp16_samples=samples, fp16_agreement=1, optimize=False)
+
+
+def test_the_command_verifies_on_the_samples(tmp_path, saved):
+    (folder := tmp_path / "samples").mkdir()
+    for number, feeds in enumerate(SAMPLES):
+        np.savez(folder / f"{number}.npz", **feeds)
+    words = ["convert", saved, "-o", tmp_path / "half.onnx", "--fp16-samples", folder, "--verify"]
+    done = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    assert done.exit_code == 0 and "9 of 9 are ok" in done.output and "arithmetic in float16: 8" in done.output
 
 
 def test_ncnns_layers_are_allowed_float16_one_by_one(tmp_path, saved):

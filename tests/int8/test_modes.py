@@ -11,6 +11,7 @@ from canon.pipeline.precision.trials import Trials
 from canon.primitives.dynamic_quantization import DynamicRounding
 from canon.primitives.quantize import Quantize
 from canon.primitives.recurrent import Recurrent
+from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.tools.converted import open_converted
 from tests.int8.models import BLOCKS, constant, graph_of, relative_error, samples_for
 from tests.support.graphs import build, onnx_runner, random_feeds
@@ -47,6 +48,7 @@ def test_each_mode_is_small_and_bears_outliers(tmp_path, mode, has, lacks):
     report = canon.convert(TRANSFORMER, tmp_path / "a.onnx", int8=ROWS, int8_mode=mode)
     assert has in ops_in(report.output) and lacks not in ops_in(report.output)
     assert (report.int8.mode, report.int8.float_layers) == (mode, ())
+    assert "quantized" in OnnxRuntime.describe(report.output).precisions
     assert report.int8.size < 0.4 * report.int8.float_size
     assert error_of(TRANSFORMER, report, random_feeds(TRANSFORMER, 99, n=3)) < 0.05
 

@@ -60,8 +60,8 @@ def command(
     else:
         say(f"{report.explanation}\n{report}" if explain else str(report))
     if verify:
-        if options.int8 and not checking["input_files"]:
-            checking["input_files"] = {"": Path(flags["int8"])}
+        if (samples := flags["int8"] or flags["fp16_samples"]) and not checking["input_files"]:
+            checking["input_files"] = {"": Path(samples)}
         verify_and_say(model, report.output, options, checking, as_json)
 
 

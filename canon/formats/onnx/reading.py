@@ -12,6 +12,7 @@ from canon.files.onnx_proto import ELEMENT_NAMES, onnx_messages
 from canon.files.source import File
 from canon.formats.base import Interface, Port
 from canon.ir.dtypes import as_dtype
+from canon.metadata import GOAL_KEY
 
 _DTYPE_NAMES = {code: name for code, name in ELEMENT_NAMES.items() if name != "string"}
 # How the names of the ops begin that round a tensor to integers.
@@ -44,11 +45,15 @@ def read_onnx_interface(path: Path) -> Interface:
     model = _read(path, lambda data: parse_outline(File(path.name, data)))
     graphs = list(subgraphs(model.graph))
     weights = {tensor.name for tensor in model.graph.initializer}
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    precisions = {"float64"}.union(*map(_precisions, graphs))
+    if GOAL_KEY in metadata and "float16" not in precisions:  # No op shows that only its weights are int8.
+        precisions.add("quantized")
     return Interface(
         inputs=[_port(info, path) for info in model.graph.input if info.name not in weights],
         outputs=[_port(info, path) for info in model.graph.output],
-        metadata={entry.key: entry.value for entry in model.metadata_props},
-        precisions=frozenset({"float64"}.union(*map(_precisions, graphs))),
+        metadata=metadata,
+        precisions=frozenset(precisions),
         is_canons=model.producer_name == "canon",
         is_random=any(node.op_type.startswith("Random") for graph in graphs for node in graph.node),
         tensor_names=frozenset(name for node in model.graph.node for name in node.output),

@@ -20,7 +20,7 @@ from canon.ocr.settings import Role
 from canon.patterns.control_flow import copy_into
 from canon.pictures.aiming import picture_axes
 from canon.pictures.preprocessing import Preprocessing
-from canon.pictures.steps import Colours, Normalize, Pad, Step
+from canon.pictures.steps import Colours, Normalize, Pad, Resizing, Step
 from canon.postprocessing.ctc import best_of
 
 PIXELS = "pixels"
@@ -33,7 +33,7 @@ class Split(NamedTuple):
 
 
 def split_steps(whole: Preprocessing) -> Split:
-    """Move the steps that work on each pixel alone to the end."""
+    """Move the steps that work on each pixel alone to the end, unless that would change what another step does."""
     outside: list[Step] = []
     inside: list[Step] = []
     for step in whole.steps:
@@ -41,7 +41,7 @@ def split_steps(whole: Preprocessing) -> Split:
             inside.append(step)
         elif isinstance(step, Pad):
             outside.append(step.model_copy(update={"fill": _before(inside, step.fill)}))
-        elif any(isinstance(earlier, Normalize) for earlier in inside):
+        elif inside and not (isinstance(step, Resizing) and all(isinstance(earlier, Colours) for earlier in inside)):
             return Split(whole, Preprocessing())
         else:
             outside.append(step)
