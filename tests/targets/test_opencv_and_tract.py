@@ -181,7 +181,7 @@ def test_a_workaround_keeps_the_meaning(name, target, tmp_path):
         ("tract", lambda b, x: b.create_base_op(DepthToSpace, [x], block=2), "float32[1, c, 2, 2]", "tract"),
         ("opencv", lambda b, x: b.create_cast(x * 2, "float32"), "uint8[2, 2]", "wrap round"),
         ("opencv", lambda b, x: x + 1, "float64[2, 2]", "no float64"),
-        ("opencv", lambda b, x: b.reduce("max", x, [0]), "float32[n, 2]", "only fixed sizes"),
+        ("opencv", lambda b, x: b.reduce("max", x, [0]), "float32[n, 2]", "axes of fixed sizes"),
         ("opencv", lambda b, x: b.nonzero(x), "float32[2, 2]", "depend on the data"),
         ("tract", lambda b, x: b.nonzero(x), "float32[2, 2]", "depend on the data"),
         ("tract", lambda b, x: x[:3], "float32[n, 2]", "cannot follow a dynamic size"),

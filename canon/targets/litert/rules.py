@@ -77,7 +77,7 @@ def without_elements(b: Builder, node: Node[Primitive]) -> Replacement:
     return b.create_base_op(node.op, [b.create_const(empty[x]) if x in empty else x for x in node.inputs])
 
 
-@RULES.rule((Quantize, Dequantize), "LiteRT's quantized tensors are only for dequantizing, and with the same scale")
+@RULES.rule((Quantize, Dequantize), "LiteRT's quantized tensors can only go into a DEQUANTIZE with the same scale")
 def lone_quantizer(node: Node) -> bool:
     """A tensor of codes has one scale, which both its producer and its readers must mean."""
     codes = node.output if isinstance(node.op, Quantize) else node.inputs[0]
@@ -91,7 +91,7 @@ RULES.rewrite(Pow, "XNNPACK has no POW")(small_power)
 # Bugs
 
 
-@RULES.rule(Primitive, "XNNPACK claims operators above rank 6, and the file then fails to load", seen_on="2.4.1")
+@RULES.rule(Primitive, "XNNPACK fails to load operators above rank 6", seen_on="2.4.1")
 def beyond_xnnpack(node: Node) -> bool:
     return any(each.rank > XNNPACK_RANK and not kernel_of(each).rank for each in _operators_above(XNNPACK_RANK, node))
 

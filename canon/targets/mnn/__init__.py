@@ -66,7 +66,7 @@ class MnnTarget(OnnxTarget):
         graph_pass(refuse_unrolled_in_regions).because(
             "MNN's converter takes the first size of a recurrent op or NMS in a branch or a loop for 1", seen_on="3.6.1"
         ),
-        graph_pass(refuse_empty_halves).because("MNN's converter dies on an empty output of float16", seen_on="3.6.1"),
+        graph_pass(refuse_empty_halves).because("MNN's converter crashes on an empty float16 output", seen_on="3.6.1"),
         tidy,
         graph_pass(keep_integers_right, through_float32=(Mul, ArgReduce, ScatterElements, Range)).because(
             "MNN wraps int64 at 32 bits, and rounds integers in Mul, ArgMax, ScatterElements and Range", seen_on="3.6.1"
@@ -75,17 +75,21 @@ class MnnTarget(OnnxTarget):
             "MNN's Div multiplies by the reciprocal of a constant, which a Floor shows", seen_on="3.6.1"
         ),
         rewrite_once,
-        graph_pass(guard_norms).because("MNN fuses a norm whichever its axis and its weights are", seen_on="3.6.1"),
-        graph_pass(guard_outputs).because("MNN merges an op into its reader though it is an output", seen_on="3.6.1"),
+        graph_pass(guard_norms).because(
+            "MNN fuses LayerNormalization wrongly for other axes or weights", seen_on="3.6.1"
+        ),
+        graph_pass(guard_outputs).because(
+            "MNN fuses an op into the next one, though it is a model output", seen_on="3.6.1"
+        ),
         guard_erf.because("MNN fuses Gelu's Erf formula into the tanh one, which is off by 5e-4", seen_on="3.6.1"),
         graph_pass(hide_from_trial).because(
-            "MNN's converter tries a dynamic batch as 1, and keeps the operands that it computes so", seen_on="3.6.1"
+            "MNN's converter assumes a batch of 1, and folds constants with that", seen_on="3.6.1"
         ),
         graph_pass(softmax_last_in_regions).because(
             "MNN's Softmax in a branch or a loop may take several axes as one", seen_on="3.6.1"
         ),
         graph_pass(declare_region_inputs).because(
-            "MNN's converter takes each tensor that enters a branch or a loop for a vector of int32", seen_on="3.6.1"
+            "MNN's converter treats each input of an If or a Loop as an int32 vector", seen_on="3.6.1"
         ),
         note_int64,
         note_next_step,

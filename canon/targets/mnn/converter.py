@@ -64,7 +64,7 @@ def guard_outputs(graph: Graph) -> None:
 
 def refuse_empty_halves(graph: Graph) -> dict[Node, str]:
     empty = (node for node in graph.output_nodes if 0 in node.inputs[0].shape and node.inputs[0].dtype == FLOAT16)
-    return dict.fromkeys(empty, "MNN's converter dies on an empty output of float16")
+    return dict.fromkeys(empty, "MNN's converter crashes on an empty float16 output")
 
 
 def by_a_computed_divisor(b: Builder, node: Node) -> Replacement:

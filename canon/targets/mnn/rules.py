@@ -54,7 +54,7 @@ def cast_to_bool(node: Node[Cast]) -> bool:
     return node.op.dtype == BOOL
 
 
-@RULES.rewrite(Cast, "MNN's converter dies on a Cast to uint8 that comes first in the model", seen_on="3.6.1")
+@RULES.rewrite(Cast, "MNN's converter crashes if the model starts with a Cast to uint8", seen_on="3.6.1")
 def leading_cast(b: Builder, node: Node[Cast]) -> Replacement:
     (x,) = node.inputs
     if node.op.dtype != UINT8 or behind(x, *_SEEN_THROUGH).producer.is_computation:
@@ -86,7 +86,7 @@ def large_softplus(b: Builder, node: Node[Softplus]) -> Value:
     return b.maximum(b.create_base_op(node.op, [x]), x)
 
 
-@RULES.rewrite(Round, "MNN's Round takes halves away from zero", seen_on="3.6.1")
+@RULES.rewrite(Round, "MNN's Round rounds 0.5 away from zero", seen_on="3.6.1")
 def halves_to_even(b: Builder, node: Node[Round]) -> Value:
     (x,) = node.inputs
     away = b.round(x)
@@ -190,7 +190,7 @@ def crop_afterwards(b: Builder, node: Node[ConvTranspose]) -> Value:
     return b.slice(whole, {axis + 2: slice(pads[axis], -pads[axis + rank] or None) for axis in range(rank)})
 
 
-@RULES.rule(Gemm, "MNN's Gemm takes any bias for a constant with one element for each column", seen_on="3.6.1")
+@RULES.rule(Gemm, "MNN's Gemm needs a constant bias with one element for each column", seen_on="3.6.1")
 def unusual_bias(node: Node[Gemm]) -> bool:
     return any(not bias.is_constant or bias.shape != node.output.shape[1:] for bias in node.inputs[2:])
 
@@ -202,7 +202,7 @@ def vector_product(node: Node[MatMul]) -> bool:
     return any(x.rank == 1 for x in node.inputs)
 
 
-@RULES.rewrite(Add, "MNN takes a constant that is added to a layer for its bias, on whichever axis", seen_on="3.6.1")
+@RULES.rewrite(Add, "MNN fuses a constant Add into a layer's bias, even on the wrong axis", seen_on="3.6.1")
 def false_bias(b: Builder, node: Node[Add]) -> Replacement:
     x, constant = node.inputs[::-1] if node.inputs[0].is_constant else node.inputs
     if not constant.is_constant or constant.type.numel == 1:
@@ -234,7 +234,7 @@ def rounded_resize(node: Node[Resize]) -> bool:
     return any(step.denominator % 2 == 0 for step in steps)
 
 
-@RULES.rule(NmsByScore, "MNN's NonMaxSuppression is taken only for sorted boxes of one class")
+@RULES.rule(NmsByScore, "MNN's NonMaxSuppression needs sorted boxes of one class")
 def nms_by_score(node: Node) -> bool:
     return True
 
@@ -242,7 +242,7 @@ def nms_by_score(node: Node) -> bool:
 # Reductions
 
 
-@RULES.rule(Reduce, "MNN's reductions die on an empty axis, but for a ReduceSum along that alone", seen_on="3.6.1")
+@RULES.rule(Reduce, "MNN's Reduce ops crash on an empty axis, except ReduceSum on that axis alone", seen_on="3.6.1")
 def empty_axis(node: Node[Reduce]) -> bool:
     is_safe = node.op.how == "mean" or (node.op.how == "sum" and len(node.op.axes) == 1)
     return not is_safe and bool(_emptiable_axes(node))
@@ -259,7 +259,7 @@ def _emptiable_axes(node: Node[Reduce]) -> list[int]:
     return [axis for axis in unproved_axes(node) if x.dtype == BOOL or may_be_empty(x.shape[axis])]
 
 
-@RULES.rule(Reduce, "MNN's ReduceMean gives 0 for the mean of nothing", seen_on="3.6.1")
+@RULES.rule(Reduce, "MNN's ReduceMean gives 0 for an empty tensor", seen_on="3.6.1")
 def empty_mean(node: Node[Reduce]) -> bool:
     (x,) = node.inputs
     return node.op.may_average_nothing(x.shape) and len(node.op.axes) == x.rank
@@ -278,7 +278,7 @@ def ties(node: Node[TopK]) -> bool:
 # Moving
 
 
-@RULES.rule(Pad, "MNN's Pad leaves zeros round an empty tensor, and where three padded axes meet", seen_on="3.6.1")
+@RULES.rule(Pad, "MNN's Pad is wrong on an empty tensor, and where three padded axes meet", seen_on="3.6.1")
 def unfilled_corners(node: Node[Pad]) -> bool:
     x, pads, fill = node.inputs
     if node.op.mode == "constant" and fill.constant is not None and not fill.constant:
@@ -288,7 +288,7 @@ def unfilled_corners(node: Node[Pad]) -> bool:
     return len(padded) > 2 or any(map(may_be_empty, x.shape))
 
 
-@RULES.rule(Reshape, "MNN's Reshape takes a size of 0 for the operand's, even with allowzero", seen_on="3.6.1")
+@RULES.rule(Reshape, "MNN's Reshape ignores allowzero", seen_on="3.6.1")
 def empty_reshape(node: Node[Reshape]) -> bool:
     return node.op.allow_zero and any(map(may_be_empty, node.output.shape))
 
@@ -361,7 +361,10 @@ def combining_integers(b: Builder, node: Node[ScatterElements]) -> Replacement:
 
 
 @RULES.rule(
-    While, "MNN's Loop has no empty stack to give if it makes no trip", seen_on="3.6.1", cures=[stacks_with_a_spare_row]
+    While,
+    "MNN's Loop cannot give an empty output after zero iterations",
+    seen_on="3.6.1",
+    cures=[stacks_with_a_spare_row],
 )
 def stack_of_no_trips(node: Node[While]) -> bool:
     return may_stack_nothing(node)

@@ -46,7 +46,7 @@ def empty_blob(node: Node) -> bool:
     return any(0 in value.shape and not is_sizes(value) for value in _blobs(node))
 
 
-@RULES.rule(Convolution, "ncnn's convolutions take one sample")
+@RULES.rule(Convolution, "ncnn's Conv needs a batch of 1")
 def several_images(node: Node[Convolution]) -> bool:
     return node.inputs[0].shape[0] != 1
 
@@ -61,7 +61,7 @@ def samples_as_groups(b: Builder, node: Node[Convolution]) -> Replacement:
     return b.reshape(b.create_base_op(op, [image, *repeated], groups=op.groups * batch), node.output.shape)
 
 
-@RULES.rule(GridSample, "ncnn's GridSample takes one sample")
+@RULES.rule(GridSample, "ncnn's GridSample needs a batch of 1")
 def several_grids(node: Node[GridSample]) -> bool:
     return node.output.shape[0] != 1
 
@@ -73,7 +73,7 @@ def one_image_at_a_time(b: Builder, node: Node[GridSample]) -> Replacement:
     return b.concat([b.create_base_op(node.op, sample) for sample in samples], 0)
 
 
-@RULES.rule(Recurrent, "ncnn's recurrent layers take one sequence")
+@RULES.rule(Recurrent, "ncnn's LSTM, GRU and RNN need a batch of 1")
 def several_sequences(node: Node[Recurrent]) -> bool:
     return not node.op.padded and node.inputs[0].shape[1] != 1
 

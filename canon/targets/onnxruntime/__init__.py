@@ -24,9 +24,9 @@ from canon.targets.onnxruntime.rules import RULES
 ROUGH_SIGMOID = keep_sigmoid_tails.because("onnxruntime's Sigmoid loses its digits below -12", seen_on="1.32")
 # These come last, for every target whose files onnxruntime runs.
 GUARDS = (
-    keep_precision.because("onnxruntime merges factors into layers, which changes a last digit", seen_on="1.32"),
+    keep_precision.because("onnxruntime fuses Mul into Conv and MatMul, which changes the last digit", seen_on="1.32"),
     compare_int64_rightly.because("Max, Min, Clip and Sign read the low half of an int64 as signed", seen_on="1.23"),
-    guard_quantized_ops.because("onnxruntime fuses quantizers into ops that give other results", seen_on="1.32"),
+    guard_quantized_ops.because("onnxruntime fuses QuantizeLinear into ops that give other results", seen_on="1.32"),
 )
 
 

@@ -59,7 +59,7 @@ def combining_scatter(node: Node[ScatterND]) -> bool:
     return node.op.reduction != "none"
 
 
-@RULES.rule(Dft, "onnxruntime multiplies by a small matrix faster than it transforms")
+@RULES.rule(Dft, "onnxruntime's DFT is slower than a MatMul at short lengths")
 def short_transform(node: Node[Dft]) -> bool:
     length = node.inputs[0].constant
     return length is not None and int(length) <= _SHORT_SIGNAL
@@ -75,17 +75,17 @@ def counted_pads(node: Node[AveragePool], target: BaseTarget) -> bool:
     return node.op.include_pads and target.opset >= 19 and (node.op.same or len(set(node.op.pads)) > 1)
 
 
-@RULES.rule(Recurrent, "onnxruntime cannot run a recurrent op on float64")
+@RULES.rule(Recurrent, "onnxruntime's LSTM, GRU and RNN do not support float64")
 def double_recurrent(node: Node[Recurrent]) -> bool:
     return node.inputs[0].dtype == FLOAT64
 
 
-@RULES.rule(Reduce, "onnxruntime rounds integer sums and products to 53 bits", seen_on="1.32")
+@RULES.rule(Reduce, "onnxruntime's integer ReduceSum and ReduceProd round to 53 bits", seen_on="1.32")
 def huge_sum(node: Node[Reduce]) -> bool:
     return node.op.huge
 
 
-@RULES.rule(Reduce, "onnxruntime's ReduceMean gives 0 for the mean of nothing", seen_on="1.32")
+@RULES.rule(Reduce, "onnxruntime's ReduceMean gives 0 for an empty tensor", seen_on="1.32")
 def empty_mean(node: Node[Reduce]) -> bool:
     return node.op.may_average_nothing(node.inputs[0].shape)
 
@@ -185,7 +185,7 @@ def pad_before_pooling(op: Pool, out: OnnxWriter, x: Name) -> Name:
     return out.node(op.kind, x, **attributes)
 
 
-@RULES.spelling(Recurrent, "onnxruntime's recurrent ops lose the state of an empty sequence", seen_on="1.32")
+@RULES.spelling(Recurrent, "onnxruntime's LSTM, GRU and RNN lose the state of an empty sequence", seen_on="1.32")
 def empty_sequence(op: Recurrent, out: OnnxWriter, x: Name, w: Name, r: Name, bias: Name, *rest: Name) -> list[Name]:
     y, *finals = op.to_onnx(out, x, w, r, bias, *rest)
     lengths, initial = op.lengths_and_states(rest)

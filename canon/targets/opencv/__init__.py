@@ -37,7 +37,7 @@ def check_outputs(graph: Graph) -> dict[Node, str]:
         elif name in graph.input_names:
             found[node] = f"OpenCV cannot give {name!r}, which is also the name of an input"
     if any(0 in value.shape for value in (*graph.inputs, *graph.outputs)):
-        found[graph.output_nodes[0]] = "OpenCV takes and gives no empty tensor"
+        found[graph.output_nodes[0]] = "OpenCV does not support empty inputs or outputs"
     return found
 
 

@@ -45,12 +45,12 @@ _TAKE_CONSTANTS = (Elementwise, Where, Concat, Gather, GatherElements, ScatterEl
 _LAYERS = (MatMul, Gemm, Convolution, BatchNorm, InstanceNorm, LayerNorm)
 
 
-@RULES.rule((ControlFlow, ShapeOf), "OpenCV has no branches or loops")
+@RULES.rule((ControlFlow, ShapeOf), "OpenCV does not support If or Loop")
 def run_time_structure(node: Node) -> str | bool:
     return "OpenCV cannot compute with a dynamic size" if isinstance(node.op, ShapeOf) else True
 
 
-@RULES.rule(Primitive, "OpenCV's layers cannot work on constants alone")
+@RULES.rule(Primitive, "OpenCV does not support an op whose inputs are all constant")
 def constant_operands(node: Node) -> bool:
     """onnx_importer.cpp. It folds constants too, but in their stored dtype, and forgets their rank."""
     takes_constants = isinstance(node.op, _TAKE_CONSTANTS) and not isinstance(node.op, Clip | PRelu)
@@ -58,7 +58,7 @@ def constant_operands(node: Node) -> bool:
     return bool(needed) and all(value.is_constant for value in needed)
 
 
-@RULES.rule(Primitive, "OpenCV takes a vector or a scalar for a column, and broadcasts it so", seen_on="4.14")
+@RULES.rule(Primitive, "OpenCV broadcasts 0-D and 1-D tensors as if they were columns", seen_on="4.14")
 def low_rank(node: Node) -> bool:
     """A `Mat` has at least two axes. Only a reshape does not mind."""
     if isinstance(node.op, RESHAPES):
@@ -144,9 +144,7 @@ def dynamic_axis(node: Node[Slice | TopK]) -> bool:
     return not is_fixed(node.inputs[0], *axes)
 
 
-@RULES.rule(
-    (GatherElements, ScatterElements), "OpenCV's ops by elements need a fixed axis, and equal sizes on the others"
-)
+@RULES.rule((GatherElements, ScatterElements), "OpenCV's GatherElements and ScatterElements need fixed, equal sizes")
 def unlike_index(node: Node[GatherElements | ScatterElements]) -> bool:
     x, index = (value.type.with_size(node.op.axis, 1) for value in node.inputs[:2])
     return x.shape != index.shape or not all(is_fixed(value, node.op.axis) for value in node.inputs)
@@ -165,7 +163,7 @@ def gather_from_a_stack(b: Builder, node: Node[Gather]) -> Value:
     return b.squeeze(b.gather(x[None], index, node.op.axis + 1), [0])
 
 
-@RULES.rule(Reduce, "OpenCV reduces only fixed sizes rightly: it remembers a size of 1", seen_on="4.14")
+@RULES.rule(Reduce, "OpenCV's Reduce ops are right only on axes of fixed sizes", seen_on="4.14")
 def dynamic_reduction(node: Node[Reduce]) -> bool:
     return not is_fixed(node.inputs[0], *node.op.axes)
 
@@ -189,7 +187,7 @@ def last_running_sum(b: Builder, node: Node[Reduce]) -> Replacement:
     return b.reshape(x, node.output.shape)
 
 
-@RULES.rule(Reduce, "OpenCV's Reduce loses its place over three axes, and needs one left over", seen_on="4.14")
+@RULES.rule(Reduce, "OpenCV's Reduce ops fail over three axes, or over all axes", seen_on="4.14")
 def many_axes(node: Node[Reduce]) -> bool:
     return not node.op.keepdims or len(node.op.axes) > 2 or len(node.op.axes) == node.inputs[0].rank
 
@@ -204,7 +202,7 @@ def two_axes_at_a_time(b: Builder, node: Node[Reduce]) -> Value:
     return b.reshape(x, node.output.shape)
 
 
-@RULES.rule((Conv, Pool), "OpenCV's Conv1D and Pool1D pad both ends alike", seen_on="4.14")
+@RULES.rule((Conv, Pool), "OpenCV's Conv1D and Pool1D need symmetric padding", seen_on="4.14")
 def uneven_line(node: Node[Conv | Pool]) -> bool:
     """layers_common.cpp takes a pair of pads for those of two axes."""
     return len(node.op.pads) == 2 and pads_unevenly(node.op)
@@ -215,7 +213,7 @@ def ignored_pads(node: Node[ConvTranspose]) -> bool:
     return pads_unevenly(node.op) or (any(node.op.pads) and set(node.inputs[1].shape[2:]) == {1})
 
 
-@RULES.rule(Pad, "OpenCV's Pad reflects or repeats only the rim of an image")
+@RULES.rule(Pad, "OpenCV's reflect and edge Pad support only height and width")
 def unusual_pad(node: Node[Pad]) -> bool:
     x, y = node.inputs[0], node.output
     if node.op.mode == "constant":
@@ -225,7 +223,7 @@ def unusual_pad(node: Node[Pad]) -> bool:
     return not is_spatial or any(isinstance(n, int) and isinstance(pad, int) and pad > n for pad, n in widths)
 
 
-@RULES.rule(PRelu, "OpenCV's PRelu takes any slopes for those of the channels", seen_on="4.14")
+@RULES.rule(PRelu, "OpenCV's PRelu supports only per-channel slopes", seen_on="4.14")
 def other_slopes(node: Node) -> bool:
     x, slope = node.inputs
     aligned = at_rank(slope.shape, x.rank)
@@ -296,7 +294,7 @@ def negate_by_product(b: Builder, node: Node) -> Value:
     return node.inputs[0] * -1
 
 
-@RULES.rewrite(Cast, "OpenCV takes a Cast for nothing at all", seen_on="4.14")
+@RULES.rewrite(Cast, "OpenCV ignores a Cast", seen_on="4.14")
 def cast_by_arithmetic(b: Builder, node: Node[Cast]) -> Replacement | None:
     (x,), dtype = node.inputs, node.op.dtype
     if not is_float(x.dtype) or not is_integer(dtype) or made_by(x, ew.Floor, ew.Ceil, ew.Round):
@@ -304,7 +302,7 @@ def cast_by_arithmetic(b: Builder, node: Node[Cast]) -> Replacement | None:
     return b.create_cast(b.sign(x) * b.floor(b.abs(x)), dtype)
 
 
-@RULES.rewrite(ew.Div, "OpenCV's Div leaves a fraction in a quotient of integers", seen_on="4.14")
+@RULES.rewrite(ew.Div, "OpenCV's integer Div does not round its result", seen_on="4.14")
 def truncated_quotient(b: Builder, node: Node) -> Replacement:
     x, y = node.inputs
     return b.create_cast(b.create_cast(x / y, FLOAT32), x.dtype) if is_integer(x.dtype) else NO_MATCH
@@ -317,7 +315,7 @@ _IN_FORMULAS = (ew.Exp, Elu, HardSigmoid, Softmax)
 RULES.rewrite(_IN_FORMULAS, "OpenCV fuses what only resembles HardSwish or Softplus", seen_on="4.14")(fence_result)
 
 
-@RULES.rewrite(Concat, "OpenCV's Concat leaves out a part that is an input", seen_on="4.14")
+@RULES.rewrite(Concat, "OpenCV's Concat drops a part that is a model input", seen_on="4.14")
 def fenced_input(b: Builder, node: Node[Concat]) -> Replacement:
     """net_impl_fuse.cpp has each part written in its place by the layer that gives it."""
     if not any(map(_is_input, node.inputs)):

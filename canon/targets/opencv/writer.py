@@ -90,7 +90,7 @@ class OpenCvAssembly(Assembly):
         return own
 
 
-@RULES.spelling(Fence, "OpenCV matches no formula across an Identity")
+@RULES.spelling(Fence, "OpenCV does not fuse ops across an Identity")
 def fence(op: Fence, out: OnnxWriter, x: Name) -> Name:
     return out.node("Identity", x)
 

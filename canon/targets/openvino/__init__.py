@@ -48,9 +48,11 @@ class OpenVinoTarget(OnnxTarget):
         refuse_wide_values,
         legalize,
         tidy,
-        graph_pass(keep_steps_apart).because("OpenVINO merges constant factors, which a Floor shows", seen_on="2026.5"),
+        graph_pass(keep_steps_apart).because(
+            "OpenVINO merges constant Muls, which can change a later Floor", seen_on="2026.5"
+        ),
         graph_pass(mend_quotients, cure=corrected_quotient).because(
-            "OpenVINO's Div multiplies by the reciprocal, which a Floor shows", seen_on="2026.5"
+            "OpenVINO's Div multiplies by the reciprocal, which can change a later Floor", seen_on="2026.5"
         ),
         graph_pass(keep_infinite_extremes).because(
             "OpenVINO's ReduceMax never gives -inf, nor its ReduceMin inf", seen_on="2026.5"
@@ -69,6 +71,6 @@ class OpenVinoTarget(OnnxTarget):
         graph_pass(compute_empty_constants).because("OpenVINO reads an empty constant as a scalar", seen_on="2026.5"),
         keep_off_integers.because("OpenVINO's int8 layers overflow on x86 without VNNI", seen_on="2026.5"),
         graph_pass(keep_activations_in_floats).because(
-            "OpenVINO rounds the input of a product to 8 bits if the weights are quantized", seen_on="2026.5"
+            "OpenVINO rounds a MatMul's input to 8 bits if its weights are quantized", seen_on="2026.5"
         ),
     )

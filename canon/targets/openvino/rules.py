@@ -58,7 +58,7 @@ def wide_unsigned(node: Node, target: BaseTarget) -> bool:
 # Element by element
 
 
-@RULES.rule(Cast, "OpenVINO's Cast takes NaN for false", seen_on="2026.5", cures=[bool_by_comparing])
+@RULES.rule(Cast, "OpenVINO's Cast to bool makes NaN false", seen_on="2026.5", cures=[bool_by_comparing])
 def float_to_bool(node: Node[Cast]) -> bool:
     return node.op.dtype == BOOL and is_float(node.inputs[0].dtype)
 
@@ -132,7 +132,7 @@ def batch_of_weights(b: Builder, node: Node[MatMul]) -> Replacement:
     return NO_MATCH
 
 
-@RULES.rewrite(MatMul, "OpenVINO's MatMul leaves garbage where it sums no terms", seen_on="2026.5")
+@RULES.rewrite(MatMul, "OpenVINO's MatMul gives garbage if its inner size is 0", seen_on="2026.5")
 def product_of_nothing(b: Builder, node: Node[MatMul]) -> Replacement:
     x, y = node.inputs
     if not may_be_empty(x.shape[-1]):
@@ -140,7 +140,7 @@ def product_of_nothing(b: Builder, node: Node[MatMul]) -> Replacement:
     return b.pad(x, {x.rank - 1: (0, 1)}) @ b.pad(y, {max(y.rank - 2, 0): (0, 1)})
 
 
-@RULES.rule(Gemm, "OpenVINO's Gemm needs a term to sum")
+@RULES.rule(Gemm, "OpenVINO's Gemm does not support an inner size of 0")
 def layer_of_nothing(node: Node[Gemm]) -> bool:
     return may_be_empty(node.inputs[0].shape[0 if node.op.transpose_x else 1])
 
@@ -152,7 +152,7 @@ def fused_integer_reduction(b: Builder, node: Node[Reduce]) -> Replacement:
     return fence_result(b, node) if may_fuse and is_integer(result.dtype) and result.type.numel != 1 else NO_MATCH
 
 
-@RULES.rule((Reduce, GlobalAveragePool), "OpenVINO's ReduceMean gives 0 for the mean of nothing", seen_on="2026.5")
+@RULES.rule((Reduce, GlobalAveragePool), "OpenVINO's ReduceMean gives 0 for an empty tensor", seen_on="2026.5")
 def empty_mean(node: Node[Reduce | GlobalAveragePool]) -> bool:
     op, (x,) = node.op, node.inputs
     mean = op if isinstance(op, Reduce) else Reduce(how="mean", axes=tuple(range(2, x.rank)))
@@ -166,7 +166,7 @@ def empty_mean(node: Node[Reduce | GlobalAveragePool]) -> bool:
     return 0 in mean.axes or not has_pixels
 
 
-@RULES.rewrite(Pool, "OpenVINO pools nothing where a dynamic size is below the window", seen_on="2026.5")
+@RULES.rewrite(Pool, "OpenVINO's MaxPool and AveragePool fail on a dynamic size below the kernel", seen_on="2026.5")
 def short_axes(b: Builder, node: Node[Pool]) -> Replacement:
     """Pad for the shortest input. On a longer one, that may give one window too many, which is cut off."""
     op, (x,) = node.op, node.inputs
@@ -189,7 +189,9 @@ def scale_within_its_size(node: Node[Resize]) -> bool:
     return any(scale > 1 and (size == count if isinstance(size, int) else scale < 1.5) for scale, size, count in axes)
 
 
-@RULES.rule(Recurrent, "OpenVINO cannot load a recurrent op with a fixed state and a dynamic batch", seen_on="2026.5")
+@RULES.rule(
+    Recurrent, "OpenVINO cannot load an LSTM, GRU or RNN with a fixed state and a dynamic batch", seen_on="2026.5"
+)
 def fixed_state(node: Node[Recurrent]) -> bool:
     _, states = node.op.lengths_and_states(node.inputs[4:])
     return not isinstance(node.inputs[0].shape[1], int) and any(state.is_constant for state in states)
@@ -202,7 +204,7 @@ def with_fixed_batch(b: Builder, node: Node[Recurrent]) -> Replacement:
     return b.create_base_op(node.op, [b.reshape(x, x.type.with_size(1, batch).shape), *others])
 
 
-@RULES.rule(Recurrent, "OpenVINO cannot be kept from bfloat16 in a recurrent op whose weights are computed")
+@RULES.rule(Recurrent, "OpenVINO runs an LSTM, GRU or RNN with computed weights in bfloat16")
 def computed_recurrent_weights(node: Node[Recurrent], target: BaseTarget) -> bool:
     return not target.settings.fast_math and not all(map(is_fixed, node.inputs[1:4]))
 
@@ -321,7 +323,10 @@ def threshold_of_one(node: Node[NonMaxSuppression]) -> bool:
 
 
 @RULES.rule(
-    While, "OpenVINO's Loop gives its last run's stack if it makes no trip", seen_on="2026.5", cures=[first_trip_apart]
+    While,
+    "OpenVINO's Loop gives the previous run's output after zero iterations",
+    seen_on="2026.5",
+    cures=[first_trip_apart],
 )
 def stack_of_no_trips(node: Node[While]) -> bool:
     return may_stack_nothing(node)

@@ -83,7 +83,7 @@ def computed_zero(b: Builder, x: Value, dtype: DType) -> Value:
     return b.create_cast(corner < corner, dtype)
 
 
-@RULES.rule((MatMul, Gemm), "RKNN's optimizer fails on a product with a matrix of zeros", seen_on="2.5.0")
+@RULES.rule((MatMul, Gemm), "RKNN's optimizer fails on a MatMul with a matrix of zeros", seen_on="2.5.0")
 def zero_matrix(node: Node) -> bool:
     return any(map(is_folded_to_zeros, node.inputs[:2]))
 
@@ -99,7 +99,7 @@ def zeros(b: Builder, node: Node) -> Replacement:
     return b.full(node.output.shape, 0, node.output.dtype) if isinstance(node.op, MatMul) else NO_MATCH
 
 
-@RULES.rule((Add, Sub, Mul, Div), "RKNN's optimizer drops a constant that only broadcasts", seen_on="2.5.0")
+@RULES.rule((Add, Sub, Mul, Div), "RKNN's optimizer drops an Add or a Mul that only broadcasts", seen_on="2.5.0")
 def idle_constant(node: Node[Elementwise]) -> bool:
     return _only_broadcast(node) is not None
 

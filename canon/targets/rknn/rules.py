@@ -75,13 +75,13 @@ def too_long_to_spell(node: Node) -> bool:
 def rough_positions(node: Node[GridSample]) -> str | None:
     """Otherwise it is spelt out in gathers. A blend of pixels bears a rough position, and a choice of one does not."""
     if node.op.mode != "linear" or node.output.rank != NATIVE_RANK:
-        return "RKNN has no GridSample, and it is spelt out only for images, and bilinear"
+        return "RKNN supports GridSample only in 2-D and bilinear mode"
     if not all(sizes.at_most(size, _WIDEST_SAMPLED) for size in node.inputs[0].shape[2:]):
         return f"RKNN has no GridSample, and float16 finds a position only among {_WIDEST_SAMPLED} pixels"
     return None
 
 
-@RULES.rule(Resize, "RKNN's nearest Resize is taken only with its usual rounding")
+@RULES.rule(Resize, "RKNN's nearest Resize supports only its default rounding")
 def rounded_resize(node: Node[Resize]) -> bool:
     return node.op.rounding is not None
 
@@ -142,7 +142,7 @@ def sum_of_rows(b: Builder, node: Node) -> Value:
     return b.reshape(b.reduce("sum", b.squeeze(node.inputs[0], [2]), [1]), node.output.shape)
 
 
-@RULES.rule(Reduce, "RKNN weighs a long sum's terms by 1 / n, which float16 holds only roughly")
+@RULES.rule(Reduce, "RKNN's long ReduceSum scales by 1 / n, which is inexact in float16")
 def long_sum(node: Node[Reduce]) -> bool:
     """It takes the mean of a feature map in stages by itself."""
     op, x = node.op, node.inputs[0]
@@ -168,12 +168,14 @@ def sum_in_stages(b: Builder, node: Node[Reduce]) -> Replacement:
     return b.reshape(result * (side * side / length) if op.how == "mean" else result, node.output.shape)
 
 
-@RULES.rule(Reduce, "RKNN loses the rank of a mean over all the axes", seen_on="2.5.0", cures=[sum_in_stages])
+@RULES.rule(Reduce, "RKNN's ReduceMean over all axes gives the wrong rank", seen_on="2.5.0", cures=[sum_in_stages])
 def mean_of_all(node: Node[Reduce]) -> bool:
     return node.op.how == "mean" and len(node.op.axes) == node.inputs[0].rank > 1
 
 
-@RULES.rule((MatMul, Gemm), "RKNN's optimizer drops the factor and the bias of an outer product", seen_on="2.5.0")
+@RULES.rule(
+    (MatMul, Gemm), "RKNN's optimizer drops the scale and the bias of a MatMul with an inner size of 1", seen_on="2.5.0"
+)
 def outer_product(node: Node) -> bool:
     x, y = node.inputs[:2]
     inner = x.shape[0 if isinstance(node.op, Gemm) and node.op.transpose_x else -1]
@@ -233,9 +235,7 @@ def each_part_once(b: Builder, node: Node[Concat]) -> Replacement:
     return b.gather(b.concat(parts, axis), b.create_const(np.concatenate([places[x] for x in node.inputs])), axis)
 
 
-@RULES.rewrite(
-    Gather, "RKNN's optimizer takes a Gather with computed indices for any other of its table", seen_on="2.5.0"
-)
+@RULES.rewrite(Gather, "RKNN's optimizer confuses two Gathers of one table with computed indices", seen_on="2.5.0")
 def table_of_its_own(b: Builder, node: Node[Gather]) -> Replacement:
     """Add a spare row for each Gather that still shares the table, so that no two tables are alike."""
     (x, index), axis = node.inputs, node.op.axis
@@ -318,7 +318,7 @@ def quantized_batch_norm(node: Node) -> bool:
     return made_by(x, Conv, ConvTranspose) and made_by(x.producer.inputs[1], Dequantize)
 
 
-@RULES.rule((Quantize, Dequantize), "RKNN takes quantizers only as the ranges of a quantized model's tensors")
+@RULES.rule((Quantize, Dequantize), "RKNN reads QuantizeLinear only as the range of a quantized tensor")
 def computed_codes(node: Node) -> bool:
     """The toolkit reads a Quantize and its Dequantize as one tensor's range. It never computes their codes."""
     codes = node.output if isinstance(node.op, Quantize) else node.inputs[0]

@@ -59,7 +59,7 @@ def many_boxes(node: Node) -> bool:
     return not sizes.at_most(node.inputs[0].shape[1], _MOST_BOXES)
 
 
-@RULES.rule(While, "TensorRT's Loop needs what it carries to keep its shape")
+@RULES.rule(While, "TensorRT's Loop needs carried values whose shapes do not change")
 def changing_shapes(node: Node[While]) -> bool:
     pairs = zip(node.op.body.inputs, node.op.body.outputs[1:], strict=False)
     stacks = node.op.stacks([value.shape for value in node.inputs[1:]])
@@ -76,7 +76,7 @@ def nonzero_of_floats(b: Builder, node: Node) -> Value:
     return b.nonzero(b.create_cast(node.inputs[0], FLOAT32))
 
 
-@RULES.rule((Quantize, Dequantize), "TensorRT has a scale for each channel only for weights")
+@RULES.rule((Quantize, Dequantize), "TensorRT supports per-channel quantization only for weights")
 def activation_by_channel(node: Node[Quantize | Dequantize]) -> bool:
     return node.op.axis is not None and not node.inputs[0].is_constant
 

@@ -67,7 +67,7 @@ class TractTarget(OnnxTarget):
         legalize,
         graph_pass(check_outputs),
         graph_pass(require_windows_to_fit).because(
-            "tract gives an empty result, or crashes, where a window does not fit a map of dynamic size",
+            "tract's Conv and pooling fail if a dynamic size is below the kernel",
             seen_on="0.23.9",
         ),
         legalize_again,

@@ -80,7 +80,7 @@ def hidden_square(b: Builder, node: Node) -> Replacement:
     return 0 - x * (0 - x) if x is y and (is_integer(x.dtype) or x.dtype == FLOAT64) else NO_MATCH
 
 
-@RULES.rewrite((Div, Mul), "tract divides by the reciprocal and merges factors, which a Floor shows", seen_on="0.23.9")
+@RULES.rewrite((Div, Mul), "tract merges Mul and Div by a constant, which can change a later Floor", seen_on="0.23.9")
 def exact_in_float64(b: Builder, node: Node[Div | Mul]) -> Replacement:
     is_second_scaling = _is_scaling(node) and any(_is_scaling(x.producer) for x in node.inputs)
     if node.output.dtype != FLOAT32 or not is_sensitive(node) or not (isinstance(node.op, Div) or is_second_scaling):
@@ -130,7 +130,7 @@ def two_vectors(node: Node) -> bool:
     return all(x.rank == 1 for x in node.inputs)
 
 
-@RULES.rule((Expand, Tile), "tract drops an Expand or a Tile ahead of a product", seen_on="0.23.9")
+@RULES.rule((Expand, Tile), "tract drops an Expand or a Tile before a MatMul", seen_on="0.23.9")
 def broadcast_before_product(node: Node) -> bool:
     """core/src/ops/einsum does so even for an axis that the other operand lacks."""
     ends = readers(node.output, only(*_PASS_BROADCASTS_ON))
@@ -216,12 +216,12 @@ def unrounded_corners(node: Node[Resize]) -> bool:
     return op.coordinates == "align_corners" and not op.scales_exactly(node.inputs[0].shape[2:], node.output.shape[2:])
 
 
-@RULES.rule((Quantize, Dequantize), "tract quantizes with one scale for a whole tensor")
+@RULES.rule((Quantize, Dequantize), "tract does not support per-channel quantization")
 def scale_per_channel(node: Node[Quantize | Dequantize]) -> bool:
     return node.op.axis is not None
 
 
-@RULES.rule(Quantize, "tract takes a Softmax between quantizers for a function of each element", seen_on="0.23.9")
+@RULES.rule(Quantize, "tract computes a quantized Softmax wrongly", seen_on="0.23.9")
 def quantized_softmax(node: Node) -> bool:
     """It makes a look-up table of a chain of ops that each have one computed operand."""
     chain = sources(node.inputs[0], _from_one_tensor)

@@ -57,7 +57,7 @@ class Web(OnnxRuntimeBase):
     rules = RULES
     passes = (
         graph_pass(require_windows_to_fit).because(
-            "WebGPU gives nothing for a map that is smaller than its window", seen_on=VERSION
+            "WebGPU's Conv and pooling give nothing if the input is smaller than the kernel", seen_on=VERSION
         ),
         ROUGH_SIGMOID,
         legalize,

@@ -104,7 +104,7 @@ def _spread(b: Builder, op: Quantize | Dequantize, x: Value, vector: Value) -> V
 # Empty tensors
 
 
-@bug(Reduce, "WebGPU cannot reduce an empty axis")
+@bug(Reduce, "WebGPU's Reduce ops fail on an empty axis")
 def empty_reduction(node: Node[Reduce]) -> bool:
     (x,) = node.inputs
     return is_on_gpu(x) and any(may_be_empty(x.shape[axis]) for axis in unproved_axes(node))
@@ -122,7 +122,7 @@ def empty_pad(node: Node) -> bool:
     return is_on_gpu(x) and any(map(may_be_empty, x.shape))
 
 
-@bug(Split, "WebGPU's Split gives no empty piece")
+@bug(Split, "WebGPU's Split does not support an empty output")
 def empty_piece(node: Node[Split]) -> bool:
     return is_on_gpu(node.inputs[0]) and any(piece.shape[node.op.axis] == 0 for piece in node.outputs)
 
@@ -238,7 +238,7 @@ def suppress_by_range(op: NonMaxSuppression, out: OnnxWriter, boxes: Name, eligi
 # Images
 
 
-@bug((Pool, GlobalAveragePool), "WebGPU's pooling fails in 3-D")
+@bug((Pool, GlobalAveragePool), "WebGPU's MaxPool and AveragePool fail in 3-D")
 def pool_of_a_volume(node: Node) -> bool:
     return node.output.rank > 4
 
@@ -283,7 +283,7 @@ def _on_planes(op: Conv | Pool) -> Primitive:
     return op.model_copy(update=windows | {"pads": (*op.pads[1:3], *op.pads[4:])})
 
 
-@bug(ConvTranspose, "WebGPU's ConvTranspose cuts both sides alike, though the pads differ")
+@bug(ConvTranspose, "WebGPU's ConvTranspose is wrong with asymmetric padding")
 def uneven_transposed_pads(node: Node[ConvTranspose]) -> bool:
     return pads_unevenly(node.op)
 

@@ -200,7 +200,7 @@ def _excused(check: Check) -> Check:
     if check.status != "mismatch":
         return check
     return replace(
-        check, status="unchecked", detail="int8 can be checked only on real inputs: give --input NAME=FOLDER"
+        check, status="unchecked", detail="this file can be checked only on real inputs: give --input NAME=FOLDER"
     )
 
 

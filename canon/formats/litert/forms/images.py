@@ -60,7 +60,7 @@ def channels_last(wrapper: ChannelsLast, out: Emitter, x: Tensor, *others: Tenso
 def _conv(out: Emitter, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not isinstance(x.shape[-1], int):
         if not follow_inputs(x.shape):
-            raise NoLowering("LiteRT needs the number of channels before the model runs")
+            raise NoLowering("LiteRT needs a fixed number of channels")
         shape = (*x.shape[:-1], fixed(weight)[1] * op.groups)
         x = out.op("RESHAPE", x, out.sizes.vector(shape), shape=shape)
     x, options = _sliding(out, x, op.windows(_first(x), weight.shape))
@@ -122,7 +122,7 @@ def _row_for_each_tap(out: Emitter, weight: Tensor) -> Tensor:
     if scaling is None or scaling.axis is None:
         return rows
     if scaling.axis != 1:
-        raise NoLowering("LiteRT's layers take scales only by output channel")
+        raise NoLowering("LiteRT supports per-channel scales only on the output channels")
     scales, zero_points = scaling.scales * (height * width), scaling.zero_points * (height * width)
     return replace(rows, quantization=replace(scaling, scales=scales, zero_points=zero_points, axis=0))
 
@@ -142,9 +142,9 @@ def _pool(out: Emitter, op: Pool, x: Tensor) -> Tensor:
         fixed(x)
     windows = op.windows(_first(x))
     if op.kernel == (1, 1):
-        raise NoLowering("XNNPACK has no pooling over one pixel")
+        raise NoLowering("XNNPACK does not support pooling with a 1x1 kernel")
     if any(w.stride > w.kernel for w in windows) and _has_pads(windows):
-        raise NoLowering("LiteRT's padded pooling takes no stride above the kernel")
+        raise NoLowering("LiteRT's padded pooling does not support a stride above the kernel size")
 
     def pooled(code: str, image: Tensor, fill: float | None = None, *, may_be_same: bool = True) -> tuple[Tensor, bool]:
         """Also tell whether the image had to be padded."""
@@ -210,7 +210,7 @@ def _resize(out: Emitter, op: Resize, x: Tensor, *target: Tensor) -> Tensor:
         return _nearest(out, op, x)
     has_ratio = op.scales_exactly(before, after) or op.coordinates == "align_corners"
     if op.mode != "linear" or 1 in after or not has_ratio:
-        raise NoLowering("LiteRT's resizing reads at other positions")
+        raise NoLowering("LiteRT's Resize does not support this coordinate transformation")
     corners, centres = op.coordinates == "align_corners", op.coordinates.startswith("half_pixel")
     return out.op("RESIZE_BILINEAR", x, out.const(after), align_corners=corners, half_pixel=centres)
 
@@ -218,7 +218,7 @@ def _resize(out: Emitter, op: Resize, x: Tensor, *target: Tensor) -> Tensor:
 def _nearest(out: Emitter, op: Resize, x: Tensor) -> Tensor:
     (batch, height, width, _), after = fixed(x), out.shape[1:3]
     if not all(map(functools.partial(_takes_same_pixels, op, x.dtype), (0, 1), (height, width), after)):
-        raise NoLowering("LiteRT's resizing may round to another pixel")
+        raise NoLowering("LiteRT's nearest Resize may round to another pixel")
     if x.dtype != FLOAT32 or after[0] % height or after[1] % width:
         return out.op("RESIZE_NEAREST_NEIGHBOR", x, out.const(after), align_corners=False)
     # XNNPACK has no nearest resizing, but on floats and by whole factors that is two products with ones.
@@ -229,20 +229,20 @@ def _nearest(out: Emitter, op: Resize, x: Tensor) -> Tensor:
 def _resize_dynamic(out: Emitter, op: Resize, x: Tensor, *target: Tensor) -> Tensor:
     before, after = x.shape[1:3], out.results[0].shape[1:3]
     if not op.scales_exactly(before, after) and not (op.mode == "linear" and op.coordinates == "align_corners"):
-        raise NoLowering("LiteRT's resizing reads at other positions")
+        raise NoLowering("LiteRT's Resize does not support this coordinate transformation")
     if all(map(out.sizes.has, after)):
         listed = out.sizes.vector(after)
     elif target:
         listed = out.as_sizes(*target)
     else:
-        raise NoLowering("LiteRT's resizing takes no scales")
+        raise NoLowering("LiteRT's Resize does not support scales")
     if op.mode == "nearest":
         if not all(map(functools.partial(_takes_same_pixels, op, x.dtype), (0, 1), before, after)):
-            raise NoLowering("LiteRT's resizing may round to another pixel")
+            raise NoLowering("LiteRT's nearest Resize may round to another pixel")
         return out.op("RESIZE_NEAREST_NEIGHBOR", x, listed, align_corners=False)
     reads_the_edge = op.coordinates == "half_pixel_or_edge" and any(map(_may_shrink_to_one, before, after))
     if op.mode != "linear" or 1 in after or reads_the_edge:
-        raise NoLowering("LiteRT's resizing reads at other positions")
+        raise NoLowering("LiteRT's Resize does not support this coordinate transformation")
     corners, centres = op.coordinates == "align_corners", op.coordinates.startswith("half_pixel")
     return out.op("RESIZE_BILINEAR", x, listed, align_corners=corners, half_pixel=centres)
 
@@ -277,7 +277,7 @@ def _sliding(
     if may_be_same and all(w.before == pad and _fits_as_same(w, size) for w, size, pad in axes):
         return x, options | {"padding": SAME}
     if not all(isinstance(pad, int) for w in windows for pad in (w.before, w.after)):
-        raise NoLowering("LiteRT needs the widths of padding before the model runs")
+        raise NoLowering("LiteRT needs constant padding sizes")
     return padded(out, x, [(0, 0), *((w.before, w.after) for w in windows), (0, 0)], fill), options | {"padding": VALID}
 
 

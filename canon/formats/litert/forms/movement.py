@@ -165,7 +165,7 @@ def _slice_at_run_time(out: Emitter, op: Slice, x: Tensor, starts: Tensor, ends:
         # From a start before the first element, LiteRT takes nothing.
         start, size = known(starts, "a backward slice's start")[position], x.shape[op.axes[position]]
         if start < (-size if isinstance(size, int) else -1):
-            raise NoLowering("LiteRT needs a backward slice to start within its axis")
+            raise NoLowering("LiteRT's Slice with a negative step must start within its axis")
     positions = [op.axes.index(axis) if axis in op.axes else 0 for axis in range(x.rank)]
 
     def for_each_axis(bounds: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from canon.primitives.linalg import Gemm, MatMul
 @form(MatMul)
 def matmul(op: MatMul, out: Emitter, x: Tensor, y: Tensor) -> Tensor:
     if x.rank == 1 or y.rank == 1:
-        raise NoLowering("LiteRT's products take no vectors")
+        raise NoLowering("LiteRT's MatMul does not support 1-D inputs")
     if y.rank == 2 and y.is_static and x.shape[-1] == y.shape[0]:
         return out.op("FULLY_CONNECTED", x, out.transpose(y, (1, 0)), keep_dims=x.rank > 2)
     return out.op("BATCH_MATMUL", x, out.unswapped.get(y, y), transpose_x=False, transpose_y=y in out.unswapped)
@@ -34,7 +34,7 @@ def hybrid_matmul(op: HybridMatMul, out: Emitter, x: Tensor, w: Tensor) -> Tenso
 @form(Gemm)
 def gemm(op: Gemm, out: Emitter, x: Tensor, y: Tensor, *bias: Tensor) -> Tensor:
     if op.alpha != 1 or op.beta != 1:
-        raise NoLowering("LiteRT's products have no factors")
+        raise NoLowering("LiteRT's Gemm does not support alpha or beta")
     x = out.transpose(x, (1, 0)) if op.transpose_x else x
     y = out.transpose(y, (1, 0)) if op.transpose_y else y
     (product,) = out.apply(MatMul(), [x, y], out.results)

@@ -16,7 +16,7 @@ from canon.primitives.quantize import Dequantize, Quantize
 @form(Quantize)
 def quantize(op: Quantize, out: Emitter, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     if op.axis is not None:
-        raise NoLowering("LiteRT quantizes only weights by channel")
+        raise NoLowering("LiteRT supports per-channel quantization only for weights")
     return out.scaled(out.op("QUANTIZE", x), _quantization(op, scale, zero_point))
 
 
@@ -25,7 +25,7 @@ def dequantize(op: Dequantize, out: Emitter, x: Tensor, scale: Tensor, zero_poin
     """Codes that are computed must come from a Quantize with the same operands. The target sees to that."""
     quantization = _quantization(op, scale, zero_point)
     if x.weight is not None and quantization.axis is not None and (any(quantization.zero_points) or x.dtype != INT8):
-        raise NoLowering("LiteRT's scales by channel are for symmetric int8")
+        raise NoLowering("LiteRT's per-channel quantization needs symmetric int8")
     return out.dequantize(out.scaled(x, quantization))
 
 
@@ -53,7 +53,7 @@ def on_codes(op: OnCodes, out: Emitter, *operands: Tensor) -> Tensor:
 def _integer_bias(layer: Operator) -> Tensor:
     bias, of_data, of_weight = layer.inputs[-1], layer.data.quantization, layer.inputs[1].quantization
     if of_data is None or of_weight is None or of_weight.axis not in (None, LAYERS[layer.code]):
-        raise NoLowering("LiteRT's layers on int8 take no floats, and scales only by output channel")
+        raise NoLowering("LiteRT's int8 layers need int8 inputs, and scales only on the output channels")
     steps = np.array(of_weight.scales, FLOAT32) * np.float32(of_data.scales[0])
     with np.errstate(all="ignore"):
         codes = np.rint(known(bias, "a bias").astype(np.float64) / steps).astype(INT32)
@@ -64,7 +64,7 @@ def _integer_bias(layer: Operator) -> Tensor:
 def _quantization(op: Quantize | Dequantize, scale: Tensor, zero_point: Tensor) -> Quantization:
     scales, zero_points = known(scale, "the scale"), known(zero_point, "the zero point")
     if scales.dtype != FLOAT32 or zero_points.dtype not in (INT8, UINT8):
-        raise NoLowering("LiteRT quantizes float32 to 8 bits")
+        raise NoLowering("LiteRT quantizes only float32, and only to 8 bits")
     if not ((scales > 1e-30) & (scales < 1e30)).all():
-        raise NoLowering("LiteRT's scales are positive and finite")
+        raise NoLowering("LiteRT needs positive, finite quantization scales")
     return Quantization.of(scales, zero_points, op.axis)

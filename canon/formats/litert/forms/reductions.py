@@ -36,7 +36,7 @@ def cumsum(op: CumSum, out: Emitter, x: Tensor) -> Tensor:
 @form(Softmax)
 def softmax(op: Softmax, out: Emitter, x: Tensor) -> Tensor:
     if op.log or op.axis != x.rank - 1 or (x.fixed_shape is None and not follow_inputs(x.shape)):
-        raise NoLowering("XNNPACK has only the plain softmax, along the last axis and at sizes that no data decides")
+        raise NoLowering("XNNPACK supports Softmax only on the last axis, with no data-dependent shape")
     return out.op("SOFTMAX", x, beta=1.0)
 
 

@@ -117,7 +117,7 @@ def cast(op: ew.Cast, out: NcnnWriter, x: Value) -> Blob:
 @lowering(ew.Div)
 def divide(op: ew.Div, out: NcnnWriter, x: Value, y: Value) -> Blob:
     if not is_float(x.dtype):
-        raise NoLowering("ncnn has no division of integers")
+        raise NoLowering("ncnn does not support integer Div")
     dividend, divisor = aligned(out, x, y)
     if not isinstance(divisor, Blob) and abs(divisor) > _TINY:  # ncnn would only estimate the reciprocal.
         return out.binary("mul", dividend, 1 / divisor)
@@ -128,7 +128,7 @@ def divide(op: ew.Div, out: NcnnWriter, x: Value, y: Value) -> Blob:
 def divide_integers(op: ew.FloorDiv | ew.Mod, out: NcnnWriter, x: Value, y: Value) -> Blob:
     divisor = number(y)
     if not is_integer(x.dtype) or divisor is None or divisor <= 0:
-        raise NoLowering("ncnn's remainders are exact only for integers and a positive constant")
+        raise NoLowering("ncnn's Mod is exact only for integers and a positive constant divisor")
     # From a few millions on, the first quotient may be off by one or two. So its remainder is divided again.
     estimate, rest = _divided(out, out.blob(x), divisor)
     correction, remainder = _divided(out, rest, divisor)
@@ -160,5 +160,5 @@ def transcendental(op: Transcendental, out: NcnnWriter, x: Value) -> Blob:
 @lowering(ew.Pow)
 def power(op: ew.Pow, out: NcnnWriter, x: Value, y: Value) -> Blob:
     if not is_float(x.dtype):
-        raise NoLowering("ncnn has no powers of integers")
+        raise NoLowering("ncnn does not support integer Pow")
     return out.binary("pow", *aligned(out, x, y))

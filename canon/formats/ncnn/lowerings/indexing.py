@@ -104,7 +104,7 @@ def _embed(out: NcnnWriter, table: Value, index: Value, width: Size) -> Blob | N
 @lowering(GatherElements)
 def gather_elements(op: GatherElements, out: NcnnWriter, x: Value, index: Value) -> Blob:
     if any(axis != op.axis and size != index.shape[axis] for axis, size in enumerate(x.shape)):
-        raise NoLowering("ncnn needs the index to be as large as the data on the other axes")
+        raise NoLowering("ncnn's GatherElements needs an index as large as the data on the other axes")
     (before, size, after), count = around(x.shape, op.axis), index.shape[op.axis]
     shape = (before * count, after)
     firsts = out.binary("mul", out.view(out.ramp(before), (before, 1)), out.number(size, rank=2))

@@ -36,7 +36,7 @@ def int8_layer(whole: Int8Layer, out: NcnnWriter, x: Value, weight: Value, bias:
         params: Params = {0: outputs, 1: bias is not None, 2: outputs * inputs, INT8_TERM: GIVES_FLOATS}
         return out.layer("InnerProduct", [out.blob(x, (inputs,))], (outputs,), params, stored)
     if whole.steps:
-        raise NoLowering("ncnn's int8 Gemm finds its own step")
+        raise NoLowering("ncnn's int8 Gemm computes its own input scale")
     # Only a weight on the left has a scale for each output, so this is (weight @ x.T).T.
     params = {
         3: 1,
@@ -71,9 +71,9 @@ def _convolution(
     op: Conv, out: NcnnWriter, x: Value, weight: Value, steps: Sequence[float], stored: list[Stored], *, has_bias: bool
 ) -> Blob:
     if x.rank != 4 or x.shape[0] != 1 or not steps:
-        raise NoLowering("ncnn's int8 convolutions take one image, and are told its step")
+        raise NoLowering("ncnn's int8 Conv needs a batch of 1 and a constant input scale")
     if op.groups > 1 and weight.shape[:2] != (op.groups, 1):
-        raise NoLowering("ncnn's int8 convolutions have one scale for a whole group")
+        raise NoLowering("ncnn's int8 Conv has one scale for a whole group")
     image = out.blob(x, x.shape[1:])
     if len(steps) > 1:
         image = out.layer("Quantize", [image], image.shape, {0: len(steps)}, [Stored(1 / np.array(steps))])

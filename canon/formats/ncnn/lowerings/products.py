@@ -45,7 +45,7 @@ def is_plain(op: Gemm, bias: Value | None) -> bool:
 def gemm(op: Gemm, out: NcnnWriter, x: Value, y: Value, bias: Value | None = None) -> Blob:
     weight = out.weight(y, "a weight")
     if not is_plain(op, bias):
-        raise NoLowering("ncnn's dense layers only multiply by a weight and add one row")
+        raise NoLowering("ncnn's InnerProduct needs a constant weight and a 1-D bias")
     by_rows = weight if op.transpose_y else weights.transpose(weight, (1, 0))
     return dense(out, x, x.shape[0], by_rows, out.bias(bias))
 
@@ -53,7 +53,7 @@ def gemm(op: Gemm, out: NcnnWriter, x: Value, y: Value, bias: Value | None = Non
 @lowering(MatMul)
 def matmul(op: MatMul, out: NcnnWriter, x: Value, y: Value, bias: Value | None = None) -> Blob:
     if not is_float(x.dtype):
-        raise NoLowering("ncnn has no products of integers")
+        raise NoLowering("ncnn does not support integer MatMul")
     left, right = at_rank(x.shape, 2), y.shape if y.rank > 1 else (*y.shape, 1)
     if y.weight is not None and sizes.product(right[:-2]) == 1 and (y.rank > 1 or bias is None):
         matrix = weights.reshape(y.weight, fixed(right[-2:], "a weight's sizes"))
@@ -91,7 +91,7 @@ def attention(op: Attention, out: NcnnWriter, *operands: Value) -> Blob:
     tokens, others, widths = sources[0].shape[1], sources[1].shape[1], [matrix.shape[1] for matrix in arrays[0:6:2]]
     shapes = list(zip((tokens, others, others), widths, strict=True))
     if [x.shape for x in sources] != [(1, *shape) for shape in shapes] or out.result.shape != sources[0].shape:
-        raise NoLowering("ncnn's MultiHeadAttention takes one sample, and keeps its width")
+        raise NoLowering("ncnn's MultiHeadAttention needs a batch of 1, and equal input and output widths")
     inputs = list(map(out.blob, sources, shapes))
     for addend in mask:
         planes = (op.heads,) if addend.shape[-3:-2] == (op.heads,) else ()

@@ -23,7 +23,7 @@ _CELLS = {"lstm": ("LSTM", (0, 2, 1, 3)), "gru": ("GRU", (1, 0, 2)), "tanh": ("R
 def recurrent(op: Recurrent, out: NcnnWriter, x: Value, *operands: Value) -> list[Blob]:
     time, _, width = x.shape
     if op.padded or op.cell not in _CELLS:
-        raise NoLowering("ncnn's recurrent layers take no lengths, and have no ReLU")
+        raise NoLowering("ncnn's LSTM, GRU and RNN support neither sequence lengths nor ReLU")
     w, r, bias = (out.weight(value, "a recurrent layer's weights") for value in operands[:3])
     (kind, gates), (directions, _, hidden) = _CELLS[op.cell], r.shape
     arrays = [_reordered(w, gates), _biases(weights.load(bias), gates, op.cell), _reordered(r, gates)]

@@ -84,7 +84,7 @@ def layer_norm(op: LayerNorm, out: NcnnWriter, x: Value, scale: Value, bias: Val
 def channel_norm(op: BatchNorm | InstanceNorm, out: NcnnWriter, x: Value, *vectors: Value) -> Blob:
     batch = x.shape[0]
     if not isinstance(batch, int) or (batch > 1 and isinstance(op, BatchNorm)):
-        raise NoLowering("ncnn's norms take one sample")
+        raise NoLowering("ncnn's BatchNorm and InstanceNorm need a batch of 1")
     scale, bias, *statistics = (np.tile(out.weight(vector, "a norm's weights"), batch) for vector in vectors)
     planes, stored = _planes(out, x), [Stored(vector) for vector in (scale, *statistics, bias)]
     return out.layer(op.kind, [planes], planes.shape, {0: scale.size, 1: op.epsilon}, stored)

@@ -42,13 +42,13 @@ def at_least(out: LayerWriter, image: Blob, least: Sequence[Size]) -> Blob:
 @lowering(Resize)
 def resize(op: Resize, out: NcnnWriter, x: Value, *target: Value) -> Blob:
     if x.rank != 4:
-        raise NoLowering("ncnn resizes two axes")
+        raise NoLowering("ncnn's Interp resizes only two axes")
     image, spatial = out.blob(x, (x.shape[0] * x.shape[1], *x.shape[2:])), out.result.shape[2:]
     if op.mode == "nearest":
         return _nearest(out, op, image, spatial)
     is_aligned = op.coordinates == "align_corners"
     if op.coordinates == "asymmetric" or not (is_aligned or op.scales_exactly(x.shape[2:], spatial)):
-        raise NoLowering("ncnn's Interp reads at other positions")
+        raise NoLowering("ncnn's Interp does not support this coordinate transformation")
     if op.coordinates != "half_pixel":
         image = _first_for_one(out, image, spatial)
     if image.shape[1:] == (1, 1):
@@ -70,7 +70,7 @@ def _first_for_one(out: LayerWriter, image: Blob, spatial: Sequence[Size]) -> Bl
 
 def _nearest(out: LayerWriter, op: Resize, image: Blob, spatial: Sequence[Size]) -> Blob:
     if not takes_same_pixels(op, image.shape[1:], spatial):
-        raise NoLowering("ncnn's Interp takes other pixels")
+        raise NoLowering("ncnn's nearest Interp rounds to other pixels")
     if op.scales is not None and all(scale.is_integer() for scale in op.scales):
         params = {0: _MODES["nearest"], 1: op.scales[0], 2: op.scales[1]}
         return out.layer("Interp", [image], (image.shape[0], *spatial), dict(params))
@@ -100,7 +100,7 @@ def _takes_same_pixels(op: Resize, axis: int, size: Size, count: Size) -> bool:
 @lowering(GridSample)
 def grid_sample(op: GridSample, out: NcnnWriter, x: Value, grid: Value) -> Blob:
     if x.rank != 4 or op.mode != "linear":
-        raise NoLowering("ncnn's GridSample is only taken for images, and bilinear")
+        raise NoLowering("ncnn supports GridSample only in 2-D and bilinear mode")
     operands = [out.blob(value, value.shape[1:]) for value in (x, grid)]
     return out.layer(
         "GridSample", operands, out.result.shape[1:], {0: 1, 1: _PADDINGS[op.padding], 2: op.align_corners}

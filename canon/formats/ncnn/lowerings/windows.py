@@ -32,7 +32,7 @@ def _per_axis(keys: Sequence[int], values: Sequence[int]) -> Params:
 
 def _kind(name: str, x: Value, groups: int = 1) -> str:
     if x.rank not in (4, 5):
-        raise NoLowering("ncnn's windows have two or three axes")
+        raise NoLowering("ncnn supports Conv and pooling only in 2-D and 3-D")
     return name + ("DepthWise" if groups > 1 else "") + ("3D" if x.rank == 5 else "")
 
 
