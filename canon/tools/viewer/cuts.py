@@ -142,7 +142,7 @@ def _try_ending(frontend: Graph, options: Options, ends: list[str]) -> _Reasons:
     with without_warnings():
         try:
             part = load_shaped(frontend, Options(outputs=ends))
-            done = compile_graph(part, replace(options, outputs=ends, int8=None, int8_agreement=None))
+            done = compile_graph(part, replace(options.without_search(), outputs=ends))
         except CanonError as error:
             return _reasons(error.problems if isinstance(error, CompileError) else ()) or {"": error.message}
         return _reasons(done.target.problems(done.graph, done.fit))

@@ -83,6 +83,8 @@ def test_the_layers_that_int8_left_in_float_are_marked(visit, tmp_path):
     assert box(canonical, "Quantize").count()
     paddle.locator(".box:has(.badge.float)").click()
     assert "sensitive/matmul" in details(page) and "Left in float: int8 would cost" in details(page)
+    box(paddle, "sin").first.click()
+    assert "--outputs" in details(page) and "no samples" not in details(page)
 
 
 def test_a_refused_op_gives_its_reason_and_the_cut_before_it(visit, tmp_path):
