@@ -5,9 +5,12 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from canon.ir.graph import Graph, Value
 from canon.ir.sizes import Size
+
+_Name = TypeVar("_Name", bound=str)
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def describe_ties(graph: Graph) -> tuple[str, ...]:
     return tuple(f"{name}: {' = '.join(map(str, axes))}" for name, axes in by_name.items() if len(axes) > 1)
 
 
-def shape_flags(graph: Graph, shapes: Mapping[str, Iterable[int | str]]) -> str:
+def shape_flags(graph: Graph, shapes: Mapping[_Name, Iterable[int | str]]) -> str:
     """Spell these shapes of the graph's inputs as flags that can be pasted into a shell."""
     saved_name = graph.provenance.saved_name
     settings = (f"{saved_name(name)}={','.join(map(str, shape))}" for name, shape in shapes.items())

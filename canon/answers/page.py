@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from canon.answers.boxes import SCORE_GAP
 from canon.answers.decoding import box_data, text_of
 from canon.answers.reader import Framings, Outputs, Reader
 from canon.ir.dtypes import UINT8, Array
 
-# The most by which the scores of one line may differ.
-_SCORE_GAP = 0.2
 # What a line counts for if only its spaces differ. Those come and go when its box moves by one pixel.
 _BUT_FOR_SPACES = 0.9
 
@@ -66,4 +65,4 @@ def _is_near(want: Line, got: Line) -> bool:
     """Each corner may be off by half the line's thickness. At 45 degrees, either of two may come first."""
     thickness = np.linalg.norm(want.corners[[1, 3]] - want.corners[0], axis=1).min()
     distances = np.linalg.norm(want.corners[:, None] - got.corners, axis=2).min(1)
-    return bool(distances.max() <= thickness / 2 + 1 and abs(want.score - got.score) <= _SCORE_GAP)
+    return bool(distances.max() <= thickness / 2 + 1 and abs(want.score - got.score) <= SCORE_GAP)

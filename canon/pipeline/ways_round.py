@@ -137,12 +137,12 @@ def _ways(frontend: Graph, options: Options, shapes: Shapes | None) -> Iterator[
 
 
 def _with_fixed_networks(pipeline: Graph, options: Options) -> Iterator[Way]:
-    from canon.pipeline.ocr.sizes import at_shapes, flags_for, usual_shapes
+    from canon.pipeline.ocr.sizes import at_shapes, usual_shapes
 
     usual = usual_shapes(pipeline)
     for count in range(len(usual)):
         for shapes in map(dict, itertools.combinations(usual.items(), count + 1)):
-            flags = flags_for(shapes)
+            flags = shape_flags(pipeline, shapes)
             yield Way(reused(pipeline, flags, functools.partial(at_shapes, pipeline, shapes)), options, flags)
 
 

@@ -51,7 +51,7 @@ class DynamicQuantizer(InPlace):
         self._rounded = {
             layer.node: _rounded(layer, observed[layer.x], self._factors[layer.x], scheme)
             for layer in layers
-            if layer.node in self.layers
+            if layer.x in self._factors
         }
 
     def rewrite(self, copy: Graph, twins: dict[Node, Node], layers: Collection[Node]) -> None:

@@ -12,6 +12,7 @@ from canon.builder import Builder
 from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, INT8, Array
 from canon.ir.graph import Graph, Node, Value
+from canon.passes.int8.scheme import HOLDERS
 from canon.passes.narrowing import Narrowing
 from canon.patterns.rewriting import replace_node
 from canon.primitives.conv import Conv, ConvTranspose
@@ -48,9 +49,10 @@ def _weights_of(node: Node) -> Iterator[tuple[int, tuple[int, ...]]]:
             yield position, axes
 
 
-def holders(graph: Graph) -> list[Node]:
+def holders(graph: Graph, kinds: Container[str] = HOLDERS) -> list[Node]:
     """Give the ops whose weights can be stored so, those in loops and branches too."""
-    return [node for node in graph.walk() if any(_weights_of(node)) and all(map(_is_finite, _held(node)))]
+    nodes = (node for node in graph.walk() if node.op.kind in kinds)
+    return [node for node in nodes if any(_weights_of(node)) and all(map(_is_finite, _held(node)))]
 
 
 def _held(node: Node) -> list[weights.Weight]:
@@ -116,8 +118,9 @@ class WithStoredWeights:
         self._inner, self._store = inner, _Store()
         self.graph, self.explanation, self.faster_in_float = inner.graph, inner.explanation, inner.faster_in_float
         self.unbounded, taken = inner.unbounded, {*inner.layers, *inner.faster_in_float, *inner.unbounded}
-        self._stored = {node for node in holders(self.graph) if node not in taken and node.op.kind in kinds}
-        self.layers = [node for node in self.graph.walk() if node in self._stored or node in inner.layers]
+        self._stored = set(holders(self.graph, kinds)) - taken
+        chosen = self._stored.union(inner.layers)
+        self.layers = [node for node in self.graph.walk() if node in chosen]
 
     def quantized(self, layers: Collection[Node], outputs: Sequence[Value] | None = None) -> Graph:
         return self._finished(self._inner.quantized(self._own(layers), outputs), layers)

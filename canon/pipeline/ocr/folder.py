@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from canon.analysis.input_axes import shape_flags
 from canon.errors import OptionError, Problem
 from canon.files import PathLike
 from canon.formats.base import Progress
@@ -20,7 +21,7 @@ from canon.legalization.target import BaseTarget
 from canon.metadata import CHARACTERS_READ_KEY
 from canon.ocr.settings import IMAGE, OUTPUTS, ROLES, Between, Role
 from canon.pipeline.ocr.ends import PIXELS, pixels_for, split_steps, with_ends
-from canon.pipeline.ocr.sizes import at_shapes, between_in, flags_for, usual_shapes
+from canon.pipeline.ocr.sizes import at_shapes, between_in, usual_shapes
 from canon.primitives.network import networks_in
 
 
@@ -32,7 +33,8 @@ def fix_sizes(work: Fitting) -> None:
         raise OptionError(message, "leave out --rename, --inputs and --outputs")
     if work.target.for_networks.needs_fixed_inputs and (shapes := usual_shapes(work.graph)):
         work.graph = at_shapes(work.graph, shapes)
-        work.fit.summary.append(f"dynamic shapes are not supported, so the shapes are those of {flags_for(shapes)}")
+        flags = shape_flags(work.graph, shapes)
+        work.fit.summary.append(f"dynamic shapes are not supported, so the shapes are those of {flags}")
     work.target = work.target.replace(between=between_in(work.graph))
 
 

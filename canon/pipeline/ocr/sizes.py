@@ -59,7 +59,3 @@ def at_shapes(frontend: Graph, shapes: Shapes) -> Graph:
     node, settings = pipeline_op(graph), {"between": between.model_copy(update={"steps": steps}).model_dump()}
     node.op = replace(node.op, settings=settings, bodies=tuple(parts.values()))
     return graph
-
-
-def flags_for(shapes: Shapes) -> str:
-    return " ".join(f"--input-shape {role}={','.join(map(str, shape))}" for role, shape in shapes.items())

@@ -23,7 +23,7 @@ from canon.tools.verification.comparison import SINGLE
 from canon.tools.verification.decoding import check_decoding
 from canon.tools.verification.judge import Judge
 from canon.tools.verification.references import as_runnable
-from canon.tools.verification.results import ANSWER, Check, Run, Status, worst_first
+from canon.tools.verification.results import Check, Run, answer_check, worst_first
 from canon.tools.verification.tracing import Arrays
 
 
@@ -108,11 +108,11 @@ class Answers:
         if len(runs) > 1:
             run = replace(run, notes=(*run.notes, f"the line was read in {len(runs)} overlapping pieces"))
         if self._promised is None:
-            answer = [_answer_check(found, reader.usual_goal)] if is_resized and found.weight else []
+            answer = [answer_check(found, reader.usual_goal)] if is_resized and found.weight else []
             return replace(run, checks=(*run.checks, *answer))
         if self._generated:
             return replace(run, checks=tuple(map(_excused, run.checks)))
-        return replace(run, checks=(_answer_check(found, self._promised),))
+        return replace(run, checks=(answer_check(found, self._promised),))
 
     def _choose_reader(self, want: Result) -> AnyReader:
         own = self._model.reader(want)
@@ -189,11 +189,6 @@ def _without_decoder(metadata: Mapping[str, str]) -> dict[str, str]:
 
 def _are_equal(first: Arrays, second: Arrays) -> bool:
     return first.keys() == second.keys() and all(np.array_equal(first[name], second[name]) for name in first)
-
-
-def _answer_check(found: Agreement, goal: float) -> Check:
-    status: Status = "ok" if found.value >= goal else "mismatch"
-    return Check(ANSWER, status if found.weight else "unchecked", None, str(found))
 
 
 def _excused(check: Check) -> Check:

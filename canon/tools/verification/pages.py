@@ -24,7 +24,7 @@ from canon.pipeline.stages import load_shaped
 from canon.samples import Sample, open_samples, split_inputs
 from canon.tools.converted import Converted
 from canon.tools.verification.comparison import SINGLE, coarsest, precision_named
-from canon.tools.verification.results import ANSWER, Check, Run, Status, Verification
+from canon.tools.verification.results import Check, Run, Verification, answer_check
 
 # Rounding alone may move a box by a pixel, and so change a line that is hard to read.
 _GOAL_IN_FLOAT32 = 0.99
@@ -54,14 +54,14 @@ def verify_pages(
         want = wanted_from(model, sample)
         try:
             found.append(agreement(Page(model.metadata), [want], candidate))
-            status: Status = "ok" if found[-1].value >= goal else "mismatch"
-            check = Check(ANSWER, status if found[-1].weight else "unchecked", None, str(found[-1]))
+            check = answer_check(found[-1], goal)
         except RunError as error:
             found.append(Agreement(Page.measure, 0))
             check = Check(image, "mismatch", None, error.message)
         runs.append(Run({image: f"uint8{list(sample.pixels().shape)}"}, (check,), sample=sample.name))
-    done = Verification("canon's interpreter", (), tuple(runs), runtime=file.runtime.name, agreement=pooled(found))
-    return replace(done, resized_goal=goal) if is_resized and pooled(found).value < goal else replace(done, goal=goal)
+    total = pooled(found)
+    done = Verification("canon's interpreter", (), tuple(runs), runtime=file.runtime.name, agreement=total)
+    return replace(done, resized_goal=goal) if is_resized and total.value < goal else replace(done, goal=goal)
 
 
 def _fixed_in(path: Path, dynamic: Container[Role]) -> Shapes:

@@ -27,6 +27,11 @@ class Check:
     detail: str
 
 
+def answer_check(found: Agreement, goal: float) -> Check:
+    status: Status = "ok" if found.value >= goal else "mismatch"
+    return Check(ANSWER, status if found.weight else "unchecked", None, str(found))
+
+
 @dataclass(frozen=True)
 class Run:
     # Each input's name with its type, such as "float32[2, 3, 48, 96]".
