@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from canon.errors import ModelError, NoLowering
 from canon.files import PathLike
 from canon.files.atomic_write import check_writable, file_for
 from canon.ir.dtypes import DType
-from canon.ir.graph import Graph, Node
+
+if TYPE_CHECKING:
+    from canon.ir.graph import Graph, Node
 
 # Hears how much of how much is written.
 Progress: TypeAlias = Callable[[int, int], None]

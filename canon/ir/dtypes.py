@@ -6,7 +6,6 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PlainValidator
 
 from canon.errors import InvalidOp
 
@@ -35,7 +34,16 @@ def as_dtype(spec: Any) -> np.dtype[Any]:
     return np.dtype(spec)
 
 
-DType: TypeAlias = Annotated[np.dtype[Any], PlainValidator(as_dtype)]
+class _ReadAsDType:
+    """Has pydantic read a field with `as_dtype`. A runtime's process needs dtypes, and not pydantic."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic import PlainValidator
+
+        return PlainValidator(as_dtype).__get_pydantic_core_schema__(source, handler)
+
+
+DType: TypeAlias = Annotated[np.dtype[Any], _ReadAsDType()]
 
 
 def is_float(dtype: DType) -> bool:

@@ -1,4 +1,7 @@
-"""What every runtime's adapter has."""
+"""What every runtime's adapter has.
+
+Each file is run by a new process, which imports the adapter. So an adapter imports the compiler only late.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,15 @@ from typing import Any, ClassVar
 
 from canon.errors import RunError
 from canon.formats.base import Format, Interface
-from canon.formats.manifests import is_ocr_folder
-from canon.formats.onnx.format import Onnx
 from canon.ir.dtypes import Array
 from canon.runtimes.timing import LONG_RUN
+from canon.support.late import late
+
+
+def _onnx() -> Format[Any]:
+    from canon.formats.onnx.format import Onnx
+
+    return Onnx()
 
 
 def clock_for(threads: int) -> str:
@@ -33,7 +41,7 @@ class Runtime(ABC):
     requirement: ClassVar[str]
     # The version on which its target's rules were found.
     tested_on: ClassVar[str] = ""
-    format: ClassVar[Format[Any]] = Onnx()
+    format: ClassVar[Format[Any]] = late(_onnx)
     # The finest arithmetic that it has.
     precision: ClassVar[str] = "float64"
     # True if it only shows what a file computes, and its speed says nothing.
@@ -41,9 +49,10 @@ class Runtime(ABC):
 
     _last_seconds = 0.0
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, interface: Interface | None = None) -> None:
+        """`interface` is what `describe` gives, if that is at hand."""
         self.require()
-        self.interface = self.describe(path)
+        self.interface = interface or self.describe(path)
         self.load(path)
 
     @classmethod
@@ -67,6 +76,8 @@ class Runtime(ABC):
 
     @classmethod
     def describe(cls, path: Path) -> Interface:
+        from canon.formats.manifests import is_ocr_folder
+
         if is_ocr_folder(path):
             from canon.formats.ocr_folder import describe_folder
 

@@ -10,12 +10,10 @@ import pickle
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from canon import registry
 from canon.errors import CanonError, RuntimeFailure
 from canon.formats.base import Interface
-from canon.formats.manifests import is_ocr_folder
 from canon.ir.dtypes import Array
 from canon.runtimes.base import Runtime
 from canon.runtimes.worker import PATIENCE, REPLY_FOLLOWS, Worker, WorkerLost
@@ -27,6 +25,14 @@ _START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve;
 _Reply = tuple[Any, str | None]
 
 
+class _File(NamedTuple):
+    """What the worker is told of a file, so that it need not import the formats."""
+
+    path: Path
+    interface: Interface
+    is_ocr_folder: bool
+
+
 class Isolated:
     """Stands for a `Runtime`, and can load one file after another. Whatever goes wrong becomes a `RuntimeFailure`."""
 
@@ -35,7 +41,7 @@ class Isolated:
         self.runtime, self.patience = runtime, patience
         self._environment = None if threads is None else {**os.environ, "CANON_THREADS": str(threads)}
         self._worker: Worker | None = None
-        self._path = Path()
+        self._file = _File(Path(), Interface((), (), {}), False)
         # No other process can import a class that a script or a function defines, so that one runs here.
         module = sys.modules.get(runtime.__module__)
         self._source = getattr(module, "__file__", None)
@@ -49,14 +55,15 @@ class Isolated:
         self.close()
 
     def load(self, path: Path) -> Interface:
-        interface = self.runtime.describe(path)
-        self._path = path
-        self._ask("load", path)
-        return interface
+        from canon.formats.manifests import is_ocr_folder
+
+        self._file = _File(path, self.runtime.describe(path), is_ocr_folder(path))
+        self._ask("load", self._file)
+        return self._file.interface
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         if self._host is None and self._worker is None:  # It crashed on the last run.
-            self._ask("load", self._path)
+            self._ask("load", self._file)
         outputs: list[Array] = self._ask("run", dict(feeds))
         return outputs
 
@@ -77,7 +84,7 @@ class Isolated:
         result, failure = (self._host.reply if self._host else self._ask_worker)(verb, *arguments)
         if failure is not None:
             hint = f"check that the file was converted for {self.runtime.name}, and that the inputs suit the model"
-            raise RuntimeFailure(f"{self.runtime.name} cannot {verb} {self._path}: {failure}", hint)
+            raise RuntimeFailure(f"{self.runtime.name} cannot {verb} {self._file.path}: {failure}", hint)
         return result
 
     def _ask_worker(self, verb: str, *arguments: Any) -> _Reply:
@@ -110,12 +117,12 @@ class _Host:
             return None, " ".join(reason.split())
         return None, None
 
-    def _open(self, path: Path) -> Runtime:
-        if is_ocr_folder(path):
+    def _open(self, file: _File) -> Runtime:
+        if file.is_ocr_folder:
             from canon.runtimes.ocr_folder import OcrFolder
 
-            return OcrFolder(self._runtime, path)
-        return self._runtime(path)
+            return OcrFolder(self._runtime, file.path)
+        return self._runtime(file.path, file.interface)
 
 
 def serve(module: str, file: str, name: str) -> None:
@@ -125,7 +132,9 @@ def serve(module: str, file: str, name: str) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     if "@" in module:  # A plugin that was given as a file.
-        registry.load_plugin(Path(file))
+        from canon.registry import load_plugin
+
+        load_plugin(Path(file))
     host = _Host(operator.attrgetter(name)(importlib.import_module(module)))
     with contextlib.suppress(EOFError):
         while True:

@@ -8,11 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from canon.formats.litert.format import LiteRtFormat
+from canon.formats.base import Format
 from canon.formats.litert.reading import moved_ports, quantized_ports
 from canon.ir.dtypes import FLOAT32, Array
-from canon.primitives.quantize import Quantize
 from canon.runtimes.base import Runtime
+from canon.support.late import late
+
+
+def _format() -> Format[Any]:
+    from canon.formats.litert.format import LiteRtFormat
+
+    return LiteRtFormat()
 
 
 class LiteRt(Runtime):
@@ -20,7 +26,7 @@ class LiteRt(Runtime):
 
     name, module, requirement = "LiteRT", "ai_edge_litert", "ai-edge-litert"
     tested_on = "2.4.1, and tflite-runtime 2.14"
-    format = LiteRtFormat()
+    format = late(_format)
 
     def load(self, path: Path) -> None:
         from ai_edge_litert.interpreter import Interpreter
@@ -51,6 +57,8 @@ class LiteRt(Runtime):
 
     def _as_input(self, array: Array, port: Mapping[str, Any]) -> Array:
         if port["name"] in self._quantized:
+            from canon.primitives.quantize import Quantize
+
             scale, zero_point = port["quantization"]
             codes = Quantize().evaluate(array, np.array(scale, FLOAT32), np.array(zero_point, port["dtype"]))
             array = np.asarray(codes, port["dtype"])

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from canon.errors import RunError
-from canon.formats.ncnn.format import NcnnFormat
+from canon.formats.base import Format
 from canon.formats.ncnn.ports import PortRecord
 from canon.formats.ncnn.reading import find_weights, read_ports
 from canon.ir.dtypes import FLOAT32, INT32, Array, is_integer
 from canon.runtimes.base import Runtime
+from canon.support.late import late
+
+
+def _format() -> Format[Any]:
+    from canon.formats.ncnn.format import NcnnFormat
+
+    return NcnnFormat()
 
 
 class Ncnn(Runtime):
     name, module, requirement = "ncnn", "ncnn", "ncnn"
     tested_on = "20241226 to 20261020, and on emulated Arm"
-    format = NcnnFormat()
+    format = late(_format)
     precision = "float32"
 
     def load(self, path: Path) -> None:

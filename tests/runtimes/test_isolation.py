@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -5,7 +8,7 @@ import canon
 from canon.errors import RunError
 from canon.runtimes.isolation import Isolated
 from tests.runtimes.faulty import Faulty
-from tests.support.cases import DIGITS
+from tests.support.cases import DIGITS, ROOT
 
 
 @pytest.fixture
@@ -40,3 +43,10 @@ def test_a_missing_runtime_gives_the_line_that_installs_it():
 
     with pytest.raises(RunError, match="pip install absent-runtime"):
         Isolated(Absent)
+
+
+@pytest.mark.parametrize("adapter", ["onnxruntime", "litert", "ncnn", "mnn", "openvino", "opencv", "tract"])
+def test_a_worker_starts_without_the_compiler(adapter):
+    script = f"import sys, canon.runtimes.isolation, canon.runtimes.{adapter}; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, check=True)
+    assert not {"networkx", "pydantic"} & set(done.stdout.decode().split())
