@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from canon.builder.core import Scope, share_captures
 from canon.builder.forms import Forms
+from canon.builder.sketches import SKETCHED_STEPS, active_sketch
 from canon.errors import InvalidOp
 from canon.ir import sizes
 from canon.ir.dtypes import BOOL
@@ -16,6 +18,7 @@ from canon.primitives.base import as_tuple
 from canon.primitives.control import If, While
 
 Branch = Callable[[], Sequence[Value]]
+Result = TypeVar("Result")
 
 
 class Builder(Forms):
@@ -25,6 +28,16 @@ class Builder(Forms):
         super().__init__(graph)
         # For each loop, the carried values and axes whose sizes change from trip to trip.
         self._opened: dict[object, set[tuple[int, int]]] = {}
+
+    def unroll(self, steps: int, step: Callable[[int], Result]) -> list[Result]:
+        """Give `step(number)` for each number. In a sketch, the last result stands for the missing ones too."""
+        if (sketch := active_sketch.get()) is None or steps <= SKETCHED_STEPS:
+            return [step(number) for number in range(steps)]
+        sketch.lacks_steps = True
+        results = [step(number) for number in range(SKETCHED_STEPS - 1)]
+        remaining = steps - len(results)
+        with self._counting(times=remaining):
+            return results + [step(len(results))] * remaining
 
     def cond(self, condition: Value, then: Branch, otherwise: Branch) -> Sequence[Value]:
         """Give the results of one branch. The other does not run."""

@@ -159,6 +159,14 @@ class Core:
             self._scopes[-1].note(value)
         return node.outputs
 
+    @contextmanager
+    def _counting(self, *, times: int) -> Iterator[None]:
+        """Have each op that is added count so many times against the limit for one op of the model."""
+        before = self._count
+        yield
+        self._count = before + times * (self._count - before)
+        limits.check_ops_for_one(self._count)
+
     def _count_op(self) -> None:
         if self.origin is None or self.origin is not self._counted:
             self._counted, self._count = self.origin, 0

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from canon.builder.sketches import sketching
 from canon.ir.graph import Graph
 
 Result = TypeVar("Result")
@@ -31,7 +32,8 @@ def reused(model: Graph, key: Hashable, make: Callable[[], Result]) -> Result:
         return make()
     of_model = made.setdefault(model, {})
     if key not in of_model:
-        of_model[key] = make()
+        with sketching(None):
+            of_model[key] = make()
     result: Result = of_model[key]
     return result
 

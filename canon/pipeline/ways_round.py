@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from canon.analysis.input_axes import shape_flags
 from canon.analysis.typical_sizes import Shapes, likely_shapes
+from canon.builder.sketches import Sketch, sketching
 from canon.errors import CanonError, CanonWarning, CompileError
 from canon.ir import sizes
 from canon.ir.graph import Graph, Node
@@ -93,24 +94,32 @@ def at_prepared_sizes(frontend: Graph, options: Options) -> Graph | None:
 
 
 def way_that_fits(frontend: Graph, options: Options, shapes: Shapes | None = None) -> Way | None:
-    best = best_attempt(frontend, options, shapes)
-    return best.way if best is not None and best.fits else None
-
-
-def best_attempt(frontend: Graph, options: Options, shapes: Shapes | None = None) -> Attempt | None:
-    """Give the smallest change that fits, or else the largest, which shows what no flag cures. None means no change.
-
-    Sizes that have to be fixed become `shapes`, or else the likeliest that the model takes.
-    """
-    best = None
+    """Sizes that have to be fixed become `shapes`, or else the likeliest that the model takes."""
     with without_warnings():
-        # What fits in float is worth trying.
-        for tried in map(attempt, _ways(frontend, options.without_search(), shapes)):
+        return next((tried.way for tried, _ in _sketches(frontend, options, shapes) if tried.fits), None)
+
+
+def way_or_obstacle(frontend: Graph, options: Options) -> Way | Attempt | None:
+    """Give the smallest change that fits; or else the attempt with the largest, which shows what no flag cures.
+
+    None means that there is nothing to change.
+    """
+    best, lacks_steps = None, False
+    with without_warnings():
+        for tried, sketch in _sketches(frontend, options, None):
             if tried.fits:
-                return tried
+                return tried.way
             if best is None or isinstance(tried.outcome, Compilation):
-                best = tried
-    return best
+                best, lacks_steps = tried, sketch.lacks_steps
+        return attempt(best.way) if best and lacks_steps else best
+
+
+def _sketches(frontend: Graph, options: Options, shapes: Shapes | None) -> Iterator[tuple[Attempt, Sketch]]:
+    """Try each change. What fits in float, and with a few steps of all that is unrolled, is worth naming."""
+    for way in _ways(frontend, options.without_search(), shapes):
+        with sketching(sketch := Sketch()):
+            tried = attempt(way)
+        yield tried, sketch
 
 
 def _ways(frontend: Graph, options: Options, shapes: Shapes | None) -> Iterator[Way]:
@@ -171,11 +180,11 @@ def advised(refusal: DynamicInputs, frontend: Graph, options: Options) -> CanonE
     """Name all the flags that the model needs. If fixed sizes do not help, name what is in the way at those."""
     if any(isinstance(node.op, Primitive) for node in frontend.walk()):  # It cannot be tried at other sizes.
         return refusal
-    best = best_attempt(frontend, options)
+    best = way_or_obstacle(frontend, options)
     if best is None:
         return DynamicInputs(refusal.message, "--input-shape NAME=SIZES for each, with sizes that the model takes")
-    if best.fits:
-        return DynamicInputs(refusal.message, hint_for(best.way, frontend))
+    if isinstance(best, Way):
+        return DynamicInputs(refusal.message, hint_for(best, frontend))
     done = best.outcome
     if isinstance(done, CanonError):
         return done

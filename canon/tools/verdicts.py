@@ -12,7 +12,7 @@ from canon.legalization.input_sizes import DynamicInputs
 from canon.legalization.target import BaseTarget
 from canon.options import Options
 from canon.pipeline.stages import Compilation
-from canon.pipeline.ways_round import Attempt, Way, attempt, best_attempt
+from canon.pipeline.ways_round import Attempt, Way, attempt, way_or_obstacle
 
 
 @dataclass
@@ -41,11 +41,11 @@ class TargetVerdict:
 
 def verdict_of(frontend: Graph, options: Options) -> TargetVerdict:
     asked = attempt(Way(frontend, options))
-    best = None if asked.fits or options.target is None else best_attempt(frontend, options)
+    best = None if asked.fits or options.target is None else way_or_obstacle(frontend, options)
     if best is None:
         return _describe(asked)
-    if best.fits:
-        return _with_flags(asked, best.way.flags)
+    if isinstance(best, Way):
+        return _with_flags(asked, best.flags)
     # What flags would cure is not what is in the way.
     is_more_telling = isinstance(best.outcome, Compilation) or isinstance(asked.outcome, DynamicInputs)
     return _describe(best if is_more_telling else asked)

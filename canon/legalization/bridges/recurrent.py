@@ -76,7 +76,12 @@ def _unrolled_scan(
     *,
     reverse: bool,
 ) -> list[Value]:
-    rows = {}
-    for time in sorted(range(*times), reverse=reverse):
-        rows[time], *carried = step(b.scalar(time, INT64), *carried)
-    return [b.stack([rows[time] for time in sorted(rows)]) if rows else blank, *carried]
+    order = sorted(range(*times), reverse=reverse)
+
+    def advance(number: int) -> Value:
+        nonlocal carried
+        row, *carried = step(b.scalar(order[number], INT64), *carried)
+        return row
+
+    rows = b.unroll(len(order), advance)
+    return [b.stack(rows[::-1] if reverse else rows) if rows else blank, *carried]

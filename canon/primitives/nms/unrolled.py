@@ -25,7 +25,7 @@ def pick_in_steps(b: Builder, op: NonMaxSuppression, found: Candidates, steps: i
     if isinstance(candidates := found.classes * found.length, int):
         steps = min(steps, candidates)
     state = _Decaying(b, op, found) if op.decays else _Steady(b, op, found)
-    lists, picks = zip(*(state.step() for _ in range(steps)), strict=True)
+    lists, picks = zip(*b.unroll(steps, lambda _: state.step()), strict=True)
     lists_by_step = b.reshape(b.concat(lists, 1), [found.batch, steps, found.length])
     return b.reduce("max", lists_by_step, [2]), b.concat(picks, 1)
 
