@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from canon.errors import ModelError
-from canon.files.onnx_proto import ELEMENT_NAMES, onnx_messages
+from canon.files.onnx_proto import ELEMENT_NAMES
 from canon.files.source import Source
 from canon.formats.onnx.reading import subgraphs
-from canon.ir.dtypes import DType
+from canon.importers.onnx.outline import parse_outline, serialize_whole
+from canon.ir.dtypes import UINT8, DType
 from canon.ir.graph import Graph
+from canon.ir.weights import chunks
 
 _ELEMENT_CODES = {name: code for code, name in ELEMENT_NAMES.items()}
 
 
 def copy_original(source: Source, folder: Path, ends: Graph | None = None) -> Path:
     """With `ends`, the copy has that graph's inputs and outputs, at any sizes."""
-    model = onnx_messages().Model.FromString(source.program.data)
+    model = parse_outline(source.program)
     if ends is not None:
         _cut(model.graph, ends)
     copies: dict[str, str] = {}
@@ -26,11 +30,18 @@ def copy_original(source: Source, folder: Path, ends: Graph | None = None) -> Pa
         if entry.value not in copies:
             copies[entry.value] = f"original.onnx.{len(copies)}.data"
             if file := source.weights or source.sibling(entry.value):
-                (folder / copies[entry.value]).write_bytes(file.data)
+                _write(folder / copies[entry.value], [file.data])
         entry.value = copies[entry.value]
     path = folder / "original.onnx"
-    path.write_bytes(model.SerializeToString())
+    _write(path, serialize_whole(model, source.program))
     return path
+
+
+def _write(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    """The weights pass through memory a few megabytes at a time."""
+    with path.open("wb") as file:
+        for piece in pieces:
+            file.writelines(chunks(np.frombuffer(piece, UINT8)))
 
 
 def _locations(model: Any) -> Iterator[Any]:

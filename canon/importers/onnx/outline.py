@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from canon import limits
@@ -26,6 +27,9 @@ _LEADS_TO = {
 RAW_FIELDS = (9, 4, 10)
 # `int32_data`, `int64_data` and `uint64_data`.
 _VARINT_FIELDS = (5, 7, 11)
+_SPAN_FIELD = 2047
+# The bytes that open that field. A message without them holds no span.
+_SPAN_KEY = re.compile(b"\xf8\x7f")
 
 
 def parse_outline(file: File) -> Any:
@@ -54,6 +58,30 @@ def _outline(data: memoryview, message: str, start: int, end: int) -> list[bytes
             start = field.end
             release_in_time(data, 0)
     return [*pieces, data[start:end]]
+
+
+def serialize_whole(model: Any, file: File) -> list[bytes | memoryview]:
+    """Give the bytes of an outline, which may have been changed, with its tensors' elements as views of the file."""
+    outline = memoryview(model.SerializeToString())
+    return _whole(outline, "Model", 0, len(outline), file.data)
+
+
+def _whole(outline: memoryview, message: str, start: int, end: int, data: memoryview) -> list[bytes | memoryview]:
+    pieces: list[bytes | memoryview] = []
+    span = []
+    for field in fields(outline, start, end):
+        inner = _LEADS_TO[message].get(field.number)
+        if inner and _SPAN_KEY.search(outline, field.content, field.end):
+            content = _whole(outline, inner, field.content, field.end, data)
+            pieces += [outline[start : field.start], field_header(field.number, sum(map(len, content))), *content]
+            start = field.end
+        elif message == "Tensor" and field.number == _SPAN_FIELD:
+            span += onnx_messages().Tensor.FromString(outline[field.start : field.end]).span
+            pieces.append(outline[start : field.start])
+            start = field.end
+    for number, first, last in zip(span[::3], span[1::3], span[2::3], strict=True):
+        pieces += [field_header(number, last - first), data[first:last]]
+    return [*pieces, outline[start:end]]
 
 
 def text(string: str | bytes) -> str:
