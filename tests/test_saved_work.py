@@ -1,18 +1,25 @@
 """What is done only once, or in blocks, gives what it would give otherwise."""
 
+import itertools
+import math
+
 import numpy as np
 import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 import canon
+from canon.files.source import File, Source
 from canon.passes.int8.calibration import Observed
 from canon.pipeline import stages
 from canon.primitives import conv
 from canon.primitives.activation import PRelu
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.runtimes.timing import time_in_turns
+from canon.tools.original import copy_original
 from tests.patterns.checks import weights
 from tests.support.graphs import assert_same, build, random_feeds, run_onnx
+from tests.support.onnx_models import parse
 from tests.targets.test_profiles import profile
 
 
@@ -55,8 +62,10 @@ def test_rows_that_wait_count_in_the_covariance():
     np.testing.assert_allclose(observed.covariance(centred=True), np.cov(rows.T, bias=True), atol=1e-12)
 
 
-@pytest.mark.parametrize(("seconds", "runs"), [(0.125, 10), (1.0, 4)])
-def test_long_runs_are_timed_less_often(monkeypatch, seconds, runs):
+@pytest.mark.parametrize(
+    ("threads", "seconds", "runs"), [(1, 1 / 32, 10), (1, 0.125, 5), (4, 0.125, 10), (1, 1.0, 3), (1, 4.0, 2)]
+)
+def test_long_runs_are_timed_less_often(monkeypatch, threads, seconds, runs):
     class Counting(OnnxRuntime):
         def __init__(self):
             self.runs = 0
@@ -65,6 +74,42 @@ def test_long_runs_are_timed_less_often(monkeypatch, seconds, runs):
             self.runs += 1
 
     file = Counting()
+    monkeypatch.setenv("CANON_THREADS", str(threads))
     for clock in "process_time", "perf_counter":
         monkeypatch.setattr(f"time.{clock}", lambda: file.runs * seconds)
     assert (time_in_turns([file], {}, seconds=0), file.runs) == ([seconds], runs)
+
+
+class Scripted:
+    def __init__(self, *times):
+        self.times, self.turns = itertools.cycle(times), 0
+
+    def time(self, feeds):
+        self.turns += 1
+        return next(self.times)
+
+
+def test_a_slow_file_takes_fewer_turns_than_the_others():
+    files = [Scripted(0.01), Scripted(9.0, 3.0)]
+    assert time_in_turns(files, {}, seconds=0) == [0.01, 3.0]
+    assert [file.turns for file in files] == [5, 2]
+
+
+@pytest.mark.parametrize(("other", "turns"), [([0.02], 10), ([math.nan], 10), ([0.02, *[0.03] * 9], 200)])
+def test_timing_ends_once_every_figure_is_settled(other, turns):
+    files = [Scripted(0.01, 0.05), Scripted(*other)]
+    assert time_in_turns(files, {}, seconds=600)[0] == 0.01
+    assert [file.turns for file in files] == [turns, turns]
+
+
+def test_the_copy_of_an_original_has_every_weight_in_its_place(tmp_path):
+    numbers = np.arange(1000)
+    held = parse("() => (float[1000] a) { a = Identity(inner) }", inner=numbers.astype(np.float32)).graph
+    model = parse("(bool c) => (float[1000] y) { z = Identity(c) }", raw=numbers * 2.0, small=numbers[:3])
+    listed = [helper.make_tensor(f"list{kind}", kind, [1000], numbers**2) for kind in (1, 6, 7, 11)]
+    model.graph.initializer.extend(listed)
+    model.graph.node.append(helper.make_node("Constant", [], ["k"], value=numpy_helper.from_array(-numbers)))
+    model.graph.node.append(helper.make_node("If", ["c"], ["y"], then_branch=held, else_branch=held))
+    model.doc_string = "a field that canon does not know"
+    source = Source(File("model.onnx", memoryview(model.SerializeToString())))
+    assert onnx.load(copy_original(source, tmp_path)) == model

@@ -17,8 +17,10 @@ from typing import Any, ClassVar
 from canon.errors import RunError
 from canon.formats.base import Format, Interface
 from canon.ir.dtypes import Array
-from canon.runtimes.timing import LONG_RUN
 from canon.support.late import late
+
+# A run of so many seconds needs no warm-up.
+_OUTLASTS_CACHES, _OUTLASTS_SPINNING = 0.05, 0.2
 
 
 def _onnx() -> Format[Any]:
@@ -46,8 +48,6 @@ class Runtime(ABC):
     precision: ClassVar[str] = "float64"
     # True if it only shows what a file computes, and its speed says nothing.
     is_simulator: ClassVar[bool] = False
-
-    _last_seconds = 0.0
 
     def __init__(self, path: Path, interface: Interface | None = None) -> None:
         """`interface` is what `describe` gives, if that is at hand."""
@@ -98,10 +98,12 @@ class Runtime(ABC):
 
     def time(self, feeds: Mapping[str, Array]) -> float:
         """Give the time of one run, in seconds."""
-        if self._last_seconds < LONG_RUN:
-            self.run(feeds)  # Whatever ran before has taken the caches, and its threads may still spin.
+        # Whatever ran before has taken the caches, and its threads may still spin.
+        first, long_enough = self._time_once(feeds), _OUTLASTS_CACHES if self.threads() == 1 else _OUTLASTS_SPINNING
+        return first if first >= long_enough else self._time_once(feeds)
+
+    def _time_once(self, feeds: Mapping[str, Array]) -> float:
         clock = time.process_time if clock_for(self.threads() or 1) == "processor" else time.perf_counter
         start = clock()
         self.run(feeds)
-        self._last_seconds = clock() - start
-        return self._last_seconds
+        return clock() - start

@@ -16,7 +16,7 @@ from canon.options import Options
 from canon.pipeline.choice import choose_target, target_for
 from canon.pipeline.destination import total_size
 from canon.pipeline.precision.outcome import GoalMissed
-from canon.pipeline.stages import compile_graph
+from canon.pipeline.stages import Compilation, compile_graph
 from canon.pipeline.ways_round import Way, attempt, way_that_fits, without_warnings
 from canon.runtimes.base import Runtime
 from canon.support.progress import StageProgress, part_of
@@ -52,7 +52,9 @@ def convert_for_target(
     progress(name, 0)
     way = Way(frontend, replace(options, int8=None))
     with without_warnings():
-        if not attempt(way).fits:  # Where nothing helps, the conversion as it was asked for will say why.
+        tried = attempt(way)
+        fitted = tried.outcome if isinstance(tried.outcome, Compilation) and tried.fits else None
+        if fitted is None:  # Where nothing helps, the conversion as it was asked for will say why.
             way = way_that_fits(frontend, way.options, shapes) or way
     stand_in = f", in place of {target.stands_in_for}" if target.stands_in_for else ""
     for number, precision in enumerate(precisions):
@@ -62,7 +64,7 @@ def convert_for_target(
         part = part_of(progress, number / len(precisions), (number + 1) / len(precisions), f"{name} {precision}")
         with noting_failure(row, path), without_warnings():
             try:
-                done = compile_graph(way.frontend, asked, part)
+                done = fitted if fitted and asked == way.options else compile_graph(way.frontend, asked, part)
             except GoalMissed as missed:  # The best file that can be had is still worth its row.
                 done = compile_graph(way.frontend, replace(asked, int8_agreement=missed.reachable), part)
                 row.flags = f"{way.flags} --int8-agreement {missed.reachable:g}".lstrip()
