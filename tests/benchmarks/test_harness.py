@@ -1,3 +1,5 @@
+import os
+import re
 import sys
 from functools import partial
 
@@ -6,7 +8,7 @@ import onnx
 import pytest
 
 import canon
-from benchmarks import against
+from benchmarks import against, commands
 from benchmarks.cases import difference
 from benchmarks.large_model import WRITERS, large_case
 from benchmarks.measure import ModelResults, Results
@@ -96,6 +98,16 @@ def test_the_other_checkout_is_the_one_that_runs(tmp_path, capsys):
     (tmp_path / "canon" / "cli.py").write_text("import sys\ndef main(): open(sys.argv[-1], 'w').close()", "utf-8")
     against.main([str(tmp_path), str(DIGITS / "model"), "--turns", "1"])
     assert capsys.readouterr().out.endswith("| no |\n")
+
+
+@posix_only
+def test_a_command_and_its_call_are_each_held_against_their_own_conversion(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("os.environ", os.environ.copy())
+    np.savez(tmp_path / "0.npz", image=np.zeros((1, 1, 28, 28), np.float32))
+    commands.main(["--only", "convert", "--only", "run", "--turns", "1", str(tmp_path), str(DIGITS / "model")])
+    *_, convert, run = capsys.readouterr().out.splitlines()
+    assert convert.count("(1.0)") == 2
+    assert re.fullmatch(r"\| run \| [\d.]+ s \([\d.]+\), \d+ MB \| [\d.]+ s \([\d.]+\) \|", run)
 
 
 @pytest.mark.parametrize("form", WRITERS)
