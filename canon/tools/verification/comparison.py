@@ -79,11 +79,20 @@ class Tolerance:
 
 def differences(got: Array, want: Array) -> Array:
     """Give 0 where the two are the same, NaN and infinity included, and infinity where only one is finite."""
-    same = (got == want) | ((got != got) & (want != want))
     with np.errstate(all="ignore"):
-        gaps = np.nan_to_num(np.abs(got.astype(np.float64) - want.astype(np.float64)), nan=np.inf, posinf=np.inf)
+        gaps: Array = np.abs(got.astype(np.float64) - want.astype(np.float64))
+    if is_float(want.dtype) and np.isfinite(gaps).all():
+        return gaps
+    same = (got == want) | ((got != got) & (want != want))
+    gaps = np.nan_to_num(gaps, nan=np.inf, posinf=np.inf)
     # Large integers that differ may be equal as floats.
     return np.where(same, 0.0, gaps if is_float(want.dtype) else np.maximum(gaps, 1))
+
+
+def finite_magnitudes(array: Array) -> Array:
+    """NaN and infinity count as 0."""
+    magnitudes: Array = np.abs(array)
+    return magnitudes if np.isfinite(magnitudes).all() else np.nan_to_num(magnitudes, posinf=0)
 
 
 def distance(got: Array, want: Array) -> float:
@@ -97,7 +106,7 @@ def compare(name: str, got: Array, want: Array, tolerance: Tolerance) -> Check:
     if not want.size:
         return Check(name, "unchecked", None, f"{found}, empty on both sides")
     gaps, used = differences(got, want), tolerance.of(want.dtype)
-    magnitudes = np.nan_to_num(np.abs(want.astype(np.float64)), nan=0, posinf=0)
+    magnitudes = finite_magnitudes(want.astype(np.float64))
     error, largest = float(gaps.max()), float(magnitudes.max())
 
     def count_wrong(scale: float) -> int:

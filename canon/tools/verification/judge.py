@@ -80,11 +80,7 @@ class Judge:
     def _look_closer(self, checks: dict[str, Check], trace: Trace, feeds: Arrays) -> list[str]:
         """Excuse what rounding explains, and find the first tensor that it does not. This amends `checks`."""
         exact = self._interpret(trace, feeds)
-        by_rounding = {}
-        if exact and self.interpreter and not self.tolerance.is_given:  # A tolerance that the user gave is final.
-            self.progress("measuring rounding errors, in four more runs")
-            by_rounding = spreads(self.interpreter.graph, feeds, exact, self.tolerance.inner)
-        faults = trace.faults(by_rounding)
+        faults = trace.faults(self._excused(trace, feeds, exact))
         differing = [name for name in trace.differing if name in checks]
         for name in differing:
             if not trace.leading_to([name], faults):
@@ -95,6 +91,15 @@ class Judge:
                 self.departure = self._describe_departure(causes[0], trace, exact)
             return []
         return [trace.summary()] if trace.inner else []
+
+    def _excused(self, trace: Trace, feeds: Arrays, exact: Arrays) -> set[str]:
+        excused: set[str] = set()
+        if exact and self.interpreter and not self.tolerance.is_given:  # A tolerance that the user gave is final.
+            self.progress("measuring rounding errors, in up to four more runs")
+            for found in spreads(self.interpreter.graph, feeds, exact, self.tolerance.inner):
+                if (excused := trace.excused(found)) == set(exact):
+                    break
+        return excused
 
     def _interpret(self, trace: Trace, feeds: Arrays) -> Arrays:
         """Give the tensors that differ, as far as canon's interpreter can compute them."""

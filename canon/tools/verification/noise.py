@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import networkx as nx
@@ -27,7 +27,7 @@ from canon.primitives.fourier import Dft
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import BatchNorm, InstanceNorm, RowNorm
 from canon.primitives.reduce import Softmax
-from canon.tools.verification.comparison import SINGLE, Precision, coarsest, distance, precision_of
+from canon.tools.verification.comparison import SINGLE, Precision, coarsest, distance, finite_magnitudes, precision_of
 from canon.tools.verification.references import Interpreter
 
 # The ops whose last bits depend on the order of a sum, or on an approximation.
@@ -41,8 +41,8 @@ MARGIN = 4
 
 def spreads(
     graph: Graph, feeds: Mapping[str, Array], exact: Mapping[str, Array], precision: Precision
-) -> dict[str, float]:
-    """Give, for each tensor in `exact`, the farthest that it strays when inexact ops are off by a rounding error."""
+) -> Iterator[dict[str, float]]:
+    """Run with inexact ops off by a rounding error. After each run, yield the farthest that each tensor has strayed."""
     found = dict.fromkeys(exact, 0.0)
     # Each draw is also tried with the other sign, so that a near tie is pushed both ways.
     for seed, sign in itertools.product(range(_DRAWS), (1, -1)):
@@ -50,7 +50,7 @@ def spreads(
         with suppress(RunError):
             trial = Interpreter(_disturbed(graph, disturb)).run(feeds, list(exact))
             found = {name: max(found[name], distance(trial[name], exact[name])) for name in exact}
-    return found
+        yield found
 
 
 def _disturb(rng: np.random.Generator, sign: int, precision: Precision, op: Op, array: Array) -> Array:
@@ -58,7 +58,7 @@ def _disturb(rng: np.random.Generator, sign: int, precision: Precision, op: Op, 
         return array
     own = precision_of(array.dtype)
     # A sum that comes out small still carries the error of its terms.
-    magnitudes = np.nan_to_num(np.abs(array), posinf=0)
+    magnitudes = finite_magnitudes(array)
     error = coarsest(precision, own).rounding * np.maximum(magnitudes, np.median(magnitudes))
     noise = sign * rng.standard_normal(array.shape, np.float32)
     if isinstance(op, Sigmoid):

@@ -30,9 +30,12 @@ class Trace:
         self.checks = {name: compare(name, self.got[name], want[name], tolerance) for name in self.want}
         self.differing = [name for name, check in self.checks.items() if check.status == "mismatch"]
 
-    def faults(self, spreads: Mapping[str, float]) -> list[str]:
+    def excused(self, spreads: Mapping[str, float]) -> set[str]:
+        """Give the tensors whose difference rounding explains."""
+        return {name for name, spread in spreads.items() if self._is_within(name, MARGIN * spread)}
+
+    def faults(self, excused: set[str]) -> list[str]:
         """Give, in the model's order, the tensors that differ by more than rounding explains."""
-        excused = {name for name, spread in spreads.items() if self._is_within(name, MARGIN * spread)}
         # Past a tensor that rounding has changed outright, as by another order in a sort, a difference proves nothing.
         changed = [name for name in excused.intersection(self.inner) if self._has_changed_outright(name)]
         astray = nodes_after(self._frontend, self._producers(changed))
