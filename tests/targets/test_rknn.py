@@ -127,6 +127,10 @@ BRIDGED = {
     "computed cell": (computed_cell, "float32[4, 4]"),
     "computed slope": (lambda b, x: b.create_base_op(PRelu, [x, b.tanh(x)]), IMAGE),
     "mask": (lambda b, x: b.create_softmax(x + b.create_cast(x < -1, "float32") * -1e9), IMAGE),
+    "invalid anchors": (
+        lambda b, x: b.sigmoid(b.where(x < 0, 3e38, b.log(b.abs(x) - 1e-9)) + x),
+        "float32[3, 4]",
+    ),
     "lowest padding": (lambda b, x: b.reduce("max", b.pad(x, {3: (1, 2)}, -1e30), [3]), IMAGE),
     "one table": (one_table, "float32[4, 4]"),
     "or": (lambda b, x: b.where((x > 1) | (x < -1), x, 0), IMAGE),
@@ -219,6 +223,7 @@ def test_the_report_says_what_falls_back(tmp_path, chip, on_cpu):
     ("function", "x", "reason"),
     [
         (lambda b, x: x * 1e9, IMAGE, "cannot hold a constant"),
+        (lambda b, x: b.sigmoid(b.where(x < 0, 3e38, x) / 1e4), IMAGE, "cannot hold a constant"),
         (lambda b, x: x * 2, "float32[]", "a scalar or empty"),
         (lambda b, x: [x * 2, weights(b, 3)], IMAGE, "output that is constant"),
         (lambda b, x: [x * 2, x * 0 + 1], IMAGE, "output that is constant"),

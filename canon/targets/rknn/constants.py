@@ -18,12 +18,14 @@ from canon.primitives.elementwise import (
     Add,
     Div,
     Elementwise,
+    Equal,
     Max,
     Mul,
+    Sigmoid,
     Sub,
     Where,
 )
-from canon.primitives.indexing import Gather
+from canon.primitives.indexing import Gather, GatherElements, GatherND
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.pool import MaxPool
 from canon.primitives.reduce import Reduce, Softmax
@@ -43,8 +45,11 @@ def huge_constant(node: Node) -> bool:
 
 @huge_constant.cure
 def mask_within_float16(b: Builder, node: Node[Primitive]) -> Replacement:
-    """A mask's -1e9 would become infinite, and its product with 0 no number. To a softmax, -1e4 is as good."""
-    if isinstance(node.op, Div) or not _only_masks(node):
+    """A mask's -1e9 would become infinite, and its product with 0 no number. To a softmax, -1e4 is as good.
+
+    So it is to a sigmoid, for which RT-DETR gives the anchors outside the image float32's largest number.
+    """
+    if isinstance(node.op, Div) or not (_only_masks(node) or _only_saturates(node)):
         return NO_MATCH
     return b.create_base_op(node.op, [b.clip(x, -_MASK, _MASK) if _overflows(x) else x for x in node.inputs])
 
@@ -52,6 +57,19 @@ def mask_within_float16(b: Builder, node: Node[Primitive]) -> Replacement:
 def _only_masks(node: Node) -> bool:
     ends = [user.op for user, _ in readers(node.output, only(Add, Sub, Where, Expand, Reshape, Transpose, Unsqueeze))]
     return all(isinstance(op, Softmax) and not op.log for op in ends)
+
+
+def _only_saturates(node: Node) -> bool:
+    """Tell whether a chosen constant is only added to, moved, and given to a sigmoid."""
+    kinds = (Add, Where, Gather, GatherElements, GatherND, Expand, Reshape, Transpose, Unsqueeze)
+    ends = readers(node.output, lambda user, at: isinstance(user.op, kinds) and not _takes_only_nan(user, at))
+    return isinstance(node.op, Where) and all(isinstance(u.op, Sigmoid) or _takes_only_nan(u, at) for u, at in ends)
+
+
+def _takes_only_nan(node: Node, position: int) -> bool:
+    """where(x == x, 0, x) is how a NaN gets past an op that may lose it."""
+    test = node.inputs[0].producer if isinstance(node.op, Where) and position == 2 else node
+    return isinstance(test.op, Equal) and set(test.inputs) == {node.inputs[position]}
 
 
 @RULES.rule(_WITH_CONSTANTS, "RKNN takes an infinite constant for 10,000", seen_on="2.5.0")
