@@ -152,8 +152,15 @@ def _by_channel(b: Builder, weight: Value, scale: Array, groups: int, *, leading
 def average_by_convolution(b: Builder, node: Node[AveragePool]) -> Replacement:
     """average_pool(x) -> a depthwise conv(x)"""
     op, (x,) = node.op, node.inputs
+    if (conv := averaging_convolution(op, x)) is None:
+        return NO_MATCH
+    weight = b.create_const(np.full((conv.groups, 1, *op.kernel), 1 / math.prod(op.kernel)), x.dtype)
+    return b.create_base_op(conv, [x, weight])
+
+
+def averaging_convolution(op: AveragePool, x: Value) -> Conv | None:
+    """Give the depthwise convolution that has the pool's windows, if all of those are divided by their whole size."""
     channels = x.shape[1]
     if x.rank != 4 or op.same or (any(op.pads) and not op.include_pads) or not isinstance(channels, int):
-        return NO_MATCH
-    weight = b.create_const(np.full((channels, 1, *op.kernel), 1 / math.prod(op.kernel)), x.dtype)
-    return b.create_base_op(Conv, [x, weight], strides=op.strides, pads=op.pads, dilations=(1, 1), groups=channels)
+        return None
+    return Conv(strides=op.strides, pads=op.pads, dilations=(1, 1), groups=channels)

@@ -25,9 +25,11 @@ from canon.support.garbage import rare_collections
 OFF_BY_DEFAULT = (
     "attention",
     "attention_core",
+    "bare_codes",
     "few_channels",
     "fusion",
     "one_token",
+    "pixel_codes",
     "quantized_ops",
     "quantized_scales",
 )

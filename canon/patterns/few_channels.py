@@ -10,9 +10,11 @@ import numpy as np
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Node
-from canon.patterns.matching import check_merge
+from canon.patterns.matching import check_merge, made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
+from canon.patterns.weights import readable, redone, stored
 from canon.primitives.conv import Conv, ConvTranspose
+from canon.primitives.elementwise import Relu
 from canon.primitives.pixels import DepthToSpace
 from canon.registry import rewrite
 
@@ -43,17 +45,49 @@ def one_channel_by_depthwise(
 @rewrite(root=ConvTranspose, default=False)
 def upsampling_by_one_product(b: Builder, node: Node[ConvTranspose]) -> Replacement:
     """conv_transpose(x) to a few channels, whose windows tile the result -> depth_to_space(conv(x))"""
-    op, (x, weight, *bias) = node.op, node.inputs
-    if weight.weight is None or x.rank != 4 or x.dtype != FLOAT32 or any((*op.pads, *op.output_padding)):
+    x, weight, *bias = node.inputs
+    if weight.weight is None or not tiles_its_result(node):
         return NO_MATCH
-    inputs, outputs, *kernel = weight.weight.shape
-    block = op.strides[0]
-    if outputs > _FEW_CHANNELS or {*kernel, *op.strides} != {block} or {op.groups, *op.dilations} != {1}:
+    inputs, outputs, block, width = weight.weight.shape
+    if outputs > _FEW_CHANNELS or block != width:
         return NO_MATCH
     filters = b.reshape(b.move_axis(weight, 0, -1), [-1, inputs, 1, 1])
     offsets = [b.flatten(b.expand(vector[:, None], [outputs, block * block])) for vector in bias]
     pixels = b.create_base_op(one_tap(4), [x, filters, *offsets])
     return b.create_base_op(DepthToSpace, [pixels], block=block)
+
+
+@rewrite(root=ConvTranspose, default=False)
+def upsample_once(b: Builder, node: Node[ConvTranspose]) -> Replacement:
+    """conv_transpose(relu(conv_transpose(x))) to a few channels -> conv_transpose(relu(conv(x))), where windows tile
+
+    The first layer's pixels stay side by side as channels, and the second lays out those of both.
+    """
+    activated, weight, *bias = node.inputs
+    if not tiles_its_result(node) or not made_by(activated, Relu) or not weight.is_constant:
+        return NO_MATCH
+    (between,) = activated.producer.inputs
+    x, first, *first_bias = between.producer.inputs if tiles_its_result(between.producer) else (between, between)
+    if not first.is_constant or stored(weight).shape[1] > _FEW_CHANNELS // 4:
+        return NO_MATCH
+    check_merge(node, activated, between)
+    inputs, channels, down, across = stored(first).shape
+    filters = b.reshape(b.move_axis(first, 0, -1), [-1, inputs, 1, 1])
+    offsets = [b.flatten(b.expand(vector[:, None], [channels, down * across])) for vector in first_bias]
+    side_by_side = b.relu(redone(b, between, one_tap(4), x, filters, *offsets))
+    places = np.eye(down * across, dtype=FLOAT32).reshape(-1, 1, down, across)
+    wide = np.kron(np.tile(places, (channels, 1, 1, 1)), np.ones((1, *stored(weight).shape[1:]), FLOAT32))
+    wide *= np.tile(readable(weight).repeat(down * across, 0), (1, 1, down, across))
+    return b.create_base_op(node.op, [side_by_side, b.create_const(wide), *bias], strides=wide.shape[2:])
+
+
+def tiles_its_result(node: Node) -> bool:
+    """Whether this is a transposed convolution of an image, each of whose pixels alone gives a tile of the result."""
+    op = node.op
+    if not isinstance(op, ConvTranspose) or node.output.rank != 4 or node.output.dtype != FLOAT32:
+        return False
+    is_plain = not any((*op.pads, *op.output_padding)) and {op.groups, *op.dilations} == {1}
+    return is_plain and node.inputs[1].type.fixed_shape is not None and node.inputs[1].shape[2:] == op.strides
 
 
 def one_tap(rank: int, groups: int = 1) -> Conv:

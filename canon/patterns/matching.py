@@ -97,6 +97,11 @@ class Affine(NamedTuple):
         """Whether the step only scales by powers of two, which round nothing."""
         return not self.shifts and is_power_of_two(self.scale)
 
+    def as_numbers(self) -> tuple[float, float] | None:
+        """Give the scale and the shift, if each is the same for all elements."""
+        scale, shift = self.scale.ravel(), self.shift.ravel()
+        return None if np.ptp(scale) or np.ptp(shift) else (float(scale[0]), float(shift[0]))
+
     def along(self, axis: int) -> tuple[Array, Array] | None:
         """Give the scale and the shift as one number for each index of an axis, if they vary along no other."""
         size, vectors = self.x.shape[axis], []

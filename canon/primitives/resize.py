@@ -107,6 +107,21 @@ class Resize(Primitive):
         """Give the pixel that "nearest" takes for each result along a spatial axis."""
         return np.floor(self._sources(axis, size, count)).astype(INT64).clip(0, size - 1)
 
+    def repeats(self, before: Sequence[Size], after: Sequence[Size]) -> tuple[int, ...] | None:
+        """Give how often each pixel is repeated along each spatial axis, if that is all that the op does."""
+        if self.mode != "nearest" or self.coordinates == "align_corners":
+            return None
+        found = []
+        for axis, (size, count) in enumerate(zip(before, after, strict=True)):
+            # With a power of two nothing is rounded, so two pixels tell of any number.
+            times = next((times for times in (1, 2, 4, 8, 16, 32) if size * times == count), None)
+            if times is None or (self.scales and self.scales[axis] != times):
+                return None
+            if self.nearest_pixels(axis, 2, 2 * times).tolist() != [0] * times + [1] * times:
+                return None
+            found.append(times)
+        return tuple(found)
+
     def _sources(self, axis: int, size: int, count: int) -> Array:
         if self.rounding:
             before, after = np.float32(size), np.float32(count)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from canon.primitives.activation import HardSigmoid, HardSwish
+from canon.primitives.activation import Gelu, HardSigmoid, HardSwish
 from canon.primitives.conv import Conv, ConvTranspose
-from canon.primitives.pool import GlobalAveragePool, MaxPool
+from canon.primitives.pool import AveragePool, GlobalAveragePool, MaxPool
+from canon.primitives.resize import Resize
 from tests.support.graphs import build, conv, random_feeds
 
 IMAGE = "float32[n, 4, 12, 12]"
@@ -81,12 +82,43 @@ def dense_swish(b, x):
     return b.create_gemm(hidden * b.sigmoid(hidden), b.create_const(constant(b, 16, 5)))
 
 
+def swish(b, x):
+    return x * b.sigmoid(x)
+
+
+def gelu(b, x):
+    return b.create_base_op(Gelu, [x])
+
+
+def even(b, x, activation=hard_swish):
+    """A separable block whose channels are much alike, with a shift ahead of its padded layer."""
+    x = activation(b, layer(b, x, constant(b, 16, 4, 1, 1))) + 0.3
+    return conv(b, activation(b, layer(b, x, constant(b, 16, 1, 3, 3) / 2, groups=16)), 8, 1)
+
+
+def tiled(b, x, outputs, tile=(2, 2)):
+    op = ConvTranspose(strides=tile, pads=(0,) * 4, dilations=(1, 1), output_padding=(0, 0))
+    weight = constant(b, x.shape[1], outputs, *tile) / 4
+    return b.create_base_op(op, [x, b.create_const(weight), b.create_const(constant(b, outputs))])
+
+
+def pyramid(b, x):
+    x = conv(b, x, 16, 3)
+    small = conv(b, b.create_base_op(AveragePool, [x], kernel=(2, 2), strides=(2, 2), pads=(0,) * 4), 16, 1)
+    large = b.create_base_op(Resize, [small], mode="nearest", coordinates="asymmetric", scales=(2.0, 2.0))
+    return tiled(b, b.relu(tiled(b, b.relu(conv(b, x + large, 8, 3)), 8)), 1)
+
+
 BLOCKS = {
+    "even_hard_swish": even,
+    "even_swish": lambda b, x: even(b, x, swish),
+    "even_gelu": lambda b, x: even(b, x, gelu),
+    "pyramid": pyramid,
     "scaled_rows": scaled_rows,
     "dense_swish": dense_swish,
     "hard_swish": uneven,
     "relu": lambda b, x: uneven(b, x, lambda b, x: b.relu(x)),
-    "swish": lambda b, x: uneven(b, x, lambda b, x: x * b.sigmoid(x)),
+    "swish": lambda b, x: uneven(b, x, swish),
     "squeeze_excite": squeeze_excite,
     "nearly_shut_gate": lambda b, x: squeeze_excite(b, x, bias=-2.3),
     "residual_gate": residual_gate,

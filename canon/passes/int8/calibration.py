@@ -25,8 +25,8 @@ class Observed:
         channels = 1 if self._axis is None else value.shape[self._axis]
         assert isinstance(channels, int)
         self.low, self.high = np.zeros(channels, FLOAT32), np.zeros(channels, FLOAT32)
-        # Over the places that were drawn: their number, and the sums of the channels and of their products.
-        self.count, self._sum = 0, np.zeros(channels)
+        # Over the places that were drawn: their number, and the sums of the channels, their squares and products.
+        self.count, self._sum, self._squares = 0, np.zeros(channels), np.zeros(channels)
         self._products = np.zeros((channels, channels)) if with_covariance and channels <= _MOST_CHANNELS else None
         # Rows that are not yet in the products. A sentence has so few that adding them alone is mostly overhead.
         self._waiting: list[Array] = []
@@ -34,6 +34,10 @@ class Observed:
     @property
     def mean(self) -> Array:
         return self._sum / max(self.count, 1)
+
+    @property
+    def variance(self) -> Array:
+        return np.asarray(self._squares / max(self.count, 1) - self.mean**2)
 
     def covariance(self, *, centred: bool) -> Array | None:
         if self._products is None:
@@ -58,6 +62,7 @@ class Observed:
         rows = blocks[block, :, place]
         self.count += len(rows)
         self._sum += rows.sum(0, np.float64)
+        self._squares += np.square(rows, dtype=np.float64).sum(0)
         if self._products is not None:
             self._waiting.append(rows)
             if sum(map(len, self._waiting)) >= len(self.low):

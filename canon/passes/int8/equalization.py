@@ -19,7 +19,7 @@ from canon.passes.int8.ranges import ChannelRange
 from canon.passes.int8.regions import data, is_gate, is_swish_gate
 from canon.passes.int8.scheme import Scheme
 from canon.patterns.matching import affine, clamp_of, made_by
-from canon.primitives.activation import HardSwish, LeakyRelu
+from canon.primitives.activation import Gelu, HardSwish, LeakyRelu
 from canon.primitives.conv import Conv
 from canon.primitives.elementwise import Add, Mul, Relu
 from canon.primitives.linalg import MatMul
@@ -59,7 +59,7 @@ def add_scaling_step(layer: FloatLayer) -> None:
 
 def equalize(graph: Graph, ranges: Mapping[Value, ChannelRange], scheme: Scheme) -> list[dict[Value, Array]]:
     """Give the factors of each group of values that must be scaled together."""
-    links, pinned = _follow_channels(graph)
+    links, pinned = _follow_channels(graph, scheme)
     joined: nx.Graph[Value] = nx.Graph()
     joined.add_nodes_from(ranges)
     joined.add_edges_from((link.part, link.whole) for link in links)
@@ -102,7 +102,7 @@ def _widen_gate(product: Node, opening: Array, groups: list[dict[Value, Array]])
     group[gate] = group[gate.producer.inputs[0]] = opening
 
 
-def _follow_channels(graph: Graph) -> tuple[list[_Link], set[Value]]:
+def _follow_channels(graph: Graph, scheme: Scheme) -> tuple[list[_Link], set[Value]]:
     links: list[_Link] = []
     pinned: set[Value] = set()
     for node in graph.ordered():
@@ -113,6 +113,8 @@ def _follow_channels(graph: Graph) -> tuple[list[_Link], set[Value]]:
                 pinned.add(node.output)
         elif is_swish_gate(node) and node.output.rank > 2:
             pinned.add(node.output)
+        elif isinstance(node.op, Gelu) and node.op.kind not in scheme.between_layers:
+            pinned.update([*node.inputs, node.output])
         elif step := affine(node):
             # A product's bias must stay a plain sum, for its kernel to take it in.
             if made_by(step.x, MatMul) and step.shifts:
@@ -129,7 +131,7 @@ def _handed_on(node: Node) -> list[_Link]:
         return []
     result, operands = node.output, node.inputs
     match node.op:
-        case Relu() | LeakyRelu() | HardSwish() | Pool() | GlobalAveragePool() | Resize():
+        case Relu() | LeakyRelu() | HardSwish() | Gelu() | Pool() | GlobalAveragePool() | Resize():
             parts = [operands[0]]
         case Add() | Concat() if len(data(node)) == len(operands):
             parts = list(operands)

@@ -16,10 +16,11 @@ from canon.passes.int8.bias_correction import channel_means, correct_biases
 from canon.passes.int8.calibration import observe
 from canon.passes.int8.equalization import add_scaling_step, equalize
 from canon.passes.int8.layers import FloatLayer, as_layer, channel_axis
-from canon.passes.int8.ranges import ChannelRange, choose_grids, useful_range
-from canon.passes.int8.regions import Regions
+from canon.passes.int8.ranges import ChannelRange, Grid, choose_grids, useful_range
+from canon.passes.int8.regions import Regions, leads_to_gate
 from canon.passes.int8.rewriting import Rewriter, scaled_constants
 from canon.passes.int8.scheme import Scheme
+from canon.passes.int8.shared_scale import activations_between_layers
 from canon.passes.int8.weight_codes import Rounded, round_weight
 from canon.patterns.convolution import average_by_convolution
 from canon.patterns.driver import Explanation, apply_patterns, named_patterns
@@ -37,7 +38,7 @@ _STEM_WEIGHTS = 0.005
 def quantizable_layers(graph: Graph, scheme: Scheme) -> dict[Node, FloatLayer]:
     """Give them in the graph's order. Those in loops and branches are not among them."""
     found = (as_layer(node) for node in graph.ordered() if node.op.kind in scheme.layers)
-    return {layer.node: layer for layer in found if layer}
+    return {layer.node: layer for layer in found if layer and not (scheme.float_gates and leads_to_gate(layer.node))}
 
 
 def narrow_stem(graph: Graph, layers: Mapping[Node, FloatLayer], scheme: Scheme) -> list[Node]:
@@ -50,8 +51,8 @@ def narrow_stem(graph: Graph, layers: Mapping[Node, FloatLayer], scheme: Scheme)
             past_it.add(node)
         elif (layer := layers.get(node)) is not None:
             allowance -= layer.size
-            is_narrow = isinstance(node.op, Conv) and layer.channels < scheme.fewest_channels
-            if is_narrow and allowance > 0:
+            is_light = layer.size <= scheme.narrow**2 or layer.x in graph.inputs
+            if isinstance(node.op, Conv) and layer.channels <= scheme.narrow and is_light and allowance > 0:
                 stem.append(node)
             else:
                 past_it.add(node)
@@ -68,7 +69,7 @@ def _restate(graph: Graph, scheme: Scheme, options: Options) -> Explanation:
         elif scheme.everywhere and isinstance(node.op, AveragePool):
             replace_node(node, average_by_convolution)
     names = ["fold_into_conv", "one_affine_step", *(["one_channel_by_depthwise"] if scheme.between_layers else [])]
-    return apply_patterns(graph, named_patterns(names, options))
+    return apply_patterns(graph, named_patterns([*names, *scheme.patterns], options))
 
 
 class Quantizer:
@@ -115,7 +116,7 @@ class Quantizer:
         regions = Regions(self.graph, self.scheme, set(layers))
         groups = itertools.filterfalse(regions.values.isdisjoint, self._groups)
         factors = {value: by_channel for group in groups for value, by_channel in group.items()}
-        return Rewriter(self.scheme, regions, factors, self._grids, self._rounded)
+        return Rewriter(self.scheme, regions, factors, self._grids, self._rounded, self._as_they_are)
 
     def _calibrate(self, layers: Mapping[Node, FloatLayer], samples: Iterable[Feeds]) -> None:
         self._few: list[Feeds] = []
@@ -133,11 +134,19 @@ class Quantizer:
     def _choose_factors_and_grids(self) -> None:
         regions = Regions(self.graph, self.scheme, set(self.layers))
         ranges = {value: useful_range(value, self._observed[value]) for value in regions.values}
-        self._groups = [] if self.scheme.weights_only else equalize(self.graph, ranges, self.scheme)
+        activations = activations_between_layers(regions.ops) if self.scheme.shares_scales else []
+        shared_grids: dict[Value, Grid] = {}
+        self._as_they_are: set[Node] = set()
+        for activation in activations:
+            if activation.can_bear(grids := activation.grids(ranges, self.scheme), self._observed):
+                shared_grids |= grids
+                self._as_they_are |= activation.ops
+        groups = [] if self.scheme.weights_only else equalize(self.graph, ranges, self.scheme)
+        self._groups = list(filter(shared_grids.keys().isdisjoint, groups))
         self._factors = {value: factors for group in self._groups for value, factors in group.items()}
         for value in ranges.keys() & self._factors:
             ranges[value] = ChannelRange(*(end / self._factors[value] for end in ranges[value]))
-        self._grids = choose_grids(ranges, regions.ops, self.scheme)
+        self._grids = choose_grids(ranges, regions.ops, self.scheme) | shared_grids
 
     def _keeping_a_few(self, samples: Iterable[Feeds]) -> Iterator[Feeds]:
         elements = 0

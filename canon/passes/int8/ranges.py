@@ -11,18 +11,20 @@ import numpy as np
 from canon.ir.dtypes import Array
 from canon.ir.graph import Node, Value
 from canon.passes.int8.calibration import Observed
-from canon.passes.int8.regions import data, is_gate, is_swish_gate
+from canon.passes.int8.regions import data, is_gate, swish_operand
 from canon.passes.int8.scheme import Scheme
 from canon.patterns.matching import clamp_of
-from canon.primitives.activation import HardSwish
+from canon.primitives.activation import Gelu, HardSwish
 from canon.primitives.base import Primitive
-from canon.primitives.elementwise import Mul, Sigmoid
+from canon.primitives.elementwise import Sigmoid
 from canon.primitives.pool import MaxPool
 from canon.primitives.reduce import Softmax
 from canon.primitives.resize import Resize
 
 # Beyond this, a sigmoid is within 0.00005 of its limit.
 _SIGMOID_ENDS = 10.0
+# Below this, so is a GELU.
+_GELU_START = -4.3
 # A channel of which few numbers were seen, as after a global pool, will often go further on other samples.
 _FEW_NUMBERS, _HEADROOM = 500, 1.5
 _ANYTHING = (-np.inf, np.inf)
@@ -33,6 +35,14 @@ class ChannelRange(NamedTuple):
 
     low: Array
     high: Array
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Over all channels."""
+        return float(self.low.min()), float(self.high.max())
+
+    def holding(self, number: float) -> ChannelRange:
+        return ChannelRange(np.minimum(self.low, number), np.maximum(self.high, number))
 
 
 class Grid(NamedTuple):
@@ -52,6 +62,14 @@ class Grid(NamedTuple):
         below = int(np.clip(round(steps * -low / (high - low)), low < 0, steps - (high > 0)))
         return cls(max(-low / max(below, 1), high / max(steps - below, 1)), codes.min + below)
 
+    def with_code_at(self, number: float) -> Grid:
+        """Give a grid that reaches no less far, and has a code for this number, which this one must reach."""
+        return Grid(abs(number) / max(int(abs(number) / self.scale + 1e-6), 1), self.zero_point)
+
+    def after(self, scale: float, shift: float) -> Grid:
+        """Give the grid on which the same codes stand for x * scale + shift, to within half a step."""
+        return Grid(self.scale * scale, self.zero_point - round(shift / scale / self.scale))
+
     def lies_within(self, low: float, high: float, scheme: Scheme) -> bool:
         codes = np.iinfo(scheme.activations)
         first, last = ((code - self.zero_point) * self.scale for code in (codes.min, codes.max))
@@ -70,10 +88,11 @@ def useful_range(value: Value, observed: Observed) -> ChannelRange:
 def _told_apart(reader: Node, value: Value) -> tuple[float, float]:
     if isinstance(reader.op, HardSwish):
         return -3, np.inf
+    if isinstance(reader.op, Gelu):
+        return _GELU_START, np.inf
     if isinstance(reader.op, Sigmoid):
         return -_SIGMOID_ENDS, _SIGMOID_ENDS
-    gates = (operand.producer for operand in reader.inputs if isinstance(reader.op, Mul))
-    if any(is_swish_gate(gate) and gate.inputs[0] is value for gate in gates):
+    if swish_operand(reader) is value:
         return -_SIGMOID_ENDS, np.inf
     return clamp_of(reader) or _ANYTHING
 
@@ -87,9 +106,8 @@ def choose_grids(ranges: Mapping[Value, ChannelRange], ops: Iterable[Node], sche
             alike.add_edges_from((node.output, value) for value in data(node))
     grids: dict[Value, Grid] = {}
     for group in nx.connected_components(alike):
-        low = min(float(ranges[value].low.min()) for value in group)
-        high = max(float(ranges[value].high.max()) for value in group)
-        grid = Grid.over(low, high, scheme)
+        lows, highs = zip(*(ranges[value].ends for value in group), strict=True)
+        grid = Grid.over(min(lows), max(highs), scheme)
         if all(clamp_of(value.producer) == (0, 1) for value in group):  # Its ends are as far as a gate may go.
             grid = Grid.over(0, 1, scheme)
         if scheme.everywhere and any(_gives_shares(value.producer) for value in group):  # Its kernel has no other.

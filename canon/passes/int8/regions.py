@@ -10,9 +10,10 @@ from canon.passes.int8.layers import as_layer, channel_axis
 from canon.passes.int8.scheme import Scheme
 from canon.patterns.algebra import channel_affine
 from canon.patterns.matching import affine, clamp_of, made_by
-from canon.primitives.activation import HardSwish
+from canon.primitives.activation import Gelu, HardSwish
 from canon.primitives.elementwise import Add, Clip, Mul, Sigmoid
 from canon.primitives.linalg import MatMul
+from canon.primitives.pool import GlobalAveragePool
 from canon.primitives.resize import Resize
 from canon.primitives.slicing import Concat
 
@@ -28,7 +29,8 @@ class Regions:
         reached = self._spread(graph)
         self.ops: set[Node] = set()
         for node in reversed(reached):
-            if node in layers or self._everywhere or any(user in self.ops for user in node.output.users):
+            is_wanted = any(user in self.ops for user in node.output.users) or self._pools_for_gate(node)
+            if node in layers or self._everywhere or is_wanted:
                 self.ops.add(node)
         for node in reached:
             if node in self.tails and data(node)[0].producer in self.ops:
@@ -52,7 +54,7 @@ class Regions:
         codes: set[Value] = set()
         for node in graph.ordered():
             if node not in self._layers:
-                operands = data(node)
+                operands = [value for value in data(node) if not self._is_float_gate(value, node)]
                 has_codes = bool(operands) and codes.issuperset(operands)
                 if has_codes and _is_tail(node, self._scheme):
                     self.tails.add(node)
@@ -63,6 +65,13 @@ class Regions:
                 codes.add(node.output)
         return reached
 
+    def _is_float_gate(self, value: Value, reader: Node) -> bool:
+        """It is so small that it may be quantized just for its product."""
+        return self._scheme.float_gates and _is_pixel(value) and _applies_gate(reader)
+
+    def _pools_for_gate(self, node: Node) -> bool:
+        return self._scheme.float_gates and isinstance(node.op, GlobalAveragePool) and leads_to_gate(node)
+
     def _has_kernel(self, node: Node) -> bool:
         # An affine step becomes a depthwise convolution, and so does the gate of a hard-swish.
         if channel_affine(node):
@@ -71,7 +80,7 @@ class Regions:
             return False
         if isinstance(node.op, Add | Mul | Concat):
             return not any(value.is_constant for value in node.inputs)
-        if isinstance(node.op, HardSwish):
+        if isinstance(node.op, Gelu | HardSwish):
             return is_on_images(node)
         if isinstance(node.op, Resize):
             return node.op.mode.startswith("nearest")
@@ -99,12 +108,33 @@ def is_gate(value: Value) -> bool:
     return made_by(value if step is None else step.x, Sigmoid, Clip)
 
 
+def leads_to_gate(node: Node) -> bool:
+    """Whether an op gives one number for each channel, which only ever comes to scale the channels of an image."""
+    if len(node.outputs) != 1 or not _is_pixel(node.output) or not node.output.users:
+        return False
+    return all(_applies_gate(user) or leads_to_gate(user) for user in node.output.users)
+
+
+def _applies_gate(node: Node) -> bool:
+    return isinstance(node.op, Mul) and not _is_pixel(node.output)
+
+
+def _is_pixel(value: Value) -> bool:
+    return value.rank > 2 and set(value.shape[2:]) == {1}
+
+
 def is_swish_gate(node: Node) -> bool:
     """Whether this is the sigmoid of x * sigmoid(x)."""
     if not isinstance(node.op, Sigmoid) or not node.output.has_one_use:
         return False
     (user,) = node.output.users
     return isinstance(user.op, Mul) and node.inputs[0] in user.inputs
+
+
+def swish_operand(node: Node) -> Value | None:
+    """Give the x of x * sigmoid(x)."""
+    gates = (value.producer for value in node.inputs if isinstance(node.op, Mul))
+    return next((gate.inputs[0] for gate in gates if is_swish_gate(gate)), None)
 
 
 def _is_tail(node: Node, scheme: Scheme) -> bool:

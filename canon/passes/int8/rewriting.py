@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,12 +19,14 @@ from canon.passes.int8.weight_codes import Rounded, round_weight
 from canon.patterns.algebra import channel_affine
 from canon.patterns.few_channels import one_tap
 from canon.patterns.matching import Affine, affine, clamp_of
-from canon.primitives.activation import HardSigmoid, HardSwish
+from canon.primitives.activation import Gelu, HardSigmoid, HardSwish
 from canon.primitives.base import Primitive
 from canon.primitives.elementwise import Sigmoid
 from canon.primitives.quantize import Dequantize, Quantize
 
 _SIGMOID_OPERAND = (-8.0, 8.0)
+# x * sigmoid(slope * x) is within 0.02 of a GELU, and 0.007 on average, which is less than rounding x to a code does.
+_GELU_SLOPE = 1.72
 
 Factors = Mapping[Value, Array]
 
@@ -47,6 +49,8 @@ class Rewriter:
     factors: Factors
     grids: Mapping[Value, Grid]
     rounded: Mapping[Node, Rounded]
+    # Ops that need no layer to stand for them.
+    as_they_are: Container[Node]
     b: Builder = field(init=False)
     # For each value of the float graph: what float ops read in its place, and what integer ops read.
     twins: dict[Value, Value] = field(init=False)
@@ -117,13 +121,14 @@ class Rewriter:
         if step := self._affine(node):
             y = self.twins[step.x] * step.scale
             return y + step.shift if step.shifts else y
-        if isinstance(node.op, HardSwish) or is_swish_gate(node):
-            x = self.twins[node.inputs[0]]
-            true = x * along_channels(self.factors[node.inputs[0]], node.inputs[0])
-            if is_swish_gate(node):
-                return self.b.sigmoid(true)
-            return x * self.b.create_base_op(HardSigmoid, [true], alpha=1 / 6)
-        return None
+        if not isinstance(node.op, HardSwish | Gelu) and not is_swish_gate(node):
+            return None
+        x, factors = self.twins[node.inputs[0]], along_channels(self.factors[node.inputs[0]], node.inputs[0])
+        if isinstance(node.op, HardSwish):
+            return x * self.b.create_base_op(HardSigmoid, [x * factors], alpha=1 / 6)
+        if isinstance(node.op, Gelu):
+            return self.b.create_base_op(node.op, [x * factors]) * (1 / factors)
+        return self.b.sigmoid(x * factors)
 
     def _on_integers(self, node: Node) -> Value | None:
         if layer := as_layer(node):
@@ -134,8 +139,10 @@ class Rewriter:
         if node in self.regions.tails:
             bounds, grid = clamp_of(node), self.grids.get(node.output)
             return self.twins[x] if bounds and grid and grid.lies_within(*bounds, self.scheme) else None
+        if isinstance(node.op, Gelu) and node.op.kind in self.scheme.between_layers:
+            return self._quantized(x) * self._snap(self._sigmoid(x, _GELU_SLOPE), Grid.over(0, 1, self.scheme))
         is_by_channel = is_on_images(node) and (channel_affine(node) or not affine(node))
-        if not is_by_channel:
+        if not is_by_channel or node in self.as_they_are:
             return self._in_float(node)
         if step := self._affine(node):
             return self._by_channel(step.x, step.scale.ravel(), step.shift.ravel())
@@ -144,9 +151,15 @@ class Rewriter:
             line = self._by_channel(x, self.factors.get(x, np.ones(1)) / 6, np.full(1, 0.5))
             return self._quantized(x) * self._snap(line, Grid.over(0, 1, self.scheme))
         if isinstance(node.op, Sigmoid) and x in self.factors:
-            true = self._by_channel(x, self.factors[x], np.zeros(1))
-            return self.b.sigmoid(self._snap(true, Grid.over(*_SIGMOID_OPERAND, self.scheme)))
+            return self._sigmoid(x, 1)
         return None
+
+    def _sigmoid(self, x: Value, slope: float) -> Value:
+        """That of x times the slope, for which x gets its factors back."""
+        if x not in self.factors:
+            return self.b.sigmoid(self._snap(self._quantized(x) * slope, self.grids[x].after(slope, 0)))
+        true = self._by_channel(x, self.factors[x] * slope, np.zeros(1))
+        return self.b.sigmoid(self._snap(true, Grid.over(*_SIGMOID_OPERAND, self.scheme)))
 
     def _affine(self, node: Node) -> Affine | None:
         if (step := affine(node)) is None:

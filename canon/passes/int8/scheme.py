@@ -35,13 +35,24 @@ class Scheme(NamedTuple):
     products_take_bias: bool = True
     # The other ops that are to stay on integers. A runtime that fuses them into its layers wants none.
     between_layers: frozenset[str] = BETWEEN_LAYERS
+    # Whether an activation with a gate gains by one scale for all its channels. See `shared_scale`.
+    shares_scales: bool = False
+    # Patterns that are off by default, and say a float graph in the ops that suit this runtime's integer kernels.
+    patterns: tuple[str, ...] = ()
+    # Whether the gates of squeeze-excite blocks are worked out in float. They take no time, and their errors are large.
+    float_gates: bool = False
     # Whether the device has no floats, so that every op's operands and result need a scale.
     everywhere: bool = False
-    # Convolutions at the start of a model that have fewer channels than this are faster in float.
-    fewest_channels: int = 0
+    # The first convolutions are faster in float while they have at most so many channels, and its square in weights.
+    narrow: int = 0
     # Tells, from its shape alone, whether any other layer gains by integers. One that does not stays in float.
     gains: Callable[[FloatLayer], bool] = lambda layer: True
     # The only scale and zero point that the result of a sigmoid may have.
     sigmoid_result: tuple[float, int] | None = None
     # Whether the inputs and outputs of the model are quantized even where their layer is left in float.
     quantized_io: bool = False
+
+    @property
+    def finer(self) -> Scheme:
+        """This scheme without what trades precision for speed: shared scales, and a sigmoid as a GELU's gate."""
+        return self._replace(shares_scales=False, between_layers=self.between_layers - {"Gelu"})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from canon.options import Int8Mode
 from canon.passes.int8.dynamic import DynamicQuantizer
 from canon.passes.int8.float_layers import WeightQuantizer
 from canon.passes.int8.quantizer import Quantizer
+from canon.passes.int8.scheme import Scheme
+from canon.passes.int8.shared_scale import has_gated_activations
 from canon.passes.int8.stored import WithStoredWeights
 from canon.passes.narrowing import Narrowing
 from canon.pipeline.precision.outcome import GoalMissed, Int8Outcome, origins_of
@@ -32,6 +34,11 @@ from canon.support.progress import part_of
 _SEARCHED = 0.9
 # A file of at most this share of the float one's size is preferred to a faster one.
 _SMALL = 0.45
+
+
+class _Way(NamedTuple):
+    mode: Int8Mode
+    scheme: Scheme
 
 
 class _Candidate(NamedTuple):
@@ -95,16 +102,18 @@ def _best(
 
     met: list[_Candidate] = []
     missed: list[Found] = []
-    for mode in modes:
-        is_small, speedup = max(map(merit, met), default=(False, 1))
+    for way in _ways(work, modes):
+        mode, (is_small, speedup) = way.mode, max(map(merit, met), default=(False, 1))
         if met and (timed is None or (mode == "weights" and is_small and speedup > 1)):
             break
-        narrowing = study.calibrated(functools.partial(_narrowing, work, mode), functools.partial(_gains, mode))
+        if any(candidate.mode == mode for candidate in met):
+            continue
+        narrowing = study.calibrated(functools.partial(_narrowing, work, way), functools.partial(_gains, mode))
         _require_finite(narrowing)
         has_fallback = timed is not None and mode != "weights" and "weights" in modes
         if has_fallback and _speedup(times(narrowing.quantized(narrowing.layers))) < (speedup if is_small else 1):
             continue
-        if (found := study.search(narrowing, trials.loaded, _most_in_float(work, has_fallback))).meets_goal:
+        if (found := study.search(narrowing, trials.loaded, _most_in_float(way, has_fallback))).meets_goal:
             graph = found.graph()
             candidate = _Candidate(mode, found, graph, trials.write(graph, work.target)[1], times(graph))
             if not has_fallback or _speedup(candidate.seconds) >= 1:
@@ -117,10 +126,19 @@ def _best(
     return max(met, key=merit)
 
 
-def _most_in_float(work: Compilation, has_fallback: bool) -> float:
-    """A device may have no floats. And where weights alone are still to be tried, those win sooner."""
-    assert work.target.int8_scheme is not None
-    return 0 if work.target.int8_scheme.everywhere else 0.2 if has_fallback else 0.5
+def _ways(work: Compilation, modes: Iterable[Int8Mode]) -> Iterator[_Way]:
+    """Shared scales are faster and coarser, so they get one try before every channel gets its own."""
+    scheme = work.target.int8_scheme
+    assert scheme is not None
+    for mode in modes:
+        if mode == "static" and scheme.shares_scales and has_gated_activations(work.graph):
+            yield _Way(mode, scheme)
+        yield _Way(mode, scheme.finer)
+
+
+def _most_in_float(way: _Way, has_fallback: bool) -> float:
+    """A device may have no floats. And where a finer way or weights alone are still to be tried, those win sooner."""
+    return 0 if way.scheme.everywhere or way.scheme.shares_scales else 0.2 if has_fallback else 0.5
 
 
 def _speedup(seconds: tuple[float, float] | None) -> float:
@@ -132,9 +150,8 @@ def _gains(mode: Int8Mode, role: str, network: Graph) -> bool:
     return not network.nodes_of(Dequantize) and (role != "cls" or mode == "weights")
 
 
-def _narrowing(work: Compilation, mode: Int8Mode, graph: Graph, samples: Iterable[Feeds]) -> Narrowing:
-    scheme, target = work.target.int8_scheme, work.target.for_networks
-    assert scheme is not None
+def _narrowing(work: Compilation, way: _Way, graph: Graph, samples: Iterable[Feeds]) -> Narrowing:
+    (mode, scheme), target = way, work.target.for_networks
     if mode == "static":
         return WithStoredWeights(Quantizer(graph, scheme, samples, work.options), scheme.stores)
     # The rewrites that make float layers fast must see their weights as constants.

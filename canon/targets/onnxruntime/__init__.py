@@ -11,6 +11,7 @@ from canon.legalization.target import DEFAULT_OPSET, OnnxTarget
 from canon.options import Options
 from canon.passes.int8.scheme import Scheme
 from canon.primitives.conv import Conv
+from canon.primitives.quantize import Quantize
 from canon.runtimes.base import Runtime
 from canon.runtimes.onnxruntime import OnnxRuntime
 from canon.targets.onnxruntime.int64 import compare_int64_rightly
@@ -18,7 +19,7 @@ from canon.targets.onnxruntime.kernels import OnnxRuntimeWriter
 from canon.targets.onnxruntime.nan import drop_nan_guards
 from canon.targets.onnxruntime.packed_products import multiply_packed_weights
 from canon.targets.onnxruntime.precision import keep_precision
-from canon.targets.onnxruntime.quantized import SCHEME, guard_quantized_ops
+from canon.targets.onnxruntime.quantized import CPU_SCHEME, ON_CODES, SCHEME, guard_quantized_ops
 from canon.targets.onnxruntime.rules import RULES
 
 ROUGH_SIGMOID = keep_sigmoid_tails.because("onnxruntime's Sigmoid loses its digits below -12", seen_on="1.32")
@@ -52,6 +53,10 @@ def _has_blocked_layers(work: Fitting) -> bool:
     return _is_for_the_cpu(work) and bool(work.graph.nodes_of(Conv))
 
 
+def _has_codes(work: Fitting) -> bool:
+    return _is_for_the_cpu(work) and bool(work.graph.nodes_of(Quantize))
+
+
 def _has_signal_layers(work: Fitting) -> bool:
     return _is_for_the_cpu(work) and any(layer.output.rank == 3 for layer in work.graph.nodes_of(Conv))
 
@@ -65,11 +70,16 @@ class OnnxRuntimeTarget(OnnxRuntimeBase):
         speedups("stay_in_blocked_layout", "mean_as_pooling").only_if(_has_blocked_layers),
         speedups("signal_as_image", "activate_before_reshape", "merge_reshapes").only_if(_has_signal_layers),
         speedups("multiply_on_integers").only_if(_is_for_the_cpu),
+        speedups(*ON_CODES).only_if(_has_codes),
         whole_attention.only_if(_is_for_the_cpu),
         graph_pass(drop_nan_guards).only_if(_is_for_the_cpu),
         multiply_packed_weights.only_if(_is_for_the_cpu),
         *OnnxRuntimeBase.passes,
     )
+
+    @property
+    def int8_scheme(self) -> Scheme:  # type: ignore[override]
+        return SCHEME if self.profiles else CPU_SCHEME
 
 
 class Target(OnnxRuntimeBase):

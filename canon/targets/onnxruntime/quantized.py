@@ -23,9 +23,10 @@ from canon.ir.dtypes import INT8, UINT8
 from canon.ir.graph import Node, Value
 from canon.legalization.fences import fence
 from canon.legalization.passes import Fitting, target_pass
-from canon.passes.int8.scheme import HOLDERS, LAYERS, Scheme
+from canon.passes.int8.scheme import BETWEEN_LAYERS, HOLDERS, LAYERS, Scheme
+from canon.patterns.few_channels import tiles_its_result
 from canon.patterns.matching import made_by
-from canon.primitives.conv import Convolution
+from canon.primitives.conv import Convolution, ConvTranspose
 from canon.primitives.dynamic_quantization import IntegerProduct
 from canon.primitives.elementwise import Cast
 from canon.primitives.linalg import Gemm, MatMul
@@ -40,7 +41,20 @@ SCHEME = Scheme(
     layers=LAYERS - {"ConvTranspose"},
     float_results=frozenset({"Gemm", "MatMul"}),
     stores=HOLDERS,
-    fewest_channels=32,
+    narrow=64,
+)
+# On a CPU, these patterns run what the scheme below leaves to them. Each stands in for a slow kernel, or a missing one.
+ON_CODES = (
+    "gate_by_clipping", "step_by_zero_point", "average_on_integers", "gate_by_rows", "repeat_pixels",
+    "upsample_on_integers", "bias_after_integers",
+)  # fmt: skip
+CPU_SCHEME = SCHEME._replace(
+    layers=LAYERS,
+    between_layers=BETWEEN_LAYERS | {"Gelu"},
+    shares_scales=True,
+    float_gates=True,
+    patterns=("upsample_once", "mean_as_pooling"),
+    gains=lambda layer: not isinstance(layer.node.op, ConvTranspose) or tiles_its_result(layer.node),
 )
 
 
