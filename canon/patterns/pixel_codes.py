@@ -9,6 +9,7 @@ import numpy as np
 
 from canon.analysis.quantization import quantization_of
 from canon.builder import Builder
+from canon.ir.dtypes import INT32
 from canon.ir.graph import Node, Value
 from canon.patterns.bare_codes import Coded
 from canon.patterns.few_channels import one_tap, tiles_its_result
@@ -20,7 +21,7 @@ from canon.primitives.elementwise import Mul
 from canon.primitives.fused import Quantization
 from canon.primitives.quantize import Quantize
 from canon.primitives.resize import Resize
-from canon.primitives.shape import Expand, Reshape, ShapeOf
+from canon.primitives.shape import Expand, Range, Reshape, ShapeOf
 from canon.registry import rewrite
 
 # A product with a gate starts anew at each pixel. With more channels, or in a smaller image, that costs little.
@@ -29,17 +30,38 @@ _SHORT_PIXEL, _LONG_SIDE = 128, 24
 
 @rewrite(root=Quantize, after=Resize, default=False)
 def repeat_pixels(b: Builder, node: Node) -> Replacement:
-    """quantize(resize(dequantize(x))) -> x with each pixel, and then each row, joined to its own copies"""
+    """quantize(nearest_resize(dequantize(x))) -> x with each pixel, and then each row, joined to its own copies"""
     y = node.inputs[0]
-    if not isinstance(op := y.producer.op, Resize) or y.rank != 4 or not (result := Coded.given_by(node)):
+    if not isinstance(op := y.producer.op, Resize) or (codes := _picked_codes(node, op)) is None:
         return NO_MATCH
-    x = Coded.behind(y.producer.inputs[0])
-    if not x or x.scaling != result.scaling or not (repeats := op.repeats(x.codes.shape[2:], y.shape[2:])):
+    if (repeats := op.repeats(codes.shape[2:], y.shape[2:])) is None:
         return NO_MATCH
-    down, across = repeats
-    pixels = b.move_axis(x.codes, 1, -1)
+    (down, across), pixels = repeats, b.move_axis(codes, 1, -1)
     rows = b.concat([b.concat([pixels] * across, 3)] * down, 2)
-    return _as_image(b, rows, _shape(b, pixels) * np.array([1, down, across, 1]))
+    return b.move_axis(_reshaped(b, rows, _shape(b, pixels) * np.array([1, down, across, 1])), -1, 1)
+
+
+@rewrite(root=Quantize, after=Resize, default=False)
+def gather_pixels(b: Builder, node: Node) -> Replacement:
+    """quantize(nearest_resize(dequantize(x))) -> gather(the pixels of x, nearest_resize(their numbers))"""
+    y = node.inputs[0]
+    if not isinstance(op := y.producer.op, Resize) or (codes := _picked_codes(node, op)) is None:
+        return NO_MATCH
+    shape = _shape(b, codes)
+    count = shape[2] * shape[3]
+    numbers = b.create_base_op(Range, [b.scalar(0, INT32), b.create_cast(count, INT32), b.scalar(1, INT32)])
+    image = _reshaped(b, numbers, b.concat([b.size_tensor([1, 1]), shape[2:]], 0))
+    taken = b.squeeze(redone(b, y, op, image, *y.producer.inputs[1:]), [0, 1])
+    pixels = _reshaped(b, b.move_axis(codes, 1, -1), b.concat([shape[:1], count[None], shape[1:2]], 0))
+    return b.move_axis(b.gather(pixels, taken, 1), -1, 1)
+
+
+def _picked_codes(quantize: Node, op: Resize) -> Value | None:
+    """Give the codes of an image, of which a resize only picks pixels that have several channels."""
+    y = quantize.inputs[0]
+    x, result = Coded.behind(y.producer.inputs[0]), Coded.given_by(quantize)
+    picks = op.mode == "nearest" and y.rank == 4 and y.shape[1] != 1
+    return x.codes if picks and x and result and x.scaling == result.scaling else None
 
 
 @rewrite(root=Quantize, after=ConvTranspose, default=False)
@@ -60,7 +82,8 @@ def upsample_on_integers(b: Builder, node: Node) -> Replacement:
     tiles = redone(b, y, one_tap(4), x, Quantization.of(scales, zeros, 0).dequantize(b, filters), *biases)
     pixels = b.move_axis(result.scaling.quantize(b, tiles), 1, -1)
     rows = b.swap_axes(b.reshape(pixels, [*pixels.shape[:3], down, across * outputs]), 2, 3)
-    return _as_image(b, rows, _shape(b, pixels) * np.array([1, down, across, 0]) + np.array([0, 0, 0, outputs]))
+    shape = _shape(b, pixels) * np.array([1, down, across, 0]) + np.array([0, 0, 0, outputs])
+    return b.move_axis(_reshaped(b, rows, shape), -1, 1)
 
 
 @rewrite(root=Quantize, after=Mul, default=False)
@@ -87,5 +110,5 @@ def _shape(b: Builder, codes: Value) -> Value:
     return b.create_base_op(ShapeOf, [codes]) if fixed is None else b.size_tensor(fixed)
 
 
-def _as_image(b: Builder, rows: Value, shape: Value) -> Value:
-    return b.move_axis(b.create_base_op(Reshape, [rows, shape], allow_zero=True), -1, 1)
+def _reshaped(b: Builder, x: Value, shape: Value) -> Value:
+    return b.create_base_op(Reshape, [x, shape], allow_zero=True)

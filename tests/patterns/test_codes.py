@@ -36,6 +36,10 @@ def resized(mode="nearest", coordinates="asymmetric", scales=(2.0, 4.0), **other
     return lambda b, x: b.create_base_op(Resize, [x], mode=mode, coordinates=coordinates, scales=scales, **others)
 
 
+def to_size(b, x):
+    return b.create_base_op(Resize, [x, b.size_tensor([7, 13])], mode="nearest", coordinates="align_corners")
+
+
 def averaged(**others):
     return lambda b, x: b.create_base_op(AveragePool, [x], kernel=(3, 3), strides=(2, 1), pads=(1,) * 4, **others)
 
@@ -73,6 +77,9 @@ def rewritten(pattern, function, x=IMAGE):
         ("average_on_integers", between(averaged(include_pads=True), after=grid(0.04, 20)), "AveragePool"),
         ("repeat_pixels", between(resized()), "Resize"),
         ("repeat_pixels", between(resized(coordinates="half_pixel", rounding="round_prefer_floor")), "Resize"),
+        ("gather_pixels", between(resized(scales=(2.0, 1.5))), None),
+        ("gather_pixels", between(resized(coordinates="half_pixel", scales=(1.25, 3.0), rounding="ceil")), None),
+        ("gather_pixels", between(to_size), None),
         ("upsample_on_integers", between(upsampled()), "ConvTranspose"),
         ("upsample_on_integers", between(upsampled(axis=None)), "ConvTranspose"),
         ("gate_by_rows", between(gated), None),
@@ -103,6 +110,7 @@ def test_the_codes_stay(pattern, function, gone, shape):
         ("repeat_pixels", between(resized(scales=(2.0, 1.5)))),
         ("repeat_pixels", between(resized(coordinates="align_corners"))),
         ("repeat_pixels", between(resized(rounding="round_prefer_ceil"))),
+        ("gather_pixels", between(resized("linear"))),
         ("upsample_on_integers", between(upsampled(strides=(1, 3)))),
         ("upsample_on_integers", between(upsampled(axis=0))),
     ],

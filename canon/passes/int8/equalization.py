@@ -50,7 +50,8 @@ def add_scaling_step(layer: FloatLayer) -> None:
     """Multiply a layer's operand by ones. This float op can bring in factors where nothing earlier could."""
     x, node, graph = layer.x, layer.node, layer.node.graph
     source = x.producer.inputs[0] if made_by(x, Relu) else x
-    if made_by(source, Conv):  # Its weights take the factors.
+    is_step = affine(x.producer) and all(isinstance(user.op, Conv) and as_layer(user) for user in x.users)
+    if made_by(source, Conv) or is_step:  # Its constants take the factors.
         return
     if channel_axis(x) == layer.input_axis:
         ones = graph.add_constant(along_channels(np.ones(np.array(x.shape[layer.input_axis]), x.dtype), x))

@@ -46,7 +46,7 @@ SCHEME = Scheme(
 # On a CPU, these patterns run what the scheme below leaves to them. Each stands in for a slow kernel, or a missing one.
 ON_CODES = (
     "gate_by_clipping", "step_by_zero_point", "average_on_integers", "gate_by_rows", "repeat_pixels",
-    "upsample_on_integers", "bias_after_integers",
+    "gather_pixels", "upsample_on_integers", "bias_after_integers",
 )  # fmt: skip
 CPU_SCHEME = SCHEME._replace(
     layers=LAYERS,
