@@ -1,4 +1,5 @@
 import threading
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -8,7 +9,7 @@ from click.testing import CliRunner
 import canon
 from canon.cli import main
 from canon.errors import ModelError, OptionError, RunError
-from canon.tools.verification import verify
+from canon.tools.verification import noise, verify
 from canon.tools.verification.candidate import Candidate
 from tests.support.cases import DIGITS
 from tests.support.programs import Pir, linear_model
@@ -135,8 +136,10 @@ def test_random_and_nan_outputs_are_unchecked(tmp_path):
     assert (verification.status, verification.unchecked) == ("unchecked", ("noisy", "nan"))
 
 
-@pytest.mark.parametrize(("gap", "status"), [(2e-7, "unchecked"), (0.1, "mismatch")])
-def test_only_a_tie_that_rounding_decides_is_excused(tmp_path, gap, status):
+@pytest.mark.parametrize(("gap", "status", "runs"), [(2e-7, "unchecked", (1, 2)), (0.1, "mismatch", (4,))])
+def test_only_a_tie_that_rounding_decides_is_excused(tmp_path, monkeypatch, gap, status, runs):
+    monkeypatch.setattr(noise, "_disturbed", disturbed := Mock(wraps=noise._disturbed))
+
     def ranking(folder, weights):
         model = Pir()
         scores = model.op("matmul", model.input("x", [1, 1]), model.weight("w", np.float32([weights])))
@@ -144,6 +147,7 @@ def test_only_a_tie_that_rounding_decides_is_excused(tmp_path, gap, status):
 
     path = converted(ranking(tmp_path / "a", [1, 1 + gap]), tmp_path)
     assert verify(ranking(tmp_path / "b", [1 + gap, 1]), path, feeds={"x": [[1.0]]}).status == status
+    assert disturbed.call_count in runs
 
 
 def test_bad_input_is_refused(tmp_path):
