@@ -12,7 +12,7 @@ import numpy as np
 from canon.errors import InvalidOp
 from canon.files.onnx_proto import ELEMENT_TYPES
 from canon.ir import sizes
-from canon.ir.dtypes import FLOAT32, Array, highest, is_float, is_integer, lowest
+from canon.ir.dtypes import FLOAT32, INT32, Array, highest, is_float, is_integer, lowest
 from canon.ir.graph import Value
 from canon.ir.types import TensorType, broadcast_shapes, check_axes, common_dtype
 from canon.primitives.base import NoOnnxForm, Primitive
@@ -128,3 +128,18 @@ class Int8Weight(Primitive):
 
     def decompose(self, b: Builder, codes: Value, scales: Value) -> Value:
         return b.create_cast(codes, scales.dtype) * scales
+
+
+class TableWeight(Primitive):
+    """table[codes], for uint8 codes. As with an `Int8Weight`, a runtime works this out as it loads a file."""
+
+    foldable: ClassVar[bool] = False
+
+    def infer(self, codes: TensorType, table: TensorType) -> TensorType:
+        return codes.with_dtype(table.dtype)
+
+    def evaluate(self, codes: Array, table: Array) -> Any:
+        return table[codes]
+
+    def decompose(self, b: Builder, codes: Value, table: Value) -> Value:
+        return b.gather(table, b.create_cast(codes, INT32))

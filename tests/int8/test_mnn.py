@@ -18,6 +18,11 @@ def short_timing(monkeypatch):
     monkeypatch.setattr("canon.runtimes.timing._MOST_ROUNDS", 1)
 
 
+@pytest.fixture
+def tiny_layers_too(monkeypatch):
+    monkeypatch.setattr("canon.passes.int8.stored._LEAST_ELEMENTS", 1)
+
+
 def every_kind_of_layer(b, x):
     x = b.relu(conv(b, x, 64, 3))
     x = conv(b, layer(b, x, constant(b, 64, 1, 3, 3), groups=64), 4, 1)
@@ -44,7 +49,7 @@ def test_the_converter_keeps_every_code(tmp_path):
     assert relative_error(got, onnx_runner(path)(feeds)) < 1e-4 < relative_error(got, canon.run(graph, feeds)) < 0.03
 
 
-def test_a_layer_that_is_left_in_float_is_not_listed(tmp_path):
+def test_a_layer_that_is_left_in_float_is_not_listed(tmp_path, tiny_layers_too):
     def model(b, x):
         """The second layer's small weights are lost beside one that meets only zeros."""
         first, second = constant(b, 8, 4, 1, 1), constant(b, 4, 8, 1, 1)
@@ -59,10 +64,10 @@ def test_a_layer_that_is_left_in_float_is_not_listed(tmp_path):
     assert relative_error(run_on_mnn(path, feeds), canon.run(graph, feeds)) < 0.03
 
 
-def test_a_file_is_written_again_and_then_in_float(tmp_path):
+def test_a_file_is_written_again_and_then_in_float(tmp_path, tiny_layers_too):
     graph, path = graph_of(BLOCKS["grouped_and_transposed"]), tmp_path / "model.onnx"
     for _ in range(2):
-        assert canon.convert(graph, path, target="mnn", int8=samples_for(graph)).int8.layers == 1
+        assert canon.convert(graph, path, target="mnn", int8=samples_for(graph)).int8.layers == 2
     canon.convert(graph, path, target="mnn")
     (feeds,) = samples_for(graph, 1, first=100)
     assert relative_error(run_on_mnn(path, feeds), canon.run(graph, feeds)) < 1e-5

@@ -118,6 +118,6 @@ def test_weights_alone_suit_every_kind_of_layer(tmp_path, monkeypatch, block):
 
 def test_a_mode_that_the_target_lacks_is_refused(tmp_path):
     with pytest.raises(OptionError, match="--int8-mode static"):
-        canon.convert(TRANSFORMER, tmp_path / "a.tflite", int8=ROWS, int8_mode="dynamic")
+        canon.convert(TRANSFORMER, tmp_path / "a.param", int8=ROWS, int8_mode="dynamic")
     with pytest.raises(OptionError, match="--int8 SAMPLES"):
         canon.convert(TRANSFORMER, tmp_path / "a.onnx", int8_mode="static")

@@ -70,6 +70,8 @@ def _halve_weights(subgraph: Subgraph, *, only_exact: bool) -> None:
     widening: list[Operator] = []
     stand_ins: dict[Tensor, Tensor] = {}
     for operator in subgraph.operators:
+        if operator.code in LAYERS and operator.inputs[1].codes:
+            continue  # XNNPACK takes no FULLY_CONNECTED that has int8 weights and a float16 bias.
         for position, tensor in enumerate(operator.inputs):
             if only_exact and not _came_as_float16(tensor.weight):
                 continue

@@ -13,7 +13,7 @@ from flatbuffers.table import Table
 from canon.formats.base import Interface, Port
 from canon.formats.litert.schema import IDENTIFIER, TABLES, TENSOR_TYPES, slots
 from canon.ir.dtypes import FLOAT32, as_dtype
-from canon.metadata import CHANNELS_LAST_KEY, TARGET_KEY
+from canon.metadata import CHANNELS_LAST_KEY, GOAL_KEY, TARGET_KEY
 
 # In JSON, the scale and the zero point of each input and output that is float32 in the model, and 8 bits in the file.
 QUANTIZED_KEY = "canon.quantized_io"
@@ -71,7 +71,8 @@ def read_interface(data: Any) -> Interface:
 
     graphs = (model.item("subgraphs", i, "SubGraph") for i in range(model.count("subgraphs")))
     tensors = (graph.item("tensors", i, "Tensor") for graph in graphs for i in range(graph.count("tensors")))
-    precisions = frozenset(filter(None, map(_precision, tensors)))
+    # No tensor shows that `--int8` has rounded only the weights.
+    precisions = frozenset(filter(None, [*map(_precision, tensors), "quantized" if GOAL_KEY in metadata else None]))
     return Interface(ports("inputs"), ports("outputs"), metadata, precisions, is_canons=TARGET_KEY in metadata)
 
 

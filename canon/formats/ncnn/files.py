@@ -17,10 +17,12 @@ from canon.formats.ncnn import companions
 from canon.formats.ncnn.net import Blob, Layer, Parameter
 from canon.formats.ncnn.reading import ARRAY_KEYS, MAGIC, read_companions
 from canon.ir import weights
+from canon.ir.dtypes import Array
 from canon.ir.weights import Weight
 from canon.passes.float16 import Half
+from canon.passes.int8.tables import ENTRIES
 
-_TAGS = {"<f4": 0, "<f2": 0x01306B47, "i1": 0x000D4B38}
+_TAGS = {"<f4": 0, "<f2": 0x01306B47, "i1": 0x000D4B38, "u1": 1}
 _LONGEST_LABEL = 200
 
 
@@ -93,15 +95,34 @@ def _write_weights(file: IO[bytes], net: Net, progress: Progress | None) -> None
     arrays = [(layer, stored) for layer in net.layers for stored in layer.weights]
     done, total = 0, sum(stored.weight.size for _, stored in arrays)
     for layer, (weight, tagged, as_int8) in arrays:
-        dtype = "i1" if as_int8 else "<f2" if net.half_weights and tagged and _bears_halving(layer, weight) else "<f4"
+        may_shrink = net.half_weights and tagged and not as_int8
+        table = _table_of(weight) if may_shrink else None
+        if table is None:
+            dtype = "i1" if as_int8 else "<f2" if may_shrink and _bears_halving(layer, weight) else "<f4"
+        else:
+            dtype = "u1"
         if tagged:
             file.write(_TAGS[dtype].to_bytes(4, "little"))
+        if table is not None:
+            file.write(np.resize(table, ENTRIES).astype("<f4").data)
         for block in weights.blocks(weight):
-            file.write(np.ascontiguousarray(block, dtype).data)
+            file.write(np.ascontiguousarray(block if table is None else np.searchsorted(table, block), dtype).data)
             done += block.size
             if progress is not None:
                 progress(done, total)
         file.write(bytes(-file.tell() % 4))
+
+
+def _table_of(weight: Weight) -> Array | None:
+    """Give the numbers in a weight, if a byte can pick among them, and that is smaller than float16."""
+    if weight.size <= 4 * ENTRIES:
+        return None
+    table = np.unique(weights.first_elements(weight, 4 * ENTRIES))
+    for block in weights.blocks(weight):
+        if len(table) > ENTRIES:
+            break
+        table = np.union1d(table, block)
+    return table if len(table) <= ENTRIES else None
 
 
 def _bears_halving(layer: Layer, weight: Weight) -> bool:

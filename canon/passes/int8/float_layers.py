@@ -14,6 +14,7 @@ from canon.ir.feeds import Feeds
 from canon.ir.graph import Graph, Node, Value
 from canon.passes.int8.calibration import Observed, observe
 from canon.passes.int8.layers import FloatLayer, as_layer, channel_axis
+from canon.passes.int8.scheme import Scheme, Storage
 from canon.passes.int8.stored import holders, scales_by_input
 from canon.passes.int8.weight_codes import Rounded, round_weight
 from canon.passes.narrowing import InPlace
@@ -23,12 +24,13 @@ from canon.primitives.quantize import Int8Weight
 
 
 class WeightQuantizer(InPlace):
-    def __init__(self, graph: Graph, samples: Iterable[Feeds]) -> None:
+    def __init__(self, graph: Graph, scheme: Scheme, samples: Iterable[Feeds]) -> None:
         super().__init__(graph)
-        found = (as_layer(node) for node in holders(graph) if node.graph is graph)
+        found = (as_layer(node) for node in holders(graph, scheme) if node.graph is graph and scheme.storage != "table")
         layers = [layer for layer in found if layer and _can_be_calibrated(layer)]
         observed = observe(graph, {layer.x for layer in layers}, layers, samples)
-        self._rounded = {each.node: _rounded(each, observed[each.x]) for each in layers if observed[each.x].is_finite}
+        finite = [layer for layer in layers if observed[layer.x].is_finite]
+        self._rounded = {layer.node: _rounded(layer, observed[layer.x], scheme.storage) for layer in finite}
         self.layers = list(self._rounded)
 
     def rewrite(self, copy: Graph, twins: dict[Node, Node], layers: Collection[Node]) -> None:
@@ -41,14 +43,24 @@ def _can_be_calibrated(layer: FloatLayer) -> bool:
     return is_plain and channel_axis(layer.x) == layer.input_axis
 
 
-def _rounded(layer: FloatLayer, seen: Observed) -> tuple[Rounded, Array | None]:
+def _rounded(layer: FloatLayer, seen: Observed, storage: Storage) -> tuple[Rounded, Array | None]:
     weight, bias = layer.read_weight(), layer.read_bias()
-    by_input = scales_by_input(weight, (2, 3)) if layer.groups == 1 else None
+    by_input = scales_by_input(weight, (2, 3)) if layer.groups == 1 and storage == "any_scales" else None
     factors = np.ones_like(seen.low) if by_input is None else by_input.ravel()
     moments = seen.covariance(centred=bias is not None)
     covariance = None if moments is None else moments * np.outer(factors, factors)
     scaled = weight / factors.reshape(layer.groups, 1, -1, 1)
-    return round_weight(scaled, bias, 127, None, seen.mean * factors, covariance), by_input
+    rounded = round_weight(scaled, bias, 127, None, seen.mean * factors, covariance)
+    return (rounded if storage == "any_scales" else _with_full_range(rounded, scaled)), by_input
+
+
+def _with_full_range(rounded: Rounded, weight: Array) -> Rounded:
+    """Making up for other errors may have taken an output's largest weight off 127, by which its scale is known."""
+    steps = weight.reshape(len(rounded.scales), -1) / rounded.scales[:, None]
+    largest = np.arange(len(steps)), np.abs(steps).argmax(1)
+    codes = rounded.codes.reshape(steps.shape).copy()
+    codes[largest] = np.rint(steps[largest])
+    return rounded._replace(codes=codes.reshape(weight.shape))
 
 
 def _restated(rounded: Rounded, by_input: Array | None, b: Builder, node: Node[Any]) -> Value:

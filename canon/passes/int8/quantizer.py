@@ -85,7 +85,7 @@ class Quantizer:
         for layer in layers.values():
             if scheme.quantized_io and layer.x in self.graph.inputs:
                 continue
-            if not (scheme.weights_only or scheme.everywhere) and not regions.gives_codes(layer.x.producer):
+            if not scheme.everywhere and not regions.gives_codes(layer.x.producer):
                 add_scaling_step(layer)
         self._calibrate(layers, samples)
         self.unbounded = self._meeting_infinity(layers)
@@ -141,7 +141,7 @@ class Quantizer:
             if activation.can_bear(grids := activation.grids(ranges, self.scheme), self._observed):
                 shared_grids |= grids
                 self._as_they_are |= activation.ops
-        groups = [] if self.scheme.weights_only else equalize(self.graph, ranges, self.scheme)
+        groups = equalize(self.graph, ranges, self.scheme)
         self._groups = list(filter(shared_grids.keys().isdisjoint, groups))
         self._factors = {value: factors for group in self._groups for value, factors in group.items()}
         for value in ranges.keys() & self._factors:
@@ -166,8 +166,6 @@ class Quantizer:
         # An element of a transposed convolution's result meets only some of the taps, so no one bias would be right.
         corrects_bias = bias is not None and not isinstance(layer.node.op, ConvTranspose)
         mean = observed.mean / factors if corrects_bias else None
-        if self.scheme.weights_only:  # Each code is the nearest, so a converter that rounds them again finds the same.
-            return round_weight(weight, bias, largest, step, mean)
         if (covariance := observed.covariance(centred=corrects_bias)) is not None:
             covariance = covariance / np.outer(factors, factors)
         return round_weight(weight, bias, largest, step, mean, covariance)

@@ -96,7 +96,7 @@ class Rewriter:
                 self.twins[value].name = value.name + EQUALIZED if value in self.factors else value.name
 
     def _operand(self, node: Node, value: Value) -> Value:
-        reads_codes = node in self.regions.ops and node not in self.regions.tails and not self.scheme.weights_only
+        reads_codes = node in self.regions.ops and node not in self.regions.tails
         return self._quantized(value) if reads_codes and value in self.grids else self.twins[value]
 
     def _quantized(self, value: Value) -> Value:

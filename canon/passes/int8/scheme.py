@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from canon.passes.int8.layers import FloatLayer
 
@@ -15,13 +15,15 @@ BETWEEN_LAYERS = frozenset({
     "Resize", "Sigmoid", "Transpose",
 })  # fmt: skip
 
+# How a file holds the weights of a float layer: with scales along any axes, which the runtime multiplies out as it
+# loads them; with a scale for each output, whose largest weight has the code 127; or as places in a table of floats.
+Storage: TypeAlias = Literal["any_scales", "scale_by_output", "table"]
+
 
 class Scheme(NamedTuple):
     """Activations have one scale a tensor. Weights are symmetric int8, with a scale for each output channel."""
 
     activations: Literal["uint8", "int8"] = "int8"
-    # Whether layers compute in float, on weights that are only stored as int8.
-    weights_only: bool = False
     # Whether the zero point of an activation must be 0.
     symmetric: bool = False
     # The largest code of a weight, but for a depthwise convolution's, which is always 127.
@@ -31,6 +33,7 @@ class Scheme(NamedTuple):
     float_results: frozenset[str] = frozenset()
     # The ops that otherwise compute in float, on weights that are stored as int8: in loops and branches too.
     stores: frozenset[str] = frozenset()
+    storage: Storage = "any_scales"
     # Whether the kernel of a matrix product takes in the bias that follows it, before it rounds.
     products_take_bias: bool = True
     # The other ops that are to stay on integers. A runtime that fuses them into its layers wants none.

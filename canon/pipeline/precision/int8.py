@@ -153,15 +153,15 @@ def _gains(mode: Int8Mode, role: str, network: Graph) -> bool:
 def _narrowing(work: Compilation, way: _Way, graph: Graph, samples: Iterable[Feeds]) -> Narrowing:
     (mode, scheme), target = way, work.target.for_networks
     if mode == "static":
-        return WithStoredWeights(Quantizer(graph, scheme, samples, work.options), scheme.stores)
+        return WithStoredWeights(Quantizer(graph, scheme, samples, work.options), scheme)
     # The rewrites that make float layers fast must see their weights as constants.
     sped_up = Fitting(graph.clone(), target, work.options)
     for step in target.passes:
         if step.name == "speedups":
             step.run(sped_up)
     if mode == "dynamic":
-        return WithStoredWeights(DynamicQuantizer(sped_up.graph, scheme, samples), scheme.stores)
-    return WithStoredWeights(WeightQuantizer(sped_up.graph, samples), scheme.stores)
+        return WithStoredWeights(DynamicQuantizer(sped_up.graph, scheme, samples), scheme)
+    return WithStoredWeights(WeightQuantizer(sped_up.graph, scheme, samples), scheme)
 
 
 def _require_finite(narrowing: Narrowing) -> None:

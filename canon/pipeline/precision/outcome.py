@@ -19,7 +19,9 @@ _MOST_NAMED = 5
 _MODES: dict[Int8Mode, list[str]] = {
     "static": [],
     "dynamic": ["mode: dynamic, so activations are quantized at run time"],
-    "weights": ["mode: weights, so layers compute in float; --int8-mode static asks for integer layers"],
+    "weights": [
+        "mode: weights, so layers compute in float; --int8-mode static asks for integers, where the target has them"
+    ],
 }
 # Half of the 100 that the manual asks for, less a few copies.
 _ENOUGH_SAMPLES = 45

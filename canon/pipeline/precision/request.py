@@ -46,7 +46,8 @@ def require_scheme(graph: Graph, options: Options, target: BaseTarget) -> None:
 
 def choose_modes(graph: Graph, options: Options, target: BaseTarget) -> list[Int8Mode]:
     """Give the ways that the target has and that suit the model, in the order in which they are tried."""
-    asked, modes, scheme = options.int8_mode, target.for_networks.int8_modes, target.int8_scheme
+    asked, scheme, usual = options.int8_mode, target.int8_scheme, target.for_networks.int8_modes
+    modes = (*usual, *target.for_networks.further_int8_modes)
     assert scheme is not None
     if asked not in (None, *modes):
         raise OptionError(f"the target {target.name!r} has no int8 mode {asked!r}", f"--int8-mode {' or '.join(modes)}")
@@ -56,13 +57,14 @@ def choose_modes(graph: Graph, options: Options, target: BaseTarget) -> list[Int
     suits: dict[Int8Mode, bool] = {
         "static": in_layers > 0,
         "dynamic": in_products > (0 if asked else _MOSTLY * in_layers),
-        "weights": any(map(holders, models)),
+        "weights": any(holders(model, scheme) for model in models),
     }
     if not (found := [mode for mode in modes if suits[mode] and asked in (None, mode)]):
         layers = "matrix product" if asked == "dynamic" else "convolution or matrix product"
-        where = "" if "weights" in modes and asked in (None, "weights") else ", outside loops and branches"
+        stores = "weights" in modes and asked in (None, "weights")
+        where = ", or only too few to save space" if stores else ", outside loops and branches"
         raise OptionError(f"the model has no {layers} with float32 weights{where}", "leave out --int8")
-    return found
+    return [mode for mode in found if mode in usual] or found[:1]
 
 
 def choose_trial_target(target: BaseTarget) -> BaseTarget:

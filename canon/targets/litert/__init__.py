@@ -22,9 +22,11 @@ from canon.legalization.run_time_checks import guard_angles
 from canon.legalization.settings import Settings
 from canon.legalization.target import BaseTarget
 from canon.metadata import CHANNELS_LAST_KEY
+from canon.options import Int8Mode
 from canon.passes.channels_last import move_channels_last
 from canon.passes.int8.scheme import Scheme
 from canon.runtimes.litert import LiteRt
+from canon.targets.litert import int8
 from canon.targets.litert.bridges import BRIDGES
 from canon.targets.litert.float16 import widen_float16
 from canon.targets.litert.integer_io import integer_io, require_quantization
@@ -74,6 +76,7 @@ class LiteRtTarget(BaseTarget):
     passes = (
         require_quantization.on("canonical").only_if(_wants_integer_io),
         graph_pass(check_interface),
+        int8.take_int8,
         graph_pass(widen_float16),
         graph_pass(guard_angles, largest=_LARGEST_ANGLE).because(
             "XNNPACK's SIN and COS leave -1 to 1 on angles past 2**26", seen_on="2.4.1"
@@ -93,11 +96,15 @@ class LiteRtTarget(BaseTarget):
         fusions("dequantize_late", "compute_on_codes").only_if(_is_quantized),
         integer_io.only_if(_wants_integer_io),
         lower,
+        int8.store_codes,
         describe,
     )
 
     @property
     def int8_scheme(self) -> Scheme:  # type: ignore[override]
-        return Scheme(
-            sigmoid_result=(1 / 256, -128), quantized_io=self.settings.io != "float32", stores=frozenset({"Gather"})
-        )
+        return int8.scheme(has_floats=self.settings.io == "float32")
+
+    @property
+    def further_int8_modes(self) -> tuple[Int8Mode, ...]:  # type: ignore[override]
+        """Only `static` gives the inputs and outputs a scale."""
+        return ("weights", "dynamic") if self.settings.io == "float32" else ()

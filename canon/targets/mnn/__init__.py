@@ -27,7 +27,7 @@ from canon.targets.mnn.converter import (
     refuse_unrolled_in_regions,
     softmax_last_in_regions,
 )
-from canon.targets.mnn.int8 import SCHEME, OnnxWithCompression, keep_int8_weights
+from canon.targets.mnn.int8 import SCHEME, OnnxWithCompression, default_bits, expand_int8_weights, restore_int8_weights
 from canon.targets.mnn.quantized import merge_quantizers
 from canon.targets.mnn.rules import RULES, gelu_that_stays_exact
 from canon.targets.mnn.writer import MnnWriter
@@ -42,6 +42,9 @@ def note_next_step(work: Fitting) -> None:
     flags = "-f ONNX --modelFile FILE.onnx --MNNModel FILE.mnn"
     if work.graph.nodes_of(Int8Weight):
         flags += f" --compressionParamsFile {compression_file(Path('FILE.onnx'))}"
+        flags += (
+            f" --weightQuantBits {bits} --weightQuantAsymmetric=false" if (bits := default_bits(work.graph)) else ""
+        )
         work.fit.summary.append("mnn: the weights are int8; MNN computes on integers if the app sets its memory to low")
     work.fit.summary.append(f"mnn: next, {CONVERT_COMMAND} {flags}")
 
@@ -57,10 +60,11 @@ class MnnTarget(OnnxTarget):
     bridges = (gelu_that_stays_exact,)
     onnx_writer = MnnWriter
     runtime, format, int8_scheme = Mnn, OnnxWithCompression(), SCHEME
+    int8_modes = ("weights",)
     passes = (
         refuse_wide_values,
         refuse_wide_inputs,
-        keep_int8_weights,
+        expand_int8_weights,
         merge_quantizers,
         legalize,
         graph_pass(refuse_unrolled_in_regions).because(
@@ -91,6 +95,7 @@ class MnnTarget(OnnxTarget):
         graph_pass(declare_region_inputs).because(
             "MNN's converter treats each input of an If or a Loop as an int32 vector", seen_on="3.6.1"
         ),
+        restore_int8_weights,
         note_int64,
         note_next_step,
     )

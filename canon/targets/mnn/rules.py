@@ -9,7 +9,7 @@ from canon.analysis.assumptions import may_be_empty
 from canon.analysis.reach import behind
 from canon.builder import Builder
 from canon.ir import sizes
-from canon.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, is_float, is_integer
+from canon.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, is_float, is_integer
 from canon.ir.graph import Node, Value
 from canon.legalization.bridges.arithmetic import abs_by_maximum, bool_by_comparing, remainder_by_infinity
 from canon.legalization.bridges.control import may_stack_nothing, stacks_with_a_spare_row
@@ -30,7 +30,7 @@ from canon.primitives.conv import Conv, Convolution, ConvTranspose
 from canon.primitives.detection_nms import NmsByScore, NonMaxSuppression
 from canon.primitives.elementwise import Abs, Add, Cast, Clip, Exp, Mod, Round
 from canon.primitives.fence import Fence
-from canon.primitives.indexing import GatherElements, GatherND, ScatterElements, ScatterND, TopK, from_start
+from canon.primitives.indexing import Gather, GatherElements, GatherND, ScatterElements, ScatterND, TopK, from_start
 from canon.primitives.linalg import Gemm, MatMul
 from canon.primitives.norm import along
 from canon.primitives.pool import AveragePool
@@ -336,6 +336,12 @@ RULES.rewrite(
     "MNN's GatherElements, GatherND and ScatterElements misread a negative index",
     seen_on="3.6.1",
 )(indices_from_start.function)
+
+
+@RULES.rule(Gather, "MNN has int8 only for the rows of a constant table, which become floats at once")
+def computed_bytes(node: Node[Gather]) -> bool:
+    x, are_cast = node.inputs[0], all(isinstance(user.op, Cast) for user in node.output.users)
+    return x.dtype == INT8 and not (x.is_constant and are_cast)
 
 
 @RULES.rule(GatherND, "MNN's GatherND gives the wrong shape for an empty index", seen_on="3.6.1")

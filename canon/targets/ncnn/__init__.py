@@ -132,6 +132,7 @@ class NcnnTarget(BaseTarget):
     rules = Rules(*rules.RULES, *functions.RULES)
     bridges = BRIDGES
     marks_half_layers = True
+    further_int8_modes = ("weights",)
     passes = (
         one_sample.on("frontend"),
         check_interface,

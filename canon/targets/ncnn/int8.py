@@ -14,18 +14,20 @@ from canon.ir import sizes, weights
 from canon.ir.graph import Node, Value
 from canon.legalization.bridges.windows import on_two_axes
 from canon.legalization.passes import Fitting, target_pass
+from canon.passes.int8.expansion import expand_weights
 from canon.passes.int8.layers import FloatLayer
-from canon.passes.int8.scheme import LAYERS, Scheme
+from canon.passes.int8.scheme import HOLDERS, LAYERS, Scheme
 from canon.patterns.algebra import channel_affine
 from canon.patterns.rewriting import Replacement, replace_node
 from canon.patterns.weights import stored
 from canon.primitives.base import Primitive
+from canon.primitives.control import While
 from canon.primitives.conv import Conv
 from canon.primitives.fused import Int8Layer
 from canon.targets.ncnn.rules import RULES
 
 # Each number that goes in is rounded, and each that comes out is scaled. That is paid for by this many products.
-_PRODUCTS_A_NUMBER = 16
+_PRODUCTS_A_NUMBER = 32
 # Winograd's int32 holds 576 times a sum. It cannot overflow if an output's weights add up to no more than this.
 _LARGEST_WINOGRAD_WEIGHTS = 2**31 // (576 * 127)
 
@@ -36,6 +38,8 @@ def scheme(*, depthwise: bool) -> Scheme:
         symmetric=True,
         layers=LAYERS - {"ConvTranspose"},
         float_results=LAYERS,
+        stores=HOLDERS,
+        storage="table",
         between_layers=frozenset(),
         gains=lambda layer: _has_a_kernel(layer) and (depthwise if is_depthwise(layer.node) else _is_dense(layer)),
     )
@@ -44,7 +48,9 @@ def scheme(*, depthwise: bool) -> Scheme:
 def _has_a_kernel(layer: FloatLayer) -> bool:
     is_refused = any(rule.objection(layer.node, None) for rule in RULES.about(layer.node))
     is_volume = isinstance(layer.node.op, Conv) and layer.x.rank > 4
-    return not is_refused and not is_volume and (layer.groups == 1 or is_depthwise(layer.node))
+    # Such a product may become part of a recurrent layer, which takes it in only as floats.
+    feeds_a_loop = any(isinstance(user.op, While) for user in layer.node.output.users)
+    return not (is_refused or is_volume or feeds_a_loop) and (layer.groups == 1 or is_depthwise(layer.node))
 
 
 def _is_dense(layer: FloatLayer) -> bool:
@@ -54,16 +60,17 @@ def _is_dense(layer: FloatLayer) -> bool:
 
 @target_pass
 def use_int8_layers(work: Fitting) -> None:
-    """Make one op of each layer that `--int8` has quantized. The other weights are then stored as float16.
+    """Make one op of each layer that `--int8` has quantized. The other weights are stored as tables or float16.
 
     A model's own quantization is left in float: ncnn's layers lack the code -128, and round halves another way.
     """
-    if work.options.int8 is None or not work.fit.was_quantized:
+    if work.options.int8 is None:
         return
     for node in work.graph.ordered():
         if quantized_layer(node):
             replace_node(node, _as_int8_layer, work.target.objection)
-    work.fit.half_weights = True
+    work.fit.was_quantized |= expand_weights(work.graph)
+    work.fit.half_weights = work.fit.was_quantized
 
 
 def _as_int8_layer(b: Builder, node: Node[Primitive]) -> Replacement:

@@ -5,7 +5,7 @@ from canon.primitives.conv import Conv
 from canon.primitives.dynamic_quantization import DynamicQuantize, DynamicRounding, HybridMatMul, IntegerProduct
 from canon.primitives.fence import Fence
 from canon.primitives.linalg import MatMul
-from canon.primitives.quantize import Dequantize, Int8Weight, Quantize
+from canon.primitives.quantize import Dequantize, Int8Weight, Quantize, TableWeight
 from tests.support.sampling import FLOATS, Const, sampler
 
 
@@ -61,3 +61,8 @@ def blocks(draw, _):
 def int8_weight(draw, _):
     shape = draw.shape(1)
     return Int8Weight(), draw.array(shape, ("int8",)), draw.array((*shape[:-1], 1), ("float32",))
+
+
+@sampler(TableWeight)
+def table_weight(draw, _):
+    return TableWeight(), draw.array(draw.shape(1), ("uint8",)), draw.array((256,), ("float32",))

@@ -20,6 +20,12 @@ def short_timing(monkeypatch):
     monkeypatch.setattr("canon.runtimes.timing._MOST_ROUNDS", 1)
 
 
+@pytest.fixture(autouse=True)
+def narrower_layers_too(monkeypatch):
+    """Emulated Arm is slow on wide ones."""
+    monkeypatch.setattr("canon.targets.ncnn.int8._PRODUCTS_A_NUMBER", 16)
+
+
 def quantized(graph, folder, samples=None, **options):
     path = folder / "model.param"
     samples = samples or [random_feeds(graph, seed, n=1, h=9, w=12) for seed in range(40)]
@@ -111,11 +117,11 @@ def test_an_image_smaller_than_the_kernel_still_fails_the_run(tmp_path):
             net.run(random_feeds(graph, n=1, h=1, w=8))
 
 
-def test_layers_without_an_int8_kernel_have_float16_weights(tmp_path):
+def test_layers_without_an_int8_kernel_have_bytes_for_weights(tmp_path):
     graph = graph_of(lambda b, x: conv(b, b.relu(conv(b, x, 64, groups=2)), 32, 1), IMAGE)
     path, outcome = quantized(graph, tmp_path)
     assert int8_terms(path) == [("Convolution", "8=1")]
-    assert outcome.size < 0.5 * outcome.float_size
+    assert outcome.size < 0.33 * outcome.float_size
     assert_close(graph, path)
 
 
