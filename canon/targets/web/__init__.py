@@ -70,5 +70,7 @@ class Web(OnnxRuntimeBase):
         hide_sizes_of_uploads.because("What wasm hands to WebGPU may overwrite a tensor in use", seen_on=VERSION),
     )
     runtime = Browser
+    # WebGPU has no integer layers, so rounding activations would only add work.
+    int8_modes = ("weights",)
     # Many adapters have no float16.
     format = OnnxWithLists(computes_in_half=False)
