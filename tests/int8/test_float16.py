@@ -106,7 +106,7 @@ def test_ncnn_gives_the_answer_where_float16_meets_float32(tmp_path, saved, buil
     if build is None:
         pytest.importorskip("ncnn")
     path = canon.convert(saved, tmp_path / "half.param", fp16_samples=SAMPLES[1:]).output
-    got = (OnBuild(path, build) if build else Ncnn(path)).run(SAMPLES[0])
+    got = (OnBuild(path, build=build) if build else Ncnn(path)).run(SAMPLES[0])
     assert relative_error(got, canon.run(LOUD, SAMPLES[0])) < 0.02
 
 

@@ -39,8 +39,11 @@ def correct_biases(graph: Graph, means: Mapping[Node, Array], samples: Sequence[
         if not waiting:
             break
         types = [value.type for value in node.outputs]
+        is_same_for_all = op.deterministic and all(value.is_constant for value in node.inputs)
         for arrays in runs:
-            arrays.update(zip(node.outputs, op.compute([arrays[value] for value in node.inputs], types), strict=True))
+            if arrays is runs[0] or not is_same_for_all:
+                results = op.compute([arrays[value] for value in node.inputs], types)
+            arrays.update(zip(node.outputs, results, strict=True))
         if node in waiting:
             waiting.remove(node)
             error = _shared_part([_mean(arrays[node.output]) for arrays in runs] - means[node])

@@ -51,9 +51,11 @@ _app_on = functools.cache(App)
 class OnBuild(Ncnn):
     """The adapter, on another build. That holds one file at a time."""
 
-    def __init__(self, path, build=None):
-        self._app = _app_on(build or os.environ["NCNN_BUILD"])
-        super().__init__(path)
+    build = None
+
+    def __init__(self, path, interface=None, *, build=None):
+        self._app = _app_on(build or self.build or os.environ["NCNN_BUILD"])
+        super().__init__(path, interface)
 
     def load(self, path):
         self._ports = read_ports(path)
@@ -69,11 +71,6 @@ class OnBuild(Ncnn):
 
 class OnOneBuild(OnBuild):
     """For a witness that needs a certain build, and is skipped without it."""
-
-    build = None
-
-    def __init__(self, path):
-        super().__init__(path, self.build)
 
     @classmethod
     def is_installed(cls):

@@ -47,7 +47,7 @@ def nets(path):
     """Load a file on the installed ncnn, and then on each other build that it is meant for."""
     pytest.importorskip("ncnn")
     yield Ncnn(path)
-    yield from (OnBuild(path, build) for build in BUILDS if not build.isdigit() or build >= LEAST_RELEASES[path])
+    yield from (OnBuild(path, build=build) for build in BUILDS if not build.isdigit() or build >= LEAST_RELEASES[path])
 
 
 def assert_runs(graph, path, *runs, **tolerance):

@@ -58,4 +58,4 @@ def test_a_file_runs_from_the_release_that_is_named_and_loads_on_none_before(tmp
     assert_runs(graph, path)
     for older in (name for name in BUILDS if name.isdigit() and name < LEAST_RELEASES[path]):
         with pytest.raises(canon.CanonError):
-            OnBuild(path, older)
+            OnBuild(path, build=older)
