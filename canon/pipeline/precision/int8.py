@@ -34,6 +34,8 @@ from canon.support.progress import part_of
 _SEARCHED = 0.9
 # A file of at most this share of the float one's size is preferred to a faster one.
 _SMALL = 0.45
+# A further way is searched only if it starts out this much faster, since each layer left in float slows it.
+_CLEARLY = 1.05
 
 
 class _Way(NamedTuple):
@@ -111,7 +113,8 @@ def _best(
         narrowing = study.calibrated(functools.partial(_narrowing, work, way), functools.partial(_gains, mode))
         _require_finite(narrowing)
         has_fallback = timed is not None and mode != "weights" and "weights" in modes
-        if has_fallback and _speedup(times(narrowing.quantized(narrowing.layers))) < (speedup if is_small else 1):
+        to_beat = _CLEARLY * speedup if is_small else 1
+        if has_fallback and _speedup(times(narrowing.quantized(narrowing.layers))) < to_beat:
             continue
         if (found := study.search(narrowing, trials.loaded, _most_in_float(way, has_fallback))).meets_goal:
             graph = found.graph()

@@ -23,6 +23,8 @@ from canon.support.spool import spooled
 
 # The share of the progress bar.
 CALIBRATED = 0.3
+# A layer with a fifth of all weights counts as five.
+_PRICE_OF_SIZE = 20
 
 
 class Found(NamedTuple):
@@ -70,7 +72,14 @@ class Study:
         else:
             probes = (feeds_of(sample, self._graph)[0] for sample in self.samples.calibration)
             meters = [DistortionMeter(narrowing, load, probes)]
-        ranked = most_sensitive_first(narrowing.layers, lambda layers: sum(each.distortion(layers) for each in meters))
+        total = _weights_in(narrowing.layers)
+
+        def harm(layers: Sequence[Node]) -> float:
+            """A layer with much of the weights must do more of it, since in float it would leave the file large."""
+            price = 1 + _PRICE_OF_SIZE * _weights_in(layers) / len(layers) / max(total, 1)
+            return sum(meter.distortion(layers) for meter in meters) / price
+
+        ranked = most_sensitive_first(narrowing.layers, harm)
         kept, agreement = fewest_in_float(ranked, int(most * len(narrowing.layers)), answers.with_in_float, goal)
         return Found(narrowing, kept, agreement, goal, answers.with_in_float)
 
@@ -91,3 +100,7 @@ class Study:
         for done, sample in enumerate(self.samples.calibration):
             self._work.progress("calibrating", CALIBRATED * done / len(self.samples.calibration))
             yield from feeds_of(sample, self._graph)
+
+
+def _weights_in(layers: Iterable[Node]) -> int:
+    return sum(value.weight.size for node in layers for value in node.inputs if value.weight is not None)

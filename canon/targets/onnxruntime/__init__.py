@@ -65,7 +65,7 @@ def _has_signal_layers(work: Fitting) -> bool:
 class OnnxRuntimeTarget(OnnxRuntimeBase):
     """ONNX for onnxruntime, with workarounds for its known bugs. This is the default."""
 
-    int8_modes = ("static", "dynamic", "weights")
+    int8_modes = ("dynamic", "static", "weights")
     passes = (
         speedups("stay_in_blocked_layout", "mean_as_pooling").only_if(_has_blocked_layers),
         speedups("signal_as_image", "activate_before_reshape", "merge_reshapes").only_if(_has_signal_layers),
