@@ -115,3 +115,16 @@ def test_each_channel_gets_its_own_scale_before_any_layer_goes_to_float(tmp_path
         report = canon.convert(graph, tmp_path / "a.onnx", int8=samples_for(graph, 40), int8_agreement=goal)
         assert (report.int8.mode, report.int8.float_layers) == ("static", ())
         assert [node.op_type for node in onnx.load(report.output).graph.node].count("Conv") == layers
+
+
+def test_a_profile_gets_codes_only_in_pairs(tmp_path):
+    (profile := tmp_path / "board.toml").write_text('version = 2\ntarget = "onnxruntime"\nlacks = []\n')
+    graph = graph_of(lambda b, x: BLOCKS["pyramid"](b, even(b, x)))
+
+    def reads_bare_codes(target):
+        asked = {"int8": samples_for(graph), "int8_mode": "static", "int8_agreement": 0.5}
+        nodes = onnx.load(canon.convert(graph, tmp_path / "a.onnx", target=target, **asked).output).graph.node
+        codes = {node.output[0] for node in nodes if node.op_type == "QuantizeLinear"}
+        return any(node.op_type != "DequantizeLinear" and codes.intersection(node.input) for node in nodes)
+
+    assert reads_bare_codes("onnxruntime") and not reads_bare_codes(str(profile))

@@ -16,11 +16,11 @@ from canon.passes.int8.bias_correction import channel_means, correct_biases
 from canon.passes.int8.calibration import observe
 from canon.passes.int8.equalization import add_scaling_step, equalize
 from canon.passes.int8.layers import FloatLayer, as_layer, channel_axis
-from canon.passes.int8.ranges import ChannelRange, Grid, choose_grids, useful_range
+from canon.passes.int8.ranges import ChannelRange, choose_grids, useful_range
 from canon.passes.int8.regions import Regions, leads_to_gate
 from canon.passes.int8.rewriting import Rewriter, scaled_constants
 from canon.passes.int8.scheme import Scheme
-from canon.passes.int8.shared_scale import activations_between_layers
+from canon.passes.int8.shared_scale import share_scales
 from canon.passes.int8.weight_codes import Rounded, round_weight
 from canon.patterns.convolution import average_by_convolution
 from canon.patterns.driver import Explanation, apply_patterns, named_patterns
@@ -134,15 +134,8 @@ class Quantizer:
     def _choose_factors_and_grids(self) -> None:
         regions = Regions(self.graph, self.scheme, set(self.layers))
         ranges = {value: useful_range(value, self._observed[value]) for value in regions.values}
-        activations = activations_between_layers(regions.ops) if self.scheme.shares_scales else []
-        shared_grids: dict[Value, Grid] = {}
-        self._as_they_are: set[Node] = set()
-        for activation in activations:
-            if activation.can_bear(grids := activation.grids(ranges, self.scheme), self._observed):
-                shared_grids |= grids
-                self._as_they_are |= activation.ops
-        groups = equalize(self.graph, ranges, self.scheme)
-        self._groups = list(filter(shared_grids.keys().isdisjoint, groups))
+        self._as_they_are, shared_grids = share_scales(regions.ops, ranges, self._observed, self.scheme)
+        self._groups = list(filter(shared_grids.keys().isdisjoint, equalize(self.graph, ranges, self.scheme)))
         self._factors = {value: factors for group in self._groups for value, factors in group.items()}
         for value in ranges.keys() & self._factors:
             ranges[value] = ChannelRange(*(end / self._factors[value] for end in ranges[value]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from canon.analysis.reach import readers
 from canon.ir.dtypes import FLOAT32
 from canon.ir.graph import Graph, Node, Value
 from canon.passes.int8.layers import as_layer, channel_axis
@@ -110,9 +111,13 @@ def is_gate(value: Value) -> bool:
 
 def leads_to_gate(node: Node) -> bool:
     """Whether an op gives one number for each channel, which only ever comes to scale the channels of an image."""
-    if len(node.outputs) != 1 or not _is_pixel(node.output) or not node.output.users:
+    if not _gives_a_pixel(node):
         return False
-    return all(_applies_gate(user) or leads_to_gate(user) for user in node.output.users)
+    return all(_applies_gate(end) for end, _ in readers(node.output, lambda user, _: _gives_a_pixel(user)))
+
+
+def _gives_a_pixel(node: Node) -> bool:
+    return len(node.outputs) == 1 and _is_pixel(node.output)
 
 
 def _applies_gate(node: Node) -> bool:

@@ -6,7 +6,7 @@ needs another. Without factors, a runtime has a table or a clip for the gate, an
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ _FAR = 5
 _SHUT = -3.0
 
 
-class Activation(NamedTuple):
+class _Activation(NamedTuple):
     """result = node(x) * scale + shift, with one number for all channels in each."""
 
     node: Node
@@ -68,23 +68,33 @@ def has_gated_activations(graph: Graph) -> bool:
     return any(map(_activation, graph.nodes_of(Gelu, HardSwish, Mul)))
 
 
-def activations_between_layers(ops: Collection[Node]) -> list[Activation]:
-    """Give those among these ops whose values no other op has a say in."""
-    found = (_activation(node) for node in ops)
-    return [each for each in found if each and each.ops.issubset(ops) and _is_between_layers(each)]
+def share_scales(
+    ops: set[Node], ranges: Mapping[Value, ChannelRange], observed: Mapping[Value, Observed], scheme: Scheme
+) -> tuple[set[Node], dict[Value, Grid]]:
+    """Give those of the ops on integers that do without factors, and the grids of their values."""
+    chosen: set[Node] = set()
+    grids: dict[Value, Grid] = {}
+    for activation in filter(None, map(_activation, ops if scheme.shares_scales else ())):
+        if activation.ops <= ops and _is_between_layers(activation):
+            own = activation.grids(ranges, scheme)
+            if activation.can_bear(own, observed):
+                chosen |= activation.ops
+                grids |= own
+    return chosen, grids
 
 
-def _activation(node: Node) -> Activation | None:
+def _activation(node: Node) -> _Activation | None:
     x = node.inputs[0] if isinstance(node.op, Gelu | HardSwish) else swish_operand(node)
     if x is None or not is_on_images(node):
         return None
     user, *others = node.output.users
     if not others and (step := affine(user)) and (numbers := step.as_numbers()) and numbers[0] > 0:
-        return Activation(node, x, user.output, *numbers)
-    return Activation(node, x, node.output)
+        return _Activation(node, x, user.output, *numbers)
+    return _Activation(node, x, node.output)
 
 
-def _is_between_layers(activation: Activation) -> bool:
+def _is_between_layers(activation: _Activation) -> bool:
+    """Then no other op has a say in its grids."""
     own = {activation.node, *(value.producer for value in activation.node.inputs)}
     layers = activation.x.producer, *activation.result.users
     return own.issuperset(activation.x.users) and all(isinstance(n.op, Convolution) and as_layer(n) for n in layers)

@@ -41,7 +41,7 @@ SCHEME = Scheme(
     layers=LAYERS - {"ConvTranspose"},
     float_results=frozenset({"Gemm", "MatMul"}),
     stores=HOLDERS,
-    narrow=64,
+    narrow=24,
 )
 # On a CPU, these patterns run what the scheme below leaves to them. Each stands in for a slow kernel, or a missing one.
 ON_CODES = (
@@ -51,6 +51,7 @@ ON_CODES = (
 CPU_SCHEME = SCHEME._replace(
     layers=LAYERS,
     between_layers=BETWEEN_LAYERS | {"Gelu"},
+    narrow=64,
     shares_scales=True,
     float_gates=True,
     patterns=("upsample_once", "mean_as_pooling"),
