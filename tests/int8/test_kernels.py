@@ -118,7 +118,9 @@ def test_each_channel_gets_its_own_scale_before_any_layer_goes_to_float(tmp_path
 
 
 def test_a_profile_gets_codes_only_in_pairs(tmp_path):
-    (profile := tmp_path / "board.toml").write_text('version = 2\ntarget = "onnxruntime"\nlacks = []\n')
+    (profile := tmp_path / "board.toml").write_text(
+        'version = 2\ntarget = "onnxruntime"\nlacks = []\nfixed_sizes = false\n'
+    )
     graph = graph_of(lambda b, x: BLOCKS["pyramid"](b, even(b, x)))
 
     def reads_bare_codes(target):
