@@ -89,7 +89,7 @@ class BaseTarget:
     int8_scheme: Scheme | None = None
     # Of several, this machine's clock chooses. So only a target that runs on such a machine has more than one.
     int8_modes: Sequence[Int8Mode] = ("static",)
-    # Those that `--int8-mode` may name too. Unasked, one is taken only for a model that none of the others suits.
+    # Those that `--int8-mode` may name too. Unasked, "weights" is taken where no other meets the goal.
     further_int8_modes: Sequence[Int8Mode] = ()
     # Whether it reads `fit.in_half`, though its format's graphs are all in float32.
     marks_half_layers = False

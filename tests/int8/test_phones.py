@@ -155,6 +155,14 @@ def test_no_clock_chooses_the_mode(tmp_path, monkeypatch, target):
     assert converted(graph, tmp_path, installed(target), int8=samples_of(graph)).int8.mode == "static"
 
 
+@pytest.mark.parametrize("target", ["ncnn", "litert"])
+def test_weights_are_taken_where_integers_miss_the_goal(tmp_path, target):
+    graph = build(lambda b, x: x @ np.tile(np.float32([[1], [-1]]), (64, 96)), x="float32[1, 4, 128]")
+    # The result is a small difference of large numbers.
+    samples = [{"x": feeds["x"] + 1000} for feeds in samples_of(graph)]
+    assert converted(graph, tmp_path, installed(target), int8=samples).int8.mode == "weights"
+
+
 def test_a_model_of_tiny_layers_is_told_why(tmp_path):
     graph = build(lambda b, x: product(b, x, 4), x="float32[1, 3, 8]")
     with pytest.raises(OptionError, match="too few to save space"):

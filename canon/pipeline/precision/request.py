@@ -64,7 +64,7 @@ def choose_modes(graph: Graph, options: Options, target: BaseTarget) -> list[Int
         stores = "weights" in modes and asked in (None, "weights")
         where = ", or only too few to save space" if stores else ", outside loops and branches"
         raise OptionError(f"the model has no {layers} with float32 weights{where}", "leave out --int8")
-    return [mode for mode in found if mode in usual] or found[:1]
+    return [mode for mode in found if mode in (*usual, asked, "weights")] or found
 
 
 def choose_trial_target(target: BaseTarget) -> BaseTarget:
