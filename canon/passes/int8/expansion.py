@@ -25,7 +25,7 @@ _ON_THE_GRID = 1e-3
 
 def expand_weights(graph: Graph) -> bool:
     """Put the floats in the place of each stored weight, and tell whether there was any."""
-    stored = graph.nodes_of(Int8Weight, TableWeight)
+    stored = [node for node in graph.nodes_of(Int8Weight, TableWeight) if all(x.is_constant for x in node.inputs)]
     for node in stored:
         replace_node(node, _expanded)
     return bool(stored)
