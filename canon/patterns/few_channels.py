@@ -5,11 +5,13 @@ A runtime's products compute 8 to 32 output channels at once, so a layer with fe
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from canon.builder import Builder
 from canon.ir.dtypes import FLOAT32
-from canon.ir.graph import Node
+from canon.ir.graph import Node, Value
 from canon.patterns.matching import check_merge, made_by
 from canon.patterns.rewriting import NO_MATCH, Replacement
 from canon.patterns.weights import readable, redone, stored
@@ -18,7 +20,7 @@ from canon.primitives.elementwise import Relu
 from canon.primitives.pixels import DepthToSpace
 from canon.registry import rewrite
 
-_FEW_CHANNELS = 8
+_FEW_CHANNELS, _FEW_IN_A_TILE = 8, 32
 
 
 @rewrite(root=Conv, default=False)
@@ -48,12 +50,10 @@ def upsampling_by_one_product(b: Builder, node: Node[ConvTranspose]) -> Replacem
     x, weight, *bias = node.inputs
     if weight.weight is None or not tiles_its_result(node):
         return NO_MATCH
-    inputs, outputs, block, width = weight.weight.shape
+    _, outputs, block, width = weight.weight.shape
     if outputs > _FEW_CHANNELS or block != width:
         return NO_MATCH
-    filters = b.reshape(b.move_axis(weight, 0, -1), [-1, inputs, 1, 1])
-    offsets = [b.flatten(b.expand(vector[:, None], [outputs, block * block])) for vector in bias]
-    pixels = b.create_base_op(one_tap(4), [x, filters, *offsets])
+    pixels = b.create_base_op(one_tap(4), [x, *_as_one_tap(b, weight, bias)])
     return b.create_base_op(DepthToSpace, [pixels], block=block)
 
 
@@ -63,22 +63,32 @@ def upsample_once(b: Builder, node: Node[ConvTranspose]) -> Replacement:
 
     The first layer's pixels stay side by side as channels, and the second lays out those of both.
     """
-    activated, weight, *bias = node.inputs
-    if not tiles_its_result(node) or not made_by(activated, Relu) or not weight.is_constant:
+    activated, second, *second_bias = node.inputs
+    if not tiles_its_result(node) or not made_by(activated, Relu):
         return NO_MATCH
     (between,) = activated.producer.inputs
-    x, first, *first_bias = between.producer.inputs if tiles_its_result(between.producer) else (between, between)
-    if not first.is_constant or stored(weight).shape[1] > _FEW_CHANNELS // 4:
+    if not tiles_its_result(between.producer):
+        return NO_MATCH
+    x, first, *first_bias = between.producer.inputs
+    if first.weight is None or second.weight is None:
+        return NO_MATCH
+    _, channels, down, across = first.weight.shape
+    if second.weight.size // channels * down * across > _FEW_IN_A_TILE:
         return NO_MATCH
     check_merge(node, activated, between)
-    inputs, channels, down, across = stored(first).shape
-    filters = b.reshape(b.move_axis(first, 0, -1), [-1, inputs, 1, 1])
-    offsets = [b.flatten(b.expand(vector[:, None], [channels, down * across])) for vector in first_bias]
-    side_by_side = b.relu(redone(b, between, one_tap(4), x, filters, *offsets))
-    places = np.eye(down * across, dtype=FLOAT32).reshape(-1, 1, down, across)
-    wide = np.kron(np.tile(places, (channels, 1, 1, 1)), np.ones((1, *stored(weight).shape[1:]), FLOAT32))
-    wide *= np.tile(readable(weight).repeat(down * across, 0), (1, 1, down, across))
-    return b.create_base_op(node.op, [side_by_side, b.create_const(wide), *bias], strides=wide.shape[2:])
+    side_by_side = b.relu(redone(b, between, one_tap(4), x, *_as_one_tap(b, first, first_bias)))
+    # Each of those channels has the second layer's weights in its own part of the large tile, and zeros elsewhere.
+    wide = np.einsum("coyx,pdr->cpodyrx", readable(second), np.eye(down * across).reshape(-1, down, across))
+    tile = down * node.op.strides[0], across * node.op.strides[1]
+    weight = b.create_const(wide.reshape(channels * down * across, -1, *tile), FLOAT32)
+    return b.create_base_op(node.op, [side_by_side, weight, *second_bias], strides=tile)
+
+
+def _as_one_tap(b: Builder, weight: Value, bias: Sequence[Value]) -> list[Value]:
+    """Give the constants of a convolution that has each pixel of a transposed one's tile as a channel."""
+    inputs, outputs, down, across = stored(weight).shape
+    offsets = [b.flatten(b.expand(vector[:, None], [outputs, down * across])) for vector in bias]
+    return [b.reshape(b.move_axis(weight, 0, -1), [-1, inputs, 1, 1]), *offsets]
 
 
 def tiles_its_result(node: Node) -> bool:

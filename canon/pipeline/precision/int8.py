@@ -105,17 +105,19 @@ def _best(
     by_clock = timed is not None and len(work.target.for_networks.int8_modes) > 1
     met: list[_Candidate] = []
     missed: list[Found] = []
+    too_slow: set[Int8Mode] = set()
     for way in _ways(work, modes):
         mode, (is_small, speedup) = way.mode, max(map(merit, met), default=(False, 1))
         if met and (not by_clock or (mode == "weights" and is_small and speedup > 1)):
             break
-        if any(candidate.mode == mode for candidate in met):
+        if mode in too_slow or any(candidate.mode == mode for candidate in met):
             continue
         narrowing = study.calibrated(functools.partial(_narrowing, work, way), functools.partial(_gains, mode))
         _require_finite(narrowing)
         has_fallback = by_clock and mode != "weights" and "weights" in modes
         to_beat = _CLEARLY * speedup if is_small else 1
         if has_fallback and _speedup(times(narrowing.quantized(narrowing.layers))) < to_beat:
+            too_slow.add(mode)
             continue
         if (found := study.search(narrowing, trials.loaded, _most_in_float(way, has_fallback))).meets_goal:
             graph = found.graph()
