@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from canon.support.context import holding
+
 # The first step reads the initial state, and the last gives the final one. An ordinary one lies between them.
 SKETCHED_STEPS = 3
 
@@ -26,8 +28,5 @@ active_sketch: ContextVar[Sketch | None] = ContextVar("sketch", default=None)
 @contextmanager
 def sketching(sketch: Sketch | None) -> Iterator[None]:
     """With None, every step is written."""
-    token = active_sketch.set(sketch)
-    try:
+    with holding(active_sketch, sketch):
         yield
-    finally:
-        active_sketch.reset(token)

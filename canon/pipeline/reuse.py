@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from canon.builder.sketches import sketching
 from canon.ir.graph import Graph
+from canon.support.context import holding
 
 Result = TypeVar("Result")
 
@@ -19,11 +20,8 @@ _made: ContextVar[WeakKeyDictionary[Graph, dict[Hashable, Any]] | None] = Contex
 @contextmanager
 def reusing_work() -> Iterator[None]:
     """No model's graph may change meanwhile."""
-    token = _made.set(WeakKeyDictionary())
-    try:
+    with holding(_made, WeakKeyDictionary()):
         yield
-    finally:
-        _made.reset(token)
 
 
 def reused(model: Graph, key: Hashable, make: Callable[[], Result]) -> Result:
