@@ -20,7 +20,7 @@ from canon.ir import weights
 from canon.ir.dtypes import Array
 from canon.ir.weights import Weight
 from canon.passes.float16 import Half
-from canon.passes.int8.tables import ENTRIES
+from canon.passes.int8.tables import ENTRIES, TOO_FEW_FOR_A_TABLE
 
 _TAGS = {"<f4": 0, "<f2": 0x01306B47, "i1": 0x000D4B38, "u1": 1}
 _LONGEST_LABEL = 200
@@ -115,7 +115,7 @@ def _write_weights(file: IO[bytes], net: Net, progress: Progress | None) -> None
 
 def _table_of(weight: Weight) -> Array | None:
     """Give the numbers in a weight, if a byte can pick among them, and that is smaller than float16."""
-    if weight.size <= 4 * ENTRIES:
+    if weight.size <= TOO_FEW_FOR_A_TABLE:
         return None
     table = np.unique(weights.first_elements(weight, 4 * ENTRIES))
     for block in weights.blocks(weight):

@@ -26,9 +26,10 @@ from canon.primitives.quantize import Int8Weight
 class WeightQuantizer(InPlace):
     def __init__(self, graph: Graph, scheme: Scheme, samples: Iterable[Feeds]) -> None:
         super().__init__(graph)
-        found = (as_layer(node) for node in holders(graph, scheme) if node.graph is graph and scheme.storage != "table")
+        nodes = [] if scheme.storage == "table" else holders(graph, scheme)  # A table is fitted to the weights alone.
+        found = (as_layer(node) for node in nodes if node.graph is graph)
         layers = [layer for layer in found if layer and _can_be_calibrated(layer)]
-        observed = observe(graph, {layer.x for layer in layers}, layers, samples)
+        observed = observe(graph, {layer.x for layer in layers}, layers, samples) if layers else {}
         finite = [layer for layer in layers if observed[layer.x].is_finite]
         self._rounded = {layer.node: _rounded(layer, observed[layer.x], scheme.storage) for layer in finite}
         self.layers = list(self._rounded)

@@ -14,7 +14,7 @@ from canon.ir import weights
 from canon.ir.dtypes import FLOAT32, INT8, Array
 from canon.ir.graph import Graph, Node, Value
 from canon.passes.int8.scheme import HOLDERS, Scheme, Storage
-from canon.passes.int8.tables import ENTRIES, codes_and_table
+from canon.passes.int8.tables import TOO_FEW_FOR_A_TABLE, codes_and_table
 from canon.passes.narrowing import Narrowing
 from canon.patterns.rewriting import replace_node
 from canon.primitives.conv import Conv, ConvTranspose
@@ -56,8 +56,7 @@ def weights_of(node: Node) -> Iterator[tuple[int, tuple[int, ...]]]:
 def holders(graph: Graph, scheme: Scheme | None = None) -> list[Node]:
     """Give the ops whose weights can be stored so, those in loops and branches too."""
     kinds = HOLDERS if scheme is None else scheme.stores
-    # With fewer weights than its table has bytes, float16 is smaller.
-    least = ENTRIES * FLOAT32.itemsize if scheme is not None and scheme.storage == "table" else 0
+    least = TOO_FEW_FOR_A_TABLE if scheme is not None and scheme.storage == "table" else 0
     nodes = (node for node in graph.walk() if node.op.kind in kinds)
     return [node for node in nodes if _size([node]) > least and all(map(_is_finite, _held(node)))]
 

@@ -7,6 +7,8 @@ import numpy as np
 from canon.ir.dtypes import FLOAT32, UINT8, Array
 
 ENTRIES = 256
+# With no more weights than a table has bytes, float16 is as small.
+TOO_FEW_FOR_A_TABLE = ENTRIES * FLOAT32.itemsize
 # The table is fitted to at most about this many weights, in so many rounds.
 _FITTED, _ROUNDS = 1 << 18, 8
 # A channel counts as at least this share of a typical one, so that dead ones do not take up the table.

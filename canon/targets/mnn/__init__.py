@@ -42,9 +42,8 @@ def note_next_step(work: Fitting) -> None:
     flags = "-f ONNX --modelFile FILE.onnx --MNNModel FILE.mnn"
     if work.graph.nodes_of(Int8Weight):
         flags += f" --compressionParamsFile {compression_file(Path('FILE.onnx'))}"
-        flags += (
-            f" --weightQuantBits {bits} --weightQuantAsymmetric=false" if (bits := default_bits(work.graph)) else ""
-        )
+        if bits := default_bits(work.graph):
+            flags += f" --weightQuantBits {bits} --weightQuantAsymmetric=false"
         work.fit.summary.append("mnn: the weights are int8; MNN computes on integers if the app sets its memory to low")
     work.fit.summary.append(f"mnn: next, {CONVERT_COMMAND} {flags}")
 
